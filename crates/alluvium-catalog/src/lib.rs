@@ -1,0 +1,1 @@
+//! Internal to Alluvium: table names to locations.

@@ -1,0 +1,1 @@
+//! The shared tail of DELETE, UPDATE and MERGE.

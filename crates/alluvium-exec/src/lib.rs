@@ -1,0 +1,14 @@
+//! Physical plan nodes for Delta tables: scan, write and row-level change.
+//!
+//! This crate is internal to Alluvium and has no stable API. Use `alluvium`.
+
+pub mod change;
+pub mod scan;
+pub mod write;
+
+use datafusion::error::DataFusionError;
+
+/// Carries a typed error through DataFusion, so that callers can downcast to it.
+pub fn external(error: impl std::error::Error + Send + Sync + 'static) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
+}

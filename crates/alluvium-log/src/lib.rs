@@ -1,0 +1,1 @@
+//! Internal to Alluvium: the Delta Lake protocol.

@@ -1,0 +1,1 @@
+//! Internal to Alluvium: Arrow batches to Parquet data files.

@@ -1,0 +1,1 @@
+//! Internal to Alluvium: Spark's meaning of SQL on DataFusion.

@@ -1,0 +1,1 @@
+//! Internal to Alluvium: SQL text to statements.

@@ -1,0 +1,1 @@
+//! Runs Alluvium's sqllogictest files.
