@@ -1,0 +1,1 @@
+"""Runs the .slt files on Spark with Delta Lake, whose answers Alluvium must match."""
