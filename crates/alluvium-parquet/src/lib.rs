@@ -1,1 +1,27 @@
-//! Internal to Alluvium: Arrow batches to Parquet data files.
+//! Arrow batches to Parquet data files: parallel encoding, copying of encoded column chunks, and
+//! Delta statistics.
+//!
+//! This crate is internal to Alluvium and has no stable API. Use `alluvium`.
+//!
+//! A [`FileFormat`] says what a file holds, and a [`FileWriter`] streams one file to an object
+//! store. A [`Copier`] lets the writer take column chunks from a [`SourceFile`] as they are.
+
+mod bound;
+mod copy;
+mod encode;
+mod error;
+mod format;
+mod source;
+mod statistics;
+mod upload;
+mod writer;
+
+pub use copy::{Copier, Reuse};
+pub use encode::{RowGroupEncoder, batch_size};
+pub use error::{Error, Result};
+pub use format::FileFormat;
+pub use source::SourceFile;
+pub use writer::{FileWriter, WrittenFile};
+
+#[cfg(test)]
+mod tests;
