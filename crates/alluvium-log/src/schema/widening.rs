@@ -1,0 +1,46 @@
+//! Type widening: the changes of type that leave older data files readable.
+
+use super::{DataType, StructType};
+use crate::{Error, Result};
+
+const TYPE_CHANGES: &str = "delta.typeChanges";
+
+impl DataType {
+    /// Whether the protocol lets a column change from this type to `wider`.
+    pub fn widens_to(&self, wider: &Self) -> bool {
+        use DataType::*;
+        match (self, wider) {
+            (Byte, Short | Integer | Long) | (Short, Integer | Long) | (Integer, Long) => true,
+            (Byte | Short | Integer | Float, Double) | (Date, TimestampNtz) => true,
+            (Byte | Short | Integer, Decimal(..)) => Decimal(10, 0).widens_to(wider),
+            (Long, Decimal(..)) => Decimal(20, 0).widens_to(wider),
+            (Decimal(precision, scale), Decimal(new_precision, new_scale)) => {
+                new_scale >= scale
+                    && new_precision.saturating_sub(*new_scale) >= precision.saturating_sub(*scale)
+            }
+            _ => false,
+        }
+    }
+}
+
+/// Refuses a schema that records a change of type which readers cannot undo by casting.
+pub(crate) fn validate(schema: &StructType) -> Result<()> {
+    for field in schema.all_fields() {
+        let changes = field
+            .metadata
+            .get(TYPE_CHANGES)
+            .and_then(|changes| changes.as_array());
+        for change in changes.into_iter().flatten() {
+            let from = DataType::from_json(&change["fromType"])?;
+            let to = DataType::from_json(&change["toType"])?;
+            if from != to && !from.widens_to(&to) {
+                return Err(Error::UnsupportedTypeChange {
+                    column: field.name.clone(),
+                    from: from.to_string(),
+                    to: to.to_string(),
+                });
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,166 @@
+//! Turns the recorded minima and maxima into typed bounds that hold for every row.
+//!
+//! | recorded | what writers do to it | so the bound |
+//! | --- | --- | --- |
+//! | timestamp | cut it to milliseconds, and a zone's offset to minutes | widens by as much |
+//! | string | cut it to a prefix | gets a last character above all others |
+//! | decimal | pass it through a double | widens by a double's precision |
+//! | double | write it as a float, before the column was widened | takes in that float's value |
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, PrimitiveArray, StringViewArray, new_null_array};
+use arrow::datatypes::{
+    ArrowPrimitiveType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type,
+    Int32Type, Int64Type, TimestampMicrosecondType,
+};
+
+use crate::DataType;
+use crate::text::{
+    largest_decimal, parse_date, parse_decimal, parse_timestamp, significant_digits,
+};
+
+const STRING_PREFIX_CHARS: usize = 32;
+const FLOAT_DIGITS: usize = 9;
+const DOUBLE_DIGITS: usize = 17;
+/// Below this, a whole number survives a trip through a double.
+const EXACT_IN_DOUBLE: i128 = 10_i128.pow(15);
+/// The start of 1973, since when all zones are offset from UTC by whole minutes.
+const WHOLE_MINUTE_OFFSETS_SINCE: i64 = 94_694_400_000_000;
+const MINUTE: i64 = 60_000_000;
+const MILLISECOND: i64 = 1_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Side {
+    Lower,
+    Upper,
+    /// The value as it is, to be recorded again.
+    Recorded,
+}
+
+impl Side {
+    fn pick<T>(self, lower: T, recorded: T, upper: T) -> T {
+        match self {
+            Self::Lower => lower,
+            Self::Recorded => recorded,
+            Self::Upper => upper,
+        }
+    }
+}
+
+/// Parses JSON scalars into an array of `data_type.to_arrow()`, with null for what does not parse.
+pub(super) fn parse(json: &[Option<&str>], data_type: &DataType, side: Side) -> ArrayRef {
+    let column = JsonColumn { json, data_type };
+    match data_type {
+        DataType::Boolean => {
+            Arc::new(column.collect::<_, BooleanArray>(|text| text.parse::<bool>().ok()))
+        }
+        DataType::Byte => column.primitive::<Int8Type>(|text| text.parse().ok()),
+        DataType::Short => column.primitive::<Int16Type>(|text| text.parse().ok()),
+        DataType::Integer => column.primitive::<Int32Type>(|text| text.parse().ok()),
+        DataType::Long => column.primitive::<Int64Type>(|text| text.parse().ok()),
+        DataType::Float => column.primitive::<Float32Type>(|text| float(text, side)),
+        DataType::Double => column.primitive::<Float64Type>(|text| double(text, side)),
+        DataType::Decimal(precision, scale) => {
+            column.primitive::<Decimal128Type>(|text| decimal(text, *precision, *scale, side))
+        }
+        DataType::Date => column.primitive::<Date32Type>(parse_date),
+        DataType::Timestamp | DataType::TimestampNtz => {
+            column.primitive::<TimestampMicrosecondType>(|text| timestamp(text, side))
+        }
+        DataType::String => {
+            Arc::new(column.collect::<_, StringViewArray>(|json| string(json, side)))
+        }
+        _ => new_null_array(&data_type.to_arrow(), json.len()),
+    }
+}
+
+struct JsonColumn<'a> {
+    json: &'a [Option<&'a str>],
+    data_type: &'a DataType,
+}
+
+impl<'a> JsonColumn<'a> {
+    fn collect<T, A: FromIterator<Option<T>>>(&self, parse: impl Fn(&'a str) -> Option<T>) -> A {
+        self.json.iter().map(|json| json.and_then(&parse)).collect()
+    }
+
+    fn primitive<T: ArrowPrimitiveType>(
+        &self,
+        parse: impl Fn(&str) -> Option<T::Native>,
+    ) -> ArrayRef {
+        let array: PrimitiveArray<T> = self.collect(|json| parse(unquote(json).unwrap_or(json)));
+        Arc::new(array.with_data_type(self.data_type.to_arrow()))
+    }
+}
+
+fn unquote(json: &str) -> Option<&str> {
+    json.strip_prefix('"')?.strip_suffix('"')
+}
+
+fn float(text: &str, side: Side) -> Option<f32> {
+    let value = text.parse::<f32>().ok().filter(|value| !value.is_nan())?;
+    Some(if value == 0.0 {
+        side.pick(-0.0, value, 0.0)
+    } else {
+        value
+    })
+}
+
+fn double(text: &str, side: Side) -> Option<f64> {
+    let value = text.parse::<f64>().ok().filter(|value| !value.is_nan())?;
+    if value == 0.0 {
+        return Some(side.pick(-0.0, value, 0.0));
+    }
+    let as_float = text
+        .parse::<f32>()
+        .ok()
+        .filter(|float| float.is_finite() && significant_digits(text) <= FLOAT_DIGITS);
+    let other = as_float.map_or(value, f64::from);
+    Some(side.pick(value.min(other), value, value.max(other)))
+}
+
+fn decimal(text: &str, precision: u8, scale: u8, side: Side) -> Option<i128> {
+    let (below, above) = parse_decimal(text, scale)?;
+    let largest = largest_decimal(precision);
+    let slack = match below.abs() / EXACT_IN_DOUBLE {
+        error if error > 0 && significant_digits(text) <= DOUBLE_DIGITS => error,
+        _ => 0,
+    };
+    let (lower, upper) = (
+        below.checked_sub(slack)?.max(-largest),
+        above.checked_add(slack)?.min(largest),
+    );
+    side.pick(Some(lower), (below == above).then_some(below), Some(upper))
+        .filter(|value| value.abs() <= largest)
+}
+
+fn timestamp(text: &str, side: Side) -> Option<i64> {
+    let value = parse_timestamp(text)?;
+    let has_offset = matches!(text.as_bytes(), [.., b'+' | b'-', _, _, b':', _, _]);
+    let slack = if has_offset && value < WHOLE_MINUTE_OFFSETS_SINCE {
+        MINUTE
+    } else {
+        0
+    };
+    Some(side.pick(value - slack, value, value + slack + MILLISECOND))
+}
+
+fn string(json: &str, side: Side) -> Option<Cow<'_, str>> {
+    let value: Cow<str> = match unquote(json)? {
+        plain if !plain.contains('\\') => plain.into(),
+        _ => serde_json::from_str::<String>(json).ok()?.into(),
+    };
+    if side != Side::Upper {
+        return Some(value);
+    }
+    // Old writers ended a cut maximum with U+FFFD, which is not the greatest character.
+    match value.strip_suffix(char::REPLACEMENT_CHARACTER) {
+        Some(prefix) => Some(format!("{prefix}{}", char::MAX).into()),
+        None if value.chars().count() >= STRING_PREFIX_CHARS => {
+            Some(format!("{value}{}", char::MAX).into())
+        }
+        None => Some(value),
+    }
+}

@@ -1,0 +1,300 @@
+//! The local file system as an object store whose writes survive a power cut.
+//!
+//! A file is written under a staging name, synced, given its final name, and then its folder is
+//! synced. So a final name never holds a partial file, and a write that returned is on the disk.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::path::{Path as FsPath, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::stream::BoxStream;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{
+    CopyMode, CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    UploadPart,
+};
+use uuid::Uuid;
+
+const NAME: &str = "DurableLocalStore";
+
+#[derive(Debug, Default, Clone)]
+pub struct DurableLocalStore {
+    files: LocalFileSystem,
+}
+
+impl DurableLocalStore {
+    pub fn new() -> Self {
+        Self::default()
+    }
+}
+
+impl fmt::Display for DurableLocalStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(NAME)
+    }
+}
+
+#[async_trait]
+impl ObjectStore for DurableLocalStore {
+    async fn put_opts(
+        &self,
+        location: &Path,
+        payload: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
+        let overwrite = match options.mode {
+            PutMode::Overwrite => true,
+            PutMode::Create => false,
+            PutMode::Update(_) => return Err(not_implemented("a put with PutMode::Update")),
+        };
+        if !options.attributes.is_empty() {
+            return Err(not_implemented("a put with attributes"));
+        }
+        let target = self.files.path_to_filesystem(location)?;
+        blocking(target, move |target| {
+            let (staged, mut file) = Staged::create(target)?;
+            payload.iter().try_for_each(|bytes| file.write_all(bytes))?;
+            staged.publish(file, overwrite)
+        })
+        .await
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        location: &Path,
+        options: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
+        if !options.attributes.is_empty() {
+            return Err(not_implemented("a put with attributes"));
+        }
+        let target = self.files.path_to_filesystem(location)?;
+        let (staged, _) = blocking(target, Staged::create).await?;
+        Ok(Box::new(Upload {
+            staged: Arc::new(staged),
+            length: 0,
+        }))
+    }
+
+    async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
+        self.files.get_opts(location, options).await
+    }
+
+    async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        self.files.get_ranges(location, ranges).await
+    }
+
+    fn delete_stream(
+        &self,
+        locations: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
+        self.files.delete_stream(locations)
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.files.list(prefix)
+    }
+
+    fn list_with_offset(
+        &self,
+        prefix: Option<&Path>,
+        offset: &Path,
+    ) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.files.list_with_offset(prefix, offset)
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.files.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        let source = self.files.path_to_filesystem(from)?;
+        let mut source = blocking(source, |source| File::open(source)).await?;
+        blocking(self.files.path_to_filesystem(to)?, move |target| {
+            let (staged, mut file) = Staged::create(target)?;
+            io::copy(&mut source, &mut file)?;
+            staged
+                .publish(file, options.mode == CopyMode::Overwrite)
+                .map(drop)
+        })
+        .await
+    }
+}
+
+/// A file under its staging name, which is removed on drop.
+#[derive(Debug)]
+struct Staged {
+    path: PathBuf,
+    target: PathBuf,
+}
+
+impl Staged {
+    fn create(target: &FsPath) -> io::Result<(Self, File)> {
+        // Listings hide names that end in `#` and digits.
+        let mut path = target.as_os_str().to_owned();
+        path.push(format!("#{}", Uuid::new_v4().as_u64_pair().1));
+        let file = match File::create_new(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                create_folder(parent(target)?)?;
+                File::create_new(&path)
+            }
+            other => other,
+        }?;
+        Ok((
+            Self {
+                path: path.into(),
+                target: target.to_owned(),
+            },
+            file,
+        ))
+    }
+
+    fn reopen(&self) -> io::Result<File> {
+        File::options().write(true).open(&self.path)
+    }
+
+    fn publish(&self, file: File, overwrite: bool) -> io::Result<PutResult> {
+        file.sync_all()?;
+        drop(file);
+        if overwrite {
+            fs::rename(&self.path, &self.target)?;
+        } else {
+            // Unlike a rename, a link fails if the name is taken.
+            fs::hard_link(&self.path, &self.target)?;
+            self.discard();
+        }
+        sync_folder(parent(&self.target)?)?;
+        Ok(PutResult {
+            e_tag: None,
+            version: None,
+        })
+    }
+
+    fn discard(&self) {
+        // A leftover is invisible to readers, so failing to remove it does no harm.
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        self.discard();
+    }
+}
+
+/// Holds no descriptor between parts, as a writer may have thousands of uploads open.
+#[derive(Debug)]
+struct Upload {
+    staged: Arc<Staged>,
+    length: u64,
+}
+
+impl Upload {
+    fn with_file<T, F>(&self, work: F) -> impl Future<Output = Result<T>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&Staged, File) -> io::Result<T> + Send + 'static,
+    {
+        let staged = Arc::clone(&self.staged);
+        blocking(staged.target.clone(), move |_| {
+            work(&staged, staged.reopen()?)
+        })
+    }
+}
+
+#[async_trait]
+impl MultipartUpload for Upload {
+    fn put_part(&mut self, data: PutPayload) -> UploadPart {
+        let offset = self.length;
+        self.length += data.content_length() as u64;
+        self.with_file(move |_, mut file| {
+            file.seek(SeekFrom::Start(offset))?;
+            data.iter().try_for_each(|bytes| file.write_all(bytes))
+        })
+        .boxed()
+    }
+
+    async fn complete(&mut self) -> Result<PutResult> {
+        self.with_file(|staged, file| staged.publish(file, true))
+            .await
+    }
+
+    async fn abort(&mut self) -> Result<()> {
+        self.staged.discard();
+        Ok(())
+    }
+}
+
+/// Creates a folder and its missing ancestors, syncing the entry of each.
+fn create_folder(folder: &FsPath) -> io::Result<()> {
+    let above = parent(folder)?;
+    if !above.exists() {
+        create_folder(above)?;
+    }
+    match fs::create_dir(folder) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+        _ => sync_folder(above),
+    }
+}
+
+fn sync_folder(folder: &FsPath) -> io::Result<()> {
+    // Elsewhere a folder cannot be opened as a file.
+    if cfg!(unix) {
+        File::open(folder)?.sync_all()
+    } else {
+        Ok(())
+    }
+}
+
+fn parent(path: &FsPath) -> io::Result<&FsPath> {
+    path.parent().ok_or_else(|| ErrorKind::InvalidInput.into())
+}
+
+/// Runs `work` off the async threads, naming `path` in its error.
+async fn blocking<T, F>(path: PathBuf, work: F) -> Result<T>
+where
+    T: Send + 'static,
+    F: FnOnce(&FsPath) -> io::Result<T> + Send + 'static,
+{
+    let run = move || work(&path).map_err(|error| store_error(&path, error));
+    match tokio::runtime::Handle::try_current() {
+        Ok(runtime) => runtime.spawn_blocking(run).await?,
+        Err(_) => run(),
+    }
+}
+
+fn store_error(path: &FsPath, error: io::Error) -> Error {
+    let path = path.display().to_string();
+    match error.kind() {
+        ErrorKind::AlreadyExists => Error::AlreadyExists {
+            path,
+            source: error.into(),
+        },
+        ErrorKind::NotFound => Error::NotFound {
+            path,
+            source: error.into(),
+        },
+        ErrorKind::PermissionDenied => Error::PermissionDenied {
+            path,
+            source: error.into(),
+        },
+        kind => Error::Generic {
+            store: NAME,
+            source: io::Error::new(kind, format!("cannot write {path}: {error}")).into(),
+        },
+    }
+}
+
+fn not_implemented(operation: &str) -> Error {
+    Error::NotImplemented {
+        operation: operation.to_owned(),
+        implementer: NAME.to_owned(),
+    }
+}

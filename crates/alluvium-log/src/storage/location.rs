@@ -1,0 +1,190 @@
+//! A table's root, and the resolution of the log's paths against it.
+
+use std::borrow::Cow;
+use std::fmt::{self, Debug};
+use std::sync::Arc;
+
+use object_store::ObjectStore;
+use object_store::path::Path;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use url::Url;
+
+use super::DurableLocalStore;
+use crate::{Error, Result};
+
+/// What a URI's path cannot hold. A colon is included, as it could be taken to end a scheme.
+const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~')
+    .remove(b'=')
+    .remove(b'!')
+    .remove(b'$')
+    .remove(b'&')
+    .remove(b'\'')
+    .remove(b'(')
+    .remove(b')')
+    .remove(b'*')
+    .remove(b'+')
+    .remove(b',')
+    .remove(b';')
+    .remove(b'@');
+
+/// Finds the object store that serves a URL.
+pub trait StoreRegistry: Debug + Send + Sync {
+    fn store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>>;
+}
+
+/// Serves `file://` and nothing else.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct LocalStores;
+
+impl StoreRegistry for LocalStores {
+    fn store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
+        match url.scheme() {
+            "file" => Ok(Arc::new(DurableLocalStore::new())),
+            _ => Err(Error::NoStore {
+                url: url.to_string(),
+            }),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct TableLocation {
+    url: Url,
+    root: Path,
+    store: Arc<dyn ObjectStore>,
+    stores: Arc<dyn StoreRegistry>,
+}
+
+/// A file that the log refers to, which may lie outside the table and in another store.
+#[derive(Debug, Clone)]
+pub struct FileLocation {
+    pub url: Url,
+    pub store: Arc<dyn ObjectStore>,
+    pub path: Path,
+}
+
+impl TableLocation {
+    pub fn new(mut url: Url, stores: Arc<dyn StoreRegistry>) -> Result<Self> {
+        if url.cannot_be_a_base() || url.query().is_some() || url.fragment().is_some() {
+            return Err(invalid(url.as_str(), "it is not the URL of a folder"));
+        }
+        if !url.path().ends_with('/') {
+            url.set_path(&format!("{}/", url.path()));
+        }
+        Ok(Self {
+            root: store_path(&url)?,
+            store: stores.store(&url)?,
+            url,
+            stores,
+        })
+    }
+
+    /// The table's root, ending in a slash.
+    pub fn url(&self) -> &Url {
+        &self.url
+    }
+
+    pub fn store(&self) -> &Arc<dyn ObjectStore> {
+        &self.store
+    }
+
+    /// The table's root within its store.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Finds the file that a path in the log means: a URI, relative to the root or absolute.
+    pub fn resolve(&self, log_path: &str) -> Result<FileLocation> {
+        // Writers leave characters unescaped to which a URL parser gives a meaning of their own.
+        const SYNTAX: &AsciiSet = &percent_encoding::CONTROLS
+            .add(b' ')
+            .add(b'#')
+            .add(b'?')
+            .add(b'\\');
+        let escaped = utf8_percent_encode(log_path, SYNTAX);
+        let url = if has_scheme(log_path) {
+            Url::parse(&escaped.to_string())
+        } else if log_path.starts_with('/') {
+            self.url.join(&escaped.to_string())
+        } else {
+            self.url.join(&format!("./{escaped}"))
+        };
+        let url = url.map_err(|error| invalid(log_path, error))?;
+        let same_store =
+            url.scheme() == self.url.scheme() && url.authority() == self.url.authority();
+        let store = if same_store {
+            Arc::clone(&self.store)
+        } else {
+            self.stores.store(&url)?
+        };
+        Ok(FileLocation {
+            path: store_path(&url)?,
+            url,
+            store,
+        })
+    }
+
+    pub(crate) fn log_dir(&self) -> Path {
+        self.root.clone().join("_delta_log")
+    }
+
+    /// A file in `_delta_log`, for messages.
+    pub(crate) fn describe(&self, log_file: &Path) -> String {
+        format!(
+            "{}_delta_log/{}",
+            self.url,
+            log_file.filename().unwrap_or_default()
+        )
+    }
+}
+
+impl fmt::Display for TableLocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.url.as_str().trim_end_matches('/'))
+    }
+}
+
+/// Turns a file's path relative to the table's root into the URI that the log holds.
+pub fn encode_path(relative: &str) -> String {
+    utf8_percent_encode(relative, ESCAPED_IN_PATHS).to_string()
+}
+
+/// One spelling for all the ways in which writers escape a path of the log.
+pub(crate) fn canonical_path(log_path: &str) -> Cow<'_, str> {
+    let path = match log_path.strip_prefix("file:") {
+        Some(local) if local.starts_with("///") => &local[2..],
+        Some(local) if local.starts_with('/') => local,
+        _ => log_path,
+    };
+    if !path.contains('%') {
+        return path.into();
+    }
+    percent_decode_str(path)
+        .decode_utf8()
+        .unwrap_or(path.into())
+}
+
+fn has_scheme(log_path: &str) -> bool {
+    log_path.split_once(":/").is_some_and(|(scheme, _)| {
+        scheme.starts_with(|c: char| c.is_ascii_alphabetic())
+            && scheme
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
+    })
+}
+
+fn store_path(url: &Url) -> Result<Path> {
+    Path::from_url_path(url.path()).map_err(|error| invalid(url.as_str(), error))
+}
+
+fn invalid(path: &str, reason: impl ToString) -> Error {
+    Error::InvalidPath {
+        path: path.to_owned(),
+        reason: reason.to_string(),
+    }
+}

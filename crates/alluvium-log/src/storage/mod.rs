@@ -1,0 +1,8 @@
+//! Where tables live: URLs, object stores, and the paths that the log holds.
+
+mod durable;
+mod location;
+
+pub use self::durable::DurableLocalStore;
+pub(crate) use self::location::canonical_path;
+pub use self::location::{FileLocation, LocalStores, StoreRegistry, TableLocation, encode_path};

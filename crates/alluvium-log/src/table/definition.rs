@@ -1,0 +1,402 @@
+//! Defining a table and changing its properties: the checks, and the protocol that follows.
+
+use std::collections::{BTreeMap, HashSet};
+
+use itertools::Itertools;
+use uuid::Uuid;
+
+use super::properties::{self as key, canonical_property_key, parse_bool};
+use super::{Feature, TableDescriptor, stats_columns};
+use crate::schema::mapping::{self, PhysicalNames};
+use crate::{
+    ColumnMappingMode, DataType, Error, Metadata, Protocol, Result, StructField, StructType,
+};
+
+type Properties = BTreeMap<String, String>;
+
+const CHANGE_FEED_COLUMNS: [&str; 3] = ["_change_type", "_commit_version", "_commit_timestamp"];
+
+/// What CREATE TABLE says.
+#[derive(Debug, Clone, Default)]
+pub struct TableDefinition {
+    pub schema: StructType,
+    pub partition_columns: Vec<String>,
+    pub properties: BTreeMap<String, String>,
+    pub description: Option<String>,
+}
+
+impl TableDescriptor {
+    /// Defines a table. One that replaces another keeps its id, and never lowers its protocol.
+    pub fn create(definition: TableDefinition, replaced: Option<&Self>) -> Result<Self> {
+        let TableDefinition {
+            mut schema,
+            partition_columns,
+            properties,
+            description,
+        } = definition;
+        let mut configuration = Properties::new();
+        for (key, value) in properties {
+            let key = canonical_property_key(&key);
+            key::check_set(&key, &value)?;
+            configuration.insert(key, value);
+        }
+        mapping::strip(&mut schema);
+        if requested_mapping(&configuration)? != ColumnMappingMode::None {
+            let used = replaced.map_or(0, Self::max_column_id);
+            map_columns(&mut schema, PhysicalNames::Fresh, used, &mut configuration);
+        }
+        let partitions = partition_indexes(&schema, &partition_columns)?;
+        check_columns(&schema, &partitions)?;
+        let metadata = Metadata {
+            id: replaced.map_or_else(|| Uuid::new_v4().to_string(), |old| old.metadata.id.clone()),
+            description,
+            schema_string: serde_json::to_string(&schema)?,
+            partition_columns: partitions
+                .iter()
+                .map(|index| schema.fields[*index].name.clone())
+                .collect(),
+            configuration,
+            created_time: replaced.and_then(|old| old.metadata.created_time),
+            ..Metadata::default()
+        };
+        let lowest = match replaced {
+            Some(old) => old.protocol.clone(),
+            None if metadata.configuration.contains_key(key::MIN_WRITER_VERSION) => {
+                Protocol::legacy(1, 1)
+            }
+            None => Protocol::legacy(1, 2),
+        };
+        let table = Self::with_derived_protocol(&lowest, metadata, &schema)?;
+        Ok(Self {
+            newly_defined: true,
+            ..table
+        })
+    }
+
+    /// Describes plain Parquet files for reading, with none of the limits on a new table's columns.
+    pub fn unmanaged(schema: StructType, partition_columns: Vec<String>) -> Result<Self> {
+        let metadata = Metadata {
+            schema_string: serde_json::to_string(&schema)?,
+            partition_columns,
+            ..Metadata::default()
+        };
+        Self::new(Protocol::legacy(1, 2), metadata)
+    }
+
+    /// This table with some properties set and others removed, and the protocol that they need.
+    pub fn with_properties(
+        &self,
+        set: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+        unset: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Self> {
+        let mut metadata = self.metadata.clone();
+        for key in unset {
+            let key = canonical_property_key(key.as_ref());
+            key::check_unset(&key)?;
+            metadata.configuration.remove(&key);
+        }
+        for (key, value) in set {
+            let key = canonical_property_key(key.as_ref());
+            key::check_set(&key, value.as_ref())?;
+            if key.starts_with(key::CONSTRAINT_PREFIX) {
+                // The existing rows would go unchecked.
+                return Err(Error::ReadOnlyProperty { key });
+            }
+            metadata
+                .configuration
+                .insert(key, value.as_ref().to_owned());
+        }
+        let mut schema = self.schema.clone();
+        match (
+            self.column_mapping,
+            requested_mapping(&metadata.configuration)?,
+        ) {
+            (from, to) if from == to => {}
+            (ColumnMappingMode::None, ColumnMappingMode::Name) => {
+                map_columns(
+                    &mut schema,
+                    PhysicalNames::Logical,
+                    self.max_column_id(),
+                    &mut metadata.configuration,
+                );
+                metadata.schema_string = serde_json::to_string(&schema)?;
+            }
+            (from, to) => {
+                return Err(Error::ColumnMappingChange {
+                    from: from.as_str(),
+                    to: to.as_str(),
+                });
+            }
+        }
+        Self::with_derived_protocol(&self.protocol, metadata, &schema)
+    }
+
+    fn with_derived_protocol(
+        lowest: &Protocol,
+        mut metadata: Metadata,
+        schema: &StructType,
+    ) -> Result<Self> {
+        lowest.check_writable()?;
+        let properties = &mut metadata.configuration;
+        let mut version = |key| {
+            properties
+                .remove(key)
+                .and_then(|v| v.parse().ok())
+                .unwrap_or(1)
+        };
+        let floor = Protocol::legacy(
+            version(key::MIN_READER_VERSION),
+            version(key::MIN_WRITER_VERSION),
+        );
+        let mut features = take_requested_features(properties)?;
+        features.extend(needed_features(schema, properties)?);
+        if features.contains(&Feature::ROW_TRACKING) {
+            features.push(Feature::DOMAIN_METADATA);
+        }
+        if is_on(properties, key::ROW_TRACKING) {
+            name_row_tracking_columns(properties)?;
+        }
+        let table = Self::new(lowest.upgraded(&floor, &features), metadata)?;
+        table.check_names()?;
+        if let Some(list) = table.metadata.configuration.get(key::STATS_COLUMNS) {
+            stats_columns::validate(schema, &table.partition_columns, list)?;
+        }
+        table.check_writable()?;
+        Ok(table)
+    }
+
+    fn check_names(&self) -> Result<()> {
+        let unmapped = self.column_mapping == ColumnMappingMode::None;
+        let forbidden = |c| unmapped && " ,;{}()\n\t=".contains(c);
+        let mut names = self
+            .schema
+            .all_fields()
+            .into_iter()
+            .map(|field| &field.name);
+        if let Some(name) = names.find(|name| name.is_empty() || name.contains(forbidden)) {
+            return Err(Error::InvalidColumnName {
+                column: name.clone(),
+            });
+        }
+        match CHANGE_FEED_COLUMNS
+            .iter()
+            .find_map(|name| self.schema.field(name))
+        {
+            Some(field) if self.config.change_data_feed => Err(Error::ReservedColumnName {
+                column: field.name.clone(),
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    fn max_column_id(&self) -> i64 {
+        let recorded = self
+            .metadata
+            .configuration
+            .get(key::MAX_COLUMN_ID)
+            .and_then(|id| id.parse().ok());
+        let in_use = self
+            .schema
+            .all_fields()
+            .into_iter()
+            .filter_map(StructField::column_id)
+            .map(i64::from);
+        in_use.chain(recorded).max().unwrap_or(0)
+    }
+}
+
+pub(super) fn requested_mapping(properties: &Properties) -> Result<ColumnMappingMode> {
+    let Some(mode) = properties.get(key::COLUMN_MAPPING_MODE) else {
+        return Ok(ColumnMappingMode::None);
+    };
+    ColumnMappingMode::parse(mode).ok_or_else(|| Error::UnsupportedProperty {
+        key: key::COLUMN_MAPPING_MODE.to_owned(),
+        value: mode.clone(),
+    })
+}
+
+fn map_columns(
+    schema: &mut StructType,
+    names: PhysicalNames,
+    mut max_id: i64,
+    properties: &mut Properties,
+) {
+    mapping::assign(schema, names, &mut max_id);
+    properties.insert(key::MAX_COLUMN_ID.to_owned(), max_id.to_string());
+}
+
+pub(super) fn check_distinct_names(schema: &StructType) -> Result<()> {
+    schema.check_each_struct(&|inner| match inner
+        .fields
+        .iter()
+        .duplicates_by(|field| field.name.to_lowercase())
+        .next()
+    {
+        Some(field) => Err(Error::DuplicateColumn {
+            column: field.name.clone(),
+        }),
+        None => Ok(()),
+    })
+}
+
+pub(super) fn partition_indexes(schema: &StructType, names: &[String]) -> Result<Vec<usize>> {
+    let mut seen = HashSet::new();
+    let index_of = |name: &String| {
+        let column = name.clone();
+        let Some(index) = schema.index_of(name) else {
+            return Err(Error::PartitionColumnNotFound { column });
+        };
+        match &schema.fields[index].data_type {
+            _ if !seen.insert(index) => Err(Error::DuplicateColumn { column }),
+            nested @ (DataType::Array(_)
+            | DataType::Map(_)
+            | DataType::Struct(_)
+            | DataType::Variant) => Err(Error::InvalidPartitionType {
+                column,
+                data_type: nested.to_string(),
+            }),
+            _ => Ok(index),
+        }
+    };
+    names.iter().map(index_of).collect()
+}
+
+/// Refuses columns that could not be written to a Parquet file.
+fn check_columns(schema: &StructType, partitions: &[usize]) -> Result<()> {
+    if schema.fields.is_empty() {
+        return Err(Error::EmptySchema);
+    }
+    let is_void = |data_type: &DataType| *data_type == DataType::Void;
+    let unstorable = |data_type: &DataType| match data_type {
+        DataType::Array(array) => array.element_type.contains(&is_void),
+        DataType::Map(map) => map.key_type.contains(&is_void) || map.value_type.contains(&is_void),
+        DataType::Struct(inner) => inner.fields.iter().all(|field| is_void(&field.data_type)),
+        _ => false,
+    };
+    let mut has_data = false;
+    for (
+        index,
+        StructField {
+            name, data_type, ..
+        },
+    ) in schema.fields.iter().enumerate()
+    {
+        if data_type.contains(&unstorable) {
+            return Err(Error::UnsupportedType {
+                data_type: format!("{data_type} of column `{name}`"),
+            });
+        }
+        if partitions.contains(&index) && is_void(data_type) {
+            return Err(Error::InvalidPartitionType {
+                column: name.clone(),
+                data_type: data_type.to_string(),
+            });
+        }
+        has_data |= !partitions.contains(&index) && !is_void(data_type);
+    }
+    if has_data {
+        Ok(())
+    } else {
+        Err(Error::NoDataColumns)
+    }
+}
+
+fn is_on(properties: &Properties, key: &str) -> bool {
+    properties.get(key).and_then(|value| parse_bool(value)) == Some(true)
+}
+
+/// Removes the `delta.feature.*` properties, which are instructions and are not stored.
+fn take_requested_features(properties: &mut Properties) -> Result<Vec<Feature>> {
+    let requests = properties.extract_if(.., |key, _| key.starts_with(key::FEATURE_PREFIX));
+    let feature = |(key, value): (String, String)| {
+        // Clustering comes with its columns, which no property gives.
+        Feature::named(&key[key::FEATURE_PREFIX.len()..])
+            .filter(|feature| *feature != Feature::CLUSTERING)
+            .ok_or(Error::UnsupportedProperty { key, value })
+    };
+    requests.map(feature).collect()
+}
+
+fn needed_features(schema: &StructType, properties: &Properties) -> Result<Vec<Feature>> {
+    let fields = schema.all_fields();
+    let has_type = |wanted: DataType| {
+        schema
+            .fields
+            .iter()
+            .any(|f| f.data_type.contains(&|t| *t == wanted))
+    };
+    let has_metadata = |key| fields.iter().any(|field| field.metadata.contains_key(key));
+    let needs = [
+        (Feature::APPEND_ONLY, is_on(properties, key::APPEND_ONLY)),
+        (
+            Feature::CHANGE_DATA_FEED,
+            is_on(properties, key::CHANGE_DATA_FEED),
+        ),
+        (
+            Feature::DELETION_VECTORS,
+            is_on(properties, key::DELETION_VECTORS),
+        ),
+        (
+            Feature::IN_COMMIT_TIMESTAMP,
+            is_on(properties, key::IN_COMMIT_TIMESTAMPS),
+        ),
+        (Feature::ROW_TRACKING, is_on(properties, key::ROW_TRACKING)),
+        (
+            Feature::TYPE_WIDENING,
+            is_on(properties, key::TYPE_WIDENING),
+        ),
+        (
+            Feature::V2_CHECKPOINT,
+            properties
+                .get(key::CHECKPOINT_POLICY)
+                .is_some_and(|policy| policy == "v2"),
+        ),
+        (
+            Feature::COLUMN_MAPPING,
+            requested_mapping(properties)? != ColumnMappingMode::None,
+        ),
+        (
+            Feature::CHECK_CONSTRAINTS,
+            properties
+                .keys()
+                .any(|key| key.starts_with(key::CONSTRAINT_PREFIX)),
+        ),
+        (
+            Feature::INVARIANTS,
+            has_metadata(StructField::INVARIANTS) || fields.iter().any(|field| !field.nullable),
+        ),
+        (
+            Feature::GENERATED_COLUMNS,
+            has_metadata(StructField::GENERATION_EXPRESSION),
+        ),
+        (
+            Feature::COLUMN_DEFAULTS,
+            has_metadata(StructField::CURRENT_DEFAULT),
+        ),
+        (Feature::TIMESTAMP_NTZ, has_type(DataType::TimestampNtz)),
+        (Feature::VARIANT, has_type(DataType::Variant)),
+    ];
+    Ok(needs
+        .into_iter()
+        .filter_map(|(feature, needed)| needed.then_some(feature))
+        .collect())
+}
+
+fn name_row_tracking_columns(properties: &mut Properties) -> Result<()> {
+    if is_on(properties, key::ROW_TRACKING_SUSPENDED) {
+        return Err(Error::InvalidProperty {
+            key: key::ROW_TRACKING.to_owned(),
+            value: "true".to_owned(),
+            expected: "false while delta.rowTrackingSuspended is set",
+        });
+    }
+    for (key, prefix) in [
+        (key::ROW_ID_COLUMN, "_row-id-col"),
+        (key::ROW_COMMIT_VERSION_COLUMN, "_row-commit-version-col"),
+    ] {
+        properties
+            .entry(key.to_owned())
+            .or_insert_with(|| format!("{prefix}-{}", Uuid::new_v4()));
+    }
+    Ok(())
+}

@@ -1,0 +1,233 @@
+//! Table features: which ones a protocol asks for, and which of them we can honour.
+
+use std::collections::BTreeSet;
+
+use crate::{Error, Protocol, Result};
+
+const LISTED_READER_VERSION: i32 = 3;
+const LISTED_WRITER_VERSION: i32 = 7;
+
+/// A table feature that we know.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Feature {
+    name: &'static str,
+    /// Whether readers must understand it too.
+    for_readers: bool,
+    /// The writer version that implied it before features were listed.
+    legacy_writer_version: Option<i32>,
+}
+
+impl Feature {
+    pub const APPEND_ONLY: Self = Self::writer("appendOnly").implied_by(2);
+    pub const INVARIANTS: Self = Self::writer("invariants").implied_by(2);
+    pub const CHECK_CONSTRAINTS: Self = Self::writer("checkConstraints").implied_by(3);
+    pub const CHANGE_DATA_FEED: Self = Self::writer("changeDataFeed").implied_by(4);
+    pub const GENERATED_COLUMNS: Self = Self::writer("generatedColumns").implied_by(4);
+    pub const COLUMN_MAPPING: Self = Self::reader("columnMapping").implied_by(5);
+    pub const IDENTITY_COLUMNS: Self = Self::writer("identityColumns").implied_by(6);
+    pub const COLUMN_DEFAULTS: Self = Self::writer("allowColumnDefaults");
+    pub const DELETION_VECTORS: Self = Self::reader("deletionVectors");
+    pub const DOMAIN_METADATA: Self = Self::writer("domainMetadata");
+    pub const ROW_TRACKING: Self = Self::writer("rowTracking");
+    pub const CLUSTERING: Self = Self::writer("clustering");
+    pub const IN_COMMIT_TIMESTAMP: Self = Self::writer("inCommitTimestamp");
+    pub const TIMESTAMP_NTZ: Self = Self::reader("timestampNtz");
+    pub const TYPE_WIDENING: Self = Self::reader("typeWidening");
+    pub const V2_CHECKPOINT: Self = Self::reader("v2Checkpoint");
+    pub const VARIANT: Self = Self::reader("variantType");
+
+    const KNOWN: [Self; 22] = [
+        Self::APPEND_ONLY,
+        Self::INVARIANTS,
+        Self::CHECK_CONSTRAINTS,
+        Self::CHANGE_DATA_FEED,
+        Self::GENERATED_COLUMNS,
+        Self::COLUMN_MAPPING,
+        Self::IDENTITY_COLUMNS,
+        Self::COLUMN_DEFAULTS,
+        Self::DELETION_VECTORS,
+        Self::DOMAIN_METADATA,
+        Self::ROW_TRACKING,
+        Self::CLUSTERING,
+        Self::IN_COMMIT_TIMESTAMP,
+        Self::TIMESTAMP_NTZ,
+        Self::TYPE_WIDENING,
+        Self::V2_CHECKPOINT,
+        Self::VARIANT,
+        // Shredding is optional for writers.
+        Self::reader("variantShredding"),
+        // These two bind VACUUM and log cleanup only.
+        Self::reader("vacuumProtocolCheck"),
+        Self::writer("checkpointProtection"),
+        // Writable while no column is collated, which the table's descriptor checks.
+        Self::writer("collations"),
+        Self::writer("collations-preview"),
+    ];
+
+    const fn writer(name: &'static str) -> Self {
+        Self {
+            name,
+            for_readers: false,
+            legacy_writer_version: None,
+        }
+    }
+
+    const fn reader(name: &'static str) -> Self {
+        Self {
+            for_readers: true,
+            ..Self::writer(name)
+        }
+    }
+
+    const fn implied_by(self, writer_version: i32) -> Self {
+        Self {
+            legacy_writer_version: Some(writer_version),
+            ..self
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.name
+    }
+
+    /// The feature of this name, in any case and under its preview name too.
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        let name = match name {
+            "typeWidening-preview" | "variantType-preview" | "variantShredding-preview" => {
+                name.trim_end_matches("-preview")
+            }
+            _ => name,
+        };
+        Self::KNOWN
+            .into_iter()
+            .find(|feature| feature.name.eq_ignore_ascii_case(name))
+    }
+}
+
+impl Protocol {
+    /// A protocol whose versions imply its features.
+    pub(crate) fn legacy(min_reader_version: i32, min_writer_version: i32) -> Self {
+        Self {
+            min_reader_version,
+            min_writer_version,
+            reader_features: None,
+            writer_features: None,
+        }
+    }
+
+    /// Whether the protocol lists or implies `feature`. A property may still have to turn it on.
+    pub fn supports(&self, feature: Feature) -> bool {
+        self.listed()
+            .any(|name| Feature::named(name) == Some(feature))
+            || self.implies(feature)
+    }
+
+    /// The names of all the features that the protocol lists or implies, sorted.
+    pub fn feature_names(&self) -> BTreeSet<&str> {
+        let implied = Feature::KNOWN
+            .into_iter()
+            .filter(|feature| self.implies(*feature));
+        self.listed()
+            .chain(implied.map(|feature| feature.name))
+            .collect()
+    }
+
+    fn listed(&self) -> impl Iterator<Item = &str> {
+        self.reader_features
+            .iter()
+            .chain(&self.writer_features)
+            .flatten()
+            .map(String::as_str)
+    }
+
+    fn implies(&self, feature: Feature) -> bool {
+        let by_writer = feature
+            .legacy_writer_version
+            .is_some_and(|since| (since..LISTED_WRITER_VERSION).contains(&self.min_writer_version));
+        by_writer && (!feature.for_readers || self.min_reader_version >= 2)
+    }
+
+    pub(crate) fn check_readable(&self) -> Result<()> {
+        check_version("reader", self.min_reader_version, LISTED_READER_VERSION)?;
+        let features = unknown(&self.reader_features);
+        if features.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::UnsupportedReaderFeatures { features })
+        }
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        check_version("writer", self.min_writer_version, LISTED_WRITER_VERSION)?;
+        let features = unknown(&self.writer_features);
+        if features.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::UnsupportedWriterFeatures { features })
+        }
+    }
+
+    /// The lowest protocol that has all of this one, all that `floor`'s versions imply, and `needed`.
+    pub(crate) fn upgraded(&self, floor: &Self, needed: &[Feature]) -> Self {
+        let mut names = self.feature_names();
+        let implied = Feature::KNOWN
+            .into_iter()
+            .filter(|feature| floor.implies(*feature));
+        let missing = needed
+            .iter()
+            .copied()
+            .chain(implied)
+            .filter(|feature| !self.supports(*feature));
+        names.extend(missing.map(|feature| feature.name));
+
+        let for_readers =
+            |name: &&str| Feature::named(name).is_some_and(|feature| feature.for_readers);
+        let reader_names: Vec<&str> = names.iter().copied().filter(for_readers).collect();
+        let reader_version = match reader_names[..] {
+            [] => 1,
+            [only] if only == Feature::COLUMN_MAPPING.name => 2,
+            _ => LISTED_READER_VERSION,
+        };
+        let reader_version = reader_version
+            .max(self.min_reader_version)
+            .max(floor.min_reader_version);
+        let lowest_writer = self.min_writer_version.max(floor.min_writer_version);
+        if names == self.feature_names()
+            && (reader_version, lowest_writer) == (self.min_reader_version, self.min_writer_version)
+        {
+            return self.clone();
+        }
+
+        let lists_readers = reader_version == LISTED_READER_VERSION;
+        let legacy = (lowest_writer..LISTED_WRITER_VERSION)
+            .map(|writer_version| Self::legacy(reader_version, writer_version))
+            .find(|legacy| !lists_readers && legacy.feature_names() == names);
+        legacy.unwrap_or_else(|| Self {
+            min_reader_version: reader_version,
+            min_writer_version: LISTED_WRITER_VERSION,
+            reader_features: lists_readers
+                .then(|| reader_names.into_iter().map(String::from).collect()),
+            writer_features: Some(names.into_iter().map(String::from).collect()),
+        })
+    }
+}
+
+fn check_version(role: &'static str, version: i32, newest: i32) -> Result<()> {
+    if version > newest || version < 0 {
+        return Err(Error::UnsupportedProtocol {
+            role,
+            version,
+            newest,
+        });
+    }
+    Ok(())
+}
+
+fn unknown(listed: &Option<Vec<String>>) -> Vec<String> {
+    listed
+        .iter()
+        .flatten()
+        .filter(|name| Feature::named(name).is_none())
+        .cloned()
+        .collect()
+}

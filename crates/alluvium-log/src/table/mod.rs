@@ -1,0 +1,192 @@
+//! What a table is, apart from its files: protocol, schema and properties.
+
+mod config;
+mod definition;
+mod features;
+pub(crate) mod properties;
+mod stats_columns;
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use serde_json::Value;
+
+pub use self::config::{Compression, IsolationLevel, TableConfig};
+pub use self::definition::TableDefinition;
+pub use self::features::Feature;
+pub use self::properties::canonical_property_key;
+use crate::schema::{mapping, widening};
+use crate::{
+    ColumnMappingMode, Error, Metadata, Protocol, Result, StatsColumn, StructField, StructType,
+};
+
+/// A protocol and metadata that we can read, parsed and validated.
+#[derive(Debug, Clone)]
+pub struct TableDescriptor {
+    protocol: Protocol,
+    metadata: Metadata,
+    schema: StructType,
+    arrow_schema: SchemaRef,
+    partition_columns: Vec<usize>,
+    column_mapping: ColumnMappingMode,
+    config: TableConfig,
+    stats_columns: Vec<StatsColumn>,
+    constraints: Vec<(String, String)>,
+    /// Whether this was defined from scratch, rather than read or altered.
+    newly_defined: bool,
+}
+
+impl TableDescriptor {
+    pub fn new(protocol: Protocol, metadata: Metadata) -> Result<Self> {
+        protocol.check_readable()?;
+        if !metadata.format.provider.eq_ignore_ascii_case("parquet") {
+            return Err(Error::UnsupportedFormat {
+                provider: metadata.format.provider,
+            });
+        }
+        let schema = StructType::from_json(&metadata.schema_string)?;
+        definition::check_distinct_names(&schema)?;
+        let column_mapping =
+            if protocol.min_reader_version == 2 || protocol.supports(Feature::COLUMN_MAPPING) {
+                definition::requested_mapping(&metadata.configuration)?
+            } else {
+                ColumnMappingMode::None
+            };
+        mapping::validate(&schema, column_mapping)?;
+        widening::validate(&schema)?;
+        let partition_columns =
+            definition::partition_indexes(&schema, &metadata.partition_columns)?;
+        Ok(Self {
+            arrow_schema: Arc::new(schema.to_arrow()),
+            config: TableConfig::new(&protocol, &metadata.configuration),
+            stats_columns: stats_columns::select(
+                &schema,
+                &partition_columns,
+                column_mapping,
+                &metadata.configuration,
+            ),
+            constraints: constraints(&schema, &metadata)?,
+            newly_defined: false,
+            protocol,
+            metadata,
+            schema,
+            partition_columns,
+            column_mapping,
+        })
+    }
+
+    pub fn protocol(&self) -> &Protocol {
+        &self.protocol
+    }
+
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    pub fn schema(&self) -> &StructType {
+        &self.schema
+    }
+
+    pub fn arrow_schema(&self) -> SchemaRef {
+        Arc::clone(&self.arrow_schema)
+    }
+
+    /// Indexes into the schema, in partitioning order.
+    pub fn partition_columns(&self) -> &[usize] {
+        &self.partition_columns
+    }
+
+    pub fn column_mapping(&self) -> ColumnMappingMode {
+        self.column_mapping
+    }
+
+    pub fn config(&self) -> &TableConfig {
+        &self.config
+    }
+
+    /// The leaves that writers collect statistics for. Arrays, maps and variants are leaves.
+    pub fn stats_columns(&self) -> &[StatsColumn] {
+        &self.stats_columns
+    }
+
+    /// The name and SQL text of each CHECK constraint and invariant. A row fails on false or NULL.
+    pub fn constraints(&self) -> &[(String, String)] {
+        &self.constraints
+    }
+
+    /// The hidden column of data files that holds preserved row ids.
+    pub fn materialized_row_id_column(&self) -> Option<&str> {
+        self.row_tracking_column(properties::ROW_ID_COLUMN)
+    }
+
+    /// The hidden column of data files that holds preserved row commit versions.
+    pub fn materialized_row_commit_version_column(&self) -> Option<&str> {
+        self.row_tracking_column(properties::ROW_COMMIT_VERSION_COLUMN)
+    }
+
+    fn row_tracking_column(&self, key: &str) -> Option<&str> {
+        self.metadata
+            .configuration
+            .get(key)
+            .map(String::as_str)
+            .filter(|_| self.config.row_tracking)
+    }
+
+    /// Refuses a table that puts duties on its writers which we do not meet.
+    pub fn check_writable(&self) -> Result<()> {
+        self.protocol.check_writable()?;
+        for field in self.schema.all_fields() {
+            let feature = if field.is_identity() {
+                Feature::IDENTITY_COLUMNS.name()
+            } else if field.is_collated() {
+                // A statement would choose its rows by comparing bytes, and so change the wrong ones.
+                "collations"
+            } else {
+                continue;
+            };
+            let features = vec![format!("{feature} (column `{}`)", field.name)];
+            return Err(Error::UnsupportedWriterFeatures { features });
+        }
+        Ok(())
+    }
+
+    /// Refuses to update or delete rows of an append-only table.
+    pub fn check_removable(&self) -> Result<()> {
+        if self.config.append_only {
+            Err(Error::AppendOnly)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn is_newly_defined(&self) -> bool {
+        self.newly_defined
+    }
+}
+
+fn constraints(schema: &StructType, metadata: &Metadata) -> Result<Vec<(String, String)>> {
+    let checks = metadata.configuration.iter().filter_map(|(key, sql)| {
+        let (prefix, name) = key.split_at_checked(properties::CONSTRAINT_PREFIX.len())?;
+        prefix
+            .eq_ignore_ascii_case(properties::CONSTRAINT_PREFIX)
+            .then(|| Ok((name.to_owned(), sql.clone())))
+    });
+    let invariants = schema.all_fields().into_iter().filter_map(|field| {
+        let sql = invariant_sql(field.metadata.get(StructField::INVARIANTS)?);
+        Some(
+            sql.map(|sql| (field.name.clone(), sql))
+                .ok_or_else(|| Error::InvalidSchema {
+                    reason: format!(
+                        "the invariant of column `{}` holds no expression",
+                        field.name
+                    ),
+                }),
+        )
+    });
+    checks.chain(invariants).collect()
+}
+
+fn invariant_sql(invariant: &Value) -> Option<String> {
+    let rule: Value = serde_json::from_str(invariant.as_str()?).ok()?;
+    Some(rule["expression"]["expression"].as_str()?.to_owned())
+}

@@ -1,0 +1,92 @@
+//! The choice of the columns that get statistics.
+
+use std::collections::BTreeMap;
+
+use super::properties::{INDEXED_COLUMNS, STATS_COLUMNS, parse_column_list};
+use crate::{ColumnMappingMode, DataType, Error, Result, StatsColumn, StructField, StructType};
+
+const DEFAULT_INDEXED_COLUMNS: i64 = 32;
+
+pub(super) fn select(
+    schema: &StructType,
+    partition_columns: &[usize],
+    mode: ColumnMappingMode,
+    properties: &BTreeMap<String, String>,
+) -> Vec<StatsColumn> {
+    let mut leaves = data_leaves(schema, partition_columns);
+    if let Some(named) = properties
+        .get(STATS_COLUMNS)
+        .and_then(|list| parse_column_list(list))
+    {
+        leaves.retain(|leaf| named.iter().any(|path| is_under(leaf, path)));
+    } else {
+        let count = properties
+            .get(INDEXED_COLUMNS)
+            .and_then(|count| count.parse().ok());
+        leaves.truncate(
+            count
+                .unwrap_or(DEFAULT_INDEXED_COLUMNS)
+                .try_into()
+                .unwrap_or(usize::MAX),
+        );
+    }
+    let column = |leaf: Vec<&StructField>| {
+        let data_type = leaf.last()?.data_type.clone();
+        let physical_path = leaf
+            .iter()
+            .map(|field| field.physical_name(mode).to_owned())
+            .collect();
+        (data_type != DataType::Void).then_some(StatsColumn {
+            physical_path,
+            data_type,
+        })
+    };
+    leaves.into_iter().filter_map(column).collect()
+}
+
+/// Checks that a list of statistics columns names only data columns of the table.
+pub(super) fn validate(schema: &StructType, partition_columns: &[usize], list: &str) -> Result<()> {
+    let leaves = data_leaves(schema, partition_columns);
+    let exists = |path: &Vec<String>| leaves.iter().any(|leaf| is_under(leaf, path));
+    if parse_column_list(list).is_some_and(|paths| paths.iter().all(exists)) {
+        return Ok(());
+    }
+    Err(Error::InvalidProperty {
+        key: STATS_COLUMNS.to_owned(),
+        value: list.to_owned(),
+        expected: "columns of the table that are not partition columns",
+    })
+}
+
+/// The path to each leaf outside the partition columns.
+fn data_leaves<'a>(
+    schema: &'a StructType,
+    partition_columns: &[usize],
+) -> Vec<Vec<&'a StructField>> {
+    let mut leaves = Vec::new();
+    for (index, field) in schema.fields.iter().enumerate() {
+        if !partition_columns.contains(&index) {
+            collect_leaves(vec![field], &mut leaves);
+        }
+    }
+    leaves
+}
+
+fn collect_leaves<'a>(path: Vec<&'a StructField>, leaves: &mut Vec<Vec<&'a StructField>>) {
+    match path.last().map(|field| &field.data_type) {
+        Some(DataType::Struct(inner)) => {
+            for child in &inner.fields {
+                collect_leaves([&path[..], &[child]].concat(), leaves);
+            }
+        }
+        _ => leaves.push(path),
+    }
+}
+
+fn is_under(leaf: &[&StructField], path: &[String]) -> bool {
+    path.len() <= leaf.len()
+        && leaf
+            .iter()
+            .zip(path)
+            .all(|(field, name)| field.name.to_lowercase() == name.to_lowercase())
+}
