@@ -1,1 +1,47 @@
-//! Internal to Alluvium: SQL text to statements.
+//! SQL text to statements, in the dialect of Spark and Databricks.
+//!
+//! This crate is internal to Alluvium and has no stable API.
+//!
+//! Commands become the plain structs of [`Statement`]. Queries and expressions become
+//! [`ast`] nodes, of which only the forms that Spark has are ever produced. Their `Display`
+//! is for messages: it does not escape backslashes, so stored SQL comes from [`SourceExpr`].
+
+mod error;
+mod lexer;
+mod parser;
+mod script;
+mod statement;
+mod types;
+
+pub use error::{Error, ErrorKind, Result};
+pub use parser::MAX_DEPTH;
+pub use script::{ScriptSplitter, ScriptStatement, split_script};
+pub use sqlparser::ast;
+pub use statement::*;
+pub use types::{IntervalUnit, SqlField, SqlType};
+
+use parser::Parser;
+
+/// Parses one statement, which semicolons may follow.
+pub fn parse_statement(sql: &str) -> Result<Statement> {
+    Parser::parse_all(sql, Parser::terminated_statement)
+}
+
+/// Parses one expression, such as a constraint stored in a table's log.
+pub fn parse_expr(sql: &str) -> Result<ast::Expr> {
+    Parser::parse_all(sql, Parser::expr)
+}
+
+/// Parses a type such as `MAP<STRING, DECIMAL(10, 2)>`.
+pub fn parse_data_type(sql: &str) -> Result<SqlType> {
+    Parser::parse_all(sql, Parser::data_type)
+}
+
+/// Parses a type, or a list of fields such as `a INT, b STRING` as a struct.
+pub fn parse_schema(sql: &str) -> Result<SqlType> {
+    parse_data_type(sql).or_else(|type_error| {
+        Parser::parse_all(sql, |parser| parser.list(Parser::field))
+            .map(SqlType::Struct)
+            .map_err(|list_error| type_error.or_further(list_error))
+    })
+}

@@ -1,0 +1,351 @@
+//! A recursive-descent parser: this file is the cursor, and each submodule a part of the grammar.
+//!
+//! It never backtracks, so time is linear in the text. It measures the tree while building it,
+//! so no tree deeper than [`MAX_DEPTH`] ever exists, not even one that an error drops.
+//!
+//! sqlparser's own parser offers neither, has no hook for Spark's forms of `FROM`, and reads
+//! `a IS DISTINCT FROM b OR c` as `a IS DISTINCT FROM (b OR c)`. Only its tree is used.
+
+mod call;
+mod command;
+mod create;
+mod data_type;
+mod dml;
+mod expr;
+mod literal;
+mod primary;
+mod query;
+mod relation;
+mod select;
+
+use std::str::FromStr;
+
+use sqlparser::ast::Ident;
+
+use crate::error::printable;
+use crate::lexer::{Kind, Token, tokenize};
+use crate::{Error, ErrorKind, Result, TableName};
+
+/// The deepest tree that is parsed. An operator, call, parenthesis or join is one level and a
+/// subquery is four. Runs of `AND`, `OR`, `||` and `UNION ALL` are balanced, and cost little.
+pub const MAX_DEPTH: usize = 200;
+
+/// Words that end an expression or a relation, and so are an alias only after `AS`.
+#[rustfmt::skip]
+const RESERVED: &[&str] = &[
+    "AND", "ANTI", "AS", "CLUSTER", "CROSS", "DISTRIBUTE", "ELSE", "EXCEPT", "FOR", "FROM", "FULL",
+    "GROUP", "HAVING", "IN", "INNER", "INTERSECT", "IS", "JOIN", "LATERAL", "LEFT", "LIMIT",
+    "MINUS", "NATURAL", "OFFSET", "ON", "OR", "ORDER", "PIVOT", "QUALIFY", "RIGHT", "SELECT",
+    "SEMI", "SET", "SORT", "TABLESAMPLE", "THEN", "UNION", "UNPIVOT", "USING", "WHEN", "WHERE",
+    "WINDOW", "WITH",
+];
+
+pub(crate) struct Parser<'a> {
+    sql: &'a str,
+    tokens: Vec<Token<'a>>,
+    /// For each `(`, the index of its `)`, or of the end.
+    closers: Vec<usize>,
+    at: usize,
+    /// Levels of the tree above the node being parsed.
+    depth: usize,
+    /// Levels below it, so far.
+    height: usize,
+    positional_parameters: usize,
+    has_named_parameter: bool,
+}
+
+impl<'a> Parser<'a> {
+    /// Applies `rule`, which must use up the text.
+    pub(crate) fn parse_all<T>(
+        sql: &'a str,
+        rule: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let mut parser = Self::new(sql, tokenize(sql, 0));
+        let parsed = rule(&mut parser)?;
+        match parser.peek().kind {
+            Kind::End => Ok(parsed),
+            _ => parser.expected("nothing more"),
+        }
+    }
+
+    fn new(sql: &'a str, tokens: Vec<Token<'a>>) -> Self {
+        let mut closers = vec![tokens.len() - 1; tokens.len()];
+        let mut open = Vec::new();
+        for (index, token) in tokens.iter().enumerate() {
+            if token.text == "(" {
+                open.push(index);
+            } else if token.text == ")"
+                && let Some(opener) = open.pop()
+            {
+                closers[opener] = index;
+            }
+        }
+        Self {
+            sql,
+            tokens,
+            closers,
+            at: 0,
+            depth: 0,
+            height: 0,
+            positional_parameters: 0,
+            has_named_parameter: false,
+        }
+    }
+
+    fn token(&self, index: usize) -> Token<'a> {
+        self.tokens[index.min(self.tokens.len() - 1)]
+    }
+
+    fn peek(&self) -> Token<'a> {
+        self.token(self.at)
+    }
+
+    fn ahead(&self, distance: usize) -> Token<'a> {
+        self.token(self.at + distance)
+    }
+
+    fn advance(&mut self) -> Token<'a> {
+        self.at += 1;
+        self.token(self.at - 1)
+    }
+
+    /// Whether the next tokens are the keywords or symbols of `phrase`, which spaces separate.
+    fn sees(&self, phrase: &str) -> bool {
+        let mut words = phrase.split(' ').enumerate();
+        words.all(|(distance, word)| self.ahead(distance).is(word))
+    }
+
+    fn eat(&mut self, phrase: &str) -> bool {
+        let found = self.sees(phrase);
+        if found {
+            self.at += phrase.split(' ').count();
+        }
+        found
+    }
+
+    fn eat_any(&mut self, phrases: &[&'static str]) -> Option<&'static str> {
+        phrases.iter().copied().find(|phrase| self.eat(phrase))
+    }
+
+    fn expect(&mut self, phrase: &str) -> Result<()> {
+        for word in phrase.split(' ') {
+            if !self.eat(word) {
+                return self.expected(&format!("'{word}'"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies `rule` if `phrase` comes next.
+    fn after<T>(
+        &mut self,
+        phrase: &str,
+        rule: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.eat(phrase).then(|| rule(self)).transpose()
+    }
+
+    /// One or more items, separated by commas.
+    pub(crate) fn list<T>(
+        &mut self,
+        mut item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.eat(",") {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    /// The list that follows `phrase`, or an empty one.
+    fn list_after<T>(
+        &mut self,
+        phrase: &str,
+        item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        Ok(self.after(phrase, |p| p.list(item))?.unwrap_or_default())
+    }
+
+    fn parenthesized<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.expect("(")?;
+        let parsed = rule(self)?;
+        self.expect(")")?;
+        Ok(parsed)
+    }
+
+    fn parenthesized_list<T>(
+        &mut self,
+        item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        self.parenthesized(|p| p.list(item))
+    }
+
+    /// Parses a node one level further down the tree.
+    #[recursive::recursive]
+    fn nested<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let tallest_sibling = std::mem::take(&mut self.height);
+        self.depth += 1;
+        self.grow(0)?;
+        let node = rule(self)?;
+        self.depth -= 1;
+        self.height = tallest_sibling.max(self.height + 1);
+        Ok(node)
+    }
+
+    /// Accounts for `levels` of nodes put on top of what the current rule has parsed.
+    fn grow(&mut self, levels: usize) -> Result<()> {
+        self.height += levels;
+        if self.depth + self.height > MAX_DEPTH {
+            return self.fail(ErrorKind::TooDeep);
+        }
+        Ok(())
+    }
+
+    /// Joins the operands of an associative operator: from the left if they are few, else
+    /// pairwise, so that the tree stays shallow.
+    fn join_run<T>(&mut self, first: T, mut rest: Vec<T>, join: impl Fn(T, T) -> T) -> Result<T> {
+        const LONGEST_UNBALANCED: usize = 8;
+        while rest.len() >= LONGEST_UNBALANCED {
+            self.grow(1)?;
+            let mut operands = std::mem::take(&mut rest).into_iter();
+            while let Some(left) = operands.next() {
+                rest.push(match operands.next() {
+                    Some(right) => join(left, right),
+                    None => left,
+                });
+            }
+        }
+        self.grow(rest.len().saturating_sub(1))?;
+        Ok(rest.into_iter().fold(first, join))
+    }
+
+    fn ident(&mut self) -> Result<Ident> {
+        match self.peek().kind {
+            Kind::Word => Ok(Ident::new(self.advance().text)),
+            Kind::QuotedName => Ok(Ident::with_quote('`', self.advance().value())),
+            _ => self.expected("a name"),
+        }
+    }
+
+    fn name(&mut self) -> Result<String> {
+        Ok(self.ident()?.value)
+    }
+
+    /// `a.b.c`; stops before `.*`.
+    fn dotted_idents(&mut self) -> Result<Vec<Ident>> {
+        let mut parts = vec![self.ident()?];
+        while !self.ahead(1).is("*") && self.eat(".") {
+            parts.push(self.ident()?);
+        }
+        Ok(parts)
+    }
+
+    fn dotted_names(&mut self) -> Result<Vec<String>> {
+        let parts = self.dotted_idents()?;
+        Ok(parts.into_iter().map(|part| part.value).collect())
+    }
+
+    fn table_name(&mut self) -> Result<TableName> {
+        if self.sees("IDENTIFIER (") && !self.ahead(2).is_name() {
+            return self.unsupported("The IDENTIFIER clause");
+        }
+        self.dotted_names().map(TableName)
+    }
+
+    fn sees_unreserved_name(&self) -> bool {
+        self.peek().is_name() && !self.peek().is_any(RESERVED)
+    }
+
+    fn alias(&mut self) -> Result<Option<Ident>> {
+        let present = self.eat("AS") || self.sees_unreserved_name();
+        present.then(|| self.ident()).transpose()
+    }
+
+    /// A string literal; adjacent ones are joined.
+    fn string(&mut self) -> Result<String> {
+        if !self.peek().is_string() {
+            return self.expected("a string in quotes");
+        }
+        let mut value = self.advance().value();
+        while self.peek().is_string() {
+            value += &self.advance().value();
+        }
+        Ok(value)
+    }
+
+    fn integer<T: FromStr>(&mut self) -> Result<T> {
+        match self.peek().text.parse() {
+            Ok(value) => {
+                self.advance();
+                Ok(value)
+            }
+            Err(_) if self.peek().text.parse::<u128>().is_ok() => self.expected("a smaller number"),
+            Err(_) => self.expected("a whole number"),
+        }
+    }
+
+    /// The text from the token at `first` to the last one used.
+    fn text_since(&self, first: usize) -> &'a str {
+        if first == self.at {
+            return "";
+        }
+        &self.sql[self.token(first).start..self.token(self.at - 1).end()]
+    }
+
+    fn fail<T>(&self, kind: ErrorKind) -> Result<T> {
+        self.fail_at(self.at, kind)
+    }
+
+    fn fail_at<T>(&self, index: usize, kind: ErrorKind) -> Result<T> {
+        Err(Error::new(kind, self.sql, self.token(index).start))
+    }
+
+    fn expected<T>(&self, expected: &str) -> Result<T> {
+        const LONGEST_SHOWN: usize = 40;
+        let token = self.peek();
+        let shown = token.text.chars().take(LONGEST_SHOWN).map(printable);
+        let found = match token.kind {
+            Kind::UnclosedQuote => return self.fail(ErrorKind::UnclosedQuote),
+            Kind::UnclosedComment => return self.fail(ErrorKind::UnclosedComment),
+            Kind::End => "the end of the text".to_owned(),
+            Kind::String | Kind::QuotedName => shown.collect(),
+            _ => format!("'{}'", shown.collect::<String>()),
+        };
+        let expected = expected.to_owned();
+        self.fail(ErrorKind::Unexpected { found, expected })
+    }
+
+    fn unsupported<T>(&self, feature: impl Into<String>) -> Result<T> {
+        let feature = feature.into();
+        self.fail(ErrorKind::Unsupported { feature })
+    }
+
+    /// Refuses valid Spark SQL that Alluvium does not run, if one of `phrases` comes next.
+    fn refuse(&self, phrases: &[&str]) -> Result<()> {
+        match phrases.iter().find(|phrase| self.sees(phrase)) {
+            Some(phrase) => self.unsupported(phrase.trim_end_matches(" (")),
+            None => Ok(()),
+        }
+    }
+
+    fn incompatible<T>(&self, first: &'static str, second: &'static str) -> Result<T> {
+        self.fail(ErrorKind::Incompatible { first, second })
+    }
+
+    /// Parses a clause that may occur once into `slot`. Returns whether it came next.
+    fn once<T>(
+        &mut self,
+        clause: &'static str,
+        slot: &mut Option<T>,
+        rule: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<bool> {
+        if !self.sees(clause) {
+            return Ok(false);
+        }
+        if slot.is_some() {
+            return self.fail(ErrorKind::RepeatedClause { clause });
+        }
+        *slot = self.after(clause, rule)?;
+        Ok(true)
+    }
+}

@@ -1,0 +1,268 @@
+//! Queries: `WITH`, set operations, `VALUES`, ordering and limits.
+
+use sqlparser::ast::helpers::attached_token::AttachedToken;
+use sqlparser::ast::{
+    Cte, LimitClause, Offset, OffsetRows, OrderBy, OrderByExpr, OrderByKind, OrderByOptions,
+    Parens, Query, SetExpr, SetOperator, SetQuantifier, TableAlias, TableFactor, Values, With,
+};
+
+use super::Parser;
+use super::select::{cells, select_all};
+use crate::Result;
+
+/// What may follow a query in parentheses within a larger query.
+#[rustfmt::skip]
+const QUERY_CONTINUATIONS: &[&str] = &[
+    ")", "UNION", "EXCEPT", "MINUS", "INTERSECT", "ORDER", "SORT", "CLUSTER", "DISTRIBUTE", "LIMIT",
+    "OFFSET",
+];
+
+const SET_OPERATORS: [(&str, SetOperator); 4] = [
+    ("UNION", SetOperator::Union),
+    ("EXCEPT", SetOperator::Except),
+    ("MINUS", SetOperator::Except),
+    ("INTERSECT", SetOperator::Intersect),
+];
+
+pub(super) fn plain_query(body: Box<SetExpr>) -> Box<Query> {
+    Box::new(Query {
+        with: None,
+        body,
+        order_by: None,
+        limit_clause: None,
+        fetch: None,
+        locks: Vec::new(),
+        for_clause: None,
+        settings: None,
+        format_clause: None,
+        pipe_operators: Vec::new(),
+    })
+}
+
+impl Parser<'_> {
+    /// Whether the text from `index` to its closing parenthesis is a query. That holds for
+    /// `(SELECT 1) UNION ...`, but not for `(SELECT 1) + 1` or `(SELECT 1) t JOIN ...`.
+    pub(super) fn starts_query(&self, mut index: usize) -> bool {
+        while self.token(index).is("(") {
+            let next = self.token(self.closers[index] + 1);
+            if !next.is_any(QUERY_CONTINUATIONS) && !next.is_any(&[";", ""]) {
+                return false;
+            }
+            index += 1;
+        }
+        let token = self.token(index);
+        token.is("SELECT")
+            || (token.is_any(&["WITH", "VALUES", "TABLE"]) && !self.follows_operand(index + 1))
+    }
+
+    pub(super) fn sees_subquery(&self) -> bool {
+        self.peek().is("(") && self.starts_query(self.at + 1)
+    }
+
+    pub(super) fn query(&mut self) -> Result<Box<Query>> {
+        self.nested(|p| {
+            let with = p.with()?;
+            p.query_after(with)
+        })
+    }
+
+    pub(super) fn query_after(&mut self, with: Option<With>) -> Result<Box<Query>> {
+        let mut query = plain_query(self.nested(Self::unions)?);
+        query.with = with;
+        query.order_by = self.after("ORDER BY", Self::order_by)?;
+        self.partial_order(&mut query)?;
+        query.limit_clause = self.limit()?;
+        Ok(query)
+    }
+
+    pub(super) fn with(&mut self) -> Result<Option<With>> {
+        if self.sees("WITH RECURSIVE") && !self.ahead(2).is_any(&["AS", "("]) {
+            return self.unsupported("WITH RECURSIVE");
+        }
+        self.after("WITH", |p| {
+            Ok(With {
+                with_token: AttachedToken::empty(),
+                recursive: false,
+                cte_tables: p.list(|p| p.nested(Self::cte))?,
+            })
+        })
+    }
+
+    fn cte(&mut self) -> Result<Cte> {
+        let name = self.ident()?;
+        let alias = TableAlias {
+            explicit: false,
+            ..self.alias_with_columns(name)?
+        };
+        self.eat("AS");
+        Ok(Cte {
+            alias,
+            query: self.parenthesized(Self::query)?,
+            from: None,
+            materialized: None,
+            closing_paren_token: AttachedToken::empty(),
+        })
+    }
+
+    /// `UNION` and `EXCEPT`, which bind less tightly than `INTERSECT`.
+    fn unions(&mut self) -> Result<Box<SetExpr>> {
+        let mut left = self.intersections()?;
+        while let Some((op, quantifier)) = self.set_operator(|op| op != SetOperator::Intersect) {
+            self.grow(1)?;
+            let mut rest = vec![self.intersections()?];
+            while (op, quantifier) == (SetOperator::Union, SetQuantifier::All)
+                && self.eat("UNION ALL")
+            {
+                rest.push(self.intersections()?);
+            }
+            left = self.join_run(left, rest, |l, r| set_operation(l, op, quantifier, r))?;
+        }
+        Ok(left)
+    }
+
+    fn intersections(&mut self) -> Result<Box<SetExpr>> {
+        self.nested(|p| {
+            let mut left = p.query_term()?;
+            while let Some((op, quantifier)) = p.set_operator(|op| op == SetOperator::Intersect) {
+                p.grow(1)?;
+                left = set_operation(left, op, quantifier, p.nested(Self::query_term)?);
+            }
+            Ok(left)
+        })
+    }
+
+    fn set_operator(
+        &mut self,
+        wanted: impl Fn(SetOperator) -> bool,
+    ) -> Option<(SetOperator, SetQuantifier)> {
+        let mut operators = SET_OPERATORS.into_iter();
+        let (_, op) = operators.find(|(word, op)| wanted(*op) && self.eat(word))?;
+        let quantifier = match self.eat_any(&["ALL", "DISTINCT"]) {
+            Some("ALL") => SetQuantifier::All,
+            Some(_) => SetQuantifier::Distinct,
+            None => SetQuantifier::None,
+        };
+        Some((op, quantifier))
+    }
+
+    fn query_term(&mut self) -> Result<Box<SetExpr>> {
+        if self.eat("SELECT") {
+            self.select()
+                .map(|select| Box::new(SetExpr::Select(select)))
+        } else if self.sees("(") {
+            let query = self.parenthesized(Self::query)?;
+            Ok(Box::new(SetExpr::Query(query)))
+        } else if self.eat("VALUES") {
+            Ok(match self.inline_table()? {
+                TableFactor::Derived {
+                    subquery,
+                    alias: None,
+                    ..
+                } => subquery.body,
+                aliased => select_all(aliased),
+            })
+        } else if self.eat("TABLE") {
+            self.named_table().map(select_all)
+        } else {
+            self.refuse(&["DESCRIBE HISTORY", "DESCRIBE DETAIL"])?;
+            self.expected("a query: SELECT, VALUES or TABLE")
+        }
+    }
+
+    /// The rows after `VALUES`, and their alias.
+    pub(super) fn inline_table(&mut self) -> Result<TableFactor> {
+        let rows = self.list(|p| p.expr().map(cells).map(Parens::with_empty_span))?;
+        let values = SetExpr::Values(Values {
+            explicit_row: false,
+            value_keyword: false,
+            rows,
+        });
+        Ok(TableFactor::Derived {
+            lateral: false,
+            subquery: plain_query(Box::new(values)),
+            alias: self.table_alias()?,
+            sample: None,
+        })
+    }
+
+    fn order_by(&mut self) -> Result<OrderBy> {
+        let kind = if !self.sees("ALL ,") && self.eat("ALL") {
+            OrderByKind::All(self.sort_options())
+        } else {
+            OrderByKind::Expressions(self.list(Self::sort_key)?)
+        };
+        Ok(OrderBy {
+            kind,
+            interpolate: None,
+        })
+    }
+
+    pub(super) fn sort_key(&mut self) -> Result<OrderByExpr> {
+        Ok(OrderByExpr {
+            expr: self.expr()?,
+            options: self.sort_options(),
+            with_fill: None,
+        })
+    }
+
+    fn sort_options(&mut self) -> OrderByOptions {
+        let direction = self.eat_any(&["ASC", "DESC"]);
+        let nulls = self.eat_any(&["NULLS FIRST", "NULLS LAST"]);
+        OrderByOptions {
+            asc: direction.map(|direction| direction == "ASC"),
+            nulls_first: nulls.map(|nulls| nulls == "NULLS FIRST"),
+        }
+    }
+
+    /// `CLUSTER BY`, `DISTRIBUTE BY` and `SORT BY`, which the tree keeps in the `SELECT`.
+    fn partial_order(&mut self, query: &mut Query) -> Result<()> {
+        let clauses = ["CLUSTER BY", "DISTRIBUTE BY", "SORT BY"];
+        let Some(clause) = clauses.into_iter().find(|clause| self.sees(clause)) else {
+            return Ok(());
+        };
+        if query.order_by.is_some() {
+            return self.incompatible(clause, "ORDER BY");
+        }
+        let SetExpr::Select(select) = query.body.as_mut() else {
+            return self.unsupported(format!("{clause} after anything but a plain SELECT"));
+        };
+        select.cluster_by = self.list_after("CLUSTER BY", Self::expr)?;
+        if select.cluster_by.is_empty() {
+            select.distribute_by = self.list_after("DISTRIBUTE BY", Self::expr)?;
+            select.sort_by = self.list_after("SORT BY", Self::sort_key)?;
+        }
+        Ok(())
+    }
+
+    fn limit(&mut self) -> Result<Option<LimitClause>> {
+        let limit = if self.eat("LIMIT ALL") {
+            None
+        } else {
+            self.after("LIMIT", Self::expr)?
+        };
+        let offset = self.after("OFFSET", Self::expr)?.map(|value| Offset {
+            value,
+            rows: OffsetRows::None,
+        });
+        let present = limit.is_some() || offset.is_some();
+        Ok(present.then(|| LimitClause::LimitOffset {
+            limit,
+            offset,
+            limit_by: Vec::new(),
+        }))
+    }
+}
+
+fn set_operation(
+    left: Box<SetExpr>,
+    op: SetOperator,
+    set_quantifier: SetQuantifier,
+    right: Box<SetExpr>,
+) -> Box<SetExpr> {
+    Box::new(SetExpr::SetOperation {
+        left,
+        op,
+        set_quantifier,
+        right,
+    })
+}
