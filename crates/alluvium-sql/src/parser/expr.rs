@@ -130,10 +130,11 @@ impl Parser<'_> {
                 while self.eat(operator) {
                     rest.push(self.expr_above(precedence)?);
                 }
-                self.join_run(left, rest, |left, right| binary(left, op.clone(), right))
+                self.join_run(left, rest, 1, |left, right| binary(left, op.clone(), right))
             }
             Infix::Shift { function, tokens } => {
                 self.at += tokens;
+                self.grow(1)?;
                 Ok(plain_call(function, [left, self.expr_above(precedence)?]))
             }
             Infix::Predicate if self.eat("IS") => self.is_predicate(Box::new(left)),
@@ -195,7 +196,7 @@ impl Parser<'_> {
         } else {
             Expr::InList {
                 expr,
-                list: self.parenthesized_list(Self::expr)?,
+                list: self.nested(|p| p.parenthesized_list(Self::expr))?,
                 negated,
             }
         })

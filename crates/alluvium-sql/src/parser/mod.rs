@@ -26,9 +26,15 @@ use crate::error::printable;
 use crate::lexer::{Kind, Token, tokenize};
 use crate::{Error, ErrorKind, Result, TableName};
 
-/// The deepest tree that is parsed. An operator, call, parenthesis or join is one level and a
-/// subquery is four. Runs of `AND`, `OR`, `||` and `UNION ALL` are balanced, and cost little.
-pub const MAX_DEPTH: usize = 200;
+/// The deepest tree that is parsed. An operator, parenthesis or join is one level, a call two,
+/// a set operation four and a subquery about eight: in proportion to the stack that cloning
+/// them takes, so that 2 MB suffice in a debug build. Runs of `AND`, `OR`, `||` and `UNION` are
+/// balanced, and cost little however long they are.
+pub const MAX_DEPTH: usize = 256;
+
+const SET_OPERATION_LEVELS: usize = 4;
+const QUERY_LEVELS: usize = 5;
+const NESTED_JOIN_LEVELS: usize = 6;
 
 /// Words that end an expression or a relation, and so are an alias only after `AS`.
 #[rustfmt::skip]
@@ -181,14 +187,22 @@ impl<'a> Parser<'a> {
     }
 
     /// Parses a node one level further down the tree.
-    #[recursive::recursive]
     fn nested<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.nested_by(1, rule)
+    }
+
+    #[recursive::recursive]
+    fn nested_by<T>(
+        &mut self,
+        levels: usize,
+        rule: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         let tallest_sibling = std::mem::take(&mut self.height);
-        self.depth += 1;
+        self.depth += levels;
         self.grow(0)?;
         let node = rule(self)?;
-        self.depth -= 1;
-        self.height = tallest_sibling.max(self.height + 1);
+        self.depth -= levels;
+        self.height = tallest_sibling.max(self.height + levels);
         Ok(node)
     }
 
@@ -202,11 +216,17 @@ impl<'a> Parser<'a> {
     }
 
     /// Joins the operands of an associative operator: from the left if they are few, else
-    /// pairwise, so that the tree stays shallow.
-    fn join_run<T>(&mut self, first: T, mut rest: Vec<T>, join: impl Fn(T, T) -> T) -> Result<T> {
+    /// pairwise, so that the tree stays shallow. The caller has counted the first join's `levels`.
+    fn join_run<T>(
+        &mut self,
+        first: T,
+        mut rest: Vec<T>,
+        levels: usize,
+        join: impl Fn(T, T) -> T,
+    ) -> Result<T> {
         const LONGEST_UNBALANCED: usize = 8;
         while rest.len() >= LONGEST_UNBALANCED {
-            self.grow(1)?;
+            self.grow(levels)?;
             let mut operands = std::mem::take(&mut rest).into_iter();
             while let Some(left) = operands.next() {
                 rest.push(match operands.next() {
@@ -215,7 +235,7 @@ impl<'a> Parser<'a> {
                 });
             }
         }
-        self.grow(rest.len().saturating_sub(1))?;
+        self.grow(levels * rest.len().saturating_sub(1))?;
         Ok(rest.into_iter().fold(first, join))
     }
 

@@ -75,7 +75,7 @@ impl Parser<'_> {
         let token = self.peek();
         let is_operand = self.follows_operand(self.at + 1);
         if token.is("CASE") && !is_operand {
-            return self.case();
+            return self.nested(Self::case);
         }
         if !token.is_name() || (token.is_any(CLAUSE_WORDS) && !is_operand) {
             return self.expected("an expression");
@@ -85,6 +85,10 @@ impl Parser<'_> {
 
     fn row(&mut self) -> Result<Vec<Expr>> {
         let items = self.parenthesized_list(Self::named_expr)?;
+        if items.len() > 1 {
+            // The tuple, and the names of its fields.
+            self.grow(2)?;
+        }
         if let [Expr::Named { .. }] = items.as_slice() {
             self.at -= 1;
             return self.expected("',': write struct(...) for a struct of one field");
@@ -93,7 +97,7 @@ impl Parser<'_> {
     }
 
     /// An expression that may name the struct field it becomes.
-    pub(super) fn named_expr(&mut self) -> Result<Expr> {
+    fn named_expr(&mut self) -> Result<Expr> {
         let expr = self.expr()?;
         Ok(match self.after("AS", Self::ident)? {
             Some(name) => Expr::Named {
@@ -114,7 +118,7 @@ impl Parser<'_> {
         let parts = self.dotted_idents()?;
         // In `REPLACE WHERE a = b (SELECT ...)` the parenthesis opens the source.
         if self.sees("(") && !self.sees("( SELECT") {
-            return self.call(parts.into());
+            return self.nested(|p| p.call(parts.into()));
         }
         Ok(match <[_; 1]>::try_from(parts) {
             Ok([name]) if is_bare_function => bare_call(name),

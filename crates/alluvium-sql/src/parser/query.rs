@@ -6,8 +6,8 @@ use sqlparser::ast::{
     Parens, Query, SetExpr, SetOperator, SetQuantifier, TableAlias, TableFactor, Values, With,
 };
 
-use super::Parser;
 use super::select::{cells, select_all};
+use super::{Parser, QUERY_LEVELS, SET_OPERATION_LEVELS};
 use crate::Result;
 
 /// What may follow a query in parentheses within a larger query.
@@ -60,7 +60,7 @@ impl Parser<'_> {
     }
 
     pub(super) fn query(&mut self) -> Result<Box<Query>> {
-        self.nested(|p| {
+        self.nested_by(QUERY_LEVELS, |p| {
             let with = p.with()?;
             p.query_after(with)
         })
@@ -108,23 +108,29 @@ impl Parser<'_> {
     fn unions(&mut self) -> Result<Box<SetExpr>> {
         let mut left = self.intersections()?;
         while let Some((op, quantifier)) = self.set_operator(|op| op != SetOperator::Intersect) {
-            self.grow(1)?;
+            self.grow(SET_OPERATION_LEVELS)?;
             let mut rest = vec![self.intersections()?];
-            while (op, quantifier) == (SetOperator::Union, SetQuantifier::All)
-                && self.eat("UNION ALL")
-            {
+            while op == SetOperator::Union && self.eat_union(quantifier == SetQuantifier::All) {
                 rest.push(self.intersections()?);
             }
-            left = self.join_run(left, rest, |l, r| set_operation(l, op, quantifier, r))?;
+            let join = |left, right| set_operation(left, op, quantifier, right);
+            left = self.join_run(left, rest, SET_OPERATION_LEVELS, join)?;
         }
         Ok(left)
+    }
+
+    fn eat_union(&mut self, all: bool) -> bool {
+        if all {
+            return self.eat("UNION ALL");
+        }
+        !self.sees("UNION ALL") && self.eat_any(&["UNION DISTINCT", "UNION"]).is_some()
     }
 
     fn intersections(&mut self) -> Result<Box<SetExpr>> {
         self.nested(|p| {
             let mut left = p.query_term()?;
             while let Some((op, quantifier)) = p.set_operator(|op| op == SetOperator::Intersect) {
-                p.grow(1)?;
+                p.grow(SET_OPERATION_LEVELS)?;
                 left = set_operation(left, op, quantifier, p.nested(Self::query_term)?);
             }
             Ok(left)

@@ -7,8 +7,8 @@ use sqlparser::ast::{
     TableWithJoins, Value,
 };
 
-use super::Parser;
 use super::literal::string_expr;
+use super::{NESTED_JOIN_LEVELS, Parser};
 use crate::Result;
 
 type JoinKind = fn(JoinConstraint) -> JoinOperator;
@@ -92,7 +92,9 @@ impl Parser<'_> {
                 return self.unsupported("DESCRIBE as a subquery");
             }
             Ok(TableFactor::NestedJoin {
-                table_with_joins: Box::new(self.nested(|p| p.parenthesized(Self::joined_table))?),
+                table_with_joins: Box::new(
+                    self.nested_by(NESTED_JOIN_LEVELS, |p| p.parenthesized(Self::joined_table))?,
+                ),
                 alias: self.table_alias()?,
             })
         } else if !self.follows_operand(self.at + 1) && self.eat("VALUES") {

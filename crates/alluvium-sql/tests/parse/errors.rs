@@ -1,0 +1,122 @@
+//! What is refused, and how that reads.
+
+use crate::refused;
+
+#[test]
+fn a_syntax_error_shows_the_line_with_a_caret() {
+    assert_eq!(
+        refused("SELECT a,\r\n\t'é', FROM t\r\nWHERE b").to_string(),
+        "[PARSE_SYNTAX_ERROR] Syntax error at 'FROM': expected an expression (line 2, column 7)\n   \
+         'é', FROM t\n        ^"
+    );
+}
+
+#[test]
+fn a_long_line_is_cut_around_the_caret() {
+    let list = "1, ".repeat(1000);
+    let message = refused(&format!("SELECT {list}# {list}")).to_string();
+    let [_, line, caret] = message.lines().collect::<Vec<_>>()[..] else {
+        panic!("{message}");
+    };
+    assert!(line.len() < 140);
+    assert_eq!(line.find('#'), caret.find('^'));
+}
+
+#[test]
+fn malformed_statements_have_a_class() {
+    let merge = "MERGE INTO t USING s ON a WHEN";
+    for (sql, class) in [
+        (" -- nothing", "PARSE_EMPTY_STATEMENT"),
+        ("SELECT 1; SELECT 2", "PARSE_SYNTAX_ERROR"),
+        ("SELECT 'a", "PARSE_SYNTAX_ERROR"),
+        ("SELECT 1 /* /* */", "UNCLOSED_BRACKETED_COMMENT"),
+        ("SELECT /*+ REPARTITION(3 */ 1", "PARSE_SYNTAX_ERROR"),
+        ("DELETE FROM t WHERE", "PARSE_SYNTAX_ERROR"),
+        ("DELETE FROM t WHER a = 1", "PARSE_SYNTAX_ERROR"),
+        ("DELETE FROM t LIMIT 1", "PARSE_SYNTAX_ERROR"),
+        ("DELETE FROM t@v1", "INVALID_SQL_SYNTAX"),
+        ("UPDATE t SET a = 1 FROM u", "PARSE_SYNTAX_ERROR"),
+        ("SELECT * FROM t@2024", "PARSE_SYNTAX_ERROR"),
+        ("SELECT * FROM t u VERSION AS OF 1", "PARSE_SYNTAX_ERROR"),
+        ("SELECT X'fg'", "INVALID_TYPED_LITERAL"),
+        ("SELECT ?, :a", "INVALID_QUERY_MIXED_QUERY_PARAMETERS"),
+        ("SELECT a::text", "UNSUPPORTED_DATATYPE"),
+        ("SELECT a::varchar", "DATATYPE_MISSING_SIZE"),
+        (
+            "SELECT a::decimal(39)",
+            "DECIMAL_PRECISION_EXCEEDS_MAX_PRECISION",
+        ),
+        ("SELECT INTERVAL '1' MONTH TO DAY", "PARSE_SYNTAX_ERROR"),
+        (
+            "CREATE TABLE t (a INT) COMMENT 'a' COMMENT 'b'",
+            "DUPLICATE_CLAUSES",
+        ),
+        (
+            "CREATE TABLE t TBLPROPERTIES (a = 1, 'a' = 2)",
+            "DUPLICATE_KEY",
+        ),
+        ("CREATE TABLE t (a INT) AS SELECT 1", "INVALID_SQL_SYNTAX"),
+        (
+            "CREATE OR REPLACE TABLE IF NOT EXISTS t",
+            "INVALID_SQL_SYNTAX",
+        ),
+        ("INSERT INTO t PARTITION (a, A) VALUES 1", "DUPLICATE_KEY"),
+        (
+            &format!("{merge} MATCHED THEN INSERT *"),
+            "PARSE_SYNTAX_ERROR",
+        ),
+        (
+            &format!("{merge} NOT MATCHED BY SOURCE THEN UPDATE SET *"),
+            "PARSE_SYNTAX_ERROR",
+        ),
+        (
+            &format!("{merge} NOT MATCHED THEN INSERT (a) VALUES (1, 2)"),
+            "INSERT_COLUMN_ARITY_MISMATCH",
+        ),
+        (
+            &format!("{merge} MATCHED THEN DELETE WHEN MATCHED THEN DELETE"),
+            "NON_LAST_MATCHED_CLAUSE_OMIT_CONDITION",
+        ),
+    ] {
+        assert_eq!(refused(sql).class(), class, "{sql}");
+    }
+}
+
+#[test]
+fn what_is_not_built_is_refused_by_name() {
+    for (sql, feature) in [
+        ("OPTIMIZE t ZORDER BY (a)", "OPTIMIZE"),
+        ("EXPLAIN VACUUM t", "VACUUM"),
+        ("RESTORE TABLE t TO VERSION AS OF 1", "RESTORE"),
+        ("CREATE TABLE c SHALLOW CLONE t", "SHALLOW CLONE"),
+        (
+            "CREATE TABLE t (a INT) USING DELTA CLUSTER BY (a)",
+            "CLUSTER BY",
+        ),
+        ("CREATE TABLE t (a INT) USING csv", "USING csv"),
+        ("CREATE TABLE t (a INT) OPTIONS (path 'p')", "OPTIONS"),
+        ("CREATE TABLE t (a INT PRIMARY KEY)", "PRIMARY KEY"),
+        (
+            "CREATE TABLE t (a INT, CONSTRAINT c CHECK (a > 0))",
+            "CONSTRAINT",
+        ),
+        (
+            "CREATE TABLE t (a LONG GENERATED ALWAYS AS IDENTITY)",
+            "identity",
+        ),
+        ("CREATE TABLE t (a STRING COLLATE UTF8_LCASE)", "COLLATE"),
+        ("CREATE OR REPLACE VIEW v AS SELECT 1", "CREATE VIEW"),
+        ("DROP SCHEMA s", "DROP SCHEMA"),
+        ("ALTER TABLE t ADD COLUMN a INT", "ALTER TABLE ... ADD"),
+        ("TRUNCATE TABLE t PARTITION (a = 1)", "PARTITION"),
+        ("MERGE WITH SCHEMA EVOLUTION INTO t", "SCHEMA EVOLUTION"),
+        ("INSERT OVERWRITE DIRECTORY 'd' SELECT 1", "DIRECTORY"),
+        ("SELECT * FROM t PIVOT (sum(a) FOR b IN (1))", "PIVOT"),
+        ("SELECT * FROM (DESCRIBE HISTORY t)", "DESCRIBE"),
+        ("WITH RECURSIVE c AS (SELECT 1) TABLE c", "RECURSIVE"),
+    ] {
+        let error = refused(sql);
+        assert_eq!(error.class(), "UNSUPPORTED_FEATURE", "{sql}");
+        assert!(error.kind().to_string().contains(feature), "{error}");
+    }
+}
