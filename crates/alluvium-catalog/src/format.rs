@@ -1,0 +1,214 @@
+//! The bytes of a log entry or checkpoint: a header line, then one record a line.
+//!
+//! Every later version must read what is written here. A new kind of record, or a new field,
+//! takes a higher format number in the files that use it.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use url::Url;
+use uuid::Uuid;
+
+use crate::error::{Damage, Error, Result};
+
+/// The highest format that this version reads.
+pub(crate) const FORMAT: u64 = 1;
+
+/// A place in one particular log.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Position {
+    pub number: u64,
+    /// Random, so it tells this entry from any other that had or sought the same number.
+    pub id: Uuid,
+}
+
+#[derive(Debug)]
+pub(crate) struct File {
+    pub position: Position,
+    pub records: Vec<Record>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
+pub(crate) enum Record {
+    CreateTable(Table),
+    DropTable {
+        #[serde(with = "Text")]
+        id: Uuid,
+        dropped_ms: u64,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Table {
+    /// Lasts as long as the table, whatever its name.
+    #[serde(with = "Text")]
+    pub id: Uuid,
+    pub catalog: String,
+    pub schema: String,
+    pub name: String,
+    pub location: Location,
+    pub created_ms: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Location {
+    /// The warehouse's folder that is named by the table's id.
+    Managed,
+    External(#[serde(with = "Text")] Url),
+}
+
+/// All that every format promises about its first line.
+#[derive(Deserialize)]
+struct AnyHeader {
+    format: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Header {
+    format: u64,
+    number: u64,
+    #[serde(with = "Text")]
+    id: Uuid,
+    crc32: u32,
+}
+
+impl File {
+    pub fn encode(&self) -> String {
+        let records: Vec<_> = self.records.iter().map(to_json).collect();
+        let header = to_json(&Header {
+            format: FORMAT,
+            number: self.position.number,
+            id: self.position.id,
+            crc32: checksum(records.iter().map(String::as_str)),
+        });
+        let lines = std::iter::once(&header).chain(&records);
+        lines.flat_map(|line| [line, "\n"]).collect()
+    }
+
+    /// Reads the file that is named `file` and should hold the entry or checkpoint `number`.
+    pub fn decode(bytes: &[u8], number: u64, file: &str) -> Result<Self> {
+        let damaged = |damage| Error::Damaged {
+            file: file.to_owned(),
+            damage,
+        };
+        let first = bytes
+            .split(|&byte| byte == b'\n')
+            .next()
+            .unwrap_or_default();
+        if let Ok(AnyHeader { format }) = serde_json::from_slice(first)
+            && format > FORMAT
+        {
+            let file = file.to_owned();
+            return Err(Error::NewerFormat { file, format });
+        }
+        let text = str::from_utf8(bytes).map_err(|_| damaged(Damage::NotText))?;
+        Self::decode_text(text, number).map_err(damaged)
+    }
+
+    fn decode_text(text: &str, number: u64) -> Result<Self, Damage> {
+        let mut lines = text.lines();
+        let header: Header =
+            serde_json::from_str(lines.next().unwrap_or_default()).map_err(Damage::Header)?;
+        if header.number != number {
+            return Err(Damage::Misplaced);
+        }
+        if header.crc32 != checksum(lines.clone()) {
+            return Err(Damage::Checksum);
+        }
+        let records = lines.zip(2..).filter(|(text, _)| !text.is_empty());
+        let records = records.map(|(text, line)| {
+            serde_json::from_str(text).map_err(|source| Damage::Record { line, source })
+        });
+        Ok(Self {
+            position: Position {
+                number,
+                id: header.id,
+            },
+            records: records.collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+/// Leaves out line endings, which copying between systems may change.
+fn checksum<'a>(lines: impl Iterator<Item = &'a str>) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    lines.for_each(|line| hasher.update(line.as_bytes()));
+    hasher.finalize()
+}
+
+fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("strings and numbers always serialise")
+}
+
+/// Stores a value as its text.
+struct Text;
+
+impl Text {
+    fn serialize<S: Serializer>(value: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(value)
+    }
+
+    fn deserialize<'de, T, D>(deserializer: D) -> Result<T, D::Error>
+    where
+        T: FromStr<Err: Display>,
+        D: Deserializer<'de>,
+    {
+        let text = String::deserialize(deserializer)?;
+        text.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ENTRY: &str = include_str!("../tests/format-1/_catalog/log/0/2.jsonl");
+
+    #[test]
+    fn format_1_is_written_as_it_always_was() {
+        for (text, number) in [
+            (include_str!("../tests/format-1/_catalog/log/0/1.jsonl"), 1),
+            (ENTRY, 2),
+            (include_str!("../tests/format-1/_catalog/log/0/4.jsonl"), 4),
+        ] {
+            let file = File::decode(text.as_bytes(), number, "f").unwrap();
+            assert_eq!(file.encode(), text.replace("\r\n", "\n"));
+        }
+    }
+
+    #[test]
+    fn no_cut_or_flipped_bit_changes_a_record_unnoticed() {
+        let records = File::decode(ENTRY.as_bytes(), 2, "f").unwrap().records;
+        let cuts = (0..ENTRY.len()).map(|length| ENTRY.as_bytes()[..length].to_vec());
+        let flips = (0..ENTRY.len() * 8).map(|bit| {
+            let mut bytes = ENTRY.as_bytes().to_vec();
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            bytes
+        });
+        for bytes in cuts.chain(flips) {
+            if let Ok(file) = File::decode(&bytes, 2, "f") {
+                assert_eq!(file.records, records);
+            }
+        }
+    }
+
+    #[test]
+    fn line_endings_do_not_matter() {
+        let text = ENTRY.replace('\n', "\r\n") + "\r\n";
+        assert_eq!(
+            File::decode(text.as_bytes(), 2, "f").unwrap().records.len(),
+            1
+        );
+    }
+
+    #[test]
+    fn a_newer_format_is_told_from_damage_whatever_follows() {
+        let error = File::decode(b"{\"format\":2,\"codec\":\"x\"}\n\xff", 1, "f").unwrap_err();
+        assert_eq!(error.class(), "CATALOG_FORMAT_TOO_NEW");
+    }
+}

@@ -1,0 +1,225 @@
+//! Reads and appends to the log in the store.
+//!
+//! Entries are never deleted: a writer with an old view could otherwise take a freed number,
+//! and commit where nobody reads. So the log is never listed whole, and checkpoints, which are
+//! only a shortcut, live in a small folder of their own.
+
+use std::sync::Arc;
+
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use url::Url;
+use uuid::Uuid;
+
+use crate::error::{Damage, Error, Result};
+use crate::format::{File, Position, Record};
+use crate::state::State;
+
+const FOLDER: &str = "_catalog";
+const EXTENSION: &str = ".jsonl";
+/// Part of the format.
+const ENTRIES_PER_SEGMENT: u64 = 100;
+const CHECKPOINT_INTERVAL: u64 = 20;
+/// The older one serves readers that listed before the newer one appeared.
+const CHECKPOINTS_KEPT: usize = 2;
+
+#[derive(Debug)]
+pub(crate) struct Log {
+    store: Arc<dyn ObjectStore>,
+    root: Path,
+    /// For messages; the root of the store.
+    origin: String,
+}
+
+impl Log {
+    pub fn new(store: Arc<dyn ObjectStore>, warehouse: &Url) -> Result<Self> {
+        let root =
+            Path::from_url_path(warehouse.path()).map_err(|source| Error::InvalidWarehouse {
+                url: Box::new(warehouse.clone()),
+                source: Box::new(source),
+            })?;
+        let origin = match warehouse.scheme() {
+            "file" => String::new(),
+            scheme => format!("{scheme}://{}", warehouse.host_str().unwrap_or_default()),
+        };
+        let root = root.join(FOLDER);
+        Ok(Self {
+            store,
+            root,
+            origin,
+        })
+    }
+
+    /// Brings `known` up to date. That takes two reads when nothing has changed.
+    pub async fn refresh(&self, known: State) -> Result<State> {
+        if let Some(position) = known.position()
+            && self.holds(position).await?
+        {
+            return self.replay(known).await;
+        }
+        // Nothing is known yet, or the warehouse was deleted or restored meanwhile.
+        let mut state = self.replay(self.newest_checkpoint().await?).await?;
+        let last = self.last_entry_near(state.next_number()).await?;
+        if last >= state.next_number() {
+            // Either writers were quicker than the listing, or there is a gap.
+            state = self.replay(state).await?;
+            if last >= state.next_number() {
+                return Err(self.damaged(&self.entry_path(state.next_number()), Damage::Missing));
+            }
+        }
+        Ok(state)
+    }
+
+    /// Tries to write the entry after `state`. Returns the state one entry later, and whether
+    /// that entry is ours rather than another writer's.
+    pub async fn append(&self, state: State, records: Vec<Record>) -> Result<(State, bool)> {
+        let position = Position {
+            number: state.next_number(),
+            id: Uuid::new_v4(),
+        };
+        let path = self.entry_path(position.number);
+        let ours = File { position, records };
+        let entry = match self.create(&path, &ours).await {
+            Ok(()) => ours,
+            // The put may have succeeded although its answer was lost, so look at what is there.
+            Err(error) => self.read(&path, position.number).await?.ok_or(error)?,
+        };
+        let won = entry.position == position;
+        let state = self.apply(state, entry, &path)?;
+        if won && position.number.is_multiple_of(CHECKPOINT_INTERVAL) {
+            let records = state.records();
+            if let Err(error) = self.write_checkpoint(File { position, records }).await {
+                tracing::warn!(%error, "the catalog's checkpoint was not written");
+            }
+        }
+        Ok((state, won))
+    }
+
+    async fn holds(&self, position: Position) -> Result<bool> {
+        let entry = self
+            .read(&self.entry_path(position.number), position.number)
+            .await?;
+        Ok(entry.is_some_and(|entry| entry.position == position))
+    }
+
+    async fn replay(&self, mut state: State) -> Result<State> {
+        loop {
+            let path = self.entry_path(state.next_number());
+            match self.read(&path, state.next_number()).await? {
+                Some(entry) => state = self.apply(state, entry, &path)?,
+                None => return Ok(state),
+            }
+        }
+    }
+
+    /// The newest checkpoint that is whole, or the empty state.
+    async fn newest_checkpoint(&self) -> Result<State> {
+        for number in self
+            .numbers_in(&self.checkpoint_folder())
+            .await?
+            .into_iter()
+            .rev()
+        {
+            let path = file_in(self.checkpoint_folder(), number);
+            let checkpoint = match self.read(&path, number).await {
+                Ok(Some(checkpoint)) => checkpoint,
+                Ok(None) => continue,
+                Err(error @ Error::Damaged { .. }) => {
+                    tracing::warn!(%error, "passing over a checkpoint of the catalog");
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
+            let entry_path = self.entry_path(number);
+            match self.read(&entry_path, number).await? {
+                Some(entry) if entry.position == checkpoint.position => {
+                    return self.apply(State::default(), checkpoint, &path);
+                }
+                Some(_) => tracing::warn!(%path, "passing over a checkpoint of another catalog"),
+                None => return Err(self.damaged(&entry_path, Damage::Missing)),
+            }
+        }
+        Ok(State::default())
+    }
+
+    async fn write_checkpoint(&self, checkpoint: File) -> Result<()> {
+        let path = file_in(self.checkpoint_folder(), checkpoint.position.number);
+        self.create(&path, &checkpoint).await?;
+        let numbers = self.numbers_in(&self.checkpoint_folder()).await?;
+        for &old in numbers.iter().rev().skip(CHECKPOINTS_KEPT) {
+            self.store
+                .delete(&file_in(self.checkpoint_folder(), old))
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// The highest number in the segment of `number` and the next one, or 0.
+    async fn last_entry_near(&self, number: u64) -> Result<u64> {
+        let next = self.segment(number.saturating_add(ENTRIES_PER_SEGMENT));
+        let this = self.segment(number);
+        let (this, next) = futures::try_join!(self.numbers_in(&this), self.numbers_in(&next))?;
+        Ok(this.into_iter().chain(next).max().unwrap_or(0))
+    }
+
+    /// Ascending. Files with other names, such as a file manager's, are passed over.
+    async fn numbers_in(&self, folder: &Path) -> Result<Vec<u64>> {
+        let files = self.store.list_with_delimiter(Some(folder)).await?.objects;
+        let number = |path: &Path| path.filename()?.strip_suffix(EXTENSION)?.parse().ok();
+        let mut numbers: Vec<_> = files
+            .iter()
+            .filter_map(|file| number(&file.location))
+            .collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    async fn read(&self, path: &Path, number: u64) -> Result<Option<File>> {
+        let bytes = match self.store.get(path).await {
+            Ok(found) => found.bytes().await?,
+            Err(object_store::Error::NotFound { .. }) => return Ok(None),
+            Err(error) => return Err(error.into()),
+        };
+        File::decode(&bytes, number, &self.display(path)).map(Some)
+    }
+
+    async fn create(&self, path: &Path, file: &File) -> Result<()> {
+        let options = PutMode::Create.into();
+        self.store
+            .put_opts(path, file.encode().into(), options)
+            .await?;
+        Ok(())
+    }
+
+    fn apply(&self, state: State, file: File, path: &Path) -> Result<State> {
+        state
+            .apply(file)
+            .map_err(|damage| self.damaged(path, damage))
+    }
+
+    fn segment(&self, number: u64) -> Path {
+        let segment = number / ENTRIES_PER_SEGMENT;
+        self.root.clone().join("log").join(segment.to_string())
+    }
+
+    fn entry_path(&self, number: u64) -> Path {
+        file_in(self.segment(number), number)
+    }
+
+    fn checkpoint_folder(&self) -> Path {
+        self.root.clone().join("checkpoints")
+    }
+
+    fn display(&self, path: &Path) -> String {
+        format!("{}/{path}", self.origin)
+    }
+
+    fn damaged(&self, path: &Path, damage: Damage) -> Error {
+        let file = self.display(path);
+        Error::Damaged { file, damage }
+    }
+}
+
+fn file_in(folder: Path, number: u64) -> Path {
+    folder.join(format!("{number}{EXTENSION}"))
+}

@@ -1,0 +1,220 @@
+//! The catalog as several processes see it, each with a `Catalog` of its own.
+
+use std::sync::Arc;
+
+use alluvium_catalog::{Catalog, Error, QualifiedName, TableEntry};
+use futures::TryStreamExt;
+use futures::future::join_all;
+use object_store::local::LocalFileSystem;
+use object_store::memory::InMemory;
+use object_store::path::Path;
+use object_store::throttle::{ThrottleConfig, ThrottledStore};
+use object_store::{ObjectStore, ObjectStoreExt};
+use url::Url;
+
+fn name(table: &str) -> QualifiedName {
+    QualifiedName::new("main", "default", table)
+}
+
+fn open(store: &Arc<impl ObjectStore>) -> Catalog {
+    Catalog::new(store.clone(), Url::parse("s3://bucket/w").unwrap()).unwrap()
+}
+
+async fn create(catalog: &Catalog, table: &str) -> Result<(), Error> {
+    let entry = TableEntry {
+        location: catalog.new_managed_location(),
+        managed: true,
+    };
+    catalog.create_table(name(table), entry).await
+}
+
+async fn tables(catalog: &Catalog) -> Result<Vec<String>, Error> {
+    catalog.list("main", "default").await
+}
+
+async fn store_with(count: usize) -> Arc<InMemory> {
+    let store = Arc::new(InMemory::new());
+    let catalog = open(&store);
+    for table in 0..count {
+        create(&catalog, &format!("t{table}")).await.unwrap();
+    }
+    store
+}
+
+fn file(path: &str) -> Path {
+    format!("w/_catalog/{path}.jsonl").into()
+}
+
+async fn files(store: &InMemory, folder: &str) -> Vec<Path> {
+    let listing = store.list(Some(&folder.into()));
+    listing
+        .map_ok(|file| file.location)
+        .try_collect()
+        .await
+        .unwrap()
+}
+
+#[tokio::test]
+async fn format_1_stays_readable_wherever_the_warehouse_is_moved() {
+    let warehouse = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1");
+    let warehouse = Url::from_directory_path(warehouse).unwrap();
+    let catalog = Catalog::new(Arc::new(LocalFileSystem::new()), warehouse.clone()).unwrap();
+    assert_eq!(tables(&catalog).await.unwrap(), ["café", "orders"]);
+    let orders = catalog.get(&name("ORDERS")).await.unwrap().unwrap();
+    let folder = warehouse
+        .join("tables/7c9e6679-7425-40de-944b-e07fc1f90ae7/")
+        .unwrap();
+    assert_eq!((orders.location, orders.managed), (folder, true));
+    let cafe = catalog.get(&name("CAFÉ")).await.unwrap().unwrap();
+    assert_eq!(
+        (cafe.location.as_str(), cafe.managed),
+        ("s3://bucket/a%20b/", false)
+    );
+}
+
+#[tokio::test]
+async fn processes_see_each_other() {
+    let store = store_with(0).await;
+    let (one, other) = (open(&store), open(&store));
+    let odd = "../a\n\"b`";
+    assert_eq!(one.drop_table(&name(odd)).await.unwrap(), None);
+    assert!(files(&store, "").await.is_empty());
+    create(&other, odd).await.unwrap();
+    let entry = one.get(&name(odd)).await.unwrap();
+    assert!(
+        entry
+            .as_ref()
+            .unwrap()
+            .location
+            .as_str()
+            .starts_with("s3://bucket/w/tables/")
+    );
+    assert_eq!(one.drop_table(&name(odd)).await.unwrap(), entry);
+    assert_eq!(other.get(&name(odd)).await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn of_racing_writers_one_wins_each_name_and_none_is_lost() {
+    // Every writer reads before any put lands, so all but one lose each round.
+    let config = ThrottleConfig {
+        wait_put_per_call: std::time::Duration::from_millis(1),
+        ..Default::default()
+    };
+    let store = Arc::new(ThrottledStore::new(InMemory::new(), config));
+    let outcomes =
+        join_all((0..60).map(async |n| create(&open(&store), &format!("t{}", n % 30)).await));
+    let errors: Vec<_> = outcomes.await.into_iter().filter_map(Result::err).collect();
+    assert_eq!(errors.len(), 30);
+    assert!(
+        errors
+            .iter()
+            .all(|error| matches!(error, Error::AlreadyExists { .. }))
+    );
+    assert_eq!(tables(&open(&store)).await.unwrap().len(), 30);
+
+    let drops = join_all((0..5).map(async |_| open(&store).drop_table(&name("t0")).await.unwrap()));
+    assert_eq!(drops.await.into_iter().flatten().count(), 1);
+}
+
+#[tokio::test]
+async fn opening_reads_nothing_before_the_checkpoint() {
+    let store = store_with(245).await;
+    let checkpoints = [file("checkpoints/220"), file("checkpoints/240")];
+    assert_eq!(files(&store, "w/_catalog/checkpoints").await, checkpoints);
+    for number in 1..240 {
+        let entry = file(&format!("log/{}/{number}", number / 100));
+        store.put(&entry, "unreadable".into()).await.unwrap();
+    }
+    assert_eq!(tables(&open(&store)).await.unwrap().len(), 245);
+}
+
+#[tokio::test]
+async fn damaged_checkpoints_cost_only_time() {
+    let store = store_with(45).await;
+    let foreign = store_with(20)
+        .await
+        .get(&file("checkpoints/20"))
+        .await
+        .unwrap();
+    store
+        .put(
+            &file("checkpoints/20"),
+            foreign.bytes().await.unwrap().into(),
+        )
+        .await
+        .unwrap();
+    store.put(&file("checkpoints/40"), "".into()).await.unwrap();
+    store
+        .put(&file("checkpoints/notes"), "".into())
+        .await
+        .unwrap();
+    assert_eq!(tables(&open(&store)).await.unwrap().len(), 45);
+}
+
+#[tokio::test]
+async fn a_missing_entry_is_an_error_rather_than_an_older_catalog() {
+    for (count, lost) in [
+        (3, "log/0/1"),
+        (25, "log/0/20"),
+        (25, "log/0/23"),
+        (101, "log/0/99"),
+    ] {
+        let store = store_with(count).await;
+        store.delete(&file(lost)).await.unwrap();
+        store.delete(&file("checkpoints/100")).await.unwrap();
+        let error = create(&open(&store), "new").await.unwrap_err().to_string();
+        assert!(error.starts_with("[CATALOG_DAMAGED]"), "{error}");
+        assert!(
+            error.contains(&format!("s3://bucket/w/_catalog/{lost}.jsonl")),
+            "{error}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn newer_and_damaged_files_stop_reads_and_writes() {
+    for (path, text, class) in [
+        ("log/0/4", r#"{"format":2}"#, "CATALOG_FORMAT_TOO_NEW"),
+        ("checkpoints/3", r#"{"format":2}"#, "CATALOG_FORMAT_TOO_NEW"),
+        ("log/0/4", "", "CATALOG_DAMAGED"),
+    ] {
+        let store = store_with(3).await;
+        store.put(&file(path), text.into()).await.unwrap();
+        let catalog = open(&store);
+        assert_eq!(tables(&catalog).await.unwrap_err().class(), class);
+        assert_eq!(create(&catalog, "new").await.unwrap_err().class(), class);
+    }
+}
+
+#[tokio::test]
+async fn a_recreated_warehouse_is_noticed() {
+    let store = store_with(1).await;
+    let catalog = open(&store);
+    assert_eq!(tables(&catalog).await.unwrap(), ["t0"]);
+    store.delete(&file("log/0/1")).await.unwrap();
+    create(&open(&store), "other").await.unwrap();
+    assert_eq!(tables(&catalog).await.unwrap(), ["other"]);
+}
+
+#[tokio::test]
+async fn impossible_tables_are_refused() {
+    let catalog = open(&store_with(1).await);
+    let taken = catalog.get(&name("t0")).await.unwrap().unwrap();
+    let outside = TableEntry {
+        location: Url::parse("file:///data/7c9e6679-7425-40de-944b-e07fc1f90ae7/").unwrap(),
+        managed: true,
+    };
+    for (name, entry, class) in [
+        (
+            QualifiedName::new("main", "other", "t"),
+            &taken,
+            "SCHEMA_NOT_FOUND",
+        ),
+        (name(""), &taken, "INVALID_SCHEMA_OR_RELATION_NAME"),
+        (name("t"), &taken, "INVALID_LOCATION"),
+        (name("t"), &outside, "INVALID_LOCATION"),
+    ] {
+        let error = catalog.create_table(name, entry.clone()).await.unwrap_err();
+        assert_eq!(error.class(), class);
+    }
+}
