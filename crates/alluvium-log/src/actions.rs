@@ -291,7 +291,7 @@ impl From<Value> for CommitInfo {
                 "userMetadata" => info.user_metadata = text(value),
                 "engineInfo" => info.engine_info = text(value),
                 "txnId" => info.txn_id = text(value),
-                _ => drop(info.other.insert(key, value)),
+                _ => _ = info.other.insert(key, value),
             }
         }
         info

@@ -32,7 +32,7 @@ pub enum Error {
     DamagedCommit { file: String, cause: Cause },
 
     #[error(
-        "[{}] the checkpoint file {file} is damaged, and the log cannot be replayed without it: {cause}",
+        "[{}] the checkpoint file {file} is damaged or unreadable, and the log cannot be replayed without it: {cause}",
         self.class()
     )]
     DamagedCheckpoint { file: String, cause: Cause },
@@ -170,8 +170,11 @@ pub enum Error {
     #[error("[{}] the commit needs the table feature {feature}, which the table's protocol lacks", self.class())]
     FeatureNotEnabled { feature: &'static str },
 
-    #[error("[{}] row ids cannot be assigned to {file}, as its statistics have no usable numRecords", self.class())]
-    RowIdsNeedStatistics { file: String },
+    #[error("[{}] {purpose} needs the row count of {file}, and its statistics have no numRecords", self.class())]
+    RowCountNeeded { file: String, purpose: &'static str },
+
+    #[error("[{}] a transaction writes its own protocol, metaData and commitInfo actions", self.class())]
+    MisplacedAction,
 
     #[error("[{}] the metadata of the domain {domain} is damaged: {cause}", self.class())]
     DamagedDomain { domain: &'static str, cause: Cause },
@@ -271,7 +274,8 @@ impl Error {
             Self::DeletionVectorTooLarge { .. } => "DELTA_DELETION_VECTOR_TOO_LARGE",
             Self::AppendOnly => "DELTA_CANNOT_MODIFY_APPEND_ONLY",
             Self::FeatureNotEnabled { .. } => "DELTA_FEATURES_PROTOCOL_METADATA_MISMATCH",
-            Self::RowIdsNeedStatistics { .. } => "DELTA_ROW_ID_ASSIGNMENT_WITHOUT_STATS",
+            Self::RowCountNeeded { .. } => "DELTA_MISSING_NUM_RECORDS",
+            Self::MisplacedAction => "INTERNAL_ERROR",
             Self::DamagedDomain { .. } => "DELTA_DAMAGED_DOMAIN_METADATA",
             Self::Conflict { conflict, .. } => conflict.class(),
             Self::TableReplaced { .. } => "DELTA_TABLE_REPLACED",

@@ -45,9 +45,13 @@ pub struct FileBatch {
 
 impl FileBatch {
     pub fn from_adds(adds: &[Add]) -> Self {
+        Self::all_live(build::columns(adds))
+    }
+
+    fn all_live(columns: StructArray) -> Self {
         Self {
-            columns: Arc::new(build::columns(adds)),
-            live: BooleanBuffer::new_set(adds.len()),
+            live: BooleanBuffer::new_set(columns.len()),
+            columns: Arc::new(columns),
         }
     }
 
@@ -76,12 +80,12 @@ impl FileBatch {
 
     /// The live rows of all the batches, as one.
     pub(crate) fn concat(batches: &[Self]) -> Result<Self> {
-        let parts: Vec<StructArray> = batches.iter().map(Self::live_columns).try_collect()?;
-        let columns = concat(&parts.iter().map(|part| part as &dyn Array).collect_vec())?;
-        Ok(Self {
-            live: BooleanBuffer::new_set(columns.len()),
-            columns: Arc::new(columns.as_struct().clone()),
-        })
+        let parts: Vec<Self> = batches.iter().map(Self::compacted).try_collect()?;
+        let columns = parts
+            .iter()
+            .map(|part| part.columns() as &dyn Array)
+            .collect_vec();
+        Ok(Self::all_live(concat(&columns)?.as_struct().clone()))
     }
 
     /// The number of rows, live or not.
@@ -205,13 +209,18 @@ impl FileBatch {
         self.live.iter().enumerate().map(source).collect()
     }
 
-    /// The live rows, in the layout of [`layout::ADD`].
-    pub(crate) fn live_columns(&self) -> Result<StructArray> {
+    /// This batch without its dead rows.
+    pub(crate) fn compacted(&self) -> Result<Self> {
         let live = filter(
             self.columns.as_ref(),
             &BooleanArray::new(self.live.clone(), None),
         )?;
-        Ok(live.as_struct().clone())
+        Ok(Self::all_live(live.as_struct().clone()))
+    }
+
+    /// The columns of [`layout::ADD`].
+    pub(crate) fn columns(&self) -> &StructArray {
+        &self.columns
     }
 
     pub(crate) fn key(&self, row: usize) -> Cow<'_, str> {

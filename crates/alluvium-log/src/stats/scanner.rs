@@ -99,7 +99,7 @@ impl<'a> Scanner<'a> {
                         slot: Some(slot), ..
                     }),
                 ) => slots[*slot] = Some(self.scalar()?),
-                _ => drop(self.scalar()?),
+                _ => _ = self.scalar()?,
             }
             if is_last && missing == 0 {
                 return Some(());

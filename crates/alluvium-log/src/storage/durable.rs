@@ -128,6 +128,15 @@ impl ObjectStore for DurableLocalStore {
     }
 }
 
+/// The file has its final name, but might lose it in a power cut.
+#[derive(Debug, thiserror::Error)]
+#[error("its folder could not be synced: {0}")]
+struct Unsynced(io::Error);
+
+pub(crate) fn is_unsynced(error: &Error) -> bool {
+    matches!(error, Error::Generic { source, .. } if source.is::<Unsynced>())
+}
+
 /// A file under its staging name, which is removed on drop.
 #[derive(Debug)]
 struct Staged {
@@ -170,7 +179,7 @@ impl Staged {
             fs::hard_link(&self.path, &self.target)?;
             self.discard();
         }
-        sync_folder(parent(&self.target)?)?;
+        sync_folder(parent(&self.target)?).map_err(|error| io::Error::other(Unsynced(error)))?;
         Ok(PutResult {
             e_tag: None,
             version: None,
@@ -272,6 +281,15 @@ where
 
 fn store_error(path: &FsPath, error: io::Error) -> Error {
     let path = path.display().to_string();
+    let error = match error.downcast::<Unsynced>() {
+        Ok(unsynced) => {
+            return Error::Generic {
+                store: NAME,
+                source: Box::new(unsynced),
+            };
+        }
+        Err(error) => error,
+    };
     match error.kind() {
         ErrorKind::AlreadyExists => Error::AlreadyExists {
             path,

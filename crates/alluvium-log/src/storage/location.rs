@@ -133,6 +133,15 @@ impl TableLocation {
         self.root.clone().join("_delta_log")
     }
 
+    /// A file under the table's root, from its path in the store.
+    pub(crate) fn log_file(&self, path: &Path) -> Result<FileLocation> {
+        let relative = path
+            .as_ref()
+            .strip_prefix(self.root.as_ref())
+            .unwrap_or(path.as_ref());
+        self.resolve(&encode_path(relative.trim_start_matches('/')))
+    }
+
     /// A file in `_delta_log`, for messages.
     pub(crate) fn describe(&self, log_file: &Path) -> String {
         format!(
@@ -167,6 +176,10 @@ pub(crate) fn canonical_path(log_path: &str) -> Cow<'_, str> {
     percent_decode_str(path)
         .decode_utf8()
         .unwrap_or(path.into())
+}
+
+pub(crate) fn is_absolute(log_path: &str) -> bool {
+    log_path.starts_with('/') || has_scheme(log_path)
 }
 
 fn has_scheme(log_path: &str) -> bool {

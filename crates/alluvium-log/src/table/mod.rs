@@ -15,6 +15,7 @@ pub use self::config::{Compression, IsolationLevel, TableConfig};
 pub use self::definition::TableDefinition;
 pub use self::features::Feature;
 pub use self::properties::canonical_property_key;
+use crate::log::json::TableState;
 use crate::schema::{mapping, widening};
 use crate::{
     ColumnMappingMode, Error, Metadata, Protocol, Result, StatsColumn, StructField, StructType,
@@ -157,6 +158,22 @@ impl TableDescriptor {
         } else {
             Ok(())
         }
+    }
+
+    /// This table after the protocol and metadata in `newer`, which it takes from there.
+    pub(crate) fn redefined(self: &Arc<Self>, newer: &mut TableState) -> Result<Arc<Self>> {
+        if !newer.changes_table() {
+            return Ok(Arc::clone(self));
+        }
+        let protocol = newer
+            .protocol
+            .take()
+            .unwrap_or_else(|| self.protocol.clone());
+        let metadata = newer
+            .metadata
+            .take()
+            .unwrap_or_else(|| self.metadata.clone());
+        Self::new(protocol, metadata).map(Arc::new)
     }
 
     pub(crate) fn is_newly_defined(&self) -> bool {

@@ -1,0 +1,350 @@
+//! Reads the actions in one Parquet file of a checkpoint.
+//!
+//! Row groups and columns that the footer shows to be all null are never fetched.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch, StringViewBuilder, StructArray};
+use arrow::compute::{filter_record_batch, is_not_null, or};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, TimeUnit};
+use arrow::error::ArrowError;
+use arrow::json::WriterBuilder;
+use arrow::json::writer::{EncoderOptions, LineDelimited, make_encoder};
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
+use object_store::ObjectStoreExt;
+use parquet::arrow::arrow_reader::{
+    ArrowPredicateFn, ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, RowFilter,
+};
+use parquet::arrow::async_reader::AsyncFileReader;
+use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask, parquet_to_arrow_schema};
+use parquet::basic::{ConvertedType, Type};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{
+    ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
+};
+
+use crate::files::layout;
+use crate::log::json::Actions;
+use crate::{Cause, Error, FileBatch, FileLocation, Result};
+
+const BATCH_ROWS: usize = 8192;
+const FOOTER_PREFETCH: usize = 64 << 10;
+
+/// Actions, each with a member that it always has.
+pub(super) type Kinds = &'static [(&'static str, &'static str)];
+pub(super) const ADDS: Kinds = &[("add", "path")];
+pub(super) const REMOVES: Kinds = &[("remove", "path")];
+pub(super) const TABLE_STATE: Kinds = &[
+    ("protocol", "minReaderVersion"),
+    ("metaData", "schemaString"),
+    ("txn", "appId"),
+    ("domainMetadata", "domain"),
+    ("sidecar", "path"),
+];
+
+#[derive(Debug, Clone)]
+pub(super) struct ParquetFile {
+    source: Source,
+    metadata: ArrowReaderMetadata,
+}
+
+/// The rows of some kinds of action in one row group.
+#[derive(Debug, Clone)]
+pub(super) struct RowGroup {
+    file: ParquetFile,
+    index: usize,
+    kinds: Kinds,
+}
+
+impl ParquetFile {
+    pub async fn open(file: FileLocation, size: Option<u64>) -> Result<Self> {
+        let url = file.url.to_string();
+        let open = async move {
+            let size = match size {
+                Some(size) => size,
+                None => file.store.head(&file.path).await?.size,
+            };
+            let mut source = Source { file, size };
+            let metadata = with_read_types(source.get_metadata(None).await?)?;
+            Ok(Self { source, metadata })
+        };
+        open.await
+            .map_err(|cause| Error::DamagedCheckpoint { file: url, cause })
+    }
+
+    /// The row groups that may hold any of `kinds`.
+    pub fn row_groups(&self, kinds: Kinds) -> impl Iterator<Item = RowGroup> {
+        let groups = (0..self.metadata.metadata().num_row_groups()).map(move |index| RowGroup {
+            file: self.clone(),
+            index,
+            kinds,
+        });
+        groups.filter(|group| !group.witnesses().is_empty())
+    }
+}
+
+impl RowGroup {
+    pub fn rows(&self) -> u64 {
+        self.metadata().num_rows().unsigned_abs()
+    }
+
+    /// The bytes to fetch, and their size once decompressed.
+    pub fn bytes(&self) -> (u64, u64) {
+        let total = |size: fn(&ColumnChunkMetaData) -> i64| {
+            let sizes = self
+                .leaves()
+                .into_iter()
+                .map(|leaf| size(self.metadata().column(leaf)).unsigned_abs());
+            sizes.fold(0, u64::saturating_add)
+        };
+        (
+            total(ColumnChunkMetaData::compressed_size),
+            total(ColumnChunkMetaData::uncompressed_size),
+        )
+    }
+
+    pub fn damaged(&self, cause: impl Into<Cause>) -> Error {
+        Error::DamagedCheckpoint {
+            file: self.file.source.file.url.to_string(),
+            cause: cause.into(),
+        }
+    }
+
+    /// Fetches the row group, and returns a reader that decodes it from memory.
+    pub async fn fetch(&self) -> Result<Option<ParquetRecordBatchReader>, ParquetError> {
+        let schema = self.file.metadata.parquet_schema();
+        let mut builder = ParquetRecordBatchStreamBuilder::new_with_metadata(
+            self.file.source.clone(),
+            self.file.metadata.clone(),
+        )
+        .with_row_groups(vec![self.index])
+        .with_projection(ProjectionMask::leaves(schema, self.leaves()))
+        .with_batch_size(BATCH_ROWS);
+        if self.kinds != ADDS {
+            // These are a few rows among the files, so finding them first spares most decoding.
+            let present =
+                ArrowPredicateFn::new(ProjectionMask::leaves(schema, self.witnesses()), |batch| {
+                    any_present(&batch)
+                });
+            builder = builder
+                .with_row_filter(RowFilter::new(vec![Box::new(present)]))
+                .with_max_predicate_cache_size(0);
+        }
+        builder.build()?.next_row_group().await
+    }
+
+    fn metadata(&self) -> &RowGroupMetaData {
+        self.file.metadata.metadata().row_group(self.index)
+    }
+
+    fn leaf(&self, path: &[&str]) -> Option<usize> {
+        self.metadata()
+            .columns()
+            .iter()
+            .position(|column| column.column_path().parts() == path)
+    }
+
+    fn nulls(&self, leaf: usize) -> Option<u64> {
+        self.metadata().column(leaf).statistics()?.null_count_opt()
+    }
+
+    fn is_all_null(&self, leaf: usize) -> bool {
+        self.nulls(leaf) == Some(self.metadata().column(leaf).num_values().unsigned_abs())
+    }
+
+    /// For each kind that may be present, the leaf that shows in which rows.
+    fn witnesses(&self) -> Vec<usize> {
+        let leaves = self
+            .kinds
+            .iter()
+            .filter_map(|(action, member)| self.leaf(&[action, member]));
+        leaves.filter(|leaf| !self.is_all_null(*leaf)).collect()
+    }
+
+    fn leaves(&self) -> Vec<usize> {
+        let columns = self.metadata().columns();
+        let path = |leaf: usize| columns[leaf].column_path().parts();
+        let actions: Vec<&String> = self
+            .witnesses()
+            .into_iter()
+            .map(|leaf| &path(leaf)[0])
+            .collect();
+        let nulls = |member| self.nulls(self.leaf(&["add", member])?);
+        let all_have_json_stats = nulls("stats").is_some() && nulls("stats") == nulls("path");
+        // A member's first leaf is null only if all the member is null or empty: a map's key, say.
+        let is_unused = |member: &[String]| {
+            let first = columns
+                .iter()
+                .position(|column| column.column_path().parts().starts_with(member));
+            first.is_some_and(|leaf| self.is_all_null(leaf))
+        };
+        let wanted = |leaf: &usize| match path(*leaf) {
+            [action, ..] if !actions.contains(&action) => false,
+            [action, member, ..] if action == "add" && member == "stats_parsed" => {
+                !all_have_json_stats && !is_binary(&columns[*leaf])
+            }
+            [action, member, ..] if action == "add" => {
+                layout::ADD.find(member).is_some() && !is_unused(&path(*leaf)[..2])
+            }
+            [_, member, ..] => !member.ends_with("_parsed"),
+            _ => false,
+        };
+        (0..columns.len()).filter(wanted).collect()
+    }
+}
+
+fn is_binary(column: &ColumnChunkMetaData) -> bool {
+    column.column_type() == Type::BYTE_ARRAY
+        && column.column_descr().converted_type() == ConvertedType::NONE
+}
+
+fn any_present(batch: &RecordBatch) -> Result<BooleanArray, ArrowError> {
+    let none = BooleanArray::from(vec![false; batch.num_rows()]);
+    batch
+        .columns()
+        .iter()
+        .try_fold(none, |any, action| or(&any, &is_not_null(action)?))
+}
+
+/// Has the large strings read as views, and INT96 times in a unit that does not overflow.
+fn with_read_types(metadata: Arc<ParquetMetaData>) -> Result<ArrowReaderMetadata, ParquetError> {
+    fn retype(field: &FieldRef, depth: usize, int96: bool) -> FieldRef {
+        let data_type = match field.data_type() {
+            DataType::Struct(children) => DataType::Struct(
+                children
+                    .iter()
+                    .map(|child| retype(child, depth + 1, int96))
+                    .collect(),
+            ),
+            DataType::Utf8 | DataType::Binary
+                if depth == 1 && matches!(field.name().as_str(), "path" | "stats") =>
+            {
+                DataType::Utf8View
+            }
+            DataType::Timestamp(TimeUnit::Nanosecond, None) if int96 => {
+                DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
+            }
+            other => other.clone(),
+        };
+        Arc::new(Field::clone(field).with_data_type(data_type))
+    }
+    let columns = metadata.file_metadata().schema_descr();
+    let int96 = columns
+        .columns()
+        .iter()
+        .any(|column| column.physical_type() == Type::INT96);
+    let fields: Fields = parquet_to_arrow_schema(columns, None)?
+        .fields()
+        .iter()
+        .map(|field| retype(field, 0, int96))
+        .collect();
+    ArrowReaderMetadata::try_new(
+        metadata,
+        ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields))),
+    )
+}
+
+pub(super) fn decode_adds(batch: RecordBatch) -> Result<FileBatch, Cause> {
+    let adds = batch
+        .column_by_name("add")
+        .and_then(|adds| adds.as_struct_opt())
+        .ok_or("`add` is not a struct")?;
+    Ok(match adds.column_by_name("stats_parsed") {
+        Some(_) => FileBatch::from_checkpoint(&with_json_stats(adds)?)?,
+        None => FileBatch::from_checkpoint(adds)?,
+    })
+}
+
+/// Fills `stats` from `stats_parsed`, so that statistics have one form from here on.
+fn with_json_stats(adds: &StructArray) -> Result<StructArray, Cause> {
+    let (mut fields, mut columns): (Vec<FieldRef>, Vec<_>) =
+        (adds.fields().to_vec(), adds.columns().to_vec());
+    let mut take = |name| {
+        let index = fields.iter().position(|field| field.name() == name)?;
+        Some((fields.remove(index), columns.remove(index)))
+    };
+    let (recorded, (field, parsed)) = (
+        take("stats"),
+        take("stats_parsed").ok_or("`stats_parsed` is missing")?,
+    );
+    let recorded = recorded
+        .as_ref()
+        .and_then(|(_, json)| json.as_string_view_opt());
+    let options = EncoderOptions::default();
+    let mut encoder = make_encoder(&field, &parsed, &options)?;
+    let (mut stats, mut json) = (StringViewBuilder::with_capacity(adds.len()), Vec::new());
+    for row in 0..adds.len() {
+        if let Some(recorded) = recorded.filter(|recorded| recorded.is_valid(row)) {
+            stats.append_value(recorded.value(row));
+        } else if adds.is_valid(row) && parsed.is_valid(row) {
+            json.clear();
+            encoder.encode(row, &mut json);
+            stats.append_value(str::from_utf8(&json)?);
+        } else {
+            stats.append_null();
+        }
+    }
+    fields.push(Arc::new(Field::new("stats", DataType::Utf8View, true)));
+    columns.push(Arc::new(stats.finish()));
+    Ok(StructArray::try_new(
+        fields.into(),
+        columns,
+        adds.nulls().cloned(),
+    )?)
+}
+
+/// Goes through JSON, so that these actions are held to the same rules as in a commit.
+pub(super) fn decode_actions(batch: RecordBatch) -> Result<Actions, Cause> {
+    let batch = filter_record_batch(&batch, &any_present(&batch)?)?;
+    if batch.num_rows() == 0 {
+        return Ok(Actions::default());
+    }
+    let mut writer = WriterBuilder::new()
+        .with_explicit_nulls(true)
+        .build::<_, LineDelimited>(Vec::new());
+    writer.write(&batch)?;
+    Actions::parse(&writer.into_inner())
+}
+
+#[derive(Debug, Clone)]
+struct Source {
+    file: FileLocation,
+    size: u64,
+}
+
+impl AsyncFileReader for Source {
+    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, Result<Bytes, ParquetError>> {
+        self.file
+            .store
+            .get_range(&self.file.path, range)
+            .err_into()
+            .boxed()
+    }
+
+    fn get_byte_ranges(
+        &mut self,
+        ranges: Vec<Range<u64>>,
+    ) -> BoxFuture<'_, Result<Vec<Bytes>, ParquetError>> {
+        async move {
+            if ranges.iter().any(|range| range.end > self.size) {
+                return Err(ParquetError::EOF(
+                    "a column reaches beyond the end of the file".to_owned(),
+                ));
+            }
+            Ok(self.file.store.get_ranges(&self.file.path, &ranges).await?)
+        }
+        .boxed()
+    }
+
+    fn get_metadata<'a>(
+        &'a mut self,
+        _: Option<&'a ArrowReaderOptions>,
+    ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>, ParquetError>> {
+        let size = self.size;
+        let reader = ParquetMetaDataReader::new().with_prefetch_hint(Some(FOOTER_PREFETCH));
+        reader.load_and_finish(self, size).map_ok(Arc::new).boxed()
+    }
+}

@@ -1,0 +1,223 @@
+//! Writes a checkpoint, streaming the files so that memory holds one row group at most.
+//!
+//! A classic checkpoint is one Parquet file. A V2 checkpoint is a JSON file and one sidecar.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use arrow::json::ReaderBuilder;
+use futures::TryStreamExt;
+use object_store::ObjectStoreExt;
+use object_store::buffered::BufWriter;
+use object_store::path::Path;
+use parquet::arrow::AsyncArrowWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use serde_json::json;
+use uuid::Uuid;
+
+use super::{Checkpoint, schema};
+use crate::log::json::{Sidecar, write_line};
+use crate::log::names;
+use crate::{Action, FileBatch, Remove, Result, Snapshot};
+
+const ROW_GROUP_BYTES: usize = 16 << 20;
+
+/// Writes the checkpoint of `snapshot` and points `_last_checkpoint` at it.
+pub(crate) async fn write(snapshot: &Snapshot, now: i64) -> Result<Checkpoint> {
+    let (table, version) = (snapshot.location(), snapshot.version());
+    let state = state_actions(snapshot, now);
+    let (path, data_file, counts) = if snapshot.table().config().v2_checkpoints {
+        let name = format!("{}.parquet", Uuid::new_v4());
+        let sidecar = table.log_dir().join(names::SIDECARS).join(name.as_str());
+        let counts = write_parquet(snapshot, &sidecar, &[], now).await?;
+        let file = table.store().head(&sidecar).await?;
+        let sidecar_action = Sidecar {
+            path: name,
+            size_in_bytes: Some(file.size),
+            modification_time: Some(file.last_modified.timestamp_millis()),
+        };
+        (
+            write_manifest(snapshot, &state, sidecar_action).await?,
+            sidecar,
+            counts,
+        )
+    } else {
+        let path = names::versioned(table, version, ".checkpoint.parquet");
+        let counts = write_parquet(snapshot, &path, &state, now).await?;
+        (path.clone(), path, counts)
+    };
+    let hint = json!({"version": version, "size": state.len() + counts.adds + counts.removes, "numOfAddFiles": counts.adds});
+    table
+        .store()
+        .put(
+            &table.log_dir().join(names::LAST_CHECKPOINT),
+            hint.to_string().into(),
+        )
+        .await?;
+    Ok(Checkpoint::new(
+        version,
+        path,
+        vec![table.log_file(&data_file)?],
+    ))
+}
+
+fn state_actions(snapshot: &Snapshot, now: i64) -> Vec<Action> {
+    let (table, state) = (snapshot.table(), snapshot.state());
+    let cutoff = table
+        .config()
+        .transaction_retention
+        .map(|retention| before(now, retention));
+    let txns = state.txns.values().filter(|txn| {
+        cutoff
+            .zip(txn.last_updated)
+            .is_none_or(|(cutoff, updated)| updated > cutoff)
+    });
+    let domains = state.domains.values().filter(|domain| !domain.removed);
+    [
+        Action::Protocol(table.protocol().clone()),
+        Action::Metadata(table.metadata().clone()),
+    ]
+    .into_iter()
+    .chain(txns.cloned().map(Action::Txn))
+    .chain(domains.cloned().map(Action::DomainMetadata))
+    .collect()
+}
+
+fn before(now: i64, duration: Duration) -> i64 {
+    now.saturating_sub(duration.as_millis().try_into().unwrap_or(i64::MAX))
+}
+
+async fn write_manifest(snapshot: &Snapshot, state: &[Action], sidecar: Sidecar) -> Result<Path> {
+    let mut text = Vec::new();
+    write_line(
+        &mut text,
+        &json!({"checkpointMetadata": {"version": snapshot.version()}}),
+    )?;
+    write_line(&mut text, &json!({"sidecar": sidecar}))?;
+    // The protocol and the metadata come last, so that a file cut short cannot pass for whole.
+    state
+        .iter()
+        .rev()
+        .try_for_each(|action| write_line(&mut text, action))?;
+    let suffix = format!(".checkpoint.{}.json", Uuid::new_v4());
+    let path = names::versioned(snapshot.location(), snapshot.version(), &suffix);
+    snapshot.location().store().put(&path, text.into()).await?;
+    Ok(path)
+}
+
+#[derive(Default)]
+struct Counts {
+    adds: usize,
+    removes: usize,
+}
+
+/// Each kind of action gets row groups of its own, which readers of the others can skip.
+async fn write_parquet(
+    snapshot: &Snapshot,
+    path: &Path,
+    state: &[Action],
+    now: i64,
+) -> Result<Counts> {
+    let table = snapshot.table();
+    let mut writer = ActionWriter::new(snapshot, path, !state.is_empty())?;
+    let mut counts = Counts::default();
+    writer.write_actions(state).await?;
+    writer.file.flush().await?;
+
+    let mut batches = snapshot.files();
+    while let Some(batch) = batches.try_next().await? {
+        let adds = schema::adds(&batch, table)?;
+        counts.adds += adds.len();
+        writer.write_adds(Arc::new(adds)).await?;
+    }
+    writer.file.flush().await?;
+
+    let cutoff = before(now, table.config().deleted_file_retention);
+    let mut tombstones = snapshot.tombstones();
+    while let Some(removes) = tombstones.try_next().await? {
+        let unexpired = removes
+            .into_iter()
+            .filter(|remove| remove.deletion_timestamp.unwrap_or(0) > cutoff);
+        let removes: Vec<_> = unexpired
+            .map(|remove| {
+                Action::Remove(Remove {
+                    data_change: false,
+                    ..remove
+                })
+            })
+            .collect();
+        counts.removes += removes.len();
+        writer.write_actions(&removes).await?;
+    }
+    writer.file.close().await?;
+    Ok(counts)
+}
+
+struct ActionWriter {
+    /// `add` comes first.
+    schema: SchemaRef,
+    file: AsyncArrowWriter<BufWriter>,
+}
+
+impl ActionWriter {
+    fn new(snapshot: &Snapshot, path: &Path, with_state: bool) -> Result<Self> {
+        let add = schema::adds(&FileBatch::from_adds(&[]), snapshot.table())?;
+        let mut columns = vec![
+            Arc::new(Field::new("add", add.data_type().clone(), true)),
+            Arc::new(Field::new(
+                "remove",
+                DataType::Struct(schema::remove()),
+                true,
+            )),
+        ];
+        if with_state {
+            columns.extend(schema::table_state().iter().cloned());
+        }
+        let schema = Arc::new(Schema::new(columns));
+        let properties = WriterProperties::builder()
+            .set_compression(snapshot.table().config().compression.into())
+            .set_dictionary_enabled(false)
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_max_row_group_bytes(Some(ROW_GROUP_BYTES));
+        let options = ArrowWriterOptions::new()
+            .with_properties(properties.build())
+            .with_skip_arrow_metadata(true);
+        let output = BufWriter::new(Arc::clone(snapshot.location().store()), path.clone());
+        Ok(Self {
+            file: AsyncArrowWriter::try_new_with_options(output, Arc::clone(&schema), options)?,
+            schema,
+        })
+    }
+
+    async fn write_adds(&mut self, adds: ArrayRef) -> Result<()> {
+        let others = self.schema.fields()[1..]
+            .iter()
+            .map(|field| new_null_array(field.data_type(), adds.len()));
+        let columns = [Arc::clone(&adds)].into_iter().chain(others).collect();
+        Ok(self
+            .file
+            .write(&RecordBatch::try_new(Arc::clone(&self.schema), columns)?)
+            .await?)
+    }
+
+    async fn write_actions(&mut self, actions: &[Action]) -> Result<()> {
+        if actions.is_empty() {
+            return Ok(());
+        }
+        let others = Schema::new(Fields::from(&self.schema.fields()[1..]));
+        let mut decoder = ReaderBuilder::new(Arc::new(others)).build_decoder()?;
+        decoder.serialize(actions)?;
+        let Some(others) = decoder.flush()? else {
+            return Ok(());
+        };
+        let adds = new_null_array(self.schema.field(0).data_type(), others.num_rows());
+        let columns = [&[adds], others.columns()].concat();
+        Ok(self
+            .file
+            .write(&RecordBatch::try_new(Arc::clone(&self.schema), columns)?)
+            .await?)
+    }
+}

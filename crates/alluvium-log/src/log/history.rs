@@ -1,0 +1,163 @@
+//! When each version was committed, and by what.
+//!
+//! A commit's time is its in-commit timestamp where the table has those, and otherwise its file's
+//! modification time, raised where needed so that times increase strictly.
+
+use std::ops::Range;
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::DeltaLog;
+use super::json::read_commit_info;
+use super::listing::Listing;
+use crate::{CommitInfo, Error, Result, Snapshot, TableLocation};
+
+const CONCURRENT_READS: usize = 32;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct HistoryEntry {
+    pub version: i64,
+    /// Milliseconds since the epoch: the time that time travel goes by.
+    pub timestamp: i64,
+    pub info: CommitInfo,
+}
+
+impl DeltaLog {
+    /// The commits that are still in the log, newest first.
+    pub async fn history(&self, limit: Option<usize>) -> Result<Vec<HistoryEntry>> {
+        let timeline = &Timeline::new(&*self.latest().await?).await?;
+        let entry = |index: usize| async move {
+            let version = timeline.commits[index].0;
+            let info = read_commit_info(&self.location, version).await?;
+            Ok(HistoryEntry {
+                version,
+                timestamp: timeline.time_of(version, &info)?,
+                info,
+            })
+        };
+        let indexes = (0..timeline.commits.len())
+            .rev()
+            .take(limit.unwrap_or(usize::MAX));
+        stream::iter(indexes)
+            .map(entry)
+            .buffered(CONCURRENT_READS)
+            .try_collect()
+            .await
+    }
+
+    /// The last version committed at or before an instant, in milliseconds since the epoch.
+    ///
+    /// An instant after the last commit is an error, as its answer could still change.
+    pub async fn version_at(&self, timestamp: i64) -> Result<i64> {
+        let mut timeline = Timeline::new(&*self.latest().await?).await?;
+        timeline
+            .commits
+            .retain(|(version, _)| *version >= timeline.earliest_version);
+        let Some(last) = timeline.commits.len().checked_sub(1) else {
+            return Err(Error::MissingCommit {
+                location: self.location.to_string(),
+                version: timeline.earliest_version,
+            });
+        };
+        let (earliest, latest) = futures::try_join!(timeline.time_at(0), timeline.time_at(last))?;
+        // File times need not precede the in-commit timestamps, so each era is searched by itself.
+        let boundary = timeline
+            .commits
+            .partition_point(|(version, _)| !timeline.is_in_commit(*version));
+        for era in [boundary..last + 1, 0..boundary] {
+            if timestamp <= latest
+                && let Some(index) = timeline.last_at_or_before(timestamp, era).await?
+            {
+                return Ok(timeline.commits[index].0);
+            }
+        }
+        Err(Error::TimestampOutOfRange {
+            timestamp,
+            earliest,
+            latest,
+        })
+    }
+}
+
+pub(super) struct Timeline {
+    table: TableLocation,
+    /// Each commit's version and adjusted file time, oldest first.
+    commits: Vec<(i64, i64)>,
+    earliest_version: i64,
+    in_commit_from: Option<i64>,
+}
+
+impl Timeline {
+    pub async fn new(latest: &Snapshot) -> Result<Self> {
+        let listing = Listing::all(latest.location()).await?;
+        let mut previous = i64::MIN;
+        let commits = listing
+            .commits
+            .range(..=latest.version())
+            .map(|(version, file)| {
+                previous = file.last_modified.timestamp_millis().max(previous + 1);
+                (*version, previous)
+            });
+        Ok(Self {
+            table: latest.location().clone(),
+            commits: commits.collect(),
+            earliest_version: listing.earliest_version().unwrap_or(0),
+            in_commit_from: latest.table().config().in_commit_timestamps_from,
+        })
+    }
+
+    /// The time of the commit `version`, whose provenance is `info`.
+    pub fn time_of(&self, version: i64, info: &CommitInfo) -> Result<i64> {
+        if self.is_in_commit(version) {
+            return info
+                .in_commit_timestamp
+                .ok_or(Error::MissingCommitTimestamp { version });
+        }
+        self.file_time(version)
+    }
+
+    /// Fails if the commit is not in the log.
+    pub fn file_time(&self, version: i64) -> Result<i64> {
+        match self
+            .commits
+            .binary_search_by_key(&version, |(version, _)| *version)
+        {
+            Ok(index) => Ok(self.commits[index].1),
+            Err(_) => Err(Error::MissingCommit {
+                location: self.table.to_string(),
+                version,
+            }),
+        }
+    }
+
+    fn is_in_commit(&self, version: i64) -> bool {
+        self.in_commit_from.is_some_and(|first| version >= first)
+    }
+
+    async fn time_at(&self, index: usize) -> Result<i64> {
+        match self.commits[index] {
+            (version, _) if self.is_in_commit(version) => {
+                self.time_of(version, &read_commit_info(&self.table, version).await?)
+            }
+            (_, file_time) => Ok(file_time),
+        }
+    }
+
+    async fn last_at_or_before(
+        &self,
+        timestamp: i64,
+        mut range: Range<usize>,
+    ) -> Result<Option<usize>> {
+        let mut found = None;
+        while !range.is_empty() {
+            let middle = range.start.midpoint(range.end);
+            if self.time_at(middle).await? <= timestamp {
+                found = Some(middle);
+                range.start = middle + 1;
+            } else {
+                range.end = middle;
+            }
+        }
+        Ok(found)
+    }
+}

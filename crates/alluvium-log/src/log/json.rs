@@ -1,0 +1,234 @@
+//! Files of actions as lines of JSON: commits, compacted commits and some checkpoints.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use bytes::Bytes;
+use futures::future::try_join_all;
+use futures::{Stream, StreamExt, stream};
+use itertools::Itertools;
+use object_store::path::Path;
+use object_store::{GetResultPayload, ObjectStoreExt};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::names;
+use crate::{
+    Add, Cause, Cdc, CommitInfo, DomainMetadata, Error, Metadata, Protocol, Remove, Result,
+    TableLocation, Txn,
+};
+
+/// Files that one task fetches and parses, and the number of such tasks at a time.
+const FILES_PER_TASK: usize = 16;
+const TASKS: usize = 8;
+
+/// The newest of the actions that are not about data files.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct TableState {
+    pub protocol: Option<Protocol>,
+    pub metadata: Option<Metadata>,
+    pub txns: BTreeMap<String, Txn>,
+    /// Removed domains included.
+    pub domains: BTreeMap<String, DomainMetadata>,
+}
+
+impl TableState {
+    pub fn apply(&mut self, newer: Self) {
+        self.protocol = newer.protocol.or(self.protocol.take());
+        self.metadata = newer.metadata.or(self.metadata.take());
+        self.txns.extend(newer.txns);
+        self.domains.extend(newer.domains);
+    }
+
+    pub fn changes_table(&self) -> bool {
+        self.protocol.is_some() || self.metadata.is_some()
+    }
+}
+
+/// A file of a V2 checkpoint that holds file actions.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Sidecar {
+    pub path: String,
+    pub size_in_bytes: Option<u64>,
+    pub modification_time: Option<i64>,
+}
+
+/// The actions of one file, by kind. Their order in the file means nothing.
+#[derive(Debug, Default)]
+pub(crate) struct Actions {
+    pub state: TableState,
+    pub adds: Vec<Add>,
+    pub removes: Vec<Remove>,
+    pub cdcs: Vec<Cdc>,
+    pub sidecars: Vec<Sidecar>,
+    /// Left as text, as replay has no use for it.
+    pub info: Option<Box<RawValue>>,
+}
+
+/// Unknown actions are ignored, as the protocol demands.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Line {
+    add: Option<Add>,
+    remove: Option<Box<Remove>>,
+    cdc: Option<Box<Cdc>>,
+    protocol: Option<Box<Protocol>>,
+    meta_data: Option<Box<Metadata>>,
+    txn: Option<Box<Txn>>,
+    domain_metadata: Option<Box<DomainMetadata>>,
+    sidecar: Option<Box<Sidecar>>,
+    commit_info: Option<Box<RawValue>>,
+}
+
+impl Actions {
+    pub fn parse(bytes: &[u8]) -> Result<Self, Cause> {
+        let text = str::from_utf8(bytes)?;
+        if text.trim().is_empty() {
+            return Err("it is empty".into());
+        }
+        let mut actions = Self::default();
+        for line in serde_json::Deserializer::from_str(text).into_iter() {
+            actions.push(line?);
+        }
+        Ok(actions)
+    }
+
+    fn push(&mut self, line: Line) {
+        let state = &mut self.state;
+        self.adds.extend(line.add);
+        self.removes.extend(line.remove.map(|remove| *remove));
+        self.cdcs.extend(line.cdc.map(|cdc| *cdc));
+        self.sidecars.extend(line.sidecar.map(|sidecar| *sidecar));
+        if let Some(info) = line.commit_info {
+            self.info.get_or_insert(info);
+        }
+        if let Some(protocol) = line.protocol {
+            state.protocol = Some(*protocol);
+        }
+        if let Some(metadata) = line.meta_data {
+            state.metadata = Some(*metadata);
+        }
+        if let Some(txn) = line.txn {
+            state.txns.insert(txn.app_id.clone(), *txn);
+        }
+        if let Some(domain) = line.domain_metadata {
+            state.domains.insert(domain.domain.clone(), *domain);
+        }
+    }
+
+    pub fn commit_info(&self) -> CommitInfo {
+        let info = self
+            .info
+            .as_ref()
+            .and_then(|info| serde_json::from_str(info.get()).ok());
+        info.unwrap_or_default()
+    }
+}
+
+/// Appends `action` to the text of a file.
+pub(crate) fn write_line(text: &mut Vec<u8>, action: &impl Serialize) -> Result<()> {
+    serde_json::to_writer(&mut *text, action)?;
+    text.push(b'\n');
+    Ok(())
+}
+
+/// Fetches and parses `files` in parallel, yielding in order what `digest` makes of each group.
+pub(crate) fn read_groups<T: Send + 'static>(
+    table: &TableLocation,
+    files: Vec<Path>,
+    digest: fn(Vec<Actions>) -> T,
+) -> impl Stream<Item = Result<T>> + Send + use<T> {
+    let groups = files
+        .chunks(FILES_PER_TASK)
+        .map(<[Path]>::to_vec)
+        .collect_vec();
+    let table = table.clone();
+    stream::iter(groups)
+        .map(move |group| read_group(table.clone(), group, digest))
+        .buffered(TASKS)
+}
+
+async fn read_group<T: Send + 'static>(
+    table: TableLocation,
+    files: Vec<Path>,
+    digest: fn(Vec<Actions>) -> T,
+) -> Result<T> {
+    let contents = try_join_all(files.iter().map(|file| fetch(&table, file))).await?;
+    let parse = move || {
+        let parsed = contents.into_iter().zip(&files).map(|(contents, file)| {
+            let actions = contents
+                .into_bytes()
+                .and_then(|bytes| Actions::parse(&bytes));
+            actions.map_err(|cause| Error::DamagedCommit {
+                file: table.describe(file),
+                cause,
+            })
+        });
+        Ok(digest(parsed.collect::<Result<_>>()?))
+    };
+    tokio::task::spawn_blocking(parse).await?
+}
+
+/// The actions of each of the commits `versions`, in order.
+pub(crate) fn read_commits(
+    table: &TableLocation,
+    versions: impl IntoIterator<Item = i64>,
+) -> stream::BoxStream<'static, Result<Actions>> {
+    let files = versions
+        .into_iter()
+        .map(|version| names::commit(table, version))
+        .collect();
+    let flatten = |group: Result<Vec<Actions>>| match group {
+        Ok(commits) => stream::iter(commits.into_iter().map(Ok).collect_vec()),
+        Err(error) => stream::iter(vec![Err(error)]),
+    };
+    read_groups(table, files, |group| group)
+        .flat_map(flatten)
+        .boxed()
+}
+
+/// Reads only the `commitInfo` of a commit, which is empty if it has none.
+pub(crate) async fn read_commit_info(table: &TableLocation, version: i64) -> Result<CommitInfo> {
+    let file = names::commit(table, version);
+    let bytes = table.store().get(&file).await?.bytes().await?;
+    let first_line = bytes
+        .split(|byte| *byte == b'\n')
+        .next()
+        .unwrap_or_default();
+    let actions = match Actions::parse(first_line) {
+        Ok(first) if first.info.is_some() => first,
+        _ => Actions::parse(&bytes).map_err(|cause| Error::DamagedCommit {
+            file: table.describe(&file),
+            cause,
+        })?,
+    };
+    Ok(actions.commit_info())
+}
+
+/// A local file is read by the thread that parses it, which saves a hand-over for each file.
+enum Contents {
+    Fetched(Bytes),
+    Local(std::fs::File),
+}
+
+impl Contents {
+    fn into_bytes(self) -> Result<Bytes, Cause> {
+        match self {
+            Self::Fetched(bytes) => Ok(bytes),
+            Self::Local(mut file) => {
+                let mut bytes = Vec::new();
+                file.read_to_end(&mut bytes)?;
+                Ok(bytes.into())
+            }
+        }
+    }
+}
+
+async fn fetch(table: &TableLocation, file: &Path) -> Result<Contents> {
+    let result = table.store().get(file).await?;
+    match result.payload {
+        GetResultPayload::File(file, _) => Ok(Contents::Local(file)),
+        GetResultPayload::Stream(_) => Ok(Contents::Fetched(result.bytes().await?)),
+    }
+}

@@ -1,0 +1,183 @@
+//! What `_delta_log` holds, and which of its files make up a version.
+
+use std::collections::BTreeMap;
+
+use futures::TryStreamExt;
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStoreExt};
+use serde::Deserialize;
+
+use super::names::{self, Kind};
+use crate::{Error, Result, TableLocation};
+
+/// All the parts of one checkpoint.
+#[derive(Debug, Clone)]
+pub(crate) struct CheckpointFiles {
+    pub version: i64,
+    pub parts: Vec<ObjectMeta>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Listing {
+    pub commits: BTreeMap<i64, ObjectMeta>,
+    pub checksums: BTreeMap<i64, ObjectMeta>,
+    /// The complete ones, oldest first.
+    checkpoints: Vec<CheckpointFiles>,
+    /// By their first and last version.
+    compactions: BTreeMap<(i64, i64), ObjectMeta>,
+}
+
+/// Files that turned out to be damaged, and that other files can stand in for.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Avoid {
+    /// Each by its first part.
+    pub checkpoints: Vec<Path>,
+    pub compactions: bool,
+}
+
+/// The files to replay for one version.
+#[derive(Debug)]
+pub(crate) struct Segment {
+    pub checkpoint: Option<CheckpointFiles>,
+    /// Commits and compacted commits, oldest first.
+    pub tail: Vec<ObjectMeta>,
+}
+
+impl Listing {
+    pub async fn all(table: &TableLocation) -> Result<Self> {
+        let files = table
+            .store()
+            .list(Some(&table.log_dir()))
+            .try_collect()
+            .await?;
+        Ok(Self::new(table, files))
+    }
+
+    /// The log from the checkpoint that `_last_checkpoint` names, if that serves for `version`.
+    pub async fn recent(table: &TableLocation, version: Option<i64>) -> Result<Self> {
+        let serves = |checkpoint: i64| checkpoint <= version.unwrap_or(i64::MAX);
+        if let Some(hint) = last_checkpoint(table).await.filter(|hint| serves(*hint)) {
+            let offset = names::versioned(table, hint, "");
+            let files = table
+                .store()
+                .list_with_offset(Some(&table.log_dir()), &offset);
+            let listing = Self::new(table, files.try_collect().await?);
+            if listing
+                .checkpoints
+                .first()
+                .is_some_and(|checkpoint| serves(checkpoint.version))
+            {
+                return Ok(listing);
+            }
+        }
+        Self::all(table).await
+    }
+
+    fn new(table: &TableLocation, files: Vec<ObjectMeta>) -> Self {
+        let mut listing = Self::default();
+        let mut multipart = BTreeMap::<(i64, i64), Vec<ObjectMeta>>::new();
+        let folder = format!("{}/", table.log_dir());
+        for file in files {
+            let name = file.location.as_ref().strip_prefix(&folder);
+            let Some((version, kind)) = name.and_then(names::parse) else {
+                continue;
+            };
+            match kind {
+                Kind::Commit => _ = listing.commits.insert(version, file),
+                Kind::Checksum => _ = listing.checksums.insert(version, file),
+                Kind::Checkpoint => listing.checkpoints.push(CheckpointFiles {
+                    version,
+                    parts: vec![file],
+                }),
+                Kind::CheckpointPart { of } => {
+                    multipart.entry((version, of)).or_default().push(file)
+                }
+                Kind::Compaction { end } => _ = listing.compactions.insert((version, end), file),
+            }
+        }
+        for ((version, count), mut parts) in multipart {
+            if Ok(parts.len()) == count.try_into() {
+                parts.sort_by(|a, b| a.location.cmp(&b.location));
+                listing.checkpoints.push(CheckpointFiles { version, parts });
+            }
+        }
+        listing
+            .checkpoints
+            .sort_by(|a, b| a.parts[0].location.cmp(&b.parts[0].location));
+        listing
+    }
+
+    pub fn latest_version(&self) -> Option<i64> {
+        let commit = self.commits.keys().next_back().copied();
+        let checkpoint = self.checkpoints.last().map(|checkpoint| checkpoint.version);
+        commit
+            .max(checkpoint)
+            .max(self.compactions.keys().map(|(_, end)| *end).max())
+    }
+
+    /// The oldest version that can be rebuilt.
+    pub fn earliest_version(&self) -> Option<i64> {
+        let commit = self.commits.contains_key(&0).then_some(0);
+        let checkpoint = self
+            .checkpoints
+            .first()
+            .map(|checkpoint| checkpoint.version);
+        let compaction = self
+            .compactions
+            .keys()
+            .next()
+            .filter(|(start, _)| *start == 0)
+            .map(|(_, end)| *end);
+        [commit, checkpoint, compaction].into_iter().flatten().min()
+    }
+
+    pub fn segment(&self, table: &TableLocation, version: i64, avoid: &Avoid) -> Result<Segment> {
+        let checkpoint = self.checkpoints.iter().rfind(|checkpoint| {
+            checkpoint.version <= version
+                && !avoid.checkpoints.contains(&checkpoint.parts[0].location)
+        });
+        let mut next = checkpoint.map_or(0, |checkpoint| checkpoint.version + 1);
+        let mut tail = Vec::new();
+        while next <= version {
+            let longest = self
+                .compactions
+                .range((next, next)..=(next, version))
+                .next_back();
+            let (end, file) = match (longest, self.commits.get(&next)) {
+                (Some(((_, end), compaction)), _) if !avoid.compactions => (*end, compaction),
+                (_, Some(commit)) => (next, commit),
+                _ => {
+                    return Err(Error::MissingCommit {
+                        location: table.to_string(),
+                        version: next,
+                    });
+                }
+            };
+            tail.push(file.clone());
+            next = end + 1;
+        }
+        Ok(Segment {
+            checkpoint: checkpoint.cloned(),
+            tail,
+        })
+    }
+
+    pub fn has_compactions(&self) -> bool {
+        !self.compactions.is_empty()
+    }
+}
+
+/// The version in `_last_checkpoint`, which is only a hint: any fault in it means that there is none.
+async fn last_checkpoint(table: &TableLocation) -> Option<i64> {
+    #[derive(Deserialize)]
+    struct Hint {
+        version: i64,
+    }
+    let file = table
+        .store()
+        .get(&table.log_dir().join(names::LAST_CHECKPOINT))
+        .await
+        .ok()?;
+    let hint: Hint = serde_json::from_slice(&file.bytes().await.ok()?).ok()?;
+    Some(hint.version).filter(|version| *version >= 0)
+}

@@ -1,0 +1,119 @@
+//! A table's log: the entry point for snapshots, history and changes.
+
+mod changes;
+mod history;
+pub(crate) mod json;
+pub(crate) mod listing;
+pub(crate) mod names;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub use self::changes::{ChangeFeed, ChangeFile, ChangeKind, ChangedRows, CommitChanges};
+pub use self::history::HistoryEntry;
+use self::listing::Avoid;
+use crate::snapshot::{Advance, load};
+use crate::{Clock, Error, Result, Snapshot, SystemClock, TableLocation, checkpoint};
+
+/// Keep one for each table: it caches the newest snapshot, and queues this process's commits.
+#[derive(Debug)]
+pub struct DeltaLog {
+    location: TableLocation,
+    clock: Arc<dyn Clock>,
+    newest: Mutex<Option<Arc<Snapshot>>>,
+    /// A fair lock, so that writers in one process take turns instead of racing for a version.
+    pub(crate) commit_turn: tokio::sync::Mutex<()>,
+}
+
+impl DeltaLog {
+    pub fn new(location: TableLocation) -> Arc<Self> {
+        Self::with_clock(location, Arc::new(SystemClock))
+    }
+
+    pub fn with_clock(location: TableLocation, clock: Arc<dyn Clock>) -> Arc<Self> {
+        Arc::new(Self {
+            location,
+            clock,
+            newest: Mutex::default(),
+            commit_turn: tokio::sync::Mutex::default(),
+        })
+    }
+
+    pub fn location(&self) -> &TableLocation {
+        &self.location
+    }
+
+    pub fn clock(&self) -> &Arc<dyn Clock> {
+        &self.clock
+    }
+
+    /// The newest version. Each call asks the store, but reads only the commits that are new.
+    pub async fn latest(&self) -> Result<Arc<Snapshot>> {
+        self.try_latest().await?.ok_or_else(|| self.not_a_table())
+    }
+
+    /// As [`Self::latest`], but `None` where there is no table.
+    pub async fn try_latest(&self) -> Result<Option<Arc<Snapshot>>> {
+        let cached = self.newest.lock().clone();
+        let advance = match &cached {
+            Some(snapshot) => snapshot.advance().await?,
+            None => Advance::Reload,
+        };
+        let latest = match advance {
+            Advance::Unchanged => return Ok(cached),
+            Advance::Newer(snapshot) => Some(snapshot),
+            Advance::Reload => load(&self.location, None, Avoid::default()).await?,
+        };
+        let mut newest = self.newest.lock();
+        let version =
+            |snapshot: &Option<Arc<Snapshot>>| snapshot.as_ref().map(|snapshot| snapshot.version());
+        let overtaken =
+            version(&newest) != version(&cached) && version(&newest) >= version(&latest);
+        if !overtaken {
+            newest.clone_from(&latest);
+        }
+        Ok(latest)
+    }
+
+    pub async fn at_version(&self, version: i64) -> Result<Arc<Snapshot>> {
+        let cached = self
+            .newest
+            .lock()
+            .clone()
+            .filter(|snapshot| snapshot.version() == version);
+        if let Some(snapshot) = cached
+            && snapshot.is_in_log().await?
+        {
+            return Ok(snapshot);
+        }
+        load(&self.location, Some(version), Avoid::default())
+            .await?
+            .ok_or_else(|| self.not_a_table())
+    }
+
+    /// Writes a checkpoint of `snapshot`, of the kind that its table asks for.
+    pub async fn checkpoint(&self, snapshot: &Snapshot) -> Result<()> {
+        snapshot.table().protocol().check_writable()?;
+        if snapshot.is_checkpointed() {
+            return Ok(());
+        }
+        let written = checkpoint::write(snapshot, self.clock.now_millis()).await?;
+        // Building on the checkpoint keeps the commits in memory from piling up.
+        let rebased = snapshot.rebased(written);
+        let mut newest = self.newest.lock();
+        if newest
+            .as_ref()
+            .is_some_and(|newest| newest.version() <= rebased.version())
+        {
+            *newest = Some(Arc::new(rebased));
+        }
+        Ok(())
+    }
+
+    fn not_a_table(&self) -> Error {
+        Error::NotATable {
+            location: self.location.to_string(),
+        }
+    }
+}

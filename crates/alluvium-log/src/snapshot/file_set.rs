@@ -1,0 +1,226 @@
+//! The live files of a version: the checkpoint's, less those that later commits overrule, and then
+//! the commits' own.
+//!
+//! A checkpoint may prove damaged only after some of its files have been handed out. The rest then
+//! come from a replay of the same version without it.
+
+use std::collections::HashSet;
+use std::future::ready;
+use std::sync::Arc;
+
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use object_store::ObjectStoreExt;
+use object_store::path::Path;
+use serde::Deserialize;
+use tokio::sync::OnceCell;
+
+use super::load;
+use super::tail::{Run, Tail};
+use crate::checkpoint::Checkpoint;
+use crate::log::json::read_commit_info;
+use crate::log::listing::Avoid;
+use crate::{Error, FileBatch, Remove, Result, TableLocation};
+
+type Batches = BoxStream<'static, Result<FileBatch>>;
+
+#[derive(Debug)]
+pub(super) struct FileSet {
+    pub table: TableLocation,
+    pub version: i64,
+    pub checkpoint: Option<Arc<Checkpoint>>,
+    pub runs: Vec<Arc<Run>>,
+    /// The version's checksum file, if there is one.
+    pub checksum: Option<Path>,
+    pub avoid: Avoid,
+    tail: OnceCell<Arc<Tail>>,
+    fallback: OnceCell<Arc<FileSet>>,
+}
+
+impl FileSet {
+    pub fn new(
+        table: TableLocation,
+        version: i64,
+        checkpoint: Option<Arc<Checkpoint>>,
+        runs: Vec<Arc<Run>>,
+    ) -> Self {
+        let (tail, fallback) = (OnceCell::new(), OnceCell::new());
+        Self {
+            table,
+            version,
+            checkpoint,
+            runs,
+            checksum: None,
+            avoid: Avoid::default(),
+            tail,
+            fallback,
+        }
+    }
+
+    /// This, or what stands in for it since its checkpoint proved damaged.
+    pub fn effective(self: &Arc<Self>) -> &Arc<Self> {
+        self.fallback.get().map_or(self, Self::effective)
+    }
+
+    pub fn files(self: &Arc<Self>) -> Batches {
+        let files = Arc::clone(self.effective());
+        let reading = Reading {
+            batches: files.replay(),
+            files,
+            yielded: 0,
+            live: 0,
+        };
+        stream::try_unfold(Some(reading), |reading| async move {
+            match reading {
+                Some(reading) => reading.next().await,
+                None => Ok(None),
+            }
+        })
+        .try_flatten()
+        .boxed()
+    }
+
+    /// The removes that no later add has undone, expired or not.
+    pub fn tombstones(self: &Arc<Self>) -> BoxStream<'static, Result<Vec<Remove>>> {
+        let files = Arc::clone(self.effective());
+        let tombstones = async move {
+            let tail = files.tail().await?;
+            let newer = tail
+                .tombstones
+                .iter()
+                .map(|(run, position)| files.runs[*run].removes[*position].clone())
+                .collect();
+            let older = stream::iter(files.checkpoint.clone())
+                .flat_map(Checkpoint::removes)
+                .map_ok(move |mut removes| {
+                    removes.retain(|remove| !tail.decided.contains(remove.key().as_ref()));
+                    removes
+                });
+            Ok::<_, Error>(older.chain(stream::once(ready(Ok(newer)))))
+        };
+        tombstones.try_flatten_stream().boxed()
+    }
+
+    async fn tail(&self) -> Result<Arc<Tail>> {
+        self.tail
+            .get_or_try_init(|| async { Tail::new(&self.runs).map(Arc::new) })
+            .await
+            .cloned()
+    }
+
+    fn replay(self: &Arc<Self>) -> Batches {
+        let files = Arc::clone(self);
+        let batches = async move {
+            let tail = files.tail().await?;
+            let newer = stream::iter(tail.batches.clone()).map(Ok);
+            let older = stream::iter(files.checkpoint.clone()).flat_map(Checkpoint::adds);
+            Ok::<_, Error>(
+                older
+                    .map_ok(move |batch| without(batch, &tail.decided))
+                    .chain(newer),
+            )
+        };
+        batches
+            .try_flatten_stream()
+            .try_filter(|batch| ready(batch.live().count_set_bits() > 0))
+            .boxed()
+    }
+
+    /// The live files after the first `yielded` batches, without using the checkpoint for them.
+    async fn resume(self: &Arc<Self>, yielded: usize) -> Option<Batches> {
+        let mut keys = HashSet::new();
+        let mut handed_out = self.replay().take(yielded);
+        while let Some(batch) = handed_out.try_next().await.ok()? {
+            keys.extend(
+                batch
+                    .live()
+                    .set_indices()
+                    .map(|row| batch.key(row).into_owned()),
+            );
+        }
+        let mut avoid = self.avoid.clone();
+        avoid
+            .checkpoints
+            .push(self.checkpoint.as_ref()?.path().clone());
+        let snapshot = load(&self.table, Some(self.version), avoid).await.ok()??;
+        let fallback = self
+            .fallback
+            .get_or_init(|| ready(Arc::clone(&snapshot.files)))
+            .await;
+        Some(
+            fallback
+                .files()
+                .map_ok(move |batch| without(batch, &keys))
+                .boxed(),
+        )
+    }
+
+    /// Catches a commit that lost whole lines, which parses as if nothing were wrong.
+    async fn verify_count(&self, found: u64) -> Result<()> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Checksum {
+            txn_id: String,
+            num_files: u64,
+        }
+        let Some(path) = &self.checksum else {
+            return Ok(());
+        };
+        let bytes = self
+            .table
+            .store()
+            .get(path)
+            .and_then(|file| file.bytes())
+            .await;
+        let checksum = bytes
+            .ok()
+            .and_then(|bytes| serde_json::from_slice::<Checksum>(&bytes).ok());
+        let Some(checksum) = checksum.filter(|checksum| checksum.num_files != found) else {
+            return Ok(());
+        };
+        // A checksum is optional, and may be left over from another commit of this number.
+        match read_commit_info(&self.table, self.version).await {
+            Ok(info) if info.txn_id == Some(checksum.txn_id) => Err(Error::ChecksumMismatch {
+                file: self.table.describe(path),
+                expected: checksum.num_files,
+                found,
+            }),
+            _ => Ok(()),
+        }
+    }
+}
+
+struct Reading {
+    files: Arc<FileSet>,
+    batches: Batches,
+    yielded: usize,
+    live: u64,
+}
+
+impl Reading {
+    /// The next stretch of batches, and the reading that goes on after it, if any.
+    async fn next(mut self) -> Result<Option<(Batches, Option<Self>)>> {
+        match self.batches.try_next().await {
+            Ok(Some(batch)) => {
+                self.yielded += 1;
+                self.live += batch.live().count_set_bits() as u64;
+                Ok(Some((stream::once(ready(Ok(batch))).boxed(), Some(self))))
+            }
+            Ok(None) => self.files.verify_count(self.live).await.map(|()| None),
+            Err(error @ Error::DamagedCheckpoint { .. }) => {
+                tracing::warn!(%error, "replaying the log without its checkpoint");
+                let rest = self.files.resume(self.yielded).await.ok_or(error)?;
+                Ok(Some((rest, None)))
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn without(batch: FileBatch, keys: &HashSet<String>) -> FileBatch {
+    if keys.is_empty() {
+        batch
+    } else {
+        batch.retain(|row| !keys.contains(batch.key(row).as_ref()))
+    }
+}

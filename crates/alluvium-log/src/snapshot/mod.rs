@@ -1,0 +1,148 @@
+//! One version of a table. Its definition is read at once, and its files only when asked for.
+
+mod file_set;
+mod loading;
+mod tail;
+
+use std::sync::Arc;
+
+use futures::stream::BoxStream;
+use object_store::ObjectMeta;
+
+use self::file_set::FileSet;
+pub(crate) use self::loading::{Advance, load};
+use self::tail::Run;
+use crate::checkpoint::Checkpoint;
+use crate::log::json::{TableState, read_commit_info};
+use crate::{Add, Error, FileBatch, Remove, Result, TableDescriptor, TableLocation};
+
+pub struct Snapshot {
+    table: Arc<TableDescriptor>,
+    /// Transactions and domains; the protocol and the metadata are in `table`.
+    state: Arc<TableState>,
+    files: Arc<FileSet>,
+    /// The log file that ends this version: its commit, if that exists.
+    anchor: Option<ObjectMeta>,
+    /// The last version at which the newest checkpoint was known.
+    listed_version: i64,
+}
+
+impl std::fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "Snapshot({} at version {})",
+            self.location(),
+            self.version()
+        )
+    }
+}
+
+impl Snapshot {
+    /// Version 0 of a table that has these files and no log. Nothing can be committed on it.
+    pub fn detached(
+        location: TableLocation,
+        table: Arc<TableDescriptor>,
+        files: Vec<Add>,
+    ) -> Result<Self> {
+        let run = Arc::new(Run {
+            adds: FileBatch::from_adds(&files),
+            removes: Vec::new(),
+        });
+        let files = Arc::new(FileSet::new(location, 0, None, vec![run]));
+        Ok(Self {
+            table,
+            state: Arc::default(),
+            files,
+            anchor: None,
+            listed_version: 0,
+        })
+    }
+
+    pub fn version(&self) -> i64 {
+        self.files.version
+    }
+
+    pub fn location(&self) -> &TableLocation {
+        &self.files.table
+    }
+
+    pub fn table(&self) -> &Arc<TableDescriptor> {
+        &self.table
+    }
+
+    /// The live files, in the same order on each call.
+    ///
+    /// An ordinary table's files stay in memory; a huge checkpoint is streamed anew each time.
+    pub fn files(&self) -> BoxStream<'static, Result<FileBatch>> {
+        self.files.files()
+    }
+
+    /// The removed files that the log still remembers.
+    pub fn tombstones(&self) -> BoxStream<'static, Result<Vec<Remove>>> {
+        self.files.tombstones()
+    }
+
+    /// The last version that an application recorded for its writes.
+    pub async fn txn_version(&self, app_id: &str) -> Result<Option<i64>> {
+        Ok(self.state.txns.get(app_id).map(|txn| txn.version))
+    }
+
+    /// The configuration of a metadata domain.
+    pub async fn domain_metadata(&self, domain: &str) -> Result<Option<String>> {
+        Ok(self.domain(domain).map(String::from))
+    }
+
+    /// When this version was committed, in milliseconds since the epoch.
+    pub async fn timestamp(&self) -> Result<i64> {
+        let version = self.version();
+        if self.table.config().in_commit_timestamps_from.is_some() {
+            let info = read_commit_info(self.location(), version).await?;
+            return info
+                .in_commit_timestamp
+                .ok_or(Error::MissingCommitTimestamp { version });
+        }
+        Ok(self
+            .anchor
+            .as_ref()
+            .map_or(0, |file| file.last_modified.timestamp_millis()))
+    }
+
+    pub(crate) fn domain(&self, name: &str) -> Option<&str> {
+        let domain = self
+            .state
+            .domains
+            .get(name)
+            .filter(|domain| !domain.removed)?;
+        Some(&domain.configuration)
+    }
+
+    pub(crate) fn state(&self) -> &TableState {
+        &self.state
+    }
+
+    pub(crate) fn is_checkpointed(&self) -> bool {
+        self.files
+            .effective()
+            .checkpoint
+            .as_ref()
+            .is_some_and(|checkpoint| checkpoint.version() == self.version())
+    }
+
+    /// This version, read from its own checkpoint.
+    pub(crate) fn rebased(&self, checkpoint: Checkpoint) -> Self {
+        let files = FileSet::new(
+            self.location().clone(),
+            self.version(),
+            Some(Arc::new(checkpoint)),
+            Vec::new(),
+        );
+        Self {
+            table: Arc::clone(&self.table),
+            state: Arc::clone(&self.state),
+            files: Arc::new(files),
+            anchor: self.anchor.clone(),
+            listed_version: self.version(),
+        }
+    }
+}

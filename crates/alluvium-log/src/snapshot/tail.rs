@@ -1,0 +1,133 @@
+//! The commits after the checkpoint, replayed in memory.
+//!
+//! The newest action on a file's key decides whether the file is live. Within one commit an add
+//! outranks a remove.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use object_store::path::Path;
+
+use crate::log::json::{Actions, TableState, read_groups};
+use crate::{FileBatch, Remove, Result, TableLocation};
+
+/// Batches of fewer files than this are merged, as each batch has a fixed cost for its reader.
+const SMALL_BATCH: usize = 4096;
+
+/// What a few consecutive commits did to the files, net.
+#[derive(Debug)]
+pub(super) struct Run {
+    pub adds: FileBatch,
+    pub removes: Vec<Remove>,
+}
+
+impl Run {
+    /// Reads commits in parallel, appending their runs and applying the rest to `state`.
+    pub async fn read(
+        table: &TableLocation,
+        files: Vec<Path>,
+        runs: &mut Vec<Arc<Self>>,
+        state: &mut TableState,
+    ) -> Result<()> {
+        let mut groups = std::pin::pin!(read_groups(table, files, Self::replay));
+        while let Some((run, newer)) = groups.try_next().await? {
+            state.apply(newer);
+            if !run.adds.is_empty() || !run.removes.is_empty() {
+                runs.push(Arc::new(run));
+            }
+        }
+        Ok(())
+    }
+
+    fn replay(mut commits: Vec<Actions>) -> (Self, TableState) {
+        let mut state = TableState::default();
+        commits
+            .iter_mut()
+            .for_each(|commit| state.apply(std::mem::take(&mut commit.state)));
+        let mut decided = HashSet::new();
+        let (mut adds, mut removes) = (Vec::new(), Vec::new());
+        for commit in commits.into_iter().rev() {
+            adds.extend(
+                commit
+                    .adds
+                    .into_iter()
+                    .rev()
+                    .filter(|add| decided.insert(add.key().into_owned())),
+            );
+            removes.extend(
+                commit
+                    .removes
+                    .into_iter()
+                    .filter(|remove| decided.insert(remove.key().into_owned())),
+            );
+        }
+        adds.reverse();
+        (
+            Self {
+                adds: FileBatch::from_adds(&adds),
+                removes,
+            },
+            state,
+        )
+    }
+}
+
+/// The net effect of all the runs.
+#[derive(Debug, Default)]
+pub(super) struct Tail {
+    /// The live files, oldest first.
+    pub batches: Vec<FileBatch>,
+    /// The keys on which the runs overrule the checkpoint.
+    pub decided: HashSet<String>,
+    /// The removes that still stand, as positions of a run and in it.
+    pub tombstones: Vec<(usize, usize)>,
+}
+
+impl Tail {
+    pub fn new(runs: &[Arc<Run>]) -> Result<Self> {
+        let mut decided = HashSet::with_capacity(
+            runs.iter()
+                .map(|run| run.adds.len() + run.removes.len())
+                .sum(),
+        );
+        let (mut batches, mut tombstones) = (Vec::new(), Vec::new());
+        for (index, run) in runs.iter().enumerate().rev() {
+            batches.push(
+                run.adds
+                    .retain(|row| decided.insert(run.adds.key(row).into_owned())),
+            );
+            let standing = run
+                .removes
+                .iter()
+                .enumerate()
+                .filter(|(_, remove)| decided.insert(remove.key().into_owned()));
+            tombstones.extend(standing.map(|(position, _)| (index, position)));
+        }
+        batches.reverse();
+        Ok(Self {
+            batches: merge_small(batches)?,
+            decided,
+            tombstones,
+        })
+    }
+}
+
+fn merge_small(batches: Vec<FileBatch>) -> Result<Vec<FileBatch>> {
+    let mut groups: Vec<(usize, Vec<FileBatch>)> = Vec::new();
+    for batch in batches {
+        match (groups.last_mut(), batch.live().count_set_bits()) {
+            (_, 0) => {}
+            (Some((files, group)), live) if *files < SMALL_BATCH && live < SMALL_BATCH => {
+                *files += live;
+                group.push(batch);
+            }
+            (_, live) => groups.push((live, vec![batch])),
+        }
+    }
+    let merge = |(_, group): (usize, Vec<FileBatch>)| match &group[..] {
+        [only] => Ok(only.clone()),
+        several => FileBatch::concat(several),
+    };
+    groups.into_iter().map(merge).collect()
+}

@@ -1,0 +1,247 @@
+//! Optimistic transactions: gather actions, check them against the commits that won the race since
+//! the table was read, and claim the next version by creating its file.
+
+mod conflict;
+mod publish;
+mod row_ids;
+mod stamp;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use uuid::Uuid;
+
+use self::conflict::Footprint;
+use self::publish::{Outcome, publish};
+use crate::log::json::read_commits;
+use crate::{
+    Action, Add, CommitInfo, DeltaLog, DomainMetadata, Error, Feature, IsolationLevel, Result,
+    Snapshot, TableDescriptor,
+};
+
+const ENGINE: &str = concat!("Alluvium/", env!("CARGO_PKG_VERSION"));
+const CLUSTERING_DOMAIN: &str = "delta.clustering";
+
+/// What the table's history will say of a commit.
+#[derive(Debug, Clone, Default)]
+pub struct Operation {
+    pub name: String,
+    pub parameters: BTreeMap<String, String>,
+    pub metrics: BTreeMap<String, String>,
+    pub user_metadata: Option<String>,
+}
+
+/// Whether any of these files may hold a row that a read was looking for.
+pub type FileMatcher = Arc<dyn Fn(&[Add]) -> bool + Send + Sync>;
+
+/// One read of the table. The default is a read of all of it.
+#[derive(Clone, Default)]
+pub struct ReadSet {
+    /// The paths of the files that were read, as in the log.
+    pub files: Vec<String>,
+    /// `None` means that the whole table was read.
+    pub matches: Option<FileMatcher>,
+}
+
+impl fmt::Debug for ReadSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReadSet")
+            .field("files", &self.files)
+            .field("whole_table", &self.matches.is_none())
+            .finish()
+    }
+}
+
+#[derive(Debug)]
+pub struct Transaction {
+    log: Arc<DeltaLog>,
+    read: Option<Arc<Snapshot>>,
+    new_table: Option<Arc<TableDescriptor>>,
+    actions: Vec<Action>,
+    reads: Vec<ReadSet>,
+}
+
+impl Transaction {
+    /// Starts from the snapshot `read`. With none, the commit creates the table.
+    pub fn new(log: Arc<DeltaLog>, read: Option<Arc<Snapshot>>) -> Self {
+        Self {
+            log,
+            read,
+            new_table: None,
+            actions: Vec::new(),
+            reads: Vec::new(),
+        }
+    }
+
+    /// Creates, replaces or alters the table. This is the only way to change protocol or metadata.
+    pub fn set_table(&mut self, table: impl Into<Arc<TableDescriptor>>) {
+        self.new_table = Some(table.into());
+    }
+
+    /// Adds file, `txn` and domain actions.
+    pub fn extend(&mut self, actions: impl IntoIterator<Item = Action>) {
+        self.actions.extend(actions);
+    }
+
+    /// Notes a read of the table, even one that found nothing. Without any, adds are a blind append.
+    pub fn record_read(&mut self, read: ReadSet) {
+        self.reads.push(read);
+    }
+
+    /// Commits, and returns the new version. Losing the race is an error only on a real conflict.
+    pub async fn commit(mut self, operation: Operation) -> Result<i64> {
+        let table = self.table()?;
+        self.validate(&table)?;
+        self.complete(&table).await?;
+        let footprint = Footprint::new(&self, &table);
+        let info = self.commit_info(operation, &footprint);
+        let log = Arc::clone(&self.log);
+
+        let turn = log.commit_turn.lock().await;
+        let mut checked = self.read.clone();
+        // Each round that is lost was won by someone, so there is no need for a bound.
+        let version = loop {
+            let latest = log.try_latest().await?;
+            self.check_winners(&footprint, checked.as_deref(), latest.as_deref())
+                .await?;
+            let version = latest.as_ref().map_or(0, |latest| latest.version() + 1);
+            let text = self.render(&table, info.clone(), latest.as_deref()).await?;
+            match publish(log.location(), version, text, &info).await? {
+                Outcome::Won => break version,
+                Outcome::Lost => checked = latest,
+            }
+        };
+        drop(turn);
+
+        if version > 0
+            && version % table.config().checkpoint_interval == 0
+            && let Err(error) = self.checkpoint(version).await
+        {
+            tracing::warn!(%error, version, "the commit succeeded, but its checkpoint failed");
+        }
+        Ok(version)
+    }
+
+    /// The table as it will be after the commit.
+    fn table(&self) -> Result<Arc<TableDescriptor>> {
+        let table = self
+            .new_table
+            .as_ref()
+            .or(self.read.as_ref().map(|read| read.table()));
+        table.cloned().ok_or_else(|| Error::NotATable {
+            location: self.log.location().to_string(),
+        })
+    }
+
+    fn validate(&self, table: &TableDescriptor) -> Result<()> {
+        table.check_writable()?;
+        let old = self.read.as_ref().map_or(table, |read| read.table());
+        old.protocol().check_writable()?;
+        let require = |feature: Feature| match table.protocol().supports(feature) {
+            true => Ok(()),
+            false => Err(Error::FeatureNotEnabled {
+                feature: feature.name(),
+            }),
+        };
+        self.actions.iter().try_for_each(|action| match action {
+            Action::Remove(remove) if remove.data_change => old.check_removable(),
+            Action::Add(add) if add.deletion_vector.is_some() => match add.num_records() {
+                Some(_) => require(Feature::DELETION_VECTORS),
+                None => Err(Error::RowCountNeeded {
+                    file: add.path.clone(),
+                    purpose: "a deletion vector",
+                }),
+            },
+            Action::DomainMetadata(_) => require(Feature::DOMAIN_METADATA),
+            Action::Protocol(_) | Action::Metadata(_) | Action::CommitInfo(_) => {
+                Err(Error::MisplacedAction)
+            }
+            Action::Add(_) | Action::Remove(_) | Action::Cdc(_) | Action::Txn(_) => Ok(()),
+        })
+    }
+
+    /// Adds the actions that a change of the table's definition implies.
+    async fn complete(&mut self, table: &TableDescriptor) -> Result<()> {
+        let (Some(read), Some(_)) = (self.read.clone(), &self.new_table) else {
+            return Ok(());
+        };
+        if table.is_newly_defined()
+            && let Some(configuration) = read.domain(CLUSTERING_DOMAIN)
+        {
+            let (domain, configuration) = (CLUSTERING_DOMAIN.to_owned(), configuration.to_owned());
+            self.actions.push(Action::DomainMetadata(DomainMetadata {
+                domain,
+                configuration,
+                removed: true,
+            }));
+        }
+        if table.config().row_tracking && !read.table().config().row_tracking {
+            let backfill = row_ids::backfill(&read, &self.actions).await?;
+            self.actions.extend(backfill);
+            self.record_read(ReadSet::default());
+        }
+        Ok(())
+    }
+
+    fn commit_info(&self, operation: Operation, footprint: &Footprint) -> CommitInfo {
+        CommitInfo {
+            operation: Some(operation.name),
+            operation_parameters: operation.parameters,
+            operation_metrics: operation.metrics,
+            user_metadata: operation.user_metadata,
+            read_version: self.read.as_ref().map(|read| read.version()),
+            isolation_level: Some(IsolationLevel::as_str(footprint.isolation).to_owned()),
+            is_blind_append: Some(footprint.is_blind_append),
+            engine_info: Some(ENGINE.to_owned()),
+            txn_id: Some(Uuid::new_v4().to_string()),
+            ..CommitInfo::default()
+        }
+    }
+
+    /// Checks the commits after `checked`, up to `latest`.
+    async fn check_winners(
+        &self,
+        footprint: &Footprint,
+        checked: Option<&Snapshot>,
+        latest: Option<&Snapshot>,
+    ) -> Result<()> {
+        let replaced = || Error::TableReplaced {
+            location: self.log.location().to_string(),
+        };
+        let (checked, latest) = match (checked, latest) {
+            (None, None) => return Ok(()),
+            (None, Some(_)) => return Err(conflict::created_by_another(self.log.location()).await),
+            (Some(_), None) => return Err(replaced()),
+            (Some(checked), Some(latest)) => (checked, latest),
+        };
+        // Snapshots share a descriptor only if one grew out of the other with no change to it.
+        let same_definition = Arc::ptr_eq(checked.table(), latest.table());
+        if latest.version() < checked.version() || !(same_definition || checked.is_in_log().await?)
+        {
+            return Err(replaced());
+        }
+        if same_definition && footprint.conflicts_only_with_definition() {
+            return Ok(());
+        }
+        let versions = checked.version() + 1..=latest.version();
+        let mut winners = read_commits(self.log.location(), versions.clone());
+        for version in versions {
+            if let Some(winner) = winners.try_next().await? {
+                footprint.check(version, &winner)?;
+            }
+        }
+        latest.table().protocol().check_writable()
+    }
+
+    async fn checkpoint(&self, version: i64) -> Result<()> {
+        let latest = self.log.latest().await?;
+        let snapshot = if latest.version() == version {
+            latest
+        } else {
+            self.log.at_version(version).await?
+        };
+        self.log.checkpoint(&snapshot).await
+    }
+}

@@ -1,0 +1,100 @@
+//! The parts of a commit that depend on the version it gets, and so are made anew for each attempt.
+
+use bytes::Bytes;
+
+use super::Transaction;
+use super::row_ids::RowIds;
+use crate::log::json::write_line;
+use crate::table::properties::{IN_COMMIT_TIMESTAMPS_SINCE, IN_COMMIT_TIMESTAMPS_VERSION};
+use crate::{Action, CommitInfo, Metadata, Result, Snapshot, TableDescriptor, Txn};
+
+impl Transaction {
+    /// The text of the commit that follows `previous`.
+    pub(super) async fn render(
+        &self,
+        table: &TableDescriptor,
+        mut info: CommitInfo,
+        previous: Option<&Snapshot>,
+    ) -> Result<Bytes> {
+        let version = previous.map_or(0, |previous| previous.version() + 1);
+        let mut now = self.log.clock().now_millis();
+        if table.config().in_commit_timestamps_from.is_some() {
+            if let Some(previous) = previous {
+                now = now.max(previous.timestamp().await?.saturating_add(1));
+            }
+            info.in_commit_timestamp = Some(now);
+        }
+        info.timestamp = Some(now);
+
+        let mut text = Vec::new();
+        write_line(&mut text, &Action::CommitInfo(info))?;
+        if self.new_table.is_some() {
+            if self.changes_protocol() {
+                write_line(&mut text, &Action::Protocol(table.protocol().clone()))?;
+            }
+            write_line(
+                &mut text,
+                &Action::Metadata(stamped_metadata(table, previous, now)),
+            )?;
+        }
+        let mut row_ids = table
+            .config()
+            .assigns_row_ids
+            .then(|| RowIds::after(previous, version))
+            .transpose()?;
+        for action in &self.actions {
+            match (action, &mut row_ids) {
+                (Action::Add(add), Some(row_ids)) => {
+                    write_line(&mut text, &Action::Add(row_ids.assign(add)?))?
+                }
+                (Action::Txn(txn), _) => {
+                    write_line(
+                        &mut text,
+                        &Action::Txn(Txn {
+                            last_updated: txn.last_updated.or(Some(now)),
+                            ..txn.clone()
+                        }),
+                    )?;
+                }
+                _ => write_line(&mut text, action)?,
+            }
+        }
+        if let Some(high_water_mark) = row_ids.and_then(RowIds::finish) {
+            write_line(&mut text, &high_water_mark)?;
+        }
+        Ok(text.into())
+    }
+
+    pub(super) fn changes_protocol(&self) -> bool {
+        let old = self.read.as_ref().map(|read| read.table().protocol());
+        self.new_table
+            .as_ref()
+            .is_some_and(|new| old != Some(new.protocol()))
+    }
+}
+
+/// Records when the table was created, and from which version on its commits carry their time.
+fn stamped_metadata(table: &TableDescriptor, previous: Option<&Snapshot>, now: i64) -> Metadata {
+    let mut metadata = table.metadata().clone();
+    let Some(previous) = previous else {
+        metadata.created_time.get_or_insert(now);
+        return metadata;
+    };
+    let has_timestamps =
+        |table: &TableDescriptor| table.config().in_commit_timestamps_from.is_some();
+    for (key, if_enabled_now) in [
+        (IN_COMMIT_TIMESTAMPS_VERSION, previous.version() + 1),
+        (IN_COMMIT_TIMESTAMPS_SINCE, now),
+    ] {
+        let value = match (has_timestamps(previous.table()), has_timestamps(table)) {
+            (_, false) => None,
+            (false, true) => Some(if_enabled_now.to_string()),
+            (true, true) => previous.table().metadata().configuration.get(key).cloned(),
+        };
+        match value {
+            Some(value) => metadata.configuration.insert(key.to_owned(), value),
+            None => metadata.configuration.remove(key),
+        };
+    }
+    metadata
+}
