@@ -4,9 +4,14 @@
 
 pub mod change;
 pub mod scan;
+mod spool;
+mod stores;
 pub mod write;
 
 use datafusion::error::DataFusionError;
+
+pub use spool::Spool;
+pub use stores::table_location;
 
 /// Carries a typed error through DataFusion, so that callers can downcast to it.
 pub fn external(error: impl std::error::Error + Send + Sync + 'static) -> DataFusionError {

@@ -1,0 +1,167 @@
+//! Rows that are computed once and read again: in memory if they fit, else on disk.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::compute::BatchCoalescer;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::utils::memory::get_record_batch_memory_size;
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::error::Result;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::{SendableRecordBatchStream, SpillFile, TaskContext};
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::physical_plan::{ExecutionPlan, SpillManager};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+
+/// Rows stay in memory only while the pool could hold them this many times, which leaves room
+/// for a hash join's own copy and its table.
+const HEADROOM: usize = 3;
+
+/// All rows are in `batches`, or all are in `files`. Dropping the spool deletes the files.
+#[derive(Debug)]
+pub struct Spool {
+    batches: Vec<RecordBatch>,
+    files: SpilledRows,
+    rows: usize,
+    reservation: MemoryReservation,
+}
+
+impl Spool {
+    pub async fn collect(mut input: SendableRecordBatchStream, task: &TaskContext) -> Result<Self> {
+        let metrics = SpillMetrics::new(&ExecutionPlanMetricsSet::new(), 0);
+        let consumer = MemoryConsumer::new("Spool").with_can_spill(true);
+        let mut spool = Self {
+            batches: Vec::new(),
+            files: SpilledRows {
+                manager: SpillManager::new(task.runtime_env(), metrics, input.schema()),
+                files: Vec::new(),
+            },
+            rows: 0,
+            reservation: consumer.register(task.memory_pool()),
+        };
+        // Coalescing also frees the pages that a few surviving string views would pin.
+        let mut coalescer = BatchCoalescer::new(input.schema(), task.session_config().batch_size());
+        while let Some(batch) = input.try_next().await? {
+            coalescer.push_batch(batch)?;
+            spool.drain(&mut coalescer)?;
+        }
+        coalescer.finish_buffered_batch()?;
+        spool.drain(&mut coalescer)?;
+        if spool.is_spilled() {
+            spool.spill()?;
+        }
+        spool
+            .reservation
+            .resize(spool.reservation.size() / HEADROOM);
+        Ok(spool)
+    }
+
+    fn drain(&mut self, coalescer: &mut BatchCoalescer) -> Result<()> {
+        while let Some(batch) = coalescer.next_completed_batch() {
+            let size = get_record_batch_memory_size(&batch);
+            self.rows += batch.num_rows();
+            self.batches.push(batch);
+            if self.reservation.try_grow(size * HEADROOM).is_err() {
+                self.spill()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn spill(&mut self) -> Result<()> {
+        let batches = std::mem::take(&mut self.batches);
+        let file = (self.files.manager).spill_record_batch_and_finish(&batches, "spooling rows")?;
+        self.files.files.extend(file);
+        self.reservation.free();
+        Ok(())
+    }
+
+    pub fn num_rows(&self) -> usize {
+        self.rows
+    }
+
+    pub fn is_spilled(&self) -> bool {
+        !self.files.files.is_empty()
+    }
+
+    pub fn read(&self) -> BoxStream<'static, Result<RecordBatch>> {
+        let in_memory = stream::iter(self.batches.clone()).map(Ok);
+        in_memory.chain(self.files.read()).boxed()
+    }
+}
+
+#[async_trait]
+impl TableProvider for Spool {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(self.files.schema())
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        if self.is_spilled() {
+            let files = vec![Arc::new(self.files.clone()) as _];
+            let scan =
+                StreamingTableExec::try_new(self.schema(), files, projection, [], false, None);
+            return Ok(Arc::new(scan?));
+        }
+        let partitions = std::slice::from_ref(&self.batches);
+        Ok(MemorySourceConfig::try_new_exec(
+            partitions,
+            self.schema(),
+            projection.cloned(),
+        )?)
+    }
+}
+
+#[derive(Clone)]
+struct SpilledRows {
+    manager: SpillManager,
+    files: Vec<Arc<dyn SpillFile>>,
+}
+
+impl SpilledRows {
+    fn read(&self) -> BoxStream<'static, Result<RecordBatch>> {
+        let manager = self.manager.clone();
+        let open = move |file| manager.read_spill_as_stream(file, None);
+        stream::iter(self.files.clone())
+            .map(open)
+            .try_flatten()
+            .boxed()
+    }
+}
+
+impl fmt::Debug for SpilledRows {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} spill files", self.files.len())
+    }
+}
+
+impl PartitionStream for SpilledRows {
+    fn schema(&self) -> &SchemaRef {
+        self.manager.schema()
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        Box::pin(RecordBatchStreamAdapter::new(
+            Arc::clone(self.schema()),
+            self.read(),
+        ))
+    }
+}
