@@ -37,16 +37,6 @@ pub enum Error {
     )]
     DamagedCheckpoint { file: String, cause: Cause },
 
-    #[error(
-        "[{}] the log is damaged: it lists {found} data files, but its checksum {file} records {expected}",
-        self.class()
-    )]
-    ChecksumMismatch {
-        file: String,
-        expected: u64,
-        found: u64,
-    },
-
     #[error("[{}] {place} has no {action} action, so the table's state cannot be rebuilt", self.class())]
     MissingAction { action: &'static str, place: String },
 
@@ -239,7 +229,6 @@ impl Error {
             Self::MissingCommit { .. } => "DELTA_VERSIONS_NOT_CONTIGUOUS",
             Self::DamagedCommit { .. } => "DELTA_DAMAGED_COMMIT",
             Self::DamagedCheckpoint { .. } => "DELTA_DAMAGED_CHECKPOINT",
-            Self::ChecksumMismatch { .. } => "DELTA_CHECKSUM_MISMATCH",
             Self::MissingAction { .. } => "DELTA_STATE_RECOVER_ERROR",
             Self::VersionNotFound { .. } => "DELTA_VERSION_NOT_FOUND",
             Self::TimestampOutOfRange {

@@ -86,7 +86,7 @@ impl DeletionVectorDescriptor {
     }
 
     fn decode_inline(&self) -> Result<RoaringTreemap, String> {
-        let padded = decode_z85(&self.path_or_inline_dv).ok_or("it is not Z85 text")?;
+        let padded = z85::decode(&self.path_or_inline_dv).map_err(|error| error.to_string())?;
         let data = usize::try_from(self.size_in_bytes)
             .ok()
             .and_then(|size| padded.get(..size));
@@ -128,24 +128,12 @@ impl DeletionVectorDescriptor {
 /// Decodes an optional folder followed by a Z85 UUID.
 fn relative_path(encoded: &str) -> Option<String> {
     let (folder, id) = encoded.split_at_checked(encoded.len().checked_sub(ENCODED_UUID_LENGTH)?)?;
-    let name = file_name(Uuid::from_slice(&decode_z85(id)?).ok()?);
+    let name = file_name(Uuid::from_slice(&z85::decode(id).ok()?).ok()?);
     Some(if folder.is_empty() {
         name
     } else {
         format!("{}/{name}", folder.trim_end_matches('/'))
     })
-}
-
-fn decode_z85(text: &str) -> Option<Vec<u8>> {
-    // The library takes a last group that starts with `#` for its own extension for short input,
-    // and overflows on some. In plain Z85 no group starts so, as it would exceed 32 bits.
-    let (groups, []) = text.as_bytes().as_chunks::<5>() else {
-        return None;
-    };
-    if groups.last()?[0] == b'#' {
-        return None;
-    }
-    z85::decode(text).ok()
 }
 
 fn file_name(id: Uuid) -> String {

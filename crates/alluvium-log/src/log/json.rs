@@ -64,6 +64,8 @@ pub(crate) struct Actions {
     pub sidecars: Vec<Sidecar>,
     /// Left as text, as replay has no use for it.
     pub info: Option<Box<RawValue>>,
+    /// Whether an action of `state` came more than once.
+    repeats_state: bool,
 }
 
 /// Unknown actions are ignored, as the protocol demands.
@@ -104,17 +106,34 @@ impl Actions {
             self.info.get_or_insert(info);
         }
         if let Some(protocol) = line.protocol {
-            state.protocol = Some(*protocol);
+            self.repeats_state |= state.protocol.replace(*protocol).is_some();
         }
         if let Some(metadata) = line.meta_data {
-            state.metadata = Some(*metadata);
+            self.repeats_state |= state.metadata.replace(*metadata).is_some();
         }
         if let Some(txn) = line.txn {
-            state.txns.insert(txn.app_id.clone(), *txn);
+            self.repeats_state |= state.txns.insert(txn.app_id.clone(), *txn).is_some();
         }
         if let Some(domain) = line.domain_metadata {
-            state.domains.insert(domain.domain.clone(), *domain);
+            self.repeats_state |= state
+                .domains
+                .insert(domain.domain.clone(), *domain)
+                .is_some();
         }
+    }
+
+    /// Some writers compact commits by joining their lines, after which nothing tells which of two
+    /// actions on one thing is the newer.
+    fn into_reconciled(self) -> Result<Self, Cause> {
+        let mut keys = self
+            .adds
+            .iter()
+            .map(Add::key)
+            .chain(self.removes.iter().map(Remove::key));
+        if self.repeats_state || !keys.all_unique() {
+            return Err("it holds actions that contradict each other".into());
+        }
+        Ok(self)
     }
 
     pub fn commit_info(&self) -> CommitInfo {
@@ -157,9 +176,12 @@ async fn read_group<T: Send + 'static>(
     let contents = try_join_all(files.iter().map(|file| fetch(&table, file))).await?;
     let parse = move || {
         let parsed = contents.into_iter().zip(&files).map(|(contents, file)| {
-            let actions = contents
+            let mut actions = contents
                 .into_bytes()
                 .and_then(|bytes| Actions::parse(&bytes));
+            if names::is_compaction(file) {
+                actions = actions.and_then(Actions::into_reconciled);
+            }
             actions.map_err(|cause| Error::DamagedCommit {
                 file: table.describe(file),
                 cause,

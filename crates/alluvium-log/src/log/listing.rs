@@ -20,7 +20,6 @@ pub(crate) struct CheckpointFiles {
 #[derive(Debug, Default)]
 pub(crate) struct Listing {
     pub commits: BTreeMap<i64, ObjectMeta>,
-    pub checksums: BTreeMap<i64, ObjectMeta>,
     /// The complete ones, oldest first.
     checkpoints: Vec<CheckpointFiles>,
     /// By their first and last version.
@@ -84,7 +83,6 @@ impl Listing {
             };
             match kind {
                 Kind::Commit => _ = listing.commits.insert(version, file),
-                Kind::Checksum => _ = listing.checksums.insert(version, file),
                 Kind::Checkpoint => listing.checkpoints.push(CheckpointFiles {
                     version,
                     parts: vec![file],

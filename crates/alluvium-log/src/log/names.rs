@@ -1,4 +1,7 @@
 //! The names of the files in `_delta_log`.
+//!
+//! Version checksums (`.crc`) are passed over: they repeat what the log says, and where the two
+//! disagree the log is right.
 
 use object_store::path::Path;
 use uuid::Uuid;
@@ -12,7 +15,6 @@ pub(crate) const SIDECARS: &str = "_sidecars";
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Commit,
-    Checksum,
     /// A whole checkpoint, named classically or by a UUID.
     Checkpoint,
     CheckpointPart {
@@ -28,7 +30,6 @@ pub(super) fn parse(name: &str) -> Option<(i64, Kind)> {
     let (version, rest) = name.split_once('.')?;
     let kind = match rest.split('.').collect::<Vec<_>>()[..] {
         ["json"] => Kind::Commit,
-        ["crc"] => Kind::Checksum,
         ["checkpoint", "parquet"] => Kind::Checkpoint,
         ["checkpoint", id, "json" | "parquet"] if Uuid::try_parse(id).is_ok() => Kind::Checkpoint,
         ["checkpoint", part, of, "parquet"] => {
@@ -43,6 +44,13 @@ pub(super) fn parse(name: &str) -> Option<(i64, Kind)> {
         _ => return None,
     };
     Some((number(version, 20)?, kind))
+}
+
+pub(super) fn is_compaction(file: &Path) -> bool {
+    matches!(
+        file.filename().and_then(parse),
+        Some((_, Kind::Compaction { .. }))
+    )
 }
 
 /// Leaves room above, so that no later version overflows.

@@ -10,15 +10,11 @@ use std::sync::Arc;
 
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
-use object_store::ObjectStoreExt;
-use object_store::path::Path;
-use serde::Deserialize;
 use tokio::sync::OnceCell;
 
 use super::load;
 use super::tail::{Run, Tail};
 use crate::checkpoint::Checkpoint;
-use crate::log::json::read_commit_info;
 use crate::log::listing::Avoid;
 use crate::{Error, FileBatch, Remove, Result, TableLocation};
 
@@ -30,8 +26,6 @@ pub(super) struct FileSet {
     pub version: i64,
     pub checkpoint: Option<Arc<Checkpoint>>,
     pub runs: Vec<Arc<Run>>,
-    /// The version's checksum file, if there is one.
-    pub checksum: Option<Path>,
     pub avoid: Avoid,
     tail: OnceCell<Arc<Tail>>,
     fallback: OnceCell<Arc<FileSet>>,
@@ -50,7 +44,6 @@ impl FileSet {
             version,
             checkpoint,
             runs,
-            checksum: None,
             avoid: Avoid::default(),
             tail,
             fallback,
@@ -64,20 +57,27 @@ impl FileSet {
 
     pub fn files(self: &Arc<Self>) -> Batches {
         let files = Arc::clone(self.effective());
-        let reading = Reading {
-            batches: files.replay(),
-            files,
-            yielded: 0,
-            live: 0,
-        };
-        stream::try_unfold(Some(reading), |reading| async move {
-            match reading {
-                Some(reading) => reading.next().await,
-                None => Ok(None),
+        // `None` once an error has ended the replay.
+        let mut yielded = Some(0);
+        let recover = move |batch| {
+            let Some(count) = yielded.take() else {
+                return stream::empty().boxed();
+            };
+            match batch {
+                Err(error @ Error::DamagedCheckpoint { .. }) => {
+                    tracing::warn!(%error, "replaying the log without its checkpoint");
+                    let files = Arc::clone(&files);
+                    async move { files.resume(count).await.ok_or(error) }
+                        .try_flatten_stream()
+                        .boxed()
+                }
+                batch => {
+                    yielded = batch.is_ok().then_some(count + 1);
+                    stream::once(ready(batch)).boxed()
+                }
             }
-        })
-        .try_flatten()
-        .boxed()
+        };
+        self.effective().replay().flat_map(recover).boxed()
     }
 
     /// The removes that no later add has undone, expired or not.
@@ -153,67 +153,6 @@ impl FileSet {
                 .map_ok(move |batch| without(batch, &keys))
                 .boxed(),
         )
-    }
-
-    /// Catches a commit that lost whole lines, which parses as if nothing were wrong.
-    async fn verify_count(&self, found: u64) -> Result<()> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Checksum {
-            txn_id: String,
-            num_files: u64,
-        }
-        let Some(path) = &self.checksum else {
-            return Ok(());
-        };
-        let bytes = self
-            .table
-            .store()
-            .get(path)
-            .and_then(|file| file.bytes())
-            .await;
-        let checksum = bytes
-            .ok()
-            .and_then(|bytes| serde_json::from_slice::<Checksum>(&bytes).ok());
-        let Some(checksum) = checksum.filter(|checksum| checksum.num_files != found) else {
-            return Ok(());
-        };
-        // A checksum is optional, and may be left over from another commit of this number.
-        match read_commit_info(&self.table, self.version).await {
-            Ok(info) if info.txn_id == Some(checksum.txn_id) => Err(Error::ChecksumMismatch {
-                file: self.table.describe(path),
-                expected: checksum.num_files,
-                found,
-            }),
-            _ => Ok(()),
-        }
-    }
-}
-
-struct Reading {
-    files: Arc<FileSet>,
-    batches: Batches,
-    yielded: usize,
-    live: u64,
-}
-
-impl Reading {
-    /// The next stretch of batches, and the reading that goes on after it, if any.
-    async fn next(mut self) -> Result<Option<(Batches, Option<Self>)>> {
-        match self.batches.try_next().await {
-            Ok(Some(batch)) => {
-                self.yielded += 1;
-                self.live += batch.live().count_set_bits() as u64;
-                Ok(Some((stream::once(ready(Ok(batch))).boxed(), Some(self))))
-            }
-            Ok(None) => self.files.verify_count(self.live).await.map(|()| None),
-            Err(error @ Error::DamagedCheckpoint { .. }) => {
-                tracing::warn!(%error, "replaying the log without its checkpoint");
-                let rest = self.files.resume(self.yielded).await.ok_or(error)?;
-                Ok(Some((rest, None)))
-            }
-            Err(error) => Err(error),
-        }
     }
 }
 

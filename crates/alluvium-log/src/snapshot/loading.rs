@@ -121,10 +121,6 @@ async fn replay(
     protocol.check_readable()?;
     let metadata = state.metadata.take().ok_or_else(|| missing("metaData"))?;
     let mut files = FileSet::new(table.clone(), version, checkpoint, runs);
-    files.checksum = listing
-        .checksums
-        .get(&version)
-        .map(|file| file.location.clone());
     files.avoid = avoid.clone();
     Ok(Snapshot {
         table: Arc::new(TableDescriptor::new(protocol, metadata)?),
