@@ -124,4 +124,4 @@ def report(
     difference = difflib.unified_diff(record.lines(), actual.lines(), n=100, lineterm="")
     print("\n".join(list(difference)[3:]))
     if isinstance(outcome, slt.Failure):
-        print(outcome.message.strip().split("\n")[0][:400])
+        print(outcome.message.strip()[:600])

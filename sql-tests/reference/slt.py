@@ -22,12 +22,12 @@ class Failure:
     def matches(self, pattern: str) -> bool:
         if CLASS_NAMES.fullmatch(pattern):
             pattern = rf"\[(?:{pattern})[\].]"
-        return re.search(pattern, self.message) is not None
+        return pattern != "" and re.search(pattern, self.message) is not None
 
     def pattern(self) -> str:
-        """What a record would have to expect: the class, or else the first words."""
-        if named := re.search(r"\[([A-Z][A-Z0-9_]+)[\].]", self.message):
-            return named[1]
+        """What a record would have to expect: the root cause's class, or else the first words."""
+        if classes := re.findall(r"^\[([A-Z][A-Z0-9_]+)[\].]", self.message, re.MULTILINE):
+            return str(classes[-1])
         return " ".join(map(re.escape, self.message.split()[:6]))
 
 

@@ -47,6 +47,7 @@ CHEAP = {
     "spark.broadcast.compress": "false",
     "spark.shuffle.compress": "false",
     "spark.databricks.delta.snapshotPartitions": "1",
+    "spark.delta.logStore.class": "io.delta.storage.LocalLogStore",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
 }
 
