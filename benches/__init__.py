@@ -1,0 +1,1 @@
+"""Benchmarks of Alluvium beside other engines, with every answer checked."""

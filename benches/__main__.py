@@ -1,0 +1,99 @@
+"""Runs the chosen workloads, and prints a Markdown table of times, ratios and peak memory."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from . import answers, data
+from .engines import PEERS, Alluvium, Engine, EngineError, Measurement, measure
+from .report import HEADER, Result, total
+from .tasks import Delete, Job, Merge, Task, Update
+from .workloads import Workload, workloads
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def arguments() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="benches/run",
+        description="Time Alluvium beside its peers. The ratio is a peer's time over Alluvium's.",
+        epilog=f"workloads: {' '.join(workload.name for workload in workloads(1))}",
+    )
+    add = parser.add_argument
+    add("prefixes", nargs="*", help="the starts of workloads' names; default: all but memory/")
+    add("--scale", type=float, default=1, help="TPC-H scale factor; memory/ uses ten times it")
+    add("--runs", type=int, default=3, help="the fastest of this many counts; default: 3")
+    add("--binary", type=Path, help="default: build the release binary")
+    add("--no-peers", action="store_true", help="run Alluvium alone")
+    return parser
+
+
+def release_binary() -> Path:
+    subprocess.run(["cargo", "build", "--release"], cwd=ROOT, check=True)
+    return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release" / "alluvium"
+
+
+@cache
+def fastest(engine: Engine, task: Task, vectors: bool, limit: str | None, runs: int) -> Measurement:
+    """Cached, as a peer without deletion vectors runs the workloads of both modes alike."""
+    measurements = []
+    for _ in range(runs):
+        with tempfile.TemporaryDirectory(dir=data.CACHE, prefix="run-") as scratch:
+            job = Job(task, Path(scratch), limit)
+            if isinstance(task, Delete | Update | Merge):
+                data.copy_table(task.table, job.target, vectors)
+            # The previous run's unsynced files must not be flushed at this one's cost.
+            os.sync()
+            measurements.append(measure(engine, job))
+            answers.check(job)
+    return min(measurements)
+
+
+def attempt(engine: Engine, workload: Workload, runs: int) -> Measurement | None:
+    vectors = workload.deletion_vectors and engine.writes_deletion_vectors
+    try:
+        return fastest(engine, workload.task(), vectors, workload.memory_limit, runs)
+    except (EngineError, answers.WrongAnswerError) as error:
+        print(f"{workload.name} failed on {engine.version()}: {error}", file=sys.stderr)
+        return None
+
+
+def run(workload: Workload, alluvium: Alluvium, with_peers: bool, runs: int) -> Result:
+    peers = workload.peers if with_peers else ()
+    ours = attempt(alluvium, workload, runs)
+    return Result(workload.name, ours, {p: attempt(PEERS[p], workload, runs) for p in peers})
+
+
+def main() -> int:
+    parser = arguments()
+    options = parser.parse_args()
+    known = workloads(options.scale)
+    for prefix in options.prefixes:
+        if not any(workload.name.startswith(prefix) for workload in known):
+            parser.error(f"no workload starts with {prefix}")
+    if options.runs < 1 or options.scale <= 0:
+        parser.error("--runs and --scale must be positive")
+    prefixes = tuple(options.prefixes)
+    chosen = [w for w in known if (w.name.startswith(prefixes) if prefixes else w.by_default)]
+    alluvium = Alluvium((options.binary or release_binary()).resolve())
+    for workload in chosen:
+        workload.task()
+
+    engines: list[Engine] = [alluvium, *PEERS.values()]
+    versions = ", ".join(engine.version() for engine in engines)
+    print(f"{versions}; {os.cpu_count()} cores, scale {options.scale:g}, best of {options.runs}\n")
+    print(HEADER)
+    results = []
+    for workload in chosen:
+        results.append(run(workload, alluvium, not options.no_peers, options.runs))
+        print(results[-1], flush=True)
+    if queries := [result for result in results if result.name.startswith("tpch/")]:
+        print(total("tpch/ in total", queries))
+    return 0 if all(result.succeeded for result in results) else 1
+
+
+sys.exit(main())
