@@ -1,0 +1,102 @@
+"""The engines under comparison, each giving its results as Arrow tables."""
+
+import json
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import pyarrow as pa
+from deltalake import DeltaTable, QueryBuilder
+from pyspark.sql import SparkSession
+
+TIMEOUT_SECONDS = 300
+
+
+class Engine(Protocol):
+    def run(self, *statements: str) -> None: ...
+
+    def query(self, sql: str) -> pa.Table: ...
+
+
+@dataclass
+class Alluvium:
+    """The command line, in a new process for each call."""
+
+    binary: Path
+    warehouse: Path
+
+    def command(self, *statements: str) -> list[str]:
+        scripts = [word for statement in statements for word in ("-c", statement)]
+        return [str(self.binary), "--warehouse", str(self.warehouse), "--format", "arrow", *scripts]
+
+    def run(self, *statements: str) -> None:
+        self._succeed(*statements)
+
+    def query(self, sql: str) -> pa.Table:
+        return pa.ipc.open_stream(self._succeed(sql)).read_all()
+
+    def error(self, sql: str) -> str:
+        """The message of a statement that must fail."""
+        process = subprocess.run(self.command(sql), capture_output=True, timeout=TIMEOUT_SECONDS)
+        message = process.stderr.decode()
+        assert process.returncode == 1 and message.startswith("Error: "), (
+            process.returncode,
+            message,
+        )
+        return message
+
+    def _succeed(self, *statements: str) -> bytes:
+        command = self.command(*statements)
+        process = subprocess.run(command, capture_output=True, timeout=TIMEOUT_SECONDS)
+        assert process.returncode == 0, process.stderr.decode()
+        return process.stdout
+
+
+@dataclass
+class Spark:
+    session: SparkSession
+
+    def run(self, *statements: str) -> None:
+        for statement in statements:
+            self.session.sql(statement)
+
+    def query(self, sql: str) -> pa.Table:
+        return self.session.sql(sql).toArrow()
+
+
+@dataclass
+class Table:
+    """A Delta table's folder. Formats as its name in SQL."""
+
+    path: Path
+
+    def __str__(self) -> str:
+        return f"delta.`{self.path}`"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "_delta_log"
+
+    def version(self) -> int:
+        return max(int(commit.stem) for commit in self.log.glob("[0-9]" * 20 + ".json"))
+
+    def actions(self, kind: str, version: int | None = None) -> list[dict[str, Any]]:
+        """The actions of one kind in a commit, by default the last."""
+        commit = self.log / f"{self.version() if version is None else version:020}.json"
+        actions = map(json.loads, commit.read_text().splitlines())
+        return [action[kind] for action in actions if kind in action]
+
+    def deltalake_query(self, sql: str = "SELECT * FROM t", version: int | None = None) -> pa.Table:
+        """Asks deltalake, which knows the table as `t` and applies deletion vectors this way."""
+        builder = QueryBuilder().register("t", DeltaTable(self.path, version=version))
+        return pa.table(builder.execute(sql).read_all())
+
+
+def rows(table: pa.Table) -> list[tuple[Any, ...]]:
+    """The rows in a fixed order, whichever engine gave them."""
+    return ordered(list(zip(*(column.to_pylist() for column in table.columns), strict=True)))
+
+
+def ordered(unordered: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+    return sorted(unordered, key=lambda row: [(value is None, str(value)) for value in row])
