@@ -1,0 +1,96 @@
+//! Builds the physical plan over the files that planning kept.
+
+use std::sync::Arc;
+
+use datafusion::catalog::Session;
+use datafusion::error::Result;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_datasource::file_groups::FileGroup;
+use datafusion_datasource::file_scan_config::FileScanConfigBuilder;
+use datafusion_datasource::source::DataSourceExec;
+use url::Position;
+
+use super::schema::{ScanColumn, ScanSchema};
+use super::skipping::is_decided_by_partition;
+use super::source::{DeltaSource, PlannedFiles};
+use super::statistics::scan_statistics;
+
+/// Opening a file takes about as long as reading this many bytes.
+const OPEN_COST: u64 = 64 * 1024;
+/// Less work than this is not worth another core, and one core keeps a small table's row order.
+const MIN_PARTITION_COST: u64 = 2 * 1024 * 1024;
+
+/// Filters on partition columns are settled by choosing files. DataFusion keeps the others, and
+/// offers them to the source again when it optimises the physical plan.
+pub(super) fn filter_support(
+    filters: &[&Expr],
+    schema: &ScanSchema,
+) -> Vec<TableProviderFilterPushDown> {
+    let support = |filter: &&Expr| match is_decided_by_partition(filter, schema) {
+        true => TableProviderFilterPushDown::Exact,
+        false => TableProviderFilterPushDown::Inexact,
+    };
+    filters.iter().map(support).collect()
+}
+
+pub(super) fn projected_columns(
+    projection: Option<&Vec<usize>>,
+    schema: &ScanSchema,
+) -> Vec<usize> {
+    projection
+        .cloned()
+        .unwrap_or_else(|| (0..schema.arrow().fields().len()).collect())
+}
+
+pub(super) fn reads_data_columns(columns: &[usize], schema: &ScanSchema) -> bool {
+    columns
+        .iter()
+        .any(|index| matches!(schema.column(*index), ScanColumn::Data(_)))
+}
+
+pub(super) fn scan_plan(
+    planned: PlannedFiles,
+    schema: &ScanSchema,
+    columns: &[usize],
+    session: &dyn Session,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let store_url = ObjectStoreUrl::parse(&planned.location.url()[..Position::BeforePath])?;
+    let statistics = scan_statistics(&planned.files, schema, columns)?;
+    let groups = file_groups(&planned, session.config().target_partitions());
+    let footers = session
+        .runtime_env()
+        .cache_manager
+        .get_file_metadata_cache();
+    let source = DeltaSource::new(
+        planned,
+        schema,
+        columns,
+        session.config().batch_size(),
+        footers,
+    );
+    let config = FileScanConfigBuilder::new(store_url, Arc::new(source))
+        .with_file_groups(groups)
+        .with_statistics(statistics)
+        .build();
+    Ok(DataSourceExec::from_data_source(config))
+}
+
+/// At least one group. DataFusion goes on to split large files, and lets idle cores take over.
+fn file_groups(planned: &PlannedFiles, target_partitions: usize) -> Vec<FileGroup> {
+    let files: Vec<_> = planned.partitioned_files().collect();
+    let costs = files
+        .iter()
+        .map(|file| file.effective_size().saturating_add(OPEN_COST));
+    let worthwhile = costs.fold(0, u64::saturating_add) / MIN_PARTITION_COST;
+    let count = target_partitions
+        .min(worthwhile as usize)
+        .clamp(1, files.len().max(1));
+    let mut groups = vec![FileGroup::default(); count];
+    let total = files.len();
+    for (index, file) in files.into_iter().enumerate() {
+        groups[index * count / total].push(file);
+    }
+    groups
+}

@@ -1,0 +1,123 @@
+//! Decodes some inputs of one row group, as many rows at a time as the caller asks for.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions};
+use arrow::compute::{FilterBuilder, concat_batches};
+use arrow::datatypes::Schema;
+use datafusion::error::Result;
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection};
+
+use super::OpenFile;
+use super::rows::{Positions, positions};
+use super::source::{RawRows, Source};
+use crate::scan::ScanError;
+
+pub(super) struct Cursor {
+    file: Arc<OpenFile>,
+    sources: Arc<[Source]>,
+    /// Absent if no source is stored in the file.
+    decoder: Option<ParquetRecordBatchReader>,
+    /// Decoded, but not yet taken.
+    surplus: Option<RecordBatch>,
+    positions: Option<Positions>,
+}
+
+impl Cursor {
+    /// Fetches what `sources` need for `selection`, which is not empty.
+    pub async fn open(
+        file: &Arc<OpenFile>,
+        sources: &Arc<[Source]>,
+        row_group: usize,
+        first_position: u64,
+        selection: RowSelection,
+    ) -> Result<Self> {
+        let needs_positions = sources.iter().any(Source::needs_positions);
+        let positions = needs_positions.then(|| positions(&selection, first_position));
+        let mut leaves = Vec::new();
+        sources
+            .iter()
+            .for_each(|source| source.collect_leaves(&mut leaves));
+        let decoder = match &file.data {
+            Some(data) if !leaves.is_empty() => Some(
+                data.decode(row_group, leaves, selection, file.request.batch_size)
+                    .await?,
+            ),
+            _ => None,
+        };
+        Ok(Self {
+            file: Arc::clone(file),
+            sources: Arc::clone(sources),
+            decoder,
+            surplus: None,
+            positions,
+        })
+    }
+
+    /// One array for each source, holding those of the next `len` rows that are `kept`.
+    pub fn take(&mut self, len: usize, kept: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
+        let values = self.take_raw(len, kept).and_then(|rows| {
+            self.sources
+                .iter()
+                .map(|source| source.values(&rows))
+                .collect()
+        });
+        values.map_err(|error| ScanError::reading(&self.file.url, error).into())
+    }
+
+    fn take_raw(&mut self, len: usize, kept: Option<&BooleanArray>) -> Result<RawRows> {
+        let positions = self.positions.as_mut().map(|positions| {
+            let mut values = Vec::with_capacity(len);
+            positions
+                .take(len)
+                .for_each(|position| values.push(position));
+            Arc::new(Int64Array::from(values)) as ArrayRef
+        });
+        let columns = self.decode(len)?;
+        let Some(kept) = kept else {
+            return Ok(RawRows { columns, positions });
+        };
+        let kept = FilterBuilder::new(kept).optimize().build();
+        Ok(RawRows {
+            columns: kept.filter_record_batch(&columns)?,
+            positions: positions
+                .map(|positions| kept.filter(&positions))
+                .transpose()?,
+        })
+    }
+
+    fn decode(&mut self, len: usize) -> Result<RecordBatch> {
+        let Some(decoder) = &mut self.decoder else {
+            let options = RecordBatchOptions::new().with_row_count(Some(len));
+            return Ok(RecordBatch::try_new_with_options(
+                Arc::new(Schema::empty()),
+                vec![],
+                &options,
+            )?);
+        };
+        let (mut parts, mut missing) = (Vec::new(), len);
+        loop {
+            let mut batch = match self.surplus.take() {
+                Some(batch) => batch,
+                None => decoder.next().ok_or_else(|| {
+                    parquet::errors::ParquetError::EOF(
+                        "a column has fewer rows than the footer says".into(),
+                    )
+                })??,
+            };
+            if batch.num_rows() > missing {
+                self.surplus = Some(batch.slice(missing, batch.num_rows() - missing));
+                batch = batch.slice(0, missing);
+            }
+            if batch.num_rows() == len {
+                return Ok(batch);
+            }
+            missing -= batch.num_rows();
+            let schema = batch.schema();
+            parts.push(batch);
+            if missing == 0 {
+                return Ok(concat_batches(&schema, &parts)?);
+            }
+        }
+    }
+}

@@ -1,0 +1,301 @@
+//! The `FileSource` through which DataFusion optimises and runs a Delta scan.
+
+use std::fmt;
+use std::sync::Arc;
+
+use alluvium_log::TableLocation;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::internal_datafusion_err;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result;
+use datafusion::execution::cache::cache_manager::FileMetadataCache;
+use datafusion::physical_expr::projection::ProjectionExprs;
+use datafusion::physical_expr::{
+    DynamicFilterTracking, EquivalenceProperties, PhysicalExprRef, PhysicalSortExpr,
+    conjunction_opt, split_conjunction,
+};
+use datafusion::physical_plan::filter_pushdown::{FilterPushdownPropagation, PushedDown};
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use datafusion::physical_plan::{
+    DisplayFormatType, SortOrderPushdownResult, apply_expression_roots,
+};
+use datafusion_datasource::file::FileSource;
+use datafusion_datasource::file_scan_config::FileScanConfig;
+use datafusion_datasource::file_stream::{FileOpenFuture, FileOpener};
+use datafusion_datasource::{PartitionedFile, TableSchema};
+use itertools::Itertools;
+use object_store::ObjectStore;
+
+use super::file::ScanFile;
+use super::file_order::FileOrder;
+use super::inputs::{Input, can_bind, is_repeatable};
+use super::metrics::{FileCount, ReadMetrics, record_planned};
+use super::read::{Query, ReadRequest, read_file};
+use super::schema::ScanSchema;
+
+/// The files that planning kept. DataFusion knows each by its index here, which keeps `EXPLAIN`
+/// short, and the same from run to run.
+pub(super) struct PlannedFiles {
+    pub location: TableLocation,
+    /// For `EXPLAIN`, such as `version=3`.
+    pub description: String,
+    pub files: Vec<ScanFile>,
+    pub skipped: FileCount,
+}
+
+impl PlannedFiles {
+    pub fn partitioned_files(&self) -> impl Iterator<Item = PartitionedFile> {
+        self.files.iter().enumerate().map(|(index, file)| {
+            // DataFusion drops files without bytes, where reading them must fail.
+            PartitionedFile::new(index.to_string(), file.add.size.max(1) as u64)
+        })
+    }
+
+    fn get(&self, file: &PartitionedFile) -> Result<&ScanFile> {
+        let index = file.path().as_ref().parse::<usize>().ok();
+        index
+            .and_then(|index| self.files.get(index))
+            .ok_or_else(|| internal_datafusion_err!("the scan has no file {}", file.path()))
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct DeltaSource {
+    planned: Arc<PlannedFiles>,
+    schema: ScanSchema,
+    table_schema: TableSchema,
+    projection: ProjectionExprs,
+    filters: Vec<PhysicalExprRef>,
+    dynamic_filters: Vec<PhysicalExprRef>,
+    order: Option<FileOrder>,
+    batch_size: usize,
+    footers: Arc<FileMetadataCache>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl DeltaSource {
+    pub fn new(
+        planned: PlannedFiles,
+        schema: &ScanSchema,
+        columns: &[usize],
+        batch_size: usize,
+        footers: Arc<FileMetadataCache>,
+    ) -> Self {
+        let (metrics, mut kept) = (ExecutionPlanMetricsSet::new(), FileCount::default());
+        planned
+            .files
+            .iter()
+            .for_each(|file| kept.add(file.add.size));
+        record_planned(&metrics, kept, planned.skipped);
+        Self {
+            planned: Arc::new(planned),
+            schema: schema.clone(),
+            table_schema: schema.arrow().into(),
+            projection: ProjectionExprs::from_indices(columns, schema.arrow()),
+            filters: Vec::new(),
+            dynamic_filters: Vec::new(),
+            order: None,
+            batch_size,
+            footers,
+            metrics,
+        }
+    }
+
+    fn push_filter(&mut self, filter: &PhysicalExprRef) -> PushedDown {
+        if !can_bind(filter) || !is_repeatable(filter) {
+            return PushedDown::No;
+        }
+        if DynamicFilterTracking::classify(filter).contains_dynamic_filter() {
+            self.dynamic_filters.push(Arc::clone(filter));
+            return PushedDown::No;
+        }
+        self.filters
+            .extend(split_conjunction(filter).into_iter().cloned());
+        PushedDown::Yes
+    }
+
+    fn all_filters(&self) -> impl Iterator<Item = &PhysicalExprRef> {
+        self.filters.iter().chain(&self.dynamic_filters)
+    }
+}
+
+impl FileSource for DeltaSource {
+    /// The store is not used: each file names its own, which need not be the table's.
+    fn create_file_opener(
+        &self,
+        _store: Arc<dyn ObjectStore>,
+        config: &FileScanConfig,
+        partition: usize,
+    ) -> Result<Arc<dyn FileOpener>> {
+        let query = Query {
+            schema: &self.schema,
+            projection: self.projection.expr_iter().collect(),
+            output_schema: config.projected_schema()?,
+            filters: &self.filters,
+            dynamic_filters: &self.dynamic_filters,
+            limit: config.limit,
+        };
+        let (location, footers) = (self.planned.location.clone(), Arc::clone(&self.footers));
+        let metrics = ReadMetrics::new(&self.metrics, partition);
+        Ok(Arc::new(DeltaOpener {
+            request: Arc::new(ReadRequest::new(
+                query,
+                location,
+                footers,
+                metrics,
+                self.batch_size,
+            )?),
+            planned: Arc::clone(&self.planned),
+        }))
+    }
+
+    fn table_schema(&self) -> &TableSchema {
+        &self.table_schema
+    }
+
+    fn with_batch_size(&self, batch_size: usize) -> Arc<dyn FileSource> {
+        Arc::new(Self {
+            batch_size,
+            ..self.clone()
+        })
+    }
+
+    fn filter(&self) -> Option<PhysicalExprRef> {
+        conjunction_opt(self.all_filters().cloned())
+    }
+
+    fn projection(&self) -> Option<&ProjectionExprs> {
+        Some(&self.projection)
+    }
+
+    fn metrics(&self) -> &ExecutionPlanMetricsSet {
+        &self.metrics
+    }
+
+    fn file_type(&self) -> &str {
+        "delta"
+    }
+
+    fn fmt_extra(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let PlannedFiles {
+            description,
+            files,
+            skipped,
+            ..
+        } = self.planned.as_ref();
+        let files = format!("files_kept={}/{}", files.len(), files.len() + skipped.files);
+        let predicate = self.filter().map(|filter| format!("predicate={filter}"));
+        let mut parts = [description, &files].into_iter().chain(&predicate);
+        match format {
+            DisplayFormatType::TreeRender => writeln!(f, "{}", parts.join("\n")),
+            _ => write!(f, ", {}", parts.join(", ")),
+        }
+    }
+
+    fn try_pushdown_filters(
+        &self,
+        filters: Vec<PhysicalExprRef>,
+        _config: &ConfigOptions,
+    ) -> Result<FilterPushdownPropagation<Arc<dyn FileSource>>> {
+        let mut source = self.clone();
+        let pushed = filters
+            .iter()
+            .map(|filter| source.push_filter(filter))
+            .collect();
+        Ok(
+            FilterPushdownPropagation::with_parent_pushdown_result(pushed)
+                .with_updated_node(Arc::new(source)),
+        )
+    }
+
+    fn try_pushdown_projection(
+        &self,
+        projection: &ProjectionExprs,
+    ) -> Result<Option<Arc<dyn FileSource>>> {
+        if !projection.iter().all(|projected| can_bind(&projected.expr)) {
+            return Ok(None);
+        }
+        let projection = self.projection.try_merge(projection)?;
+        Ok(Some(Arc::new(Self {
+            projection,
+            ..self.clone()
+        })))
+    }
+
+    fn try_pushdown_sort(
+        &self,
+        order: &[PhysicalSortExpr],
+        _properties: &EquivalenceProperties,
+    ) -> Result<SortOrderPushdownResult<Arc<dyn FileSource>>> {
+        let order = order.first().and_then(|leading| {
+            let key = Input::of(
+                &self.projection.unproject_expr(&leading.expr).ok()?,
+                &self.schema,
+            )?;
+            Some(FileOrder {
+                key,
+                descending: leading.options.descending,
+            })
+        });
+        Ok(match order {
+            Some(_) => SortOrderPushdownResult::Inexact {
+                inner: Arc::new(Self {
+                    order,
+                    ..self.clone()
+                }),
+            },
+            None => SortOrderPushdownResult::Unsupported,
+        })
+    }
+
+    fn reorder_files(&self, files: Vec<PartitionedFile>) -> Vec<PartitionedFile> {
+        let order = self
+            .order
+            .as_ref()
+            .filter(|_| !self.dynamic_filters.is_empty());
+        let ranking = order.and_then(|order| {
+            let planned: Vec<_> = files
+                .iter()
+                .map(|file| self.planned.get(file))
+                .try_collect()
+                .ok()?;
+            order.rank(&planned, self.schema.table())
+        });
+        match ranking {
+            Some(ranking) => ranking
+                .into_iter()
+                .map(|index| files[index].clone())
+                .collect(),
+            None => files,
+        }
+    }
+
+    fn apply_expressions(
+        &self,
+        f: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        let projection = self.projection.iter().map(|projected| &projected.expr);
+        apply_expression_roots(self.all_filters().chain(projection), f)
+    }
+}
+
+struct DeltaOpener {
+    request: Arc<ReadRequest>,
+    planned: Arc<PlannedFiles>,
+}
+
+impl FileOpener for DeltaOpener {
+    fn open(&self, file: PartitionedFile) -> Result<FileOpenFuture> {
+        let (request, planned) = (Arc::clone(&self.request), Arc::clone(&self.planned));
+        Ok(Box::pin(async move {
+            let (start, end) = file.range();
+            // The last part takes all that remains, since the log may not know the file's size.
+            let end = if end < file.object_meta.size {
+                end
+            } else {
+                u64::MAX
+            };
+            read_file(request, planned.get(&file)?, start..end, None).await
+        }))
+    }
+}
