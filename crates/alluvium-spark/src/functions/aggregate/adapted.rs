@@ -1,0 +1,307 @@
+//! One of DataFusion's aggregates, with DISTINCT, exact sliding frames and a last step.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray};
+use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::ScalarValue;
+use datafusion::functions_aggregate::array_agg::DistinctArrayAggAccumulator;
+use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
+use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_name};
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature, Volatility,
+};
+
+use super::apply;
+use super::frames::{Factory, Sliding};
+use crate::error::Result;
+use crate::functions::Call;
+use crate::functions::call::{Body, Builtin};
+use crate::kernel::Kernel;
+use crate::types::Arg;
+
+/// The arguments must already have the types that `inner` takes.
+///
+/// It is never reversed, which would turn a window's `collect_list` around.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Adapted {
+    inner: Arc<AggregateUDF>,
+    inner_result: DataType,
+    /// Whether `inner` takes DISTINCT, and takes rows out of a frame without a trace.
+    is_complete: bool,
+    finish: Option<Arc<Finish>>,
+    signature: Signature,
+}
+
+/// A kernel over the inner results and some constants. A window then holds its result for each
+/// row, and not the list that a percentile is taken from.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Finish {
+    kernel: Builtin,
+    constants: Vec<ScalarValue>,
+    result: DataType,
+}
+
+impl Adapted {
+    pub fn new(inner: Arc<AggregateUDF>, result: DataType) -> Self {
+        Self {
+            inner,
+            inner_result: result,
+            is_complete: false,
+            finish: None,
+            signature: Signature::variadic_any(Volatility::Immutable),
+        }
+    }
+
+    pub fn complete(mut self) -> Self {
+        self.is_complete = true;
+        self
+    }
+
+    pub fn then(
+        mut self,
+        call: &Call,
+        constants: Vec<ScalarValue>,
+        result: DataType,
+        body: Body,
+    ) -> Self {
+        let name = format!("{}({})", call.name, itertools::join(&constants, ", "));
+        self.finish = Some(Arc::new(Finish {
+            kernel: Builtin::new(name, call.zone(), body),
+            constants,
+            result,
+        }));
+        self
+    }
+
+    /// Applies the aggregate to the arguments of `call`.
+    pub fn of(self, call: Call) -> Arg {
+        let result = self.result().clone();
+        Arg::new(apply(Arc::new(self.into()), call), result)
+    }
+
+    fn result(&self) -> &DataType {
+        self.finish
+            .as_ref()
+            .map_or(&self.inner_result, |finish| &finish.result)
+    }
+
+    fn inner_field(&self) -> FieldRef {
+        Field::new(self.inner.name(), self.inner_result.clone(), true).into()
+    }
+
+    fn inner_args<'a>(&self, args: AccumulatorArgs<'a>) -> AccumulatorArgs<'a> {
+        let return_field = self.inner_field();
+        AccumulatorArgs {
+            return_field,
+            ..args
+        }
+    }
+
+    fn factory(&self, args: AccumulatorArgs) -> Factory {
+        Factory::new(Arc::clone(&self.inner), self.inner_args(args))
+    }
+
+    fn finished(&self, inner: Box<dyn Accumulator>) -> Box<dyn Accumulator> {
+        match self.finish.clone() {
+            Some(finish) => Box::new(Finished { inner, finish }),
+            None => inner,
+        }
+    }
+}
+
+impl AggregateUDFImpl for Adapted {
+    fn name(&self) -> &str {
+        self.finish
+            .as_ref()
+            .map_or(self.inner.name(), |finish| finish.kernel.name())
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.result().clone())
+    }
+
+    fn default_value(&self, data_type: &DataType) -> Result<ScalarValue> {
+        self.inner.default_value(data_type)
+    }
+
+    fn order_sensitivity(&self) -> AggregateOrderSensitivity {
+        AggregateOrderSensitivity::Insensitive
+    }
+
+    fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
+        if args.is_distinct && !self.is_complete {
+            let values = DataType::new_list(args.input_fields[0].data_type().clone(), true);
+            let name = format_state_name(args.name, "distinct");
+            return Ok(vec![Field::new(name, values, true).into()]);
+        }
+        let return_field = self.inner_field();
+        self.inner.state_fields(StateFieldsArgs {
+            return_field,
+            ..args
+        })
+    }
+
+    fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        Ok(self.finished(if args.is_distinct && !self.is_complete {
+            let data_type = args.expr_fields[0].data_type();
+            let values = DistinctArrayAggAccumulator::try_new(data_type, None, true)?;
+            let factory = self.factory(args);
+            Box::new(Distinct { values, factory })
+        } else {
+            self.inner.accumulator(self.inner_args(args))?
+        }))
+    }
+
+    fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        if self.is_complete || args.is_distinct {
+            return self.accumulator(args);
+        }
+        Ok(self.finished(Box::new(Sliding::new(self.factory(args))?)))
+    }
+
+    fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
+        !args.is_distinct
+            && self
+                .inner
+                .groups_accumulator_supported(self.inner_args(args))
+    }
+
+    fn create_groups_accumulator(
+        &self,
+        args: AccumulatorArgs,
+    ) -> Result<Box<dyn GroupsAccumulator>> {
+        let inner = self
+            .inner
+            .create_groups_accumulator(self.inner_args(args))?;
+        Ok(match self.finish.clone() {
+            Some(finish) => Box::new(Finished { inner, finish }),
+            None => inner,
+        })
+    }
+}
+
+/// Gathers the distinct values, and aggregates them at the end.
+#[derive(Debug)]
+struct Distinct {
+    values: DistinctArrayAggAccumulator,
+    factory: Factory,
+}
+
+impl Accumulator for Distinct {
+    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        self.values.update_batch(values)
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
+        self.values.merge_batch(states)
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        self.values.state()
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        let mut inner = self.factory.make()?;
+        let list = self.values.evaluate()?.to_array()?;
+        for values in list.as_list::<i32>().iter().flatten() {
+            inner.update_batch(&[values])?;
+        }
+        inner.evaluate()
+    }
+
+    fn size(&self) -> usize {
+        self.values.size()
+    }
+}
+
+#[derive(Debug)]
+struct Finished<A> {
+    inner: A,
+    finish: Arc<Finish>,
+}
+
+impl Finish {
+    fn apply(&self, inner: ArrayRef) -> Result<ArrayRef> {
+        let constants = self.constants.iter().map(ScalarValue::to_array);
+        let args = std::iter::once(Ok(inner)).chain(constants);
+        self.kernel
+            .invoke(&args.collect::<Result<Vec<_>>>()?, &self.result)
+    }
+}
+
+impl Accumulator for Finished<Box<dyn Accumulator>> {
+    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        self.inner.update_batch(values)
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
+        self.inner.merge_batch(states)
+    }
+
+    fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        self.inner.retract_batch(values)
+    }
+
+    fn supports_retract_batch(&self) -> bool {
+        self.inner.supports_retract_batch()
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        self.inner.state()
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        let inner = self.inner.evaluate()?.to_array()?;
+        ScalarValue::try_from_array(&self.finish.apply(inner)?, 0)
+    }
+
+    fn size(&self) -> usize {
+        self.inner.size()
+    }
+}
+
+impl GroupsAccumulator for Finished<Box<dyn GroupsAccumulator>> {
+    fn update_batch(
+        &mut self,
+        values: &[ArrayRef],
+        groups: &[usize],
+        filter: Option<&BooleanArray>,
+        group_count: usize,
+    ) -> Result<()> {
+        self.inner.update_batch(values, groups, filter, group_count)
+    }
+
+    fn merge_batch(
+        &mut self,
+        states: &[ArrayRef],
+        groups: &[usize],
+        group_count: usize,
+    ) -> Result<()> {
+        self.inner.merge_batch(states, groups, group_count)
+    }
+
+    fn convert_to_state(
+        &self,
+        values: &[ArrayRef],
+        filter: Option<&BooleanArray>,
+    ) -> Result<Vec<ArrayRef>> {
+        self.inner.convert_to_state(values, filter)
+    }
+
+    fn state(&mut self, emit_to: EmitTo) -> Result<Vec<ArrayRef>> {
+        self.inner.state(emit_to)
+    }
+
+    fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {
+        self.finish.apply(self.inner.evaluate(emit_to)?)
+    }
+
+    fn size(&self) -> usize {
+        self.inner.size()
+    }
+}

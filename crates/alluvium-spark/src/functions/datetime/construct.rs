@@ -1,0 +1,277 @@
+//! Dates, timestamps and intervals from the clock, from numbers and in other time zones.
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, IntervalMonthDayNano};
+use datafusion::common::{DataFusionError, ScalarValue};
+use datafusion::logical_expr::{Expr, lit};
+
+use crate::calendar::{
+    MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, days_from_civil,
+    join_day,
+};
+use crate::cast::cast;
+use crate::cast::number::power_of_ten;
+use crate::error::{Result, invalid_value};
+use crate::functions::call::Body;
+use crate::functions::input::Input;
+use crate::functions::memo::Memo;
+use crate::functions::{BIGINT, Call, DATE, DOUBLE, Function, INT, STRING, scalar};
+use crate::time_zone::parse_time_zone;
+use crate::types::{Arg, CALENDAR_INTERVAL, DAY_TIME, TIMESTAMP_NTZ, YEAR_MONTH, timestamp};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    scalar(&["current_timestamp", "now"], 0..=0, |call| {
+        Ok(now(&call).expr)
+    }),
+    scalar(&["current_date", "curdate"], 0..=0, |call| {
+        now_as(&call, &DATE)
+    }),
+    scalar(&["localtimestamp"], 0..=0, |call| {
+        now_as(&call, &TIMESTAMP_NTZ)
+    }),
+    scalar(&["current_timezone"], 0..=0, |call| {
+        Ok(lit(call.zone().to_string()))
+    }),
+    scalar(&["unix_date"], 1..=1, |call| {
+        call.cast(&[DATE])?
+            .monotonic(INT, |input| input.map(|days: i32| days))
+    }),
+    scalar(&["date_from_unix_date"], 1..=1, |call| {
+        call.cast(&[INT])?
+            .monotonic(DATE, |input| input.map(|days: i32| days))
+    }),
+    scalar(&["unix_seconds"], 1..=1, |call| {
+        since_epoch(call, |input| {
+            input.map(|time: i64| time.div_euclid(MICROS_PER_SECOND))
+        })
+    }),
+    scalar(&["unix_millis"], 1..=1, |call| {
+        since_epoch(call, |input| input.map(|time: i64| time.div_euclid(1000)))
+    }),
+    scalar(&["unix_micros"], 1..=1, |call| {
+        since_epoch(call, |input| input.map(|time: i64| time))
+    }),
+    scalar(&["timestamp_seconds"], 1..=1, timestamp_seconds),
+    scalar(&["timestamp_millis"], 1..=1, |call| {
+        from_epoch(call, |input| times(input, 1000))
+    }),
+    scalar(&["timestamp_micros"], 1..=1, |call| {
+        from_epoch(call, |input| times(input, 1))
+    }),
+    scalar(&["from_utc_timestamp"], 2..=2, |call| {
+        call.cast(&[timestamp(), STRING])?
+            .checked(timestamp(), |input| {
+                let mut zones = Memo::new(parse_time_zone);
+                input.map(|(time, zone): (i64, &str)| {
+                    zones.get(zone).map(|zone| zone.to_local(time))
+                })
+            })
+    }),
+    scalar(&["to_utc_timestamp"], 2..=2, |call| {
+        call.cast(&[timestamp(), STRING])?
+            .checked(timestamp(), |input| {
+                let mut zones = Memo::new(parse_time_zone);
+                input.map(|(time, zone): (i64, &str)| {
+                    zones.get(zone).map(|zone| zone.to_instant(time))
+                })
+            })
+    }),
+    scalar(&["convert_timezone"], 2..=3, |mut call| {
+        if call.args.len() == 2 {
+            call.args.insert(0, Arg::literal(call.zone().to_string()));
+        }
+        call.cast(&[STRING, STRING, TIMESTAMP_NTZ])?
+            .checked(TIMESTAMP_NTZ, |input| {
+                let (mut sources, mut targets) =
+                    (Memo::new(parse_time_zone), Memo::new(parse_time_zone));
+                input.map(|(source, target, time): (&str, &str, i64)| {
+                    Result::Ok(
+                        targets
+                            .get(target)?
+                            .to_local(sources.get(source)?.to_instant(time)),
+                    )
+                })
+            })
+    }),
+    scalar(&["make_date"], 3..=3, |call| {
+        call.cast(&[INT])?
+            .checked(DATE, |input| input.map(make_date))
+    }),
+    scalar(&["make_timestamp", "make_timestamp_ltz"], 6..=7, |call| {
+        make_timestamp(call, timestamp())
+    }),
+    scalar(
+        &["try_make_timestamp", "try_make_timestamp_ltz"],
+        6..=7,
+        |call| make_timestamp(call, timestamp()),
+    ),
+    scalar(&["make_timestamp_ntz"], 6..=6, |call| {
+        make_timestamp(call, TIMESTAMP_NTZ)
+    }),
+    scalar(&["try_make_timestamp_ntz"], 6..=6, |call| {
+        make_timestamp(call, TIMESTAMP_NTZ)
+    }),
+    scalar(&["make_ym_interval"], 0..=2, |call| {
+        with_zeros(call, 2)
+            .cast(&[INT])?
+            .checked(YEAR_MONTH, |input| {
+                input.map(|(years, months)| {
+                    in_units(years, 12, months).ok_or_else(|| input.overflow("`make_ym_interval`"))
+                })
+            })
+    }),
+    scalar(&["make_dt_interval"], 0..=4, |call| {
+        with_zeros(call, 4)
+            .cast(&[INT, INT, INT, SECONDS])?
+            .checked(DAY_TIME, |input| {
+                input.map(|(days, hours, minutes, seconds)| {
+                    micros(days, hours, minutes, seconds)
+                        .ok_or_else(|| input.overflow("`make_dt_interval`"))
+                })
+            })
+    }),
+    scalar(&["make_interval"], 0..=7, |call| {
+        let call = with_zeros(call, 7).cast(&[INT, INT, INT, INT, INT, INT, SECONDS])?;
+        call.checked(CALENDAR_INTERVAL, |input| {
+            input.map(|row| make_interval(row).ok_or_else(|| input.overflow("`make_interval`")))
+        })
+    }),
+];
+
+/// Unscaled, these are microseconds.
+const SECONDS: DataType = DataType::Decimal128(18, 6);
+
+pub(super) fn now(call: &Call) -> Arg {
+    let micros = call.env.now.timestamp_micros();
+    Arg::literal(ScalarValue::TimestampMicrosecond(
+        Some(micros),
+        Some("UTC".into()),
+    ))
+}
+
+fn now_as(call: &Call, to: &DataType) -> Result<Expr> {
+    cast(now(call).expr, &timestamp(), to, call.zone())
+}
+
+fn since_epoch(call: Call, body: Body) -> Result<Expr> {
+    call.cast(&[timestamp()])?.monotonic(BIGINT, body)
+}
+
+fn from_epoch(call: Call, body: Body) -> Result<Expr> {
+    if !(call.type_of(0).is_integer() || call.type_of(0).is_null()) {
+        return Err(call.wrong_type(0, "an integer"));
+    }
+    call.cast(&[BIGINT])?.checked(timestamp(), body)
+}
+
+fn times(input: &Input, unit: i64) -> Result<ArrayRef> {
+    input.map(|count: i64| {
+        count
+            .checked_mul(unit)
+            .ok_or_else(|| input.overflow("a time since 1970"))
+    })
+}
+
+fn timestamp_seconds(call: Call) -> Result<Expr> {
+    match call.type_of(0) {
+        integer if integer.is_integer() => {
+            from_epoch(call, |input| times(input, MICROS_PER_SECOND))
+        }
+        DataType::Decimal128(..) => call.checked(timestamp(), |input| {
+            let exact_micros = |seconds: i128| {
+                let unit = power_of_ten(input.scale(0).into())?;
+                let scaled = seconds.checked_mul(MICROS_PER_SECOND.into())?;
+                i64::try_from(scaled / unit)
+                    .ok()
+                    .filter(|_| scaled % unit == 0)
+            };
+            input.map(|seconds| {
+                exact_micros(seconds).ok_or_else(|| input.overflow("a time since 1970"))
+            })
+        }),
+        _ => call.cast(&[DOUBLE])?.returns(timestamp(), |input| {
+            input.map(|seconds: f64| seconds.is_finite().then_some((seconds * 1e6) as i64))
+        }),
+    }
+}
+
+fn out_of_bounds(what: String) -> DataFusionError {
+    invalid_value(
+        "DATETIME_FIELD_OUT_OF_BOUNDS",
+        format!("There is no {what}."),
+    )
+}
+
+fn make_date((year, month, day): (i32, i32, i32)) -> Result<i32> {
+    let date = days_from_civil(year, month as u32, day as u32);
+    date.ok_or_else(|| out_of_bounds(format!("date {year}-{month:02}-{day:02}")))
+}
+
+fn make_timestamp(call: Call, result: DataType) -> Result<Expr> {
+    let zone = if result == TIMESTAMP_NTZ {
+        "UTC".into()
+    } else {
+        call.zone().to_string()
+    };
+    let call = call
+        .or_default(6, zone)
+        .cast(&[INT, INT, INT, INT, INT, SECONDS, STRING])?;
+    call.checked(result, |input| {
+        let mut zones = Memo::new(parse_time_zone);
+        input.map(
+            |(year, month, day, hour, minute, seconds, zone): (
+                i32,
+                i32,
+                i32,
+                i32,
+                i32,
+                i128,
+                &str,
+            )| {
+                // Second 60 is the start of the next minute.
+                let exists = (0..24).contains(&hour)
+                    && (0..60).contains(&minute)
+                    && (0..=60_000_000).contains(&seconds);
+                let Some(time) = micros(0, hour, minute, seconds).filter(|_| exists) else {
+                    return Err(out_of_bounds(format!(
+                        "time {hour}:{minute:02}:{:02}",
+                        seconds as f64 / 1e6
+                    )));
+                };
+                let local = join_day(make_date((year, month, day))?, time);
+                Ok(zones
+                    .get(zone)?
+                    .to_instant(local.ok_or_else(|| input.overflow("`make_timestamp`"))?))
+            },
+        )
+    })
+}
+
+fn with_zeros(call: Call, count: usize) -> Call {
+    (0..count).fold(call, |call, index| call.or_default(index, 0))
+}
+
+fn in_units(large: i32, unit: i32, small: i32) -> Option<i32> {
+    large.checked_mul(unit)?.checked_add(small)
+}
+
+fn micros(days: i32, hours: i32, minutes: i32, micros: i128) -> Option<i64> {
+    let parts = [
+        (days, MICROS_PER_DAY),
+        (hours, MICROS_PER_HOUR),
+        (minutes, MICROS_PER_MINUTE),
+    ];
+    let parts = parts.map(|(count, unit)| i128::from(count) * i128::from(unit));
+    (parts.iter().sum::<i128>() + micros).try_into().ok()
+}
+
+fn make_interval(
+    (years, months, weeks, days, hours, minutes, seconds): (i32, i32, i32, i32, i32, i32, i128),
+) -> Option<IntervalMonthDayNano> {
+    let nanos = micros(0, hours, minutes, seconds)?.checked_mul(1000)?;
+    Some(IntervalMonthDayNano::new(
+        in_units(years, 12, months)?,
+        in_units(weeks, 7, days)?,
+        nanos,
+    ))
+}

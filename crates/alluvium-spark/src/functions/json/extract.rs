@@ -1,0 +1,98 @@
+//! Parts of JSON text, as text. Malformed JSON and malformed paths give NULL.
+
+use super::path::{self, Step};
+use super::tree::Json;
+use crate::error::Result;
+use crate::functions::memo::Memo;
+use crate::functions::output::List;
+use crate::functions::{Function, INT, STRING, scalar};
+use crate::types::array_of;
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    scalar(&["get_json_object"], 2..=2, |call| {
+        call.cast(&[STRING])?.returns(STRING, |input| {
+            let mut paths = Memo::new(|text| Ok(path::parse(text)));
+            input.map(|(text, path): (&str, &str)| {
+                Result::Ok(
+                    paths
+                        .get(path)?
+                        .as_ref()
+                        .and_then(|path| get_json_object(text, path)),
+                )
+            })
+        })
+    }),
+    scalar(&["json_array_length"], 1..=1, |call| {
+        call.cast(&[STRING])?.returns(INT, |input| {
+            input.map(|text: &str| match Json::parse(text, false)? {
+                Json::Array(items) => Some(items.len() as i32),
+                _ => None,
+            })
+        })
+    }),
+    scalar(&["json_object_keys"], 1..=1, |call| {
+        call.cast(&[STRING])?.returns(array_of(&STRING), |input| {
+            input.map(|text: &str| match Json::parse(text, false)? {
+                Json::Object(fields) => Some(List(fields.into_iter().map(|(name, _)| name))),
+                _ => None,
+            })
+        })
+    }),
+];
+
+fn get_json_object(text: &str, path: &[Step]) -> Option<String> {
+    let found = select(Json::parse(text, false)?, path, false)?;
+    // What a wildcard found keeps its quotes.
+    Some(if path.contains(&Step::Each) {
+        found.to_string()
+    } else {
+        found.text().into_owned()
+    })
+}
+
+/// The outermost wildcard gives a single match as it is, and several as an array.
+fn select<'a>(value: Json<'a>, path: &[Step], in_wildcard: bool) -> Option<Json<'a>> {
+    match (value, path) {
+        (value, []) => Some(value),
+        (Json::Object(fields), [Step::Field(wanted), rest @ ..]) => {
+            let mut named = fields
+                .into_iter()
+                .filter(|(name, value)| name == wanted && *value != Json::Null);
+            named.find_map(|(_, value)| select(value, rest, in_wildcard))
+        }
+        (Json::Array(items), [Step::Index(index), rest @ ..]) => select(
+            items.into_iter().nth(*index)?,
+            rest,
+            in_wildcard || rest.first() == Some(&Step::Each),
+        ),
+        (array @ Json::Array(_), [Step::Each, Step::Each, rest @ ..]) => {
+            let mut items = Vec::new();
+            flatten(array, &mut items);
+            each(Json::Array(items), rest, true)
+        }
+        (array, [Step::Each, rest @ ..]) => each(array, rest, in_wildcard),
+        _ => None,
+    }
+}
+
+fn each<'a>(array: Json<'a>, path: &[Step], in_wildcard: bool) -> Option<Json<'a>> {
+    let Json::Array(items) = array else {
+        return None;
+    };
+    let mut found: Vec<_> = items
+        .into_iter()
+        .filter_map(|item| select(item, path, true))
+        .collect();
+    match found.len() {
+        0 => None,
+        1 if !in_wildcard => found.pop(),
+        _ => Some(Json::Array(found)),
+    }
+}
+
+fn flatten<'a>(value: Json<'a>, leaves: &mut Vec<Json<'a>>) {
+    match value {
+        Json::Array(items) => items.into_iter().for_each(|item| flatten(item, leaves)),
+        leaf => leaves.push(leaf),
+    }
+}

@@ -1,0 +1,115 @@
+//! Bits, and numbers in other bases.
+
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::Expr;
+
+use crate::error::{Result, invalid_value};
+use crate::functions::call::Body;
+use crate::functions::{BIGINT, BOOLEAN, Call, Function, INT, STRING, scalar};
+use crate::types::Arg;
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    scalar(&["shiftleft"], 2..=2, |call| {
+        shift(call, |input| match *input.result {
+            INT => input.map(|(x, by): (i32, i32)| x.wrapping_shl(by as u32)),
+            _ => input.map(|(x, by): (i64, i32)| x.wrapping_shl(by as u32)),
+        })
+    }),
+    scalar(&["shiftright"], 2..=2, |call| {
+        shift(call, |input| match *input.result {
+            INT => input.map(|(x, by): (i32, i32)| x.wrapping_shr(by as u32)),
+            _ => input.map(|(x, by): (i64, i32)| x.wrapping_shr(by as u32)),
+        })
+    }),
+    scalar(&["shiftrightunsigned"], 2..=2, |call| {
+        shift(call, |input| match *input.result {
+            INT => input.map(|(x, by): (i32, i32)| (x as u32).wrapping_shr(by as u32) as i32),
+            _ => input.map(|(x, by): (i64, i32)| (x as u64).wrapping_shr(by as u32) as i64),
+        })
+    }),
+    scalar(&["bit_count"], 1..=1, |call| {
+        if !(call.type_of(0).is_integer() || matches!(call.type_of(0), BOOLEAN | DataType::Null)) {
+            return Err(call.wrong_type(0, "an integer or a boolean"));
+        }
+        let call = call.convert_at(0, &BIGINT)?;
+        call.returns(INT, |input| input.map(|x: i64| x.count_ones() as i32))
+    }),
+    scalar(&["bit_get", "getbit"], 2..=2, bit_get),
+    scalar(&["bin"], 1..=1, |call| {
+        call.cast(&[BIGINT])?
+            .returns(STRING, |input| input.map(|x: i64| format!("{x:b}")))
+    }),
+    scalar(&["conv"], 3..=3, |call| {
+        call.cast(&[STRING, INT])?
+            .checked(STRING, |input| input.map(conv))
+    }),
+];
+
+fn shift(call: Call, body: Body) -> Result<Expr> {
+    let result = if call.type_of(0) == BIGINT {
+        BIGINT
+    } else {
+        INT
+    };
+    call.cast(&[result.clone(), INT])?.returns(result, body)
+}
+
+fn bit_get(mut call: Call) -> Result<Expr> {
+    let data_type = call.type_of(0);
+    let Some(bytes) = data_type
+        .primitive_width()
+        .filter(|_| data_type.is_integer())
+    else {
+        return Err(call.wrong_type(0, "an integer"));
+    };
+    call.args.push(Arg::literal(bytes as i32 * 8));
+    call.cast(&[BIGINT, INT])?.checked(DataType::Int8, |input| {
+        input.map(|(x, position, bits): (i64, i32, i32)| {
+            if (0..bits).contains(&position) {
+                return Ok((x >> position & 1) as i8);
+            }
+            let message = format!("An integer of {bits} bits has no bit {position}.");
+            Err(invalid_value(
+                "INVALID_PARAMETER_VALUE.BIT_POSITION_RANGE",
+                message,
+            ))
+        })
+    })
+}
+
+/// Reads the leading digits as 64 bits, which are signed only if `to` is negative.
+fn conv((text, from, to): (&str, i32, i32)) -> Result<Option<String>> {
+    let (from, base, text) = (from as u32, to.unsigned_abs(), text.trim_matches(' '));
+    if !(2..=36).contains(&from) || !(2..=36).contains(&base) || text.is_empty() {
+        return Ok(None);
+    }
+    let unsigned = text.strip_prefix('-');
+    let mut digits = unsigned
+        .unwrap_or(text)
+        .chars()
+        .map_while(|c| c.to_digit(from));
+    let add = |value: u64, digit| {
+        value
+            .checked_mul(from.into())?
+            .checked_add(u64::from(digit))
+    };
+    let Some(value) = digits.try_fold(0, add) else {
+        let message = "The number given to `conv` does not fit in 64 bits.";
+        return Err(invalid_value("ARITHMETIC_OVERFLOW", message));
+    };
+    let (negative, high_bit) = (unsigned.is_some(), (value as i64) < 0);
+    let (sign, mut value) = match to > 0 {
+        true if negative && high_bit => ("", u64::MAX),
+        true if negative => ("", value.wrapping_neg()),
+        false if high_bit => ("-", value.wrapping_neg()),
+        false if negative => ("-", value),
+        _ => ("", value),
+    };
+    let mut digits = Vec::new();
+    while value > 0 || digits.is_empty() {
+        digits.extend(char::from_digit((value % u64::from(base)) as u32, base));
+        value /= u64::from(base);
+    }
+    let digits = digits.iter().rev().map(char::to_ascii_uppercase);
+    Ok(Some(sign.chars().chain(digits).collect()))
+}

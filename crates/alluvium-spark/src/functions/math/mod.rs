@@ -1,0 +1,178 @@
+//! Mathematics.
+
+mod bits;
+pub(super) mod round;
+
+use std::f64::consts;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Float64Type};
+use datafusion::logical_expr::{Expr, Operator, lit};
+
+use super::conditional::choose;
+use super::input::Input;
+use super::{BIGINT, Call, DOUBLE, Function, INT, scalar};
+use crate::cast::cast_arg;
+use crate::error::Result;
+use crate::operators::arithmetic::{Arithmetic, Op};
+use crate::operators::compare::compare;
+use crate::types::{Arg, DAY_TIME, DAYS, YEAR_MONTH};
+
+pub(super) const FUNCTIONS: &[&[Function]] = &[GENERAL, round::FUNCTIONS, bits::FUNCTIONS];
+
+/// A function from a double to a double.
+macro_rules! real {
+    ($($name:literal),+ => $f:expr) => {
+        scalar(&[$($name),+], 1..=1, |call| {
+            call.cast(&[DOUBLE])?.returns(DOUBLE, |input| map_doubles(input, $f))
+        })
+    };
+}
+
+/// A logarithm, which is NULL from `$limit` down.
+macro_rules! logarithm {
+    ($name:literal, $limit:literal, $f:expr) => {
+        scalar(&[$name], 1..=1, |call| {
+            call.cast(&[DOUBLE])?.returns(DOUBLE, |input| {
+                input.map(|x: f64| if x <= $limit { None } else { Some($f(x)) })
+            })
+        })
+    };
+}
+
+const GENERAL: &[Function] = &[
+    scalar(&["abs"], 1..=1, abs),
+    scalar(&["pmod"], 2..=2, pmod),
+    scalar(&["pi"], 0..=0, |_| Ok(lit(consts::PI))),
+    scalar(&["e"], 0..=0, |_| Ok(lit(consts::E))),
+    real!("sign", "signum" => |x| if x == 0.0 { x } else { x.signum() }),
+    real!("rint" => f64::round_ties_even),
+    real!("sqrt" => f64::sqrt),
+    real!("cbrt" => f64::cbrt),
+    real!("exp" => f64::exp),
+    real!("expm1" => f64::exp_m1),
+    real!("sin" => f64::sin),
+    real!("cos" => f64::cos),
+    real!("tan" => f64::tan),
+    real!("cot" => |x| x.tan().recip()),
+    real!("sec" => |x| x.cos().recip()),
+    real!("csc" => |x| x.sin().recip()),
+    real!("asin" => f64::asin),
+    real!("acos" => f64::acos),
+    real!("atan" => f64::atan),
+    real!("sinh" => f64::sinh),
+    real!("cosh" => f64::cosh),
+    real!("tanh" => f64::tanh),
+    real!("asinh" => f64::asinh),
+    real!("acosh" => f64::acosh),
+    real!("atanh" => f64::atanh),
+    real!("degrees" => f64::to_degrees),
+    real!("radians" => f64::to_radians),
+    logarithm!("ln", 0.0, f64::ln),
+    logarithm!("log10", 0.0, f64::log10),
+    logarithm!("log2", 0.0, |x: f64| x.ln() / consts::LN_2),
+    logarithm!("log1p", -1.0, f64::ln_1p),
+    scalar(&["log"], 1..=2, |call| match call.args.len() {
+        1 => call.delegate("ln", call.args.clone()),
+        _ => call.cast(&[DOUBLE])?.returns(DOUBLE, |input| {
+            input.map(|(base, x): (f64, f64)| match base <= 0.0 || x <= 0.0 {
+                true => None,
+                false => Some(x.ln() / base.ln()),
+            })
+        }),
+    }),
+    scalar(&["pow", "power"], 2..=2, |call| {
+        call.cast(&[DOUBLE])?.returns(DOUBLE, |input| {
+            // Java has no exception for a base of 1, as C has.
+            input.map(
+                |(x, y): (f64, f64)| match x.abs() == 1.0 && !y.is_finite() {
+                    true => f64::NAN,
+                    false => x.powf(y),
+                },
+            )
+        })
+    }),
+    scalar(&["atan2"], 2..=2, |call| {
+        call.cast(&[DOUBLE])?.returns(DOUBLE, |input| {
+            input.map(|(y, x): (f64, f64)| (y + 0.0).atan2(x + 0.0))
+        })
+    }),
+    scalar(&["hypot"], 2..=2, |call| {
+        call.cast(&[DOUBLE])?
+            .returns(DOUBLE, |input| input.map(|(x, y): (f64, f64)| x.hypot(y)))
+    }),
+    scalar(&["factorial"], 1..=1, |call| {
+        call.cast(&[INT])?.returns(BIGINT, |input| {
+            input.map(|n: i32| {
+                (0..=20)
+                    .contains(&n)
+                    .then(|| (1..=i64::from(n)).product::<i64>())
+            })
+        })
+    }),
+    scalar(&["width_bucket"], 4..=4, |call| {
+        call.cast(&[DOUBLE, DOUBLE, DOUBLE, BIGINT])?
+            .returns(BIGINT, |input| input.map(width_bucket))
+    }),
+];
+
+fn map_doubles(input: &Input, f: fn(f64) -> f64) -> Result<ArrayRef> {
+    let values = input.args[0].as_primitive::<Float64Type>();
+    Ok(Arc::new(values.unary::<_, Float64Type>(f)))
+}
+
+/// Leaves a number as it is, and reads anything else as a double.
+fn numeric(call: Call) -> Result<Call> {
+    match call.type_of(0).is_numeric() {
+        true => Ok(call),
+        false => call.cast_at(0, &DOUBLE),
+    }
+}
+
+fn abs(call: Call) -> Result<Expr> {
+    let call = match call.type_of(0) {
+        YEAR_MONTH => call,
+        DAYS | DAY_TIME => call.cast(&[DAY_TIME])?,
+        _ => numeric(call)?,
+    };
+    let result = call.type_of(0);
+    call.checked(result, |input| {
+        let overflow = || input.overflow("`abs`");
+        match input.result {
+            DataType::Float32 => input.map(f32::abs),
+            DataType::Float64 => input.map(f64::abs),
+            DataType::Decimal128(..) => input.map(i128::wrapping_abs),
+            DataType::Int8 => input.map(|x: i8| x.checked_abs().ok_or_else(overflow)),
+            DataType::Int16 => input.map(|x: i16| x.checked_abs().ok_or_else(overflow)),
+            &INT | &YEAR_MONTH => input.map(|x: i32| x.checked_abs().ok_or_else(overflow)),
+            _ => input.map(|x: i64| x.checked_abs().ok_or_else(overflow)),
+        }
+    })
+}
+
+/// The remainder, moved up by a positive divisor if it is negative.
+fn pmod(mut call: Call) -> Result<Expr> {
+    let (zone, divisor) = (call.zone(), call.take(1));
+    let remainder = Arithmetic::new(Op::Remainder, zone).plan(call.take(0), divisor.clone())?;
+    let moved = Arithmetic::new(Op::Add, zone).plan(remainder.clone(), divisor.clone())?;
+    let moved = cast_arg(moved, &remainder.data_type, zone)?;
+    let sign_is = |value: Arg, op| compare(value, op, Arg::literal(0_i8), zone);
+    let moves = sign_is(remainder.clone(), Operator::Lt)?.and(sign_is(divisor, Operator::Gt)?);
+    Ok(choose(moves, moved.expr, Some(remainder.expr)))
+}
+
+fn width_bucket((value, from, to, buckets): (f64, f64, f64, i64)) -> Option<i64> {
+    let has_buckets = (1..i64::MAX).contains(&buckets) && from != to;
+    if !has_buckets || value.is_nan() || !from.is_finite() || !to.is_finite() {
+        return None;
+    }
+    let direction = (to - from).signum();
+    Some(if value * direction < from * direction {
+        0
+    } else if value * direction >= to * direction {
+        buckets + 1
+    } else {
+        ((buckets as f64 * (value - from) / (to - from)) as i64).saturating_add(1)
+    })
+}

@@ -1,0 +1,142 @@
+//! Random numbers from Spark's generator, and random identifiers.
+
+use std::hash::{Hash, Hasher};
+use std::sync::{Mutex, PoisonError};
+
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
+};
+
+use super::hash::murmur3;
+use super::output::collect;
+use super::{BIGINT, Call, DOUBLE, Function, scalar};
+use crate::error::Result;
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    scalar(&["rand", "random"], 0..=1, |call| {
+        seeded(call, Distribution::Uniform)
+    }),
+    scalar(&["randn"], 0..=1, |call| seeded(call, Distribution::Normal)),
+    scalar(&["uuid"], 0..=0, |call| {
+        call.native(datafusion::functions::string::uuid())
+    }),
+];
+
+fn seeded(call: Call, distribution: Distribution) -> Result<Expr> {
+    let call = call.or_default(0, rand::random::<i64>());
+    if !(call.type_of(0).is_integer() || call.type_of(0).is_null()) {
+        return Err(call.wrong_type(0, "an integer"));
+    }
+    let seed = i64::try_from(call.constant(0, &BIGINT)?).unwrap_or(0);
+    let function = ScalarUDF::from(Random {
+        distribution,
+        generator: Mutex::new(XorShift::new(seed)),
+        signature: Signature::any(1, Volatility::Volatile),
+    });
+    // As an argument, the seed shows in plans and tells calls apart.
+    Ok(function.call(vec![lit(seed)]))
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Distribution {
+    Uniform,
+    Normal,
+}
+
+/// All partitions draw from one sequence, as a function cannot know which one it runs in.
+#[derive(Debug)]
+struct Random {
+    distribution: Distribution,
+    generator: Mutex<XorShift>,
+    signature: Signature,
+}
+
+impl PartialEq for Random {
+    fn eq(&self, other: &Self) -> bool {
+        self.distribution == other.distribution
+    }
+}
+
+impl Eq for Random {}
+
+impl Hash for Random {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.distribution.hash(state);
+    }
+}
+
+impl ScalarUDFImpl for Random {
+    fn name(&self) -> &str {
+        match self.distribution {
+            Distribution::Uniform => "rand",
+            Distribution::Normal => "randn",
+        }
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(DOUBLE)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let mut generator = self
+            .generator
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let values = (0..call.number_rows).map(|_| match self.distribution {
+            Distribution::Uniform => generator.uniform(),
+            Distribution::Normal => generator.normal(),
+        });
+        Ok(collect(values, &DOUBLE)?.into())
+    }
+}
+
+/// Spark's bits under the distributions of `java.util.Random`.
+#[derive(Debug)]
+struct XorShift {
+    state: u64,
+    spare_normal: Option<f64>,
+}
+
+impl XorShift {
+    fn new(seed: i64) -> Self {
+        const SCALA_ARRAY_SEED: u32 = 0x3c07_4a61;
+        let low = murmur3(&seed.to_be_bytes(), SCALA_ARRAY_SEED);
+        let high = murmur3(&seed.to_be_bytes(), low);
+        Self {
+            state: u64::from(high) << 32 | u64::from(low),
+            spare_normal: None,
+        }
+    }
+
+    fn bits(&mut self, count: u32) -> u64 {
+        self.state ^= self.state << 21;
+        self.state ^= self.state >> 35;
+        self.state ^= self.state << 4;
+        self.state & ((1 << count) - 1)
+    }
+
+    fn uniform(&mut self) -> f64 {
+        ((self.bits(26) << 27) + self.bits(27)) as f64 / (1_u64 << 53) as f64
+    }
+
+    /// Marsaglia's polar method, which makes two values at a time.
+    fn normal(&mut self) -> f64 {
+        if let Some(spare) = self.spare_normal.take() {
+            return spare;
+        }
+        loop {
+            let (x, y) = (2.0 * self.uniform() - 1.0, 2.0 * self.uniform() - 1.0);
+            let square = x * x + y * y;
+            if square < 1.0 && square != 0.0 {
+                let scale = (-2.0 * square.ln() / square).sqrt();
+                self.spare_normal = Some(y * scale);
+                return x * scale;
+            }
+        }
+    }
+}

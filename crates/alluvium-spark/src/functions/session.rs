@@ -1,0 +1,46 @@
+//! Facts about the session and the query, and errors raised on purpose.
+
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::{Expr, lit};
+
+use super::call::null_of;
+use super::conditional::choose;
+use super::{BOOLEAN, Call, Function, STRING, scalar};
+use crate::error::{Result, invalid_value};
+use crate::types::type_name;
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    scalar(&["current_catalog"], 0..=0, |call| {
+        Ok(lit(&call.env.catalog))
+    }),
+    scalar(&["current_schema", "current_database"], 0..=0, |call| {
+        Ok(lit(&call.env.schema))
+    }),
+    scalar(&["current_user", "session_user", "user"], 0..=0, |call| {
+        Ok(lit(&call.env.user))
+    }),
+    scalar(&["typeof"], 1..=1, |call| {
+        Ok(lit(type_name(&call.type_of(0))))
+    }),
+    scalar(&["input_file_name"], 0..=0, |call| {
+        call.native(datafusion::functions::core::input_file_name())
+    }),
+    scalar(&["raise_error"], 1..=1, raise_error),
+    scalar(&["assert_true"], 1..=2, |call| {
+        let call = call.or_default(1, "The condition of `assert_true` is not true.");
+        let mut call = call.cast(&[BOOLEAN, STRING])?;
+        let failure = call.delegate("raise_error", &call.args[1..])?;
+        Ok(choose(
+            call.take(0).expr,
+            null_of(&DataType::Null)?,
+            Some(failure),
+        ))
+    }),
+];
+
+fn raise_error(call: Call) -> Result<Expr> {
+    call.cast(&[STRING])?.checked(DataType::Null, |input| {
+        let message = input.column::<&str>(0)?.get(0).unwrap_or("null");
+        Err(invalid_value("USER_RAISED_EXCEPTION", message))
+    })
+}

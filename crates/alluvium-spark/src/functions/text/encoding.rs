@@ -1,0 +1,199 @@
+//! Between strings and bytes: hexadecimal, base 64 and character sets.
+
+use base64::Engine;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use datafusion::common::DataFusionError;
+use datafusion::logical_expr::Expr;
+use itertools::Itertools;
+
+use super::text_or_bytes;
+use crate::error::{Result, invalid_query, invalid_value};
+use crate::functions::conditional;
+use crate::functions::{BIGINT, BINARY, Call, Function, MANY, STRING, scalar};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    scalar(&["hex"], 1..=1, |call| match call.type_of(0).is_numeric() {
+        true => call
+            .cast(&[BIGINT])?
+            .returns(STRING, |input| input.map(|x: i64| format!("{x:X}"))),
+        false => text_or_bytes(call)?.returns(STRING, |input| input.map(hex)),
+    }),
+    scalar(&["unhex"], 1..=1, |call| {
+        call.cast(&[STRING])?
+            .returns(BINARY, |input| input.map(unhex))
+    }),
+    scalar(&["base64"], 1..=1, |call| {
+        call.cast(&[BINARY])?.returns(STRING, |input| {
+            // MIME's lines of 76 characters.
+            input.map(|bytes: &[u8]| {
+                bytes
+                    .chunks(57)
+                    .map(|line| BASE64.encode(line))
+                    .join("\r\n")
+            })
+        })
+    }),
+    scalar(&["unbase64"], 1..=1, |call| {
+        call.cast(&[STRING])?.checked(BINARY, |input| {
+            input.map(|text: &str| {
+                let is_digit = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/=".contains(byte);
+                let digits: Vec<u8> = text.bytes().filter(is_digit).collect();
+                BASE64.decode(digits).map_err(|_| malformed(text, "base64"))
+            })
+        })
+    }),
+    scalar(&["to_binary"], 1..=2, to_binary),
+    scalar(&["try_to_binary"], 1..=2, to_binary),
+    scalar(&["encode"], 2..=2, |call| {
+        call.cast(&[STRING])?.checked(BINARY, |input| {
+            input.map(|(text, charset): (&str, &str)| {
+                Charset::named(charset)?
+                    .encode(text)
+                    .ok_or_else(|| bad_coding(charset))
+            })
+        })
+    }),
+    scalar(&["decode"], 2..=MANY, |call| match call.args.len() {
+        2 => call.cast(&[BINARY, STRING])?.checked(STRING, |input| {
+            input.map(|(bytes, charset): (&[u8], &str)| {
+                Charset::named(charset)?
+                    .decode(bytes)
+                    .ok_or_else(|| bad_coding(charset))
+            })
+        }),
+        _ => conditional::decode(call),
+    }),
+];
+
+/// As lenient as Java's about padding and the unused bits of the last digit.
+pub(in crate::functions) const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    GeneralPurposeConfig::new()
+        .with_decode_padding_mode(DecodePaddingMode::Indifferent)
+        .with_decode_allow_trailing_bits(true),
+);
+
+fn hex(bytes: &[u8]) -> String {
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    digits
+        .map(|digit| char::from(b"0123456789ABCDEF"[usize::from(digit)]))
+        .collect()
+}
+
+/// An odd number of digits has an unwritten zero in front.
+fn unhex(text: &str) -> Option<Vec<u8>> {
+    let add = |byte: u8, digit: &u8| Some(byte << 4 | char::from(*digit).to_digit(16)? as u8);
+    text.as_bytes()
+        .rchunks(2)
+        .rev()
+        .map(|pair| pair.iter().try_fold(0, add))
+        .collect()
+}
+
+fn to_binary(call: Call) -> Result<Expr> {
+    let call = call.or_default(1, "hex").cast(&[STRING])?;
+    call.constant(1, &STRING)?;
+    call.checked(BINARY, |input| {
+        input.map(|(text, format): (&str, &str)| {
+            let bytes = match format.to_ascii_lowercase().as_str() {
+                "hex" => unhex(text),
+                "base64" => BASE64.decode(text.split_whitespace().join("")).ok(),
+                "utf-8" | "utf8" => Some(text.into()),
+                _ => {
+                    let message = format!("The format '{format}' is not hex, base64 or utf-8.");
+                    return Err(invalid_value(
+                        "DATATYPE_MISMATCH.INVALID_ARG_VALUE",
+                        message,
+                    ));
+                }
+            };
+            bytes.ok_or_else(|| malformed(text, format))
+        })
+    })
+}
+
+fn malformed(text: &str, format: &str) -> DataFusionError {
+    let message =
+        format!("'{text:.200}' is not valid {format}. Use `try_to_binary` to get NULL instead.");
+    invalid_value("CONVERSION_INVALID_INPUT", message)
+}
+
+fn bad_coding(charset: &str) -> DataFusionError {
+    let message = format!("A value holds something that {charset} has no code for.");
+    invalid_value("MALFORMED_CHARACTER_CODING", message)
+}
+
+#[derive(Clone, Copy)]
+enum Charset {
+    Utf8,
+    /// One byte for each character up to this one.
+    SingleByte(u8),
+    /// With a byte order mark.
+    Utf16,
+    Utf16Be,
+    Utf16Le,
+}
+
+impl Charset {
+    fn named(name: &str) -> Result<Self> {
+        const NAMES: [(&str, Charset); 6] = [
+            ("UTF-8", Charset::Utf8),
+            ("US-ASCII", Charset::SingleByte(0x7f)),
+            ("ISO-8859-1", Charset::SingleByte(0xff)),
+            ("UTF-16", Charset::Utf16),
+            ("UTF-16BE", Charset::Utf16Be),
+            ("UTF-16LE", Charset::Utf16Le),
+        ];
+        let found = NAMES
+            .iter()
+            .find(|(known, _)| known.eq_ignore_ascii_case(name));
+        found.map(|(_, charset)| *charset).ok_or_else(|| {
+            let known = NAMES.iter().map(|(known, _)| known).join(", ");
+            let message = format!("The character set '{name}' is not one of {known}.");
+            invalid_query("INVALID_PARAMETER_VALUE.CHARSET", message)
+        })
+    }
+
+    fn encode(self, text: &str) -> Option<Vec<u8>> {
+        let units = text.encode_utf16();
+        Some(match self {
+            Self::Utf8 => text.into(),
+            Self::SingleByte(last) => {
+                let bytes = text
+                    .chars()
+                    .map(|c| u8::try_from(c).ok().filter(|byte| *byte <= last));
+                bytes.collect::<Option<_>>()?
+            }
+            Self::Utf16 if text.is_empty() => Vec::new(),
+            Self::Utf16 => [0xfeff]
+                .into_iter()
+                .chain(units)
+                .flat_map(u16::to_be_bytes)
+                .collect(),
+            Self::Utf16Be => units.flat_map(u16::to_be_bytes).collect(),
+            Self::Utf16Le => units.flat_map(u16::to_le_bytes).collect(),
+        })
+    }
+
+    fn decode(self, bytes: &[u8]) -> Option<String> {
+        let (unit, bytes): (fn([u8; 2]) -> u16, _) = match (self, bytes) {
+            (Self::Utf8, _) => return String::from_utf8(bytes.into()).ok(),
+            (Self::SingleByte(last), _) => {
+                return bytes
+                    .iter()
+                    .map(|byte| (*byte <= last).then_some(*byte as char))
+                    .collect();
+            }
+            (Self::Utf16, [0xff, 0xfe, rest @ ..]) | (Self::Utf16Le, rest) => {
+                (u16::from_le_bytes, rest)
+            }
+            (Self::Utf16, [0xfe, 0xff, rest @ ..]) | (_, rest) => (u16::from_be_bytes, rest),
+        };
+        let (pairs, []) = bytes.as_chunks() else {
+            return None;
+        };
+        char::decode_utf16(pairs.iter().copied().map(unit))
+            .map(|c| c.ok())
+            .collect()
+    }
+}
