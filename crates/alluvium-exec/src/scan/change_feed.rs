@@ -18,6 +18,7 @@ use super::plan::{filter_support, projected_columns, scan_plan};
 use super::schema::ScanSchema;
 use super::skipping::FilePruner;
 use super::source::PlannedFiles;
+use super::statistics::scan_statistics;
 use crate::external;
 
 /// The table's columns, then `_change_type`, `_commit_version` and `_commit_timestamp`.
@@ -116,11 +117,8 @@ impl TableProvider for ChangeFeedScan {
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let planned = self.plan_files(&FilePruner::over(&self.schema, filters, session)?)?;
-        scan_plan(
-            planned,
-            &self.schema,
-            &projected_columns(projection, &self.schema),
-            session,
-        )
+        let columns = projected_columns(projection, &self.schema);
+        let statistics = scan_statistics(&planned.files, &self.schema, &columns, false)?;
+        scan_plan(planned, &self.schema, &columns, statistics, session)
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
+use datafusion::common::Statistics;
 use datafusion::error::Result;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown};
@@ -15,7 +16,6 @@ use url::Position;
 use super::schema::{ScanColumn, ScanSchema};
 use super::skipping::is_decided_by_partition;
 use super::source::{DeltaSource, PlannedFiles};
-use super::statistics::scan_statistics;
 
 /// Opening a file takes about as long as reading this many bytes.
 const OPEN_COST: u64 = 64 * 1024;
@@ -54,10 +54,11 @@ pub(super) fn scan_plan(
     planned: PlannedFiles,
     schema: &ScanSchema,
     columns: &[usize],
+    statistics: Statistics,
     session: &dyn Session,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let store_url = ObjectStoreUrl::parse(&planned.location.url()[..Position::BeforePath])?;
-    let statistics = scan_statistics(&planned.files, schema, columns)?;
+
     let groups = file_groups(&planned, session.config().target_partitions());
     let footers = session
         .runtime_env()

@@ -19,6 +19,7 @@ use super::plan::{filter_support, projected_columns, reads_data_columns, scan_pl
 use super::schema::ScanSchema;
 use super::skipping::{FilePruner, is_decided_by_partition};
 use super::source::PlannedFiles;
+use super::statistics::scan_statistics;
 use crate::external;
 
 /// A read-only table over one snapshot.
@@ -27,6 +28,7 @@ pub struct DeltaScan {
     snapshot: Arc<Snapshot>,
     schema: ScanSchema,
     files: Option<Arc<[Add]>>,
+    exact_bounds: bool,
 }
 
 impl DeltaScan {
@@ -36,6 +38,7 @@ impl DeltaScan {
             snapshot,
             schema,
             files: None,
+            exact_bounds: false,
         }
     }
 
@@ -63,6 +66,17 @@ impl DeltaScan {
     pub fn with_files(self, files: Arc<[Add]>) -> Self {
         Self {
             files: Some(files),
+            ..self
+        }
+    }
+
+    /// Lets the optimiser answer `min` and `max` from the log.
+    ///
+    /// Only for plans whose every `Expr::Cast` keeps order. DataFusion casts a column's exact
+    /// bounds along with it, and would give `max(CAST(id AS VARCHAR))` as 10 where it is 9.
+    pub fn with_exact_bounds(self) -> Self {
+        Self {
+            exact_bounds: true,
             ..self
         }
     }
@@ -156,6 +170,8 @@ impl TableProvider for DeltaScan {
         let planned = self
             .plan_files(&pruner, limit, reads_data_columns(&columns, &self.schema))
             .await?;
-        scan_plan(planned, &self.schema, &columns, session)
+        let statistics =
+            scan_statistics(&planned.files, &self.schema, &columns, self.exact_bounds)?;
+        scan_plan(planned, &self.schema, &columns, statistics, session)
     }
 }

@@ -27,6 +27,7 @@ pub(super) fn scan_statistics(
     files: &[ScanFile],
     schema: &ScanSchema,
     columns: &[usize],
+    exact_bounds: bool,
 ) -> Result<Statistics> {
     let mut statistics = Statistics::new_unknown(schema.arrow());
     let size = |file: &ScanFile| u64::try_from(file.add.size).unwrap_or(0);
@@ -54,7 +55,7 @@ pub(super) fn scan_statistics(
         summarise(&files.collect_vec(), table, &mut summaries)?;
     }
     for (index, summary) in summaries {
-        statistics.column_statistics[index] = summary.finish()?;
+        statistics.column_statistics[index] = summary.finish(exact_bounds)?;
     }
     Ok(statistics)
 }
@@ -161,10 +162,11 @@ impl Summary {
         self.max.update_batch(&[max])
     }
 
-    fn finish(mut self) -> Result<ColumnStatistics> {
-        let bound = |value: ScalarValue| match self.is_bounded && !value.is_null() {
+    fn finish(mut self, exact_bounds: bool) -> Result<ColumnStatistics> {
+        let bound = |value: ScalarValue| match exact_bounds {
+            _ if !self.is_bounded || value.is_null() => Precision::Absent,
             true => Precision::Exact(value),
-            false => Precision::Absent,
+            false => Precision::Inexact(value),
         };
         let statistics = ColumnStatistics::new_unknown()
             .with_min_value(bound(self.min.evaluate()?))
