@@ -1,0 +1,66 @@
+//! An Alluvium session with an empty warehouse, for one trial.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use alluvium::datafusion::error::Result;
+use alluvium::datafusion::prelude::{SessionConfig, SessionContext};
+use alluvium::{DeltaSessionExt, Options};
+use tempfile::TempDir;
+use tokio::runtime::{Builder, Runtime};
+
+use crate::render::Printed;
+
+/// Fixed, so that plans and file counts are the same on every machine.
+const PARTITIONS: usize = 2;
+
+pub enum Outcome {
+    Rows(Printed),
+    Error(String),
+    /// A fault whatever the test expects, even an error.
+    Broken(String),
+}
+
+pub struct Session {
+    context: SessionContext,
+    runtime: Runtime,
+    _warehouse: TempDir,
+}
+
+impl Session {
+    pub fn new() -> Self {
+        let warehouse = TempDir::new().unwrap();
+        let config = SessionConfig::new().with_target_partitions(PARTITIONS);
+        let context = SessionContext::new_with_config(config);
+        alluvium::install(&context, Options::new().with_warehouse(warehouse.path())).unwrap();
+        let mut runtime = Builder::new_multi_thread();
+        runtime.worker_threads(PARTITIONS).enable_all();
+        Self {
+            context,
+            runtime: runtime.build().unwrap(),
+            _warehouse: warehouse,
+        }
+    }
+
+    pub fn run(&self, sql: &str) -> Outcome {
+        match catch_unwind(AssertUnwindSafe(|| self.runtime.block_on(self.fetch(sql)))) {
+            Ok(Ok(outcome)) => outcome,
+            Ok(Err(error)) => Outcome::Error(alluvium::error_message(&error)),
+            Err(_) => Outcome::Broken("panicked".to_owned()),
+        }
+    }
+
+    async fn fetch(&self, sql: &str) -> Result<Outcome> {
+        let frame = self.context.delta_sql(sql).await?;
+        let schema = frame.schema().inner().clone();
+        let batches = frame.collect().await?;
+        let printed = Printed::new(&schema, &batches);
+        for batch in &batches {
+            let delivered = Printed::new(batch.schema_ref(), &[]).schema;
+            if delivered != printed.schema {
+                let message = format!("planned ({}) but gave ({delivered})", printed.schema);
+                return Ok(Outcome::Broken(message));
+            }
+        }
+        Ok(Outcome::Rows(printed))
+    }
+}

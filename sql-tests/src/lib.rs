@@ -1,1 +1,0 @@
-//! Runs Alluvium's sqllogictest files.
