@@ -1,16 +1,16 @@
 //! Conditionals and null handling.
 
-use arrow::array::ArrayRef;
-use arrow::compute::kernels::cmp::{gt, lt};
+use arrow::array::{ArrayRef, Float64Array};
+use arrow::compute::kernels::cmp::{eq, gt, lt};
 use arrow::compute::kernels::zip::zip;
-use arrow::compute::{is_null, or_kleene};
+use arrow::compute::{cast, is_null, nullif, or_kleene};
 use arrow::datatypes::DataType;
-use datafusion::functions::core::expr_fn;
+use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Case, Expr, lit};
 
 use super::call::null_of;
-use super::input::Input;
-use super::keys::Keys;
+use super::input::{At, Input};
+use super::keys::{Keys, normalize};
 use super::output::{NOTHING, collect, gather};
 use super::{BOOLEAN, Call, DOUBLE, Function, INT, MANY, scalar};
 use crate::error::Result;
@@ -35,10 +35,14 @@ pub(super) const FUNCTIONS: &[Function] = &[
         coalesce(call.or_default(1, 0))
     }),
     scalar(&["nullifzero"], 1..=1, |call| {
-        let (value, null) = (call.args[0].expr.clone(), null_of(&call.type_of(0))?);
-        let (mut call, _) = call.or_default(1, 0).unify_from(0)?;
-        let is_zero = call.take(0).expr.eq(call.take(1).expr);
-        Ok(choose(is_zero, null, Some(value)))
+        let result = call.type_of(0);
+        if !result.is_numeric() && !result.is_null() {
+            return Err(call.wrong_type(0, "a number"));
+        }
+        call.returns(result, |input| {
+            let is_zero = eq(&normalize(&cast(&input.args[0], &DOUBLE)?)?, &Float64Array::new_scalar(0.0))?;
+            Ok(nullif(&input.args[0], &is_zero)?)
+        })
     }),
     scalar(&["isnull"], 1..=1, |mut call| {
         Ok(call.take(0).expr.is_null())
@@ -78,24 +82,33 @@ pub(super) fn choose(condition: Expr, then: Expr, otherwise: Option<Expr>) -> Ex
 }
 
 fn coalesce(call: Call) -> Result<Expr> {
-    let (call, common) = call.unify_from(0)?;
-    let is_null = |expr: &Expr| expr.as_literal().is_some_and(|value| value.is_null());
-    let values = call.args.into_iter().map(|arg| arg.expr);
-    let mut values: Vec<_> = values.filter(|value| !is_null(value)).collect();
-    match values.first() {
-        None => null_of(&common),
-        Some(first) if values.len() == 1 || first.as_literal().is_some() => {
-            Ok(values.swap_remove(0))
-        }
-        // DataFusion's `coalesce` cannot merge all nested types, even with themselves.
-        Some(_) if common.is_nested() => {
-            let last = values.pop().map(Box::new);
-            let branch = |value: Expr| (Box::new(value.clone().is_not_null()), Box::new(value));
-            let branches = values.into_iter().map(branch).collect();
-            Ok(Expr::Case(Case::new(None, branches, last)))
-        }
-        Some(_) => Ok(expr_fn::coalesce(values)),
+    let (mut call, common) = call.unify_from(0)?;
+    call.args.retain(|arg| !arg.as_literal().is_some_and(ScalarValue::is_null));
+    let Some((first, rest)) = call.args.split_first() else {
+        return null_of(&common);
+    };
+    if rest.is_empty() || first.as_literal().is_some() {
+        return Ok(call.take(0).expr);
     }
+    // CASE skips what it does not need, but holds each value twice.
+    let is_free = |arg: &Arg| matches!(arg.expr, Expr::Column(_) | Expr::Literal(..));
+    let is_volatile = call.args.iter().any(|arg| arg.expr.is_volatile());
+    if is_volatile || (!is_free(first) && rest.iter().all(is_free)) {
+        return call.step("first_not_null", call.args.clone()).returns(common, first_not_null);
+    }
+    let mut values = call.args.into_iter().map(|arg| Box::new(arg.expr));
+    let last = values.next_back();
+    let branches = values.map(|value| (Box::new(value.clone().is_not_null()), value));
+    Ok(Expr::Case(Case::new(None, branches.collect(), last)))
+}
+
+fn first_not_null(input: &Input) -> Result<ArrayRef> {
+    let columns = input.columns_from::<At>(0)?;
+    let picks = (0..input.rows).map(|row| {
+        let mut values = columns.iter().enumerate();
+        values.find_map(|(source, column)| Some((source, column.get(row)?.0))).unwrap_or(NOTHING)
+    });
+    gather(&input.args, picks.collect())
 }
 
 /// `decode(value, search, result, ..., [default])`, in which a null matches a null.

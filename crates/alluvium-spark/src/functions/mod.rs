@@ -177,3 +177,6 @@ fn resolve(name: &str) -> Result<&'static Function> {
     let (name, nearest) = (name.to_owned(), Vec::new());
     lookup(&name).ok_or_else(|| Error::UnresolvedFunction { name, nearest }.into())
 }
+
+#[cfg(test)]
+mod tests;

@@ -28,7 +28,9 @@ fn seeded(call: Call, distribution: Distribution) -> Result<Expr> {
     if !(call.type_of(0).is_integer() || call.type_of(0).is_null()) {
         return Err(call.wrong_type(0, "an integer"));
     }
-    let seed = i64::try_from(call.constant(0, &BIGINT)?).unwrap_or(0);
+    let seed = call.constant(0, &BIGINT);
+    let seed = seed.map_err(|_| call.mismatch("SEED_EXPRESSION_IS_UNFOLDABLE", "a constant seed"))?;
+    let seed = i64::try_from(seed).unwrap_or(0);
     let function = ScalarUDF::from(Random {
         distribution,
         generator: Mutex::new(XorShift::new(seed)),

@@ -52,27 +52,26 @@ pub(super) const FUNCTIONS: &[Function] = &[
     aggregate(&["mode"], 0..=2, mode).with_within_group(),
 ];
 
-/// Lists the first argument's values that are not null, and applies `body` to each list.
-fn over_list(
-    mut call: Call,
-    constants: Vec<ScalarValue>,
-    result: DataType,
-    body: Body,
-) -> Result<Arg> {
+/// The aggregate that lists the first argument's values that are not null, and its call.
+fn list_of(mut call: Call) -> Result<(Adapted, Call)> {
     call.args.truncate(1);
     call.ignore_nulls = true;
     let element = nested_type(&call.type_of(0));
-    let call = call.convert_at(0, &element)?;
     let list = Adapted::new(array_agg_udaf(), array_of(&element)).complete();
+    Ok((list, call.convert_at(0, &element)?))
+}
+
+/// Applies `body` to the list of values, and `constants`.
+fn over_list(call: Call, constants: Vec<ScalarValue>, result: DataType, body: Body) -> Result<Arg> {
+    let (list, call) = list_of(call)?;
     Ok(list.then(&call, constants, result, body).of(call))
 }
 
 fn collect_list(call: Call) -> Result<Expr> {
-    let result = array_of(&call.type_of(0));
-    let list = over_list(call.clone(), vec![], result.clone(), |input| {
-        Ok(input.args[0].clone())
-    })?;
-    // Outside the aggregate, this also covers an empty frame, for which none is run.
+    let (list, call) = list_of(call)?;
+    let list = list.of(call.clone());
+    let result = list.data_type.clone();
+    
     call.step("list_or_empty", [list]).returns(result, |input| {
         let offsets = input.args[0].as_list::<i32>().offsets().clone();
         nest(offsets, input.elements(0)?, None, input.result)

@@ -60,7 +60,7 @@ fn any_timestamp(call: Call, index: usize) -> Result<Call> {
 }
 
 /// The zone in which an argument's wall-clock time is read.
-pub(super) fn zone_of(input: &Input, index: usize) -> Tz {
+fn zone_of(input: &Input, index: usize) -> Tz {
     if *input.args[index].data_type() == TIMESTAMP_NTZ {
         Tz::UTC
     } else {

@@ -6,7 +6,7 @@ use datafusion::logical_expr::Expr;
 
 use super::construct::now;
 use super::pattern::Pattern;
-use super::{any_timestamp, zone_of};
+
 use crate::calendar::MICROS_PER_SECOND;
 use crate::cast::{cast, try_cast};
 use crate::error::{Result, invalid_value, unsupported};
@@ -17,14 +17,14 @@ use crate::types::{Arg, TIMESTAMP_NTZ, is_datetime, timestamp};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     scalar(&["date_format"], 2..=2, |call| {
-        let call = any_timestamp(call, 0)?.cast_at(1, &STRING)?;
+        let call = call.cast(&[timestamp(), STRING])?;
         call.literal_text(1)
             .map(Pattern::for_formatting)
             .transpose()?;
         call.returns(STRING, |input| {
-            let (zone, mut patterns) = (zone_of(input, 0), Memo::new(Pattern::for_formatting));
+            let mut patterns = Memo::new(Pattern::for_formatting);
             input.map(|(time, pattern): (i64, &str)| {
-                patterns.get(pattern).map(|p| p.format(time, zone))
+                patterns.get(pattern).map(|p| p.format(time, input.zone))
             })
         })
     }),

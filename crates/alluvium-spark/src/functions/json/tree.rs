@@ -45,6 +45,7 @@ impl fmt::Display for Json<'_> {
         match self {
             Self::Null => f.write_str("null"),
             Self::Boolean(value) => value.fmt(f),
+            Self::Integer("-0") => f.write_str("0"),
             Self::Integer(digits) => f.write_str(digits),
             Self::Real(digits) => write_real(f, digits.parse::<f64>().unwrap_or(f64::NAN)),
             Self::String(text) => Quoted(text).fmt(f),
@@ -191,6 +192,7 @@ impl<'a> Parser<'a> {
                 .split_at(self.rest.bytes().position(|b| b == quote || b == b'\\')?);
             self.rest = &rest[1..];
             match rest.as_bytes()[0] {
+                _ if plain.bytes().any(|b| b < b' ') => return None,
                 b'\\' => {
                     unescaped.push_str(plain);
                     unescaped.push(self.escaped(quote)?);

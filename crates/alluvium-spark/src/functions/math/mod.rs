@@ -4,20 +4,21 @@ mod bits;
 pub(super) mod round;
 
 use std::f64::consts;
+use std::ops::Add;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Float64Type};
-use datafusion::logical_expr::{Expr, Operator, lit};
+use datafusion::logical_expr::{Expr, lit};
 
-use super::conditional::choose;
+
 use super::input::Input;
 use super::{BIGINT, Call, DOUBLE, Function, INT, scalar};
-use crate::cast::cast_arg;
+use crate::cast::cast;
 use crate::error::Result;
 use crate::operators::arithmetic::{Arithmetic, Op};
-use crate::operators::compare::compare;
-use crate::types::{Arg, DAY_TIME, DAYS, YEAR_MONTH};
+
+use crate::types::{DAY_TIME, DAYS, YEAR_MONTH};
 
 pub(super) const FUNCTIONS: &[&[Function]] = &[GENERAL, round::FUNCTIONS, bits::FUNCTIONS];
 
@@ -153,13 +154,24 @@ fn abs(call: Call) -> Result<Expr> {
 
 /// The remainder, moved up by a positive divisor if it is negative.
 fn pmod(mut call: Call) -> Result<Expr> {
-    let (zone, divisor) = (call.zone(), call.take(1));
-    let remainder = Arithmetic::new(Op::Remainder, zone).plan(call.take(0), divisor.clone())?;
-    let moved = Arithmetic::new(Op::Add, zone).plan(remainder.clone(), divisor.clone())?;
-    let moved = cast_arg(moved, &remainder.data_type, zone)?;
-    let sign_is = |value: Arg, op| compare(value, op, Arg::literal(0_i8), zone);
-    let moves = sign_is(remainder.clone(), Operator::Lt)?.and(sign_is(divisor, Operator::Gt)?);
-    Ok(choose(moves, moved.expr, Some(remainder.expr)))
+    fn moved<T: Copy + Default + PartialOrd + Add<Output = T>>((remainder, divisor): (T, T)) -> T {
+        let zero = T::default();
+        if remainder < zero && divisor > zero { remainder + divisor } else { remainder }
+    }
+    let (zone, divisor) = (call.zone(), call.args[1].clone());
+    call.args[0] = Arithmetic::new(Op::Remainder, zone).plan(call.take(0), divisor)?;
+    let result = call.type_of(0);
+    let (call, common) = call.unify_from(0)?;
+    let moved = call.returns(common.clone(), |input| match input.result {
+        DataType::Int8 => input.map(moved::<i8>),
+        DataType::Int16 => input.map(moved::<i16>),
+        DataType::Int32 => input.map(moved::<i32>),
+        DataType::Int64 => input.map(moved::<i64>),
+        DataType::Float32 => input.map(moved::<f32>),
+        DataType::Float64 => input.map(moved::<f64>),
+        _ => input.map(moved::<i128>),
+    });
+    cast(moved?, &common, &result, zone)
 }
 
 fn width_bucket((value, from, to, buckets): (f64, f64, f64, i64)) -> Option<i64> {
