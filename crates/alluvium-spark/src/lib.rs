@@ -1,1 +1,23 @@
-//! Internal to Alluvium: Spark's meaning of SQL on DataFusion.
+//! Spark's meaning of SQL on DataFusion. Internal to Alluvium, with no stable API.
+//!
+//! The binder turns sqlparser's syntax trees into logical plans that mean what Spark 4 means
+//! in ANSI mode. A plan carries all of that meaning in itself, as explicit casts, explicit null
+//! orders and functions that hold their time zone, so it runs on any session as it is.
+
+mod calendar;
+mod cast;
+mod coerce;
+mod environment;
+mod error;
+mod functions;
+mod interval;
+mod kernel;
+mod operators;
+mod time_zone;
+mod types;
+
+pub use cast::{StructMatch, cast, store_assign, try_cast};
+pub use environment::{Environment, Parameters};
+pub use error::{Error, Result, nearest_names};
+pub use time_zone::{Tz, parse_time_zone};
+pub use types::{arrow_type, is_variant, same_name, type_name};

@@ -78,7 +78,7 @@ fn awkward_columns() -> Vec<ArrayRef> {
         let null = ScalarValue::try_from(values[0].data_type()).unwrap();
         ScalarValue::iter_to_array(values.into_iter().chain([null])).unwrap()
     };
-    let list = |values: &[ScalarValue], element| List(ScalarValue::new_list_nullable(values, element));
+    let list = |values: &[ScalarValue], element: &DataType| List(ScalarValue::new_list_nullable(values, element));
     let ints = |values: &[Option<i32>]| list(&values.iter().copied().map(Int32).collect_vec(), &INT);
     let largest = 10_i128.pow(38) - 1;
     let mut columns = vec![

@@ -1,0 +1,187 @@
+//! Casts of whole arrays: nested types, dates and times, and the errors of them all.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int32Array, ListArray, MapArray, StructArray, make_array, new_null_array,
+};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::{self, CastOptions};
+use arrow::datatypes::{DataType, Date32Type, FieldRef, Fields, TimestampMicrosecondType};
+use datafusion::common::DataFusionError;
+
+use super::{Caster, OnFailure, format, is_native, number, parse};
+use crate::calendar::{join_day, split_day};
+use crate::error::{Error, Result, invalid_value, unsupported};
+use crate::types::{canonical, is_datetime, is_interval, is_string, is_variant};
+
+impl Caster {
+    /// Converts to exactly the Arrow type `to`. [`Caster::check`] says which types convert.
+    pub fn cast(&self, array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+        use DataType::*;
+        let from = array.data_type();
+        match (from, to) {
+            _ if from == to => Ok(Arc::clone(array)),
+            (Null, _) => Ok(new_null_array(to, array.len())),
+            _ if is_native(from, to) => arrow_cast(array, to),
+            (Dictionary(_, values), _) => self.cast(&arrow_cast(array, values)?, to),
+            (LargeList(item) | FixedSizeList(item, _), _) => {
+                self.cast(&arrow_cast(array, &List(Arc::clone(item)))?, to)
+            }
+            _ if is_variant(from) != is_variant(to) => Err(unsupported("A cast of VARIANT")),
+            (List(_), List(item)) => self.cast_list(array.as_list(), item),
+            (Map(..), Map(entries, _)) => self.cast_map(array.as_map(), entries),
+            (Struct(_), Struct(fields)) => {
+                Ok(Arc::new(self.cast_struct(array.as_struct(), fields)?))
+            }
+            _ if canonical(from) != *from => self.cast(&self.cast(array, &canonical(from))?, to),
+            _ if canonical(to) != *to => arrow_cast(&self.cast(array, &canonical(to))?, to),
+            _ if is_string(to) => arrow_cast(&format::to_strings(array, self.tz)?, to),
+            _ => self.cast_atoms(array, to),
+        }
+    }
+
+    /// The conversions give null for a value that does not convert, so new nulls are failures.
+    fn cast_atoms(&self, array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+        let from = array.data_type();
+        let result = if is_string(from) {
+            parse::from_strings(array, to, self.tz)?
+        } else if is_datetime(from) && is_datetime(to) {
+            self.cast_datetimes(array, to)
+        } else {
+            number::convert(array, to)?
+        };
+        if self.on_failure != OnFailure::Null && result.null_count() > array.null_count() {
+            let failed = (0..array.len()).filter(|row| result.is_null(*row) && array.is_valid(*row));
+            for row in failed {
+                self.report(&array.slice(row, 1), to)?;
+            }
+        }
+        Ok(result)
+    }
+
+    fn report(&self, value: &ArrayRef, to: &DataType) -> Result<()> {
+        let from = value.data_type();
+        let text = format::to_strings(value, self.tz)?;
+        let text = text.as_string::<i32>().value(0);
+        let not_finite = from.is_floating() && matches!(text, "NaN" | "Infinity" | "-Infinity");
+        let malformed = match to {
+            // Spark gives null here even in ANSI mode.
+            DataType::Decimal128(..) if not_finite => return Ok(()),
+            DataType::Decimal128(..) => is_string(from) && !parse::is_number(text),
+            DataType::Timestamp(..) if not_finite => true,
+            _ => is_string(from),
+        };
+        let (value, to) = (text.chars().take(200).collect(), to.clone());
+        Err(match &self.on_failure {
+            _ if malformed && is_interval(&to) => {
+                let message = format!("'{value}' is not a valid {}.", crate::type_name(&to));
+                invalid_value("INVALID_INTERVAL_FORMAT", message)
+            }
+            _ if malformed => Error::CastInvalidInput { value, to }.into(),
+            OnFailure::ErrorInColumn(column) => {
+                let column = column.clone();
+                Error::StoreOverflow { value, column, to }.into()
+            }
+            _ => Error::CastOverflow { value, to }.into(),
+        })
+    }
+
+    fn cast_datetimes(&self, array: &ArrayRef, to: &DataType) -> ArrayRef {
+        type Micros = TimestampMicrosecondType;
+        let local = match array.data_type() {
+            DataType::Date32 => (array.as_primitive::<Date32Type>()).unary_opt(|d| join_day(d, 0)),
+            DataType::Timestamp(_, None) => array.as_primitive::<Micros>().clone(),
+            _ => (array.as_primitive::<Micros>()).unary(|instant| self.tz.to_local(instant)),
+        };
+        match to {
+            DataType::Date32 => Arc::new(local.unary::<_, Date32Type>(|time| split_day(time).0)),
+            DataType::Timestamp(_, None) => Arc::new(local),
+            _ => {
+                let instants = local.unary::<_, Micros>(|time| self.tz.to_instant(time));
+                Arc::new(instants.with_data_type(to.clone()))
+            }
+        }
+    }
+
+    fn cast_list(&self, list: &ListArray, item: &FieldRef) -> Result<ArrayRef> {
+        let (offsets, values) = live_elements(list.offsets(), list.values(), list.nulls())?;
+        let values = self.cast(&values, item.data_type())?;
+        let list = ListArray::try_new(Arc::clone(item), offsets, values, list.nulls().cloned());
+        Ok(Arc::new(list?))
+    }
+
+    fn cast_map(&self, map: &MapArray, entry: &FieldRef) -> Result<ArrayRef> {
+        let entries: ArrayRef = Arc::new(map.entries().clone());
+        let (offsets, entries) = live_elements(map.offsets(), &entries, map.nulls())?;
+        let DataType::Struct(fields) = entry.data_type() else {
+            return Err(self.cannot_cast(map.data_type(), entry.data_type()));
+        };
+        let columns = entries.as_struct().columns().iter().zip(fields);
+        let columns = columns.map(|(column, field)| self.cast(column, field.data_type()));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        if columns[0].null_count() > 0 {
+            return Err(invalid_value("NULL_MAP_KEY", "A map's key cannot be null."));
+        }
+        let entries = StructArray::try_new(fields.clone(), columns, None)?;
+        let nulls = map.nulls().cloned();
+        let map = MapArray::try_new(Arc::clone(entry), offsets, entries, nulls, false);
+        Ok(Arc::new(map?))
+    }
+
+    fn cast_struct(&self, array: &StructArray, to: &Fields) -> Result<StructArray> {
+        let Some(sources) = self.field_sources(array.fields(), to) else {
+            return Err(self.cannot_cast(array.data_type(), &DataType::Struct(to.clone())));
+        };
+        let columns = sources.into_iter().zip(to).map(|(source, field)| {
+            let column = with_parent_nulls(array.column(source), array.nulls())?;
+            self.cast(&column, field.data_type())
+        });
+        let (columns, nulls) = (columns.collect::<Result<_>>()?, array.nulls().cloned());
+        let array = StructArray::try_new_with_length(to.clone(), columns, nulls, array.len());
+        Ok(array?)
+    }
+
+    fn cannot_cast(&self, from: &DataType, to: &DataType) -> DataFusionError {
+        let (from, to) = (from.clone(), to.clone());
+        Error::CannotCast { from, to }.into()
+    }
+}
+
+fn arrow_cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let options = CastOptions {
+        safe: false,
+        ..CastOptions::default()
+    };
+    Ok(compute::cast_with_options(array, to, &options)?)
+}
+
+/// A struct's field, null wherever the struct is: Arrow allows any value there.
+pub(crate) fn with_parent_nulls(field: &ArrayRef, parent: Option<&NullBuffer>) -> Result<ArrayRef> {
+    if parent.is_none() || field.data_type().is_null() {
+        return Ok(Arc::clone(field));
+    }
+    let nulls = NullBuffer::union(field.nulls(), parent);
+    let data = field.to_data().into_builder().nulls(nulls);
+    Ok(make_array(data.build()?))
+}
+
+/// The elements of the lists that are not null, without those that slicing left behind.
+pub(crate) fn live_elements(
+    offsets: &OffsetBuffer<i32>,
+    values: &ArrayRef,
+    nulls: Option<&NullBuffer>,
+) -> Result<(OffsetBuffer<i32>, ArrayRef)> {
+    let is_live = |row: usize| nulls.is_none_or(|nulls| nulls.is_valid(row));
+    let rows = offsets.windows(2).enumerate();
+    let ranges = rows.map(|(row, ends)| ends[0]..if is_live(row) { ends[1] } else { ends[0] });
+    let live = OffsetBuffer::<i32>::from_lengths(ranges.clone().map(|range| range.len()));
+    let (first, last) = (offsets[0], offsets[offsets.len() - 1]);
+    let values = if live[live.len() - 1] == last - first {
+        values.slice(first as usize, (last - first) as usize)
+    } else {
+        let indices = Int32Array::from(ranges.flatten().collect::<Vec<_>>());
+        compute::take(values, &indices, None)?
+    };
+    Ok((live, values))
+}

@@ -1,0 +1,175 @@
+//! Casts among numbers, and between numbers and booleans, timestamps and intervals.
+//! A value that does not fit becomes null.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, Float64Array};
+use arrow::compute;
+use arrow::datatypes::{
+    DataType, Decimal128Type, Float32Type, Int32Type, Int64Type, IntervalDayTime,
+    IntervalDayTimeType, IntervalYearMonthType,
+};
+
+use super::parse;
+use crate::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND, join_day};
+use crate::error::{Error, Result};
+use crate::types::{DAY_TIME, DAYS, MAX_PRECISION, YEAR_MONTH};
+
+const POWERS_OF_TEN: [i128; 39] = {
+    let mut powers = [1; 39];
+    let mut exponent = 1;
+    while exponent < powers.len() {
+        powers[exponent] = powers[exponent - 1] * 10;
+        exponent += 1;
+    }
+    powers
+};
+
+pub(crate) fn power_of_ten(exponent: i32) -> Option<i128> {
+    POWERS_OF_TEN.get(usize::try_from(exponent).ok()?).copied()
+}
+
+/// Whether an unscaled decimal has at most `precision` digits.
+pub(crate) fn fits(value: i128, precision: u8) -> bool {
+    value.unsigned_abs() < POWERS_OF_TEN[usize::from(precision.min(MAX_PRECISION))] as u128
+}
+
+/// Divides, rounding half away from zero.
+pub(crate) fn divide_half_up(dividend: i128, divisor: i128) -> Option<i128> {
+    let quotient = dividend.checked_div(divisor)?;
+    let remainder = (dividend - quotient * divisor).unsigned_abs();
+    let rounds = remainder >= divisor.unsigned_abs() - remainder;
+    Some(quotient + i128::from(rounds) * dividend.signum() * divisor.signum())
+}
+
+/// Gives an unscaled decimal `digits` more digits of fraction, or fewer if negative.
+pub(crate) fn rescale(value: i128, digits: i32) -> Option<i128> {
+    match digits {
+        0 => Some(value),
+        1.. => value.checked_mul(power_of_ten(digits)?),
+        _ => power_of_ten(-digits).map_or(Some(0), |divisor| divide_half_up(value, divisor)),
+    }
+}
+
+/// The double nearest to a decimal.
+pub(crate) fn decimal_to_f64(value: i128, scale: i8) -> f64 {
+    // One division rounds correctly while both of its operands are exact.
+    if value.unsigned_abs() < 1 << 53 && (0..=22).contains(&scale) {
+        return value as i64 as f64 / POWERS_OF_TEN[scale as usize] as f64;
+    }
+    let text = format!("{value}e{}", -i32::from(scale));
+    text.parse().unwrap_or(f64::NAN)
+}
+
+pub(super) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    use DataType::*;
+    match (array.data_type(), to) {
+        (Boolean, _) => convert(&compute::cast(array, &Int8)?, to),
+        (from, _) if from.is_integer() && (to.is_integer() || to.is_floating()) => {
+            Ok(compute::cast(array, to)?)
+        }
+        (Float32 | Float64, _) => from_doubles(compute::cast(array, &Float64)?.as_primitive(), to),
+        (Timestamp(..), _) if to.is_integer() => {
+            let micros = compute::cast(array, &Int64)?;
+            let micros = micros.as_primitive::<Int64Type>();
+            let seconds = micros.unary::<_, Int64Type>(|m| m.div_euclid(MICROS_PER_SECOND));
+            Ok(compute::cast(&seconds, to)?)
+        }
+        (&DAYS, &DAY_TIME) => {
+            let days = array.as_primitive::<IntervalDayTimeType>();
+            let micros = |v: IntervalDayTime| join_day(v.days, i64::from(v.milliseconds) * 1000);
+            Ok(compute::cast(&days.unary_opt::<_, Int64Type>(micros), to)?)
+        }
+        (&DAY_TIME, &DAYS) => {
+            let micros = compute::cast(array, &Int64)?;
+            let days = |micros: i64| IntervalDayTime::new((micros / MICROS_PER_DAY) as i32, 0);
+            let micros = micros.as_primitive::<Int64Type>();
+            Ok(Arc::new(micros.unary::<_, IntervalDayTimeType>(days)))
+        }
+        _ => {
+            let (values, scale) = as_decimals(array)?;
+            from_decimals(&values, scale, to)
+        }
+    }
+}
+
+/// Any exact quantity as unscaled decimals, with their scale. Times count seconds.
+fn as_decimals(array: &ArrayRef) -> Result<(Decimal128Array, i8)> {
+    let widened = |scale| -> Result<_> {
+        let longs = compute::cast(array, &DataType::Int64)?;
+        Ok((longs.as_primitive::<Int64Type>().unary(i128::from), scale))
+    };
+    match array.data_type() {
+        DataType::Decimal128(_, scale) => Ok((array.as_primitive().clone(), *scale)),
+        DataType::Timestamp(..) | &DAY_TIME => widened(6),
+        &YEAR_MONTH => {
+            let months = array.as_primitive::<IntervalYearMonthType>();
+            Ok((months.unary(i128::from), 0))
+        }
+        &DAYS => {
+            let days = array.as_primitive::<IntervalDayTimeType>();
+            Ok((days.unary(|value| i128::from(value.days)), 0))
+        }
+        _ => widened(0),
+    }
+}
+
+fn from_decimals(values: &Decimal128Array, scale: i8, to: &DataType) -> Result<ArrayRef> {
+    use DataType::*;
+    let shift_to = |target: i8| i32::from(target) - i32::from(scale);
+    let truncated = |value: i128, target: i8| match shift_to(target) {
+        digits @ 0.. => rescale(value, digits),
+        digits => Some(value / power_of_ten(-digits)?),
+    };
+    let longs = |convert: &dyn Fn(i128) -> Option<i128>| {
+        let longs = values.unary_opt::<_, Int64Type>(|value| convert(value)?.try_into().ok());
+        Ok(compute::cast(&longs, to)?)
+    };
+    let whole = || values.unary_opt::<_, Int32Type>(|v| rescale(v, shift_to(0))?.try_into().ok());
+    match to {
+        Boolean => Ok(Arc::new(BooleanArray::from_unary(values, |v| v != 0))),
+        Int8 | Int16 | Int32 | Int64 => longs(&|value| truncated(value, 0)),
+        Timestamp(..) => longs(&|value| truncated(value, 6)),
+        &DAY_TIME => longs(&|value| rescale(value, shift_to(6))),
+        &YEAR_MONTH => Ok(Arc::new(whole().reinterpret_cast::<IntervalYearMonthType>())),
+        &DAYS => Ok(Arc::new(
+            whole().unary::<_, IntervalDayTimeType>(|days| IntervalDayTime::new(days, 0)),
+        )),
+        Float32 | Float64 => from_doubles(&values.unary(|v| decimal_to_f64(v, scale)), to),
+        Decimal128(precision, target) => {
+            let convert = |v| rescale(v, shift_to(*target)).filter(|v| fits(*v, *precision));
+            let values = values.unary_opt::<_, Decimal128Type>(convert);
+            Ok(Arc::new(values.with_data_type(to.clone())))
+        }
+        _ => Err(cannot_cast(values, to)),
+    }
+}
+
+fn from_doubles(values: &Float64Array, to: &DataType) -> Result<ArrayRef> {
+    use DataType::*;
+    let longs = |factor: f64| {
+        let range = i64::MIN as f64..=i64::MAX as f64;
+        let convert = |value: f64| Some(value * factor).filter(|v| range.contains(v));
+        let longs = values.unary_opt::<_, Int64Type>(|value| Some(convert(value)? as i64));
+        Ok(compute::cast(&longs, to)?)
+    };
+    match to {
+        Boolean => Ok(Arc::new(BooleanArray::from_unary(values, |v| v != 0.0))),
+        Int8 | Int16 | Int32 | Int64 => longs(1.0),
+        Timestamp(..) => longs(MICROS_PER_SECOND as f64),
+        Float32 => Ok(Arc::new(values.unary::<_, Float32Type>(|v| v as f32))),
+        Float64 => Ok(Arc::new(values.clone())),
+        Decimal128(precision, scale) => {
+            // Spark rounds the double's shortest decimal spelling, not its binary value.
+            let convert = |value: f64| parse::decimal(&format!("{value:e}"), *precision, *scale);
+            let values = values.unary_opt::<_, Decimal128Type>(convert);
+            Ok(Arc::new(values.with_data_type(to.clone())))
+        }
+        _ => Err(cannot_cast(values, to)),
+    }
+}
+
+fn cannot_cast(values: &dyn Array, to: &DataType) -> datafusion::common::DataFusionError {
+    let (from, to) = (values.data_type().clone(), to.clone());
+    Error::CannotCast { from, to }.into()
+}

@@ -1,0 +1,40 @@
+//! What a statement's meaning depends on, besides its text and its tables.
+
+use std::collections::HashMap;
+
+use chrono::{DateTime, Utc};
+use datafusion::common::ScalarValue;
+
+use crate::time_zone::Tz;
+
+/// The session as one statement sees it.
+#[derive(Debug, Clone)]
+pub struct Environment {
+    pub time_zone: Tz,
+    /// The statement's start, which `current_timestamp()` gives in every row.
+    pub now: DateTime<Utc>,
+    pub catalog: String,
+    pub schema: String,
+    pub user: String,
+    pub parameters: Parameters,
+}
+
+impl Default for Environment {
+    fn default() -> Self {
+        Self {
+            time_zone: Tz::UTC,
+            now: Utc::now(),
+            catalog: "main".into(),
+            schema: "default".into(),
+            user: String::new(),
+            parameters: Parameters::default(),
+        }
+    }
+}
+
+/// The values of `:name` and `?` markers.
+#[derive(Debug, Clone, Default)]
+pub struct Parameters {
+    pub named: HashMap<String, ScalarValue>,
+    pub positional: Vec<ScalarValue>,
+}

@@ -1,0 +1,250 @@
+//! `+ - * / DIV %` with Spark's result types, and its errors on overflow and division by zero.
+
+use std::ops;
+
+use arrow::array::{Array, ArrayRef, ArrowNativeTypeOp, AsArray};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
+    Int64Type,
+};
+use datafusion::common::{DataFusionError, ScalarValue};
+use datafusion::logical_expr::{Expr, Operator, binary_expr};
+
+use super::elementwise::{Operands, Outcome};
+use super::{decimal, temporal};
+use crate::cast::{Caster, cast_arg};
+use crate::coerce::common_type;
+use crate::error::{Error, Result, invalid_value};
+use crate::kernel::{Kernel, apply};
+use crate::time_zone::Tz;
+use crate::types::{Arg, is_datetime, is_interval, is_string};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Op {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    IntegerDivide,
+    Remainder,
+}
+
+impl Op {
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Add => "+",
+            Self::Subtract => "-",
+            Self::Multiply => "*",
+            Self::Divide => "/",
+            Self::IntegerDivide => "div",
+            Self::Remainder => "%",
+        }
+    }
+
+    fn divides(self) -> bool {
+        matches!(self, Self::Divide | Self::IntegerDivide | Self::Remainder)
+    }
+}
+
+/// An arithmetic operator, or its `try_` function.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Arithmetic {
+    pub op: Op,
+    /// Gives null in place of an error.
+    pub lenient: bool,
+    pub tz: Tz,
+}
+
+impl Arithmetic {
+    pub fn new(op: Op, tz: Tz) -> Self {
+        Self { op, lenient: false, tz }
+    }
+
+    pub fn plan(self, left: Arg, right: Arg) -> Result<Arg> {
+        let is_temporal = |arg: &Arg| is_datetime(&arg.data_type) || is_interval(&arg.data_type);
+        if is_temporal(&left) || is_temporal(&right) {
+            return temporal::plan(self, left, right);
+        }
+        let operand_type = match (self.op, common_type(&left.data_type, &right.data_type)) {
+            (Op::IntegerDivide, Some(t)) if t.is_integer() || t.is_null() => DataType::Int64,
+            (Op::IntegerDivide, Some(t)) if t.is_floating() => return Err(self.refuse(left, right)),
+            (_, Some(t @ DataType::Decimal128(..))) => return decimal::plan(self, left, right, &t),
+            (Op::Divide, Some(t)) if t.is_numeric() => DataType::Float64,
+            (_, Some(DataType::Null)) => DataType::Float64,
+            (_, Some(t)) if t.is_numeric() => t,
+            _ => return Err(self.refuse(left, right)),
+        };
+        let left = cast_arg(left, &operand_type, self.tz)?;
+        let right = cast_arg(right, &operand_type, self.tz)?;
+        let can_overflow = !operand_type.is_floating() && self.op != Op::Remainder;
+        Ok(self.apply(left, right, operand_type, can_overflow))
+    }
+
+    pub(super) fn apply(self, left: Arg, right: Arg, result: DataType, can_overflow: bool) -> Arg {
+        let divisor = right.as_literal().and_then(|value| value.to_array().ok());
+        let may_divide_by_zero = self.op.divides() && divisor.is_none_or(|value| is_zero(&value));
+        let kernel = ArithmeticKernel {
+            arithmetic: self,
+            can_fail: can_overflow || may_divide_by_zero,
+        };
+        apply(kernel, vec![left.expr, right.expr], result)
+    }
+
+    pub(super) fn refuse(self, left: Arg, right: Arg) -> DataFusionError {
+        wrong_operands(self.op.symbol(), left.data_type, right.data_type)
+    }
+}
+
+pub(super) fn wrong_operands(symbol: &str, left: DataType, right: DataType) -> DataFusionError {
+    let class = match common_type(&left, &right) {
+        Some(_) => "DATATYPE_MISMATCH.BINARY_OP_WRONG_TYPE",
+        None => "DATATYPE_MISMATCH.BINARY_OP_DIFF_TYPES",
+    };
+    let what = format!("The operator `{symbol}`");
+    Error::NoCommonType { class, what, left, right }.into()
+}
+
+/// `+arg`: the number or interval that it stands for.
+pub(crate) fn positive(arg: Arg, tz: Tz) -> Result<Arg> {
+    match &arg.data_type {
+        t if t.is_numeric() || is_interval(t) => Ok(arg),
+        t if t.is_null() || is_string(t) => cast_arg(arg, &DataType::Float64, tz),
+        _ => Err(Error::WrongArgumentType {
+            function: "a sign".into(),
+            position: 1,
+            expected: "a number or an interval".into(),
+            actual: arg.data_type,
+        }
+        .into()),
+    }
+}
+
+pub(crate) fn negative(arg: Arg, tz: Tz) -> Result<Arg> {
+    let arg = positive(arg, tz)?;
+    if let DataType::Decimal128(..) = arg.data_type {
+        return Ok(Arg::new(Expr::Negative(Box::new(arg.expr)), arg.data_type));
+    }
+    if arg.data_type.is_floating() {
+        let minus_one = Arg::literal(ScalarValue::new_negative_one(&arg.data_type)?);
+        return Arithmetic::new(Op::Multiply, tz).plan(arg, minus_one);
+    }
+    let zero = Arg::literal(ScalarValue::new_zero(&arg.data_type)?);
+    Arithmetic::new(Op::Subtract, tz).plan(zero, arg)
+}
+
+/// `&`, `|` or `^`.
+pub(crate) fn bitwise(left: Arg, op: Operator, right: Arg, tz: Tz) -> Result<Arg> {
+    let result = match common_type(&left.data_type, &right.data_type) {
+        Some(DataType::Null) => DataType::Int32,
+        Some(common) if common.is_integer() => common,
+        _ => return Err(wrong_operands(&op.to_string(), left.data_type, right.data_type)),
+    };
+    let (left, right) = (cast_arg(left, &result, tz)?, cast_arg(right, &result, tz)?);
+    Ok(Arg::new(binary_expr(left.expr, op, right.expr), result))
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct ArithmeticKernel {
+    arithmetic: Arithmetic,
+    can_fail: bool,
+}
+
+impl Kernel for ArithmeticKernel {
+    fn name(&self) -> &str {
+        let [plain, checked, lenient] = match self.arithmetic.op {
+            Op::Add => ["add", "checked_add", "try_add"],
+            Op::Subtract => ["subtract", "checked_subtract", "try_subtract"],
+            Op::Multiply => ["multiply", "checked_multiply", "try_multiply"],
+            Op::Divide => ["divide", "checked_divide", "try_divide"],
+            Op::IntegerDivide => ["div", "checked_div", "try_div"],
+            Op::Remainder => ["mod", "checked_mod", "try_mod"],
+        };
+        match (self.can_fail, self.arithmetic.lenient) {
+            (false, _) => plain,
+            (true, false) => checked,
+            (true, true) => lenient,
+        }
+    }
+
+    fn makes_nulls(&self) -> bool {
+        self.arithmetic.lenient
+    }
+
+    fn invoke(&self, args: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
+        let Arithmetic { op, lenient, tz } = self.arithmetic;
+        let (left, right) = (&args[0], &args[1]);
+        let operands = Operands { left, right, result };
+        let outcome = match left.data_type() {
+            DataType::Int8 => integers::<Int8Type>(op, operands),
+            DataType::Int16 => integers::<Int16Type>(op, operands),
+            DataType::Int32 => integers::<Int32Type>(op, operands),
+            DataType::Int64 => integers::<Int64Type>(op, operands),
+            DataType::Float32 => floats::<Float32Type>(op, operands, f32::NAN),
+            DataType::Float64 => floats::<Float64Type>(op, operands, f64::NAN),
+            DataType::Decimal128(..) => decimal::evaluate(op, operands),
+            _ => temporal::evaluate(op, operands, tz)?,
+        };
+        match outcome.failed_row {
+            Some(row) if !lenient => Err(failure(op, operands, row, tz)?),
+            _ => Ok(outcome.values),
+        }
+    }
+}
+
+fn failure(op: Op, operands: Operands, row: usize, tz: Tz) -> Result<DataFusionError> {
+    let [left, right] = [operands.left, operands.right].map(|a| a.slice(row % a.len(), 1));
+    if op.divides() && is_zero(&right) {
+        let advice = "Division by zero. Use `try_divide` or `try_mod` to get NULL instead.";
+        return Ok(match op {
+            Op::Remainder => invalid_value("REMAINDER_BY_ZERO", advice),
+            _ if is_interval(left.data_type()) => invalid_value("INTERVAL_DIVIDED_BY_ZERO", advice),
+            _ => Error::DivideByZero.into(),
+        });
+    }
+    let text = |value: &ArrayRef| -> Result<String> {
+        let text = Caster::strict(tz).cast(value, &DataType::Utf8)?;
+        Ok(text.as_string::<i32>().value(0).to_owned())
+    };
+    let operation = format!("{} {} {}", text(&left)?, op.symbol(), text(&right)?);
+    let data_type = operands.result.clone();
+    Ok(Error::ArithmeticOverflow { operation, data_type }.into())
+}
+
+fn is_zero(value: &ArrayRef) -> bool {
+    let double = Caster::lenient(Tz::UTC).cast(value, &DataType::Float64);
+    double.is_ok_and(|double| double.as_primitive::<Float64Type>().value(0) == 0.0)
+}
+
+pub(super) fn integers<T>(op: Op, operands: Operands) -> Outcome
+where
+    T: ArrowPrimitiveType,
+    T::Native: Into<i128> + TryFrom<i128>,
+{
+    // Arrow's own checked operations format an error for each failed slot, null ones too.
+    let narrow = |wide: i128| T::Native::try_from(wide).ok();
+    match op {
+        Op::Add => operands.map::<T, T, T>(|a, b| narrow(a.into() + b.into())),
+        Op::Subtract => operands.map::<T, T, T>(|a, b| narrow(a.into() - b.into())),
+        Op::Multiply => operands.map::<T, T, T>(|a, b| narrow(a.into() * b.into())),
+        Op::Divide | Op::IntegerDivide => operands.map::<T, T, T>(|a, b| a.div_checked(b).ok()),
+        Op::Remainder => operands.map::<T, T, T>(|a, b| (!b.is_zero()).then(|| a.mod_wrapping(b))),
+    }
+}
+
+/// Every NaN becomes `nan`: hardware makes negative ones, which Arrow sorts below all numbers.
+fn floats<T>(op: Op, operands: Operands, nan: T::Native) -> Outcome
+where
+    T: ArrowPrimitiveType,
+    T::Native: Into<f64> + ops::Div<Output = T::Native> + ops::Rem<Output = T::Native>,
+{
+    let settle = |value: T::Native| if value.into().is_nan() { nan } else { value };
+    match op {
+        Op::Add => operands.map::<T, T, T>(|a, b| Some(settle(a.add_wrapping(b)))),
+        Op::Subtract => operands.map::<T, T, T>(|a, b| Some(settle(a.sub_wrapping(b)))),
+        Op::Multiply => operands.map::<T, T, T>(|a, b| Some(settle(a.mul_wrapping(b)))),
+        Op::Divide | Op::IntegerDivide => {
+            operands.map::<T, T, T>(|a, b| (b.into() != 0.0).then_some(settle(a / b)))
+        }
+        Op::Remainder => operands.map::<T, T, T>(|a, b| (b.into() != 0.0).then(|| settle(a % b))),
+    }
+}

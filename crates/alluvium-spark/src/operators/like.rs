@@ -1,0 +1,75 @@
+//! LIKE and ILIKE, with Spark's rules for the escape character.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, StringArray};
+use arrow::compute;
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::{Expr, Like};
+
+use crate::coerce::implicit_cast;
+use crate::error::{Result, invalid_value};
+use crate::kernel::{Kernel, apply};
+use crate::time_zone::Tz;
+use crate::types::{Arg, is_string};
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct LikeOptions {
+    pub negated: bool,
+    pub ignore_case: bool,
+    pub escape: char,
+}
+
+pub(crate) fn like(value: Arg, pattern: Arg, options: LikeOptions, tz: Tz) -> Result<Expr> {
+    let layout = Some(value.data_type.clone()).filter(is_string);
+    let layout = layout.unwrap_or(DataType::Utf8);
+    let value = implicit_cast("like", 1, value, &layout, tz)?.expr;
+    let pattern = implicit_cast("like", 2, pattern, &DataType::Utf8, tz)?.expr;
+    let pattern = apply(Pattern(options.escape), vec![pattern], layout).expr;
+    let (value, pattern) = (Box::new(value), Box::new(pattern));
+    Ok(Expr::Like(Like::new(options.negated, value, pattern, None, options.ignore_case)))
+}
+
+/// Checks patterns that use this escape character, and respells them with Arrow's backslash.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Pattern(char);
+
+impl Pattern {
+    fn respell(&self, pattern: &str) -> Result<String> {
+        let mut respelled = String::with_capacity(pattern.len());
+        let mut chars = pattern.chars();
+        while let Some(c) = chars.next() {
+            let is_escaped = c == self.0;
+            let c = if is_escaped { self.escaped(chars.next(), pattern)? } else { c };
+            if c == '\\' || (is_escaped && matches!(c, '%' | '_')) {
+                respelled.push('\\');
+            }
+            respelled.push(c);
+        }
+        Ok(respelled)
+    }
+
+    fn escaped(&self, next: Option<char>, pattern: &str) -> Result<char> {
+        let class = match next {
+            Some(c) if c == self.0 || c == '%' || c == '_' => return Ok(c),
+            Some(_) => "INVALID_FORMAT.ESC_IN_THE_MIDDLE",
+            None => "INVALID_FORMAT.ESC_AT_THE_END",
+        };
+        let escape = self.0;
+        let message = format!("In the pattern '{pattern}', {escape} must precede %, _ or itself.");
+        Err(invalid_value(class, message))
+    }
+}
+
+impl Kernel for Pattern {
+    fn name(&self) -> &str {
+        "like_pattern"
+    }
+
+    fn invoke(&self, args: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
+        let patterns = args[0].as_string::<i32>().iter();
+        let patterns = patterns.map(|pattern| pattern.map(|p| self.respell(p)).transpose());
+        let patterns: ArrayRef = Arc::new(patterns.collect::<Result<StringArray>>()?);
+        Ok(compute::cast(&patterns, result)?)
+    }
+}
