@@ -1,1 +1,35 @@
-//! The one path by which rows become data files.
+//! The one way in which rows reach a table's files.
+//!
+//! ```text
+//! input partition ─▶ TableWriter ─ validate ─ split by partition ─┬─▶ open files (large partitions)
+//! input partition ─▶ TableWriter ...                              └─▶ buffer ⇄ spill file
+//!                                                                       │ at the end, merged by
+//!                                                                       ▼ partition across writers
+//!                                                                     files
+//! ```
+//!
+//! All writers of a statement share a `Destination`, which names the files, collects their
+//! actions, and removes them again if the statement fails.
+
+pub(crate) mod buffer;
+pub(crate) mod destination;
+mod error;
+mod exec;
+pub(crate) mod layout;
+pub(crate) mod memory;
+mod outcome;
+mod partition;
+mod rolling;
+mod spec;
+mod spill;
+pub(crate) mod task;
+pub(crate) mod validate;
+pub(crate) mod writer;
+
+pub use error::WriteError;
+pub use exec::WriteExec;
+pub use outcome::{RowCounts, WriteOutcome};
+pub use spec::{RowCheck, WriteSpec};
+
+#[cfg(test)]
+pub(crate) mod tests;

@@ -1,0 +1,115 @@
+//! The plan node that deletes, updates and inserts rows.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::utils::take_function_args;
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, execute_stream_partitioned,
+};
+
+use super::run::Run;
+use super::{ChangeError, ChangeSpec};
+use crate::write::task::{outcome_properties, outcome_stream};
+use crate::write::validate::check_input_types;
+
+/// Writes the files that a set of row changes calls for, and emits a
+/// [`WriteOutcome`](crate::write::WriteOutcome). It commits nothing.
+///
+/// The input, in any order and partitioning, has the file id and the physical position of each
+/// target row (null for an insert), its [`RowChange`](super::RowChange), and the carried columns.
+#[derive(Debug)]
+pub struct ChangeExec {
+    input: Arc<dyn ExecutionPlan>,
+    spec: ChangeSpec,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl ChangeExec {
+    pub fn new(input: Arc<dyn ExecutionPlan>, mut spec: ChangeSpec) -> Result<Self> {
+        spec.assigned.sort_unstable();
+        spec.assigned.dedup();
+        let columns = &spec.write.table.schema().fields;
+        if !spec.carried.is_sorted_by(|a, b| a < b)
+            || spec.carried.last() >= Some(&columns.len())
+            || !spec.assigned.iter().all(|column| spec.carried.contains(column))
+        {
+            return Err(ChangeError::InvalidColumns.into());
+        }
+        let address = [DataType::UInt32, DataType::Int64, DataType::UInt8];
+        let carried = spec.carried.iter().map(|&column| columns[column].data_type.to_arrow());
+        check_input_types(&input.schema(), address.into_iter().chain(carried).collect())?;
+        Ok(Self {
+            input,
+            spec,
+            properties: outcome_properties(),
+            metrics: ExecutionPlanMetricsSet::new(),
+        })
+    }
+
+    pub fn spec(&self) -> &ChangeSpec {
+        &self.spec
+    }
+}
+
+impl DisplayAs for ChangeExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let mode = if self.spec.deletion_vectors { "deletion_vectors" } else { "copy_on_write" };
+        let (table, files) = (&self.spec.write.root, self.spec.files.len());
+        match format {
+            DisplayFormatType::TreeRender => write!(f, "table={table}\nmode={mode}\nfiles={files}"),
+            _ => write!(f, "{}: table={table}, mode={mode}, files={files}", self.name()),
+        }
+    }
+}
+
+impl ExecutionPlan for ChangeExec {
+    fn name(&self) -> &str {
+        "DeltaChangeExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    /// The costly work comes after the input, and is spread over the cores regardless.
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
+    }
+
+    fn apply_expressions(
+        &self,
+        f: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        self.spec.write.apply_expressions(f)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let [input] = take_function_args(self.name(), children)?;
+        Ok(Arc::new(Self::new(input, self.spec.clone())?))
+    }
+
+    fn execute(&self, _partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let run = Run::new(&self.spec, &context, &self.metrics)?;
+        let inputs = execute_stream_partitioned(Arc::clone(&self.input), context)?;
+        Ok(outcome_stream(run.execute(inputs)))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+}
