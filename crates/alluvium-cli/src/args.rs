@@ -1,0 +1,148 @@
+//! The command line's options.
+
+use std::num::NonZero;
+use std::path::PathBuf;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum, value_parser};
+
+use crate::WRONG_USAGE;
+use crate::error::note;
+
+const DEFAULT_WAREHOUSE: &str = "./warehouse";
+
+/// SQL on Delta Lake tables, in the dialect of Spark and Databricks.
+///
+/// Without -c or -f, runs the script on standard input, or a shell on a terminal.
+#[derive(Debug, Parser)]
+#[command(name = "alluvium", version)]
+pub struct Args {
+    /// Folder of the catalog and the managed tables; created when first written
+    #[arg(
+        long,
+        value_name = "DIR",
+        env = "ALLUVIUM_WAREHOUSE",
+        default_value = DEFAULT_WAREHOUSE,
+        value_parser = OsStringValueParser::new().map(PathBuf::from).try_map(local_folder),
+    )]
+    pub warehouse: PathBuf,
+
+    /// Statements to run, separated by semicolons; repeatable
+    #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
+    command: Vec<String>,
+
+    /// A script to run, or - for standard input; repeatable
+    #[arg(short, long)]
+    file: Vec<PathBuf>,
+
+    /// How results are written to standard output
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    pub format: Format,
+
+    /// Write each statement's time to standard error
+    #[arg(long)]
+    pub timing: bool,
+
+    /// Go on after a statement fails
+    #[arg(long)]
+    pub keep_going: bool,
+
+    /// Threads for queries and writes [default: one per core]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+
+    /// Memory for queries and writes, such as 512M or 4G; past it, work spills to disk or fails
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub memory_limit: Option<usize>,
+
+    /// Each -c and -f, in the order given.
+    #[arg(skip)]
+    pub sources: Vec<Source>,
+}
+
+#[derive(Debug)]
+pub enum Source {
+    Text(String),
+    File(PathBuf),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    /// Aligned columns, for people
+    Table,
+    /// A header, then a line per row
+    Csv,
+    /// A JSON object per row
+    Ndjson,
+    /// A line per statement, with an array of objects
+    Json,
+    /// An Arrow IPC stream per result
+    Arrow,
+}
+
+impl Args {
+    /// Exits with status 2 on wrong usage.
+    pub fn from_command_line() -> Self {
+        let matches = Self::command()
+            .try_get_matches()
+            .unwrap_or_else(|error| exit(&error));
+        let mut args = Self::from_arg_matches(&matches).unwrap_or_else(|error| exit(&error));
+        let positions = |id| matches.indices_of(id).into_iter().flatten();
+        let texts = positions("command").zip(args.command.drain(..).map(Source::Text));
+        let files = positions("file").zip(args.file.drain(..).map(Source::File));
+        let mut sources: Vec<_> = texts.chain(files).collect();
+        sources.sort_by_key(|(position, _)| *position);
+        args.sources = sources.into_iter().map(|(_, source)| source).collect();
+        args
+    }
+
+    pub fn threads(&self) -> usize {
+        let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
+        self.threads.map_or_else(cores, usize::from)
+    }
+}
+
+/// clap would start an error with `error: `, and scripts look for `Error: `.
+fn exit(error: &clap::Error) -> ! {
+    match error.to_string().strip_prefix("error: ") {
+        Some(message) => note(format_args!("Error: {}", message.trim_end())),
+        None => error.exit(),
+    }
+    std::process::exit(WRONG_USAGE.into())
+}
+
+fn local_folder(path: PathBuf) -> Result<PathBuf, &'static str> {
+    let text = path.to_string_lossy();
+    let is_remote = |scheme: &str| scheme != "file" && scheme.chars().all(char::is_alphanumeric);
+    if text
+        .split_once("://")
+        .is_some_and(|(scheme, _)| is_remote(scheme))
+    {
+        Err("a warehouse on an object store is not supported; give a local folder")
+    } else if path.is_file() {
+        Err("this is a file; give a folder")
+    } else if text.is_empty() {
+        Ok(DEFAULT_WAREHOUSE.into())
+    } else {
+        Ok(path)
+    }
+}
+
+/// Units are powers of 1024, however they are spelt.
+fn parse_size(text: &str) -> Result<usize, &'static str> {
+    let text = text.trim().to_ascii_uppercase();
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let shift = match &text[number.len()..] {
+        "" | "B" => Some(0),
+        "K" | "KB" | "KIB" => Some(10),
+        "M" | "MB" | "MIB" => Some(20),
+        "G" | "GB" | "GIB" => Some(30),
+        "T" | "TB" | "TIB" => Some(40),
+        _ => None,
+    };
+    let parts = number.trim().parse::<f64>().ok().zip(shift);
+    match parts.map(|(number, shift)| number * 2f64.powi(shift)) {
+        Some(bytes) if (1.0..usize::MAX as f64).contains(&bytes) => Ok(bytes as usize),
+        _ => Err("give a size such as 512M or 4G"),
+    }
+}

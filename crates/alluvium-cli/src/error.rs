@@ -1,0 +1,58 @@
+//! Failures, and the one way to standard error.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use arrow::error::ArrowError;
+use datafusion::error::DataFusionError;
+use rustyline::error::ReadlineError;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{}{}", alluvium::error_message(.0), memory_hint(.0))]
+    Statement(#[from] DataFusionError),
+    #[error("[CANCELLED] Interrupted by Ctrl-C")]
+    Cancelled,
+    #[error("[SCRIPT_NOT_READABLE] Cannot read {name}: {source}")]
+    Script { name: String, source: io::Error },
+    #[error(
+        "[SCRIPT_ENCODING] Line {line} of {name} is not {encoding} text: save the script as UTF-8"
+    )]
+    Encoding {
+        name: String,
+        line: usize,
+        encoding: &'static str,
+    },
+    #[error("[OUTPUT_FAILED] Cannot write the result: {0}")]
+    Output(#[from] io::Error),
+    #[error("[OUTPUT_CLOSED] Standard output was closed, so the rest of the script did not run")]
+    OutputClosed,
+    #[error("[TERMINAL_FAILED] Cannot use the terminal: {0}")]
+    Terminal(#[from] ReadlineError),
+    #[error("[START_FAILED] Cannot start a thread: {0}")]
+    Start(io::Error),
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        Self::Statement(error.into())
+    }
+}
+
+fn memory_hint(error: &DataFusionError) -> &'static str {
+    match error.find_root() {
+        DataFusionError::ResourcesExhausted(_) => "\nRaise --memory-limit, or lower --threads.",
+        _ => "",
+    }
+}
+
+pub fn report(error: &Error) {
+    note(format_args!("Error: {error}"));
+}
+
+/// Unlike `eprintln!`, does not panic when standard error is closed.
+pub fn note(line: impl Display) {
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}

@@ -1,0 +1,123 @@
+//! One statement's result on its way to standard output.
+//!
+//! Output is held back until there is a megabyte of it, so most statements that fail print
+//! nothing. `json` promises a line only for a statement that succeeds, so its line waits in a
+//! temporary file instead.
+
+mod csv;
+mod ipc;
+mod json;
+mod table;
+mod values;
+
+use std::fs::File;
+use std::io::{self, Seek, Write};
+
+use alluvium_spark::Tz;
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+
+use crate::args::Format;
+use crate::error::Result;
+
+const HELD_BYTES: usize = 1 << 20;
+
+/// Appends a format's bytes for a result.
+trait Encoder {
+    fn batch(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()>;
+
+    fn finish(&mut self, _out: &mut Vec<u8>) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub struct ResultWriter {
+    /// `None` when there is nothing, or nothing more, to write.
+    encoder: Option<Box<dyn Encoder>>,
+    held: Vec<u8>,
+    overflow: Overflow,
+    has_columns: bool,
+}
+
+/// Where the bytes go that are too many to hold.
+enum Overflow {
+    Output { started: bool },
+    Spool(Option<File>),
+}
+
+impl ResultWriter {
+    pub fn new(format: Format, schema: &Schema, zone: Tz) -> Result<Self> {
+        let has_columns = !schema.fields().is_empty();
+        let mut held = Vec::new();
+        let encoder: Option<Box<dyn Encoder>> = match format {
+            Format::Json => Some(Box::new(json::Array::new(zone, &mut held))),
+            _ if !has_columns => None,
+            Format::Ndjson => Some(Box::new(json::Lines { zone })),
+            Format::Csv => Some(Box::new(csv::Csv::new(schema, zone, &mut held))),
+            Format::Table => Some(Box::new(table::Table::new(schema, zone))),
+            Format::Arrow => Some(Box::new(ipc::Stream::new(schema)?)),
+        };
+        let overflow = match format {
+            Format::Json => Overflow::Spool(None),
+            _ => Overflow::Output { started: false },
+        };
+        Ok(Self {
+            encoder,
+            held,
+            overflow,
+            has_columns,
+        })
+    }
+
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        if let Some(encoder) = &mut self.encoder
+            && self.has_columns
+        {
+            let whole_rows = self.held.len();
+            let encoded = encoder.batch(batch, &mut self.held);
+            encoded.inspect_err(|_| self.held.truncate(whole_rows))?;
+        }
+        if self.held.len() >= HELD_BYTES {
+            let held = std::mem::replace(&mut self.held, Vec::with_capacity(2 * HELD_BYTES));
+            self.overflow.write(&held)?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        let Some(mut encoder) = self.encoder.take() else {
+            return Ok(());
+        };
+        encoder.finish(&mut self.held)?;
+        let mut output = io::stdout().lock();
+        if let Overflow::Spool(Some(file)) = &mut self.overflow {
+            file.rewind()?;
+            io::copy(file, &mut output)?;
+        }
+        output.write_all(&self.held)?;
+        Ok(output.flush()?)
+    }
+}
+
+/// A result that fails after it began to appear is closed, so the next one can be told from it.
+impl Drop for ResultWriter {
+    fn drop(&mut self) {
+        if matches!(self.overflow, Overflow::Output { started: true }) {
+            // The statement's own error is the one to report.
+            let _ = self.finish();
+        }
+    }
+}
+
+impl Overflow {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Output { started } => {
+                *started = true;
+                io::stdout().write_all(bytes)
+            }
+            Self::Spool(Some(file)) => file.write_all(bytes),
+            Self::Spool(empty) => empty.insert(tempfile::tempfile()?).write_all(bytes),
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! `table`: aligned columns. The first rows set the widths, so that the rest can stream.
+
+use std::iter::repeat_n;
+
+use alluvium_spark::Tz;
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+use unicode_width::UnicodeWidthStr;
+
+use super::Encoder;
+use super::values::Values;
+use crate::error::Result;
+
+const MEASURED_ROWS: usize = 10_000;
+
+pub struct Table {
+    zone: Tz,
+    columns: Vec<Column>,
+    /// Until it is written.
+    header: Option<Vec<String>>,
+    waiting: Vec<Vec<String>>,
+}
+
+struct Column {
+    width: usize,
+    aligns_right: bool,
+}
+
+impl Table {
+    pub fn new(schema: &Schema, zone: Tz) -> Self {
+        let fields = schema.fields().iter();
+        let columns = fields.clone().map(|field| Column {
+            width: 0,
+            aligns_right: field.data_type().is_numeric(),
+        });
+        Self {
+            zone,
+            columns: columns.collect(),
+            header: Some(fields.map(|field| printable(field.name())).collect()),
+            waiting: Vec::new(),
+        }
+    }
+
+    /// A later, longer value widens its column from its batch on; nothing is ever cut.
+    fn write_waiting(&mut self, out: &mut Vec<u8>) {
+        for row in self.header.iter().chain(&self.waiting) {
+            for (cell, column) in row.iter().zip(&mut self.columns) {
+                column.width = cell.lines().map(str::width).fold(column.width, usize::max);
+            }
+        }
+        if let Some(header) = self.header.take() {
+            self.write_rule(out);
+            self.write_row(&header, out);
+            if !self.waiting.is_empty() {
+                self.write_rule(out);
+            }
+        }
+        for row in std::mem::take(&mut self.waiting) {
+            self.write_row(&row, out);
+        }
+    }
+
+    fn write_rule(&self, out: &mut Vec<u8>) {
+        for column in &self.columns {
+            out.push(b'+');
+            out.extend(repeat_n(b'-', column.width + 2));
+        }
+        out.extend(b"+\n");
+    }
+
+    /// A value with line breaks, such as a plan, takes several lines.
+    fn write_row(&self, row: &[String], out: &mut Vec<u8>) {
+        let height = row
+            .iter()
+            .map(|cell| cell.lines().count())
+            .fold(1, usize::max);
+        let mut cells: Vec<_> = row.iter().map(|cell| cell.lines()).collect();
+        for _ in 0..height {
+            for (lines, column) in cells.iter_mut().zip(&self.columns) {
+                let line = lines.next().unwrap_or_default();
+                let padding = column.width - line.width();
+                let before = if column.aligns_right { padding } else { 0 };
+                out.push(b'|');
+                out.extend(repeat_n(b' ', before + 1));
+                out.extend(line.as_bytes());
+                out.extend(repeat_n(b' ', padding - before + 1));
+            }
+            out.extend(b"|\n");
+        }
+    }
+}
+
+impl Encoder for Table {
+    fn batch(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+        let columns = Values::columns(batch, self.zone)?;
+        for row in 0..batch.num_rows() {
+            let cells = columns.iter().map(|column| cell(column, row));
+            self.waiting.push(cells.collect::<Result<_>>()?);
+        }
+        if self.header.is_none() || self.waiting.len() >= MEASURED_ROWS {
+            self.write_waiting(out);
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, out: &mut Vec<u8>) -> Result<()> {
+        self.write_waiting(out);
+        self.write_rule(out);
+        Ok(())
+    }
+}
+
+fn cell(column: &Values, row: usize) -> Result<String> {
+    if column.is_null(row) {
+        return Ok("NULL".to_owned());
+    }
+    let mut text = Vec::new();
+    column.write_for_reading(row, &mut text)?;
+    Ok(printable(&String::from_utf8_lossy(&text)))
+}
+
+/// Escapes control characters, so that data cannot command the terminal.
+fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() && c != '\n' {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
