@@ -35,7 +35,8 @@ def tpch_table(scale: float, name: str) -> Path:
 
     def fill(folder: Path) -> None:
         parts = LINEITEM_FILES * math.ceil(scale) if name == "lineitem" else 1
-        options = [f"--scale-factor={scale}", f"--tables={name}", f"--parts={parts}", "--quiet"]
+        options = [f"--scale-factor={scale}", f"--tables={name}", f"--parts={parts}"]
+        options += ["--field-ids=false", "--quiet"]
         subprocess.run(["tpchgen-cli", "parquet", *options, f"--output-dir={folder}"], check=True)
         for part in range(parts):
             rows = pq.read_table(folder / name / f"{name}.{part + 1}.parquet")
