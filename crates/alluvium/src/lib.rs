@@ -1,1 +1,47 @@
 //! Delta Lake for DataFusion.
+//!
+//! [`install`] adds Delta tables to an existing [`SessionContext`]. After it, plain `ctx.sql` and
+//! DataFrames read and change them with DataFusion's meaning of SQL, and
+//! [`DeltaSessionExt::delta_sql`] runs Spark's dialect with Spark's meaning.
+//!
+//! ```
+//! use alluvium::datafusion::prelude::SessionContext;
+//! use alluvium::{DeltaSessionExt, Options};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let ctx = SessionContext::new();
+//! alluvium::install(&ctx, Options::new().with_warehouse(folder.path()))?;
+//!
+//! // A statement acts when its DataFrame is executed.
+//! ctx.delta_sql("CREATE TABLE t AS SELECT * FROM range(10)").await?.collect().await?;
+//! ctx.sql("DELETE FROM t WHERE id >= 3").await?.collect().await?;
+//!
+//! assert_eq!(ctx.table("t").await?.count().await?, 3);
+//! assert_eq!(ctx.delta_sql("SELECT * FROM t VERSION AS OF 0").await?.count().await?, 10);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! [`SessionContext`]: datafusion::prelude::SessionContext
+
+#![warn(missing_docs)]
+
+mod bind;
+mod command;
+mod context_ext;
+mod error;
+mod host;
+mod install;
+mod plan;
+mod session;
+mod settings;
+mod table;
+mod warehouse;
+
+pub use arrow;
+pub use context_ext::{DeltaSessionExt, split_script};
+pub use datafusion;
+pub use error::{error_class, error_message};
+pub use install::{Options, install};

@@ -1,0 +1,130 @@
+//! `DELETE`: files that match as a whole leave the log unread; the rest lose single rows.
+
+use std::fmt;
+use std::sync::Arc;
+
+use alluvium_exec::change::RowChange;
+use alluvium_exec::write::RowCounts;
+use alluvium_log::Add;
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, Schema};
+use async_trait::async_trait;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{LogicalPlan, lit};
+
+use super::commit::Commit;
+use super::results::{AFFECTED_ROWS, counts, schema_of};
+use super::{binder_with, where_clause};
+use crate::bind::{Context, LoadedRelations};
+use crate::plan::{Command, Driver, Sink};
+use crate::table::{Candidates, Condition, NewValues, Target};
+
+pub(super) async fn bind(
+    context: &Context<'_>,
+    relations: &LoadedRelations,
+    sql: alluvium_sql::Delete,
+) -> Result<Delete> {
+    let target = Target::open(context, &sql.target).await?;
+    let binder = binder_with(context, relations, sql.with.as_ref())?;
+    let condition = target.bind_where(&binder, sql.predicate.as_ref())?;
+    Ok(Delete { target, condition })
+}
+
+pub(crate) struct Delete {
+    pub target: Target,
+    pub condition: Option<Condition>,
+}
+
+/// The files from which a statement deletes.
+pub(super) struct Deletion {
+    pub candidates: Candidates,
+    pub whole: Vec<Add>,
+    pub partial: Arc<[Add]>,
+}
+
+impl Deletion {
+    pub async fn find(
+        target: &Target,
+        condition: Option<&Condition>,
+        state: &SessionState,
+    ) -> Result<Self> {
+        let candidates = target.candidates(condition.map(|c| &c.expr), state).await?;
+        let (mut whole, mut partial) = candidates.split_whole();
+        // Once a commit has a change file, its feed is read from change files alone.
+        if target.descriptor().config().change_data_feed && !partial.is_empty() {
+            (whole, partial) = (Vec::new(), Arc::clone(&candidates.files));
+        }
+        Ok(Self {
+            candidates,
+            whole,
+            partial,
+        })
+    }
+
+    /// Removes the whole files, and returns how many rows they held.
+    pub fn begin(&self, commit: &mut Commit) -> u64 {
+        commit.read(self.candidates.read_set());
+        commit.remove(&self.whole);
+        let live_rows = |file: &Add| file.num_records().unwrap_or(0) - file.deleted_rows();
+        self.whole.iter().map(live_rows).sum::<i64>().unsigned_abs()
+    }
+}
+
+impl Delete {
+    fn phase(&self, files: &Arc<[Add]>, state: &SessionState) -> Result<LogicalPlan> {
+        let change = lit(RowChange::Delete as u8);
+        let rows =
+            (self.target).changed_rows(files, self.condition.as_ref(), change, NewValues::new())?;
+        Sink::Change(self.target.change_spec(files, state)?).over(rows)
+    }
+}
+
+impl fmt::Display for Delete {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let condition = where_clause(self.condition.as_ref());
+        write!(f, "DELETE FROM {}{condition}", self.target.table.id)
+    }
+}
+
+#[async_trait]
+impl Command for Delete {
+    fn result_schema(&self) -> Schema {
+        schema_of(DataType::Int64, &[AFFECTED_ROWS])
+    }
+
+    async fn preview(&self, state: &SessionState) -> Result<Option<LogicalPlan>> {
+        let deletion = Deletion::find(&self.target, self.condition.as_ref(), state).await?;
+        let reads_rows = !deletion.partial.is_empty();
+        reads_rows
+            .then(|| self.phase(&deletion.partial, state))
+            .transpose()
+    }
+
+    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
+        self.target.table.check_removable()?;
+        let mut commit = Commit::to(&self.target.table, "DELETE");
+        let condition = self.condition.as_ref();
+        commit.predicate(condition);
+        commit.read_through_exprs(condition.map(|condition| &condition.expr))?;
+
+        let deletion = Deletion::find(&self.target, condition, &driver.state).await?;
+        let scanned_ms = commit.elapsed_ms();
+        let unread_rows = deletion.begin(&mut commit);
+        let mut rows = RowCounts::default();
+        if !deletion.partial.is_empty() {
+            let outcome = driver
+                .write(&self.phase(&deletion.partial, &driver.state)?)
+                .await?;
+            commit.extend(outcome.actions);
+            rows = outcome.counts;
+        }
+
+        let deleted = unread_rows + rows.deleted;
+        commit.metrics([("numDeletedRows", deleted)]);
+        commit.metrics(commit.files().change_metrics(rows.copied));
+        commit.time_metrics(scanned_ms);
+        commit.finish(driver).await?;
+        Ok(counts(&[deleted]))
+    }
+}

@@ -1,0 +1,85 @@
+//! Binding the clauses of `MERGE`, each to the columns that it may see.
+
+use alluvium_spark::Binder;
+use alluvium_sql::{MergeAction, MergeClause, ast};
+use datafusion::common::DFSchema;
+use datafusion::error::Result;
+
+use super::{Clause, ClauseAction, Merge};
+use crate::bind::{Context, LoadedRelations};
+use crate::command::binder_with;
+use crate::table::{Assignments, Condition, Target};
+
+pub(in crate::command) async fn bind(
+    context: &Context<'_>,
+    relations: &LoadedRelations,
+    sql: alluvium_sql::Merge,
+) -> Result<Merge> {
+    let target = Target::open(context, &sql.target).await?;
+    let binder = binder_with(context, relations, sql.with.as_ref())?;
+    let source = binder.table_factor(&sql.source)?;
+
+    let target_scope = target.scope()?;
+    let both = target_scope.join(source.schema())?;
+    let clauses = ClauseBinder {
+        binder: &binder,
+        target: &target,
+        source: source.schema(),
+    };
+    Ok(Merge {
+        on: clauses.condition(&sql.on, &both)?,
+        matched: clauses.bind_all(&sql.matched, &both)?,
+        not_matched: clauses.bind_all(&sql.not_matched, source.schema())?,
+        not_matched_by_source: clauses.bind_all(&sql.not_matched_by_source, &target_scope)?,
+        target,
+        source,
+    })
+}
+
+struct ClauseBinder<'a> {
+    binder: &'a Binder<'a>,
+    target: &'a Target,
+    source: &'a DFSchema,
+}
+
+impl ClauseBinder<'_> {
+    fn bind_all(&self, clauses: &[MergeClause], scope: &DFSchema) -> Result<Vec<Clause>> {
+        clauses
+            .iter()
+            .map(|clause| self.bind(clause, scope))
+            .collect()
+    }
+
+    fn bind(&self, clause: &MergeClause, scope: &DFSchema) -> Result<Clause> {
+        let over = |scope| Assignments {
+            target: self.target,
+            scope,
+        };
+        let action = match &clause.action {
+            MergeAction::Delete => ClauseAction::Delete,
+            MergeAction::Update(set) => {
+                ClauseAction::Update(over(scope).for_update(self.binder, set)?)
+            }
+            MergeAction::Insert(set) => {
+                ClauseAction::Insert(over(scope).for_insert(self.binder, set)?)
+            }
+            MergeAction::UpdateAll => ClauseAction::Update(over(self.source).by_name()?),
+            MergeAction::InsertAll => ClauseAction::Insert(over(self.source).by_name()?),
+        };
+        let condition = clause
+            .condition
+            .as_ref()
+            .map(|sql| self.condition(sql, scope));
+        Ok(Clause {
+            condition: condition.transpose()?,
+            action,
+        })
+    }
+
+    fn condition(&self, sql: &ast::Expr, scope: &DFSchema) -> Result<Condition> {
+        Ok(Condition {
+            expr: self.binder.condition(sql, scope)?,
+            sql: sql.to_string(),
+        })
+    }
+}

@@ -1,0 +1,163 @@
+//! The join of source and target. It keeps only the unmatched rows that a clause acts on.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use alluvium_exec::Spool;
+use alluvium_log::Add;
+use alluvium_spark::project;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, JoinType};
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+
+use super::Merge;
+use crate::error::Error;
+use crate::table::{self, has_subquery, subquery_of};
+
+/// True in every source row, so null where an outer join found none.
+pub(super) const FROM_SOURCE: &str = "__alluvium_from_source";
+
+/// The source, cut down to the columns that the statement uses.
+pub(super) struct Source {
+    /// Has plain, distinct column names, as a spool needs.
+    pub rows: LogicalPlan,
+    names: Vec<Column>,
+}
+
+impl Source {
+    pub fn new(merge: &Merge) -> Result<Self> {
+        let mut used = HashSet::new();
+        for expr in merge.expressions() {
+            used.extend(columns_used(expr)?);
+        }
+        let mut names = merge.source.schema().columns();
+        names.retain(|name| used.contains(name));
+        let values = names.iter().cloned().map(Expr::Column).chain([lit(true)]);
+        let values = values
+            .enumerate()
+            .map(|(index, value)| value.alias(format!("source_{index}")));
+        let rows = LogicalPlanBuilder::from(merge.source.clone())
+            .project(values)?
+            .build()?;
+        names.push(Column::new_unqualified(FROM_SOURCE));
+        Ok(Self { rows, names })
+    }
+
+    /// Gives `rows` back the names under which the clauses know its columns.
+    pub fn named(&self, rows: LogicalPlan) -> Result<LogicalPlan> {
+        let columns = rows.schema().columns().into_iter().zip(&self.names);
+        let named = columns.map(|(column, name)| {
+            Expr::Column(column).alias_qualified(name.relation.clone(), &name.name)
+        });
+        LogicalPlanBuilder::from(rows).project(named)?.build()
+    }
+
+    pub fn spooled(&self, spool: &Arc<Spool>) -> Result<LogicalPlan> {
+        self.named(table::scan("merge source".to_owned(), Arc::clone(spool) as _)?.build()?)
+    }
+}
+
+/// The columns of the row that `expr` reads, also from within its subqueries.
+fn columns_used(expr: &Expr) -> Result<HashSet<Column>> {
+    let mut used: HashSet<_> = expr.column_refs().into_iter().cloned().collect();
+    expr.apply(|expr| {
+        for outer in subquery_of(expr)
+            .iter()
+            .flat_map(|query| &query.outer_ref_columns)
+        {
+            if let Expr::OuterReferenceColumn(_, column) = outer {
+                used.insert(column.clone());
+            }
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(used)
+}
+
+/// A source in memory becomes one hash table that all cores probe. A hash join cannot spill, so
+/// a source on disk is joined by sorting.
+pub(super) fn state_for(spool: &Spool, state: &SessionState) -> SessionState {
+    let mut state = state.clone();
+    let options = state.config_mut().options_mut();
+    options.optimizer.prefer_hash_join = !spool.is_spilled();
+    options.optimizer.repartition_joins = spool.is_spilled();
+    options.optimizer.join_reordering = false;
+    if spool.is_spilled() {
+        // With one partition DataFusion plans a hash join whatever is preferred.
+        options.execution.target_partitions = options.execution.target_partitions.max(2);
+    }
+    state
+}
+
+impl Merge {
+    pub(super) fn join(
+        &self,
+        source: LogicalPlan,
+        files: &Arc<[Add]>,
+        keys: Option<Expr>,
+    ) -> Result<LogicalPlan> {
+        let mut target = self.target.rows(files)?;
+        if let Some(keys) = keys {
+            target = LogicalPlanBuilder::from(target).filter(keys)?.build()?;
+        }
+        let mut sides = [source, target];
+        let mut on = Vec::new();
+        for conjunct in split_conjunction(&self.on.expr) {
+            on.push(match has_subquery(conjunct)? {
+                true => compute_before_join(conjunct, on.len(), &mut sides)?,
+                false => conjunct.clone(),
+            });
+        }
+        let [source, target] = sides;
+        LogicalPlanBuilder::from(source)
+            .join_on(target, self.join_type(), on)?
+            .build()
+    }
+
+    /// The source is on the left.
+    fn join_type(&self) -> JoinType {
+        match (
+            self.not_matched.is_empty(),
+            self.not_matched_by_source.is_empty(),
+        ) {
+            _ if self.only_inserts() => JoinType::LeftAnti,
+            (true, true) => JoinType::Inner,
+            (false, true) => JoinType::Left,
+            (true, false) => JoinType::Right,
+            (false, false) => JoinType::Full,
+        }
+    }
+}
+
+/// A join cannot evaluate a subquery, so such a term of ON becomes a column of its side.
+fn compute_before_join(term: &Expr, position: usize, sides: &mut [LogicalPlan]) -> Result<Expr> {
+    let reads_one_side = |expr: &Expr, side: &LogicalPlan| -> Result<bool> {
+        Ok(columns_used(expr)?
+            .iter()
+            .all(|column| side.schema().has_column(column)))
+    };
+    let mut count = 0;
+    let rewritten = term.clone().transform_down(|expr| {
+        if subquery_of(&expr).is_none() {
+            return Ok(Transformed::no(expr));
+        }
+        for side in sides.iter_mut() {
+            if reads_one_side(&expr, side)? {
+                count += 1;
+                let name = format!("__alluvium_on_{position}_{count}");
+                let columns = side.schema().columns().into_iter().map(Expr::Column);
+                *side = project(side.clone(), columns.chain([expr.alias(&name)]).collect())?;
+                return Ok(Transformed::yes(Expr::Column(Column::new_unqualified(
+                    name,
+                ))));
+            }
+        }
+        Err(Error::unsupported(
+            "A subquery in MERGE's ON that reads both source and target",
+        ))
+    })?;
+    Ok(rewritten.data)
+}

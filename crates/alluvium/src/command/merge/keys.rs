@@ -1,0 +1,219 @@
+//! A filter on the target from the source's keys. It is true for every row that can match, and
+//! lets the scan skip partitions, files, row groups and pages.
+
+use alluvium_exec::Spool;
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::{cast, concat, filter, is_not_null, partition, sort};
+use arrow::datatypes::{DataType, Float64Type};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
+use datafusion::logical_expr::utils::{conjunction, disjunction, split_conjunction};
+use datafusion::logical_expr::{Accumulator, BinaryExpr, Expr, ExprSchemable, Operator, lit};
+use futures::TryStreamExt;
+
+use super::Merge;
+use crate::table::has_subquery;
+
+/// Up to this many distinct keys are listed one by one.
+const MAX_LISTED_KEYS: usize = 1024;
+/// The keys of a larger source are not sorted: only the least and the greatest are kept.
+const MAX_SORTED_ROWS: usize = 1 << 20;
+/// A range ends where the next key lies more than this share of the whole span away.
+const GAP_SHARE: f64 = 1.0 / 16.0;
+
+/// A term of ON that equates a column of the target with an expression on the source.
+struct Key<'a> {
+    column: Expr,
+    data_type: DataType,
+    source: &'a Expr,
+    matches_null: bool,
+}
+
+impl Merge {
+    /// `source` is the schema of `spool` under the names that ON uses.
+    pub(super) async fn key_filter(
+        &self,
+        spool: &Spool,
+        source: &DFSchema,
+        state: &SessionState,
+    ) -> Result<Option<Expr>> {
+        if !self.can_skip_target_rows() {
+            return Ok(None);
+        } else if spool.num_rows() == 0 {
+            return Ok(Some(lit(false)));
+        }
+        let mut filters = Vec::new();
+        for key in self.keys(source)? {
+            filters.push(key.filter(spool, source, state).await?);
+        }
+        Ok(conjunction(filters))
+    }
+
+    fn keys(&self, source: &DFSchema) -> Result<Vec<Key<'_>>> {
+        let target = self.target.scope()?;
+        let mut keys = Vec::new();
+        for term in split_conjunction(&self.on.expr) {
+            let Expr::BinaryExpr(BinaryExpr { left, op, right }) = term else {
+                continue;
+            };
+            let is_equality = matches!(op, Operator::Eq | Operator::IsNotDistinctFrom);
+            if !is_equality || term.is_volatile() || has_subquery(term)? {
+                continue;
+            }
+            for (one, other) in [(left, right), (right, left)] {
+                if other
+                    .column_refs()
+                    .iter()
+                    .all(|column| source.has_column(column))
+                    && let Some((column, data_type)) = key_column(one, &target)
+                    && compares_alike(&data_type, &other.get_type(source)?)
+                {
+                    keys.push(Key {
+                        column: column.clone(),
+                        data_type,
+                        source: other,
+                        matches_null: *op == Operator::IsNotDistinctFrom,
+                    });
+                }
+            }
+        }
+        Ok(keys)
+    }
+}
+
+/// The target column that `expr` is, maybe under a cast that changes no value.
+fn key_column<'a>(expr: &'a Expr, target: &DFSchema) -> Option<(&'a Expr, DataType)> {
+    let column = match expr {
+        Expr::Cast(cast) => cast.expr.as_ref(),
+        other => other,
+    };
+    let data_type = target
+        .field_from_column(column.try_as_col()?)
+        .ok()?
+        .data_type();
+    let keeps_values = compares_alike(data_type, &expr.get_type(target).ok()?);
+    keeps_values.then(|| (column, data_type.clone()))
+}
+
+/// Whether values of the two types convert without change and then sort as they compare.
+fn compares_alike(a: &DataType, b: &DataType) -> bool {
+    let is_exact = a.is_decimal() || matches!(a, DataType::Date32 | DataType::Timestamp(..));
+    (a.is_integer() && b.is_integer()) || (a.is_string() && b.is_string()) || (is_exact && a == b)
+}
+
+impl Key<'_> {
+    async fn filter(&self, spool: &Spool, source: &DFSchema, state: &SessionState) -> Result<Expr> {
+        let evaluator = state.create_physical_expr(self.source.clone(), source)?;
+        let keeps_all = spool.num_rows() <= MAX_SORTED_ROWS;
+        let (mut kept, mut has_null) = (Vec::new(), false);
+        let mut batches = spool.read();
+        while let Some(batch) = batches.try_next().await? {
+            let keys = evaluator.evaluate(&batch)?.into_array(batch.num_rows())?;
+            has_null |= keys.logical_null_count() > 0;
+            // A key that the column's type cannot hold matches nothing, and becomes null here.
+            let keys = cast(&keys, &self.data_type)?;
+            kept.push(if keeps_all { keys } else { extremes(keys)? });
+        }
+        let keys = concat(&kept.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+        let sorted = sort(&filter(&keys, &is_not_null(&keys)?)?, None)?;
+
+        let mut terms = covering_terms(&self.column, &sorted, keeps_all)?;
+        if has_null && self.matches_null {
+            terms.push(self.column.clone().is_null());
+        }
+        Ok(disjunction(terms).unwrap_or(lit(false)))
+    }
+}
+
+fn extremes(keys: ArrayRef) -> Result<ArrayRef> {
+    let mut least = MinAccumulator::try_new(keys.data_type())?;
+    let mut greatest = MaxAccumulator::try_new(keys.data_type())?;
+    let keys = [keys];
+    least.update_batch(&keys)?;
+    greatest.update_batch(&keys)?;
+    ScalarValue::iter_to_array([least.evaluate()?, greatest.evaluate()?])
+}
+
+/// Terms of which one is true for each key. Unless `complete`, keys may lie between the given.
+fn covering_terms(column: &Expr, sorted: &ArrayRef, complete: bool) -> Result<Vec<Expr>> {
+    if sorted.is_empty() {
+        return Ok(Vec::new());
+    }
+    let key = |index| ScalarValue::try_from_array(sorted, index).map(lit);
+    let distinct = partition(std::slice::from_ref(sorted))?;
+    if complete && distinct.len() <= MAX_LISTED_KEYS {
+        let listed = distinct.ranges().into_iter().map(|run| key(run.start));
+        return Ok(vec![
+            column
+                .clone()
+                .in_list(listed.collect::<Result<_>>()?, false),
+        ]);
+    }
+    let starts = if complete {
+        cluster_starts(sorted)
+    } else {
+        vec![0]
+    };
+    let ends = starts.iter().skip(1).copied().chain([sorted.len()]);
+    let range = |(&start, end): (&usize, usize)| {
+        Ok((column.clone().gt_eq(key(start)?)).and(column.clone().lt_eq(key(end - 1)?)))
+    };
+    starts.iter().zip(ends).map(range).collect()
+}
+
+/// Where runs of neighbouring keys begin. Keys that have no distance form one run.
+fn cluster_starts(sorted: &ArrayRef) -> Vec<usize> {
+    let mut starts = vec![0];
+    let positions = match sorted.data_type() {
+        data_type if data_type.is_string() => return starts,
+        data_type if data_type.is_temporal() => cast(sorted, &DataType::Int64),
+        _ => Ok(sorted.clone()),
+    };
+    if let Ok(positions) = positions.and_then(|keys| cast(&keys, &DataType::Float64))
+        && let positions @ [first, .., last] = &positions.as_primitive::<Float64Type>().values()[..]
+    {
+        let is_gap =
+            |&next: &usize| positions[next] - positions[next - 1] > (last - first) * GAP_SHARE;
+        starts.extend((1..positions.len()).filter(is_gap));
+    }
+    starts
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::Int64Array;
+    use datafusion::logical_expr::col;
+
+    use super::*;
+
+    fn terms(keys: impl IntoIterator<Item = i64>, complete: bool) -> Vec<String> {
+        let sorted: ArrayRef = Arc::new(Int64Array::from_iter_values(keys));
+        let terms = covering_terms(&col("k"), &sorted, complete).unwrap();
+        terms
+            .iter()
+            .map(|term| term.to_string().replace("Int64", ""))
+            .collect()
+    }
+
+    #[test]
+    fn few_keys_are_listed_once_each() {
+        assert_eq!(terms([1, 1, 900], true), ["k IN ([(1), (900)])"]);
+    }
+
+    #[test]
+    fn many_keys_form_ranges_that_leave_out_wide_gaps() {
+        assert_eq!(
+            terms((0..2000).chain(90_000..90_010), true),
+            ["k >= (0) AND k <= (1999)", "k >= (90000) AND k <= (90009)"]
+        );
+    }
+
+    #[test]
+    fn extremes_alone_give_one_range() {
+        assert_eq!(terms([1, 5, 900], false), ["k >= (1) AND k <= (900)"]);
+    }
+}

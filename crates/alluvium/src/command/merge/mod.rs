@@ -1,0 +1,227 @@
+//! `MERGE`, in three phases:
+//!
+//! 1. The source is computed once, into a spool. That fixes a nondeterministic source and tells
+//!    its size and its keys.
+//! 2. The keys choose the target's files ([`keys`]).
+//! 3. Source and target are joined on the columns that the clauses need ([`join`]), and each
+//!    joined row becomes a change to one row address, or an insert ([`changes`]).
+
+mod bind;
+mod changes;
+mod join;
+mod keys;
+
+use std::fmt;
+use std::sync::Arc;
+
+use alluvium_exec::Spool;
+use alluvium_exec::write::RowCounts;
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, Schema};
+use async_trait::async_trait;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use serde_json::{Value, json};
+
+pub(super) use bind::bind;
+
+use self::join::Source;
+use super::commit::Commit;
+use super::results::{AFFECTED_ROWS, INSERTED_ROWS, counts, schema_of};
+use crate::plan::{Command, Driver};
+use crate::table::{Candidates, Condition, NewValues, Target};
+
+pub(crate) struct Merge {
+    pub target: Target,
+    pub source: LogicalPlan,
+    pub on: Condition,
+    pub matched: Vec<Clause>,
+    pub not_matched: Vec<Clause>,
+    pub not_matched_by_source: Vec<Clause>,
+}
+
+pub(crate) struct Clause {
+    pub condition: Option<Condition>,
+    pub action: ClauseAction,
+}
+
+pub(crate) enum ClauseAction {
+    Delete,
+    Update(NewValues),
+    /// Has a value for every column.
+    Insert(NewValues),
+}
+
+impl Clause {
+    fn values(&self) -> Option<&NewValues> {
+        match &self.action {
+            ClauseAction::Delete => None,
+            ClauseAction::Update(values) | ClauseAction::Insert(values) => Some(values),
+        }
+    }
+
+    fn to_history(&self) -> Value {
+        let action = match self.action {
+            ClauseAction::Delete => "delete",
+            ClauseAction::Update(_) => "update",
+            ClauseAction::Insert(_) => "insert",
+        };
+        match &self.condition {
+            Some(condition) => json!({"predicate": condition.sql, "actionType": action}),
+            None => json!({"actionType": action}),
+        }
+    }
+}
+
+impl Merge {
+    fn clauses(&self) -> impl Iterator<Item = &Clause> {
+        (self.matched.iter().chain(&self.not_matched)).chain(&self.not_matched_by_source)
+    }
+
+    fn expressions(&self) -> impl Iterator<Item = &Expr> {
+        let conditions = self
+            .clauses()
+            .filter_map(|clause| clause.condition.as_ref());
+        let values = self
+            .clauses()
+            .filter_map(Clause::values)
+            .flat_map(NewValues::values);
+        conditions
+            .chain([&self.on])
+            .map(|condition| &condition.expr)
+            .chain(values)
+    }
+
+    fn only_inserts(&self) -> bool {
+        self.matched.is_empty() && self.not_matched_by_source.is_empty()
+    }
+
+    /// `NOT MATCHED BY SOURCE` acts on the rows that ON rules out, so all of them are read.
+    fn can_skip_target_rows(&self) -> bool {
+        self.not_matched_by_source.is_empty()
+    }
+
+    async fn candidates(&self, keys: Option<&Expr>, state: &SessionState) -> Result<Candidates> {
+        let on = self.can_skip_target_rows().then_some(&self.on.expr);
+        let condition = conjunction(on.into_iter().chain(keys).cloned());
+        self.target.candidates(condition.as_ref(), state).await
+    }
+
+    fn begin_commit(&self) -> Result<Commit> {
+        let mut commit = Commit::to(&self.target.table, "MERGE");
+        commit.predicate(Some(&self.on));
+        for (name, clauses) in [
+            ("matchedPredicates", &self.matched),
+            ("notMatchedPredicates", &self.not_matched),
+            ("notMatchedBySourcePredicates", &self.not_matched_by_source),
+        ] {
+            commit.parameter(
+                name,
+                Value::from_iter(clauses.iter().map(Clause::to_history)),
+            );
+        }
+        commit.read_through(&self.source)?;
+        commit.read_through_exprs(self.expressions())?;
+        Ok(commit)
+    }
+}
+
+/// Records the metrics, and returns the rows updated, deleted and inserted.
+fn record_metrics(commit: &mut Commit, rows: &RowCounts) -> [u64; 3] {
+    let files = commit.files();
+    let updated = rows.updated + rows.updated_not_matched_by_source;
+    let deleted = rows.deleted + rows.deleted_not_matched_by_source;
+    commit.metrics([
+        ("numOutputRows", rows.inserted + updated + rows.copied),
+        ("numTargetRowsInserted", rows.inserted),
+        ("numTargetRowsUpdated", updated),
+        ("numTargetRowsDeleted", deleted),
+        ("numTargetRowsCopied", rows.copied),
+        ("numTargetRowsMatchedUpdated", rows.updated),
+        ("numTargetRowsMatchedDeleted", rows.deleted),
+        (
+            "numTargetRowsNotMatchedBySourceUpdated",
+            rows.updated_not_matched_by_source,
+        ),
+        (
+            "numTargetRowsNotMatchedBySourceDeleted",
+            rows.deleted_not_matched_by_source,
+        ),
+        ("numTargetFilesAdded", files.added),
+        ("numTargetFilesRemoved", files.removed),
+        ("numTargetBytesAdded", files.added_bytes),
+        ("numTargetBytesRemoved", files.removed_bytes),
+        ("numTargetChangeFilesAdded", files.change_files),
+        ("numTargetDeletionVectorsAdded", files.vectors_added),
+        ("numTargetDeletionVectorsRemoved", files.vectors_removed),
+        ("numTargetDeletionVectorsUpdated", files.vectors_updated),
+    ]);
+    [updated, deleted, rows.inserted]
+}
+
+impl fmt::Display for Merge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "MERGE INTO {} ON {}", self.target.table.id, self.on.sql)
+    }
+}
+
+#[async_trait]
+impl Command for Merge {
+    fn result_schema(&self) -> Schema {
+        let names = [
+            AFFECTED_ROWS,
+            "num_updated_rows",
+            "num_deleted_rows",
+            INSERTED_ROWS,
+        ];
+        schema_of(DataType::Int64, &names)
+    }
+
+    /// Without running the source its keys are unknown, so this reads more than a run would.
+    async fn preview(&self, state: &SessionState) -> Result<Option<LogicalPlan>> {
+        let source = Source::new(self)?;
+        let files = self.candidates(None, state).await?.files;
+        let joined = self.join(source.named(source.rows.clone())?, &files, None)?;
+        self.changes(joined, &files, state).map(Some)
+    }
+
+    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
+        if !self.only_inserts() {
+            self.target.table.check_removable()?;
+        }
+        let mut commit = self.begin_commit()?;
+        let source = Source::new(self)?;
+        let spool =
+            Arc::new(Spool::collect(driver.stream(&source.rows).await?, &driver.task).await?);
+        commit.metrics([
+            ("numSourceRows", spool.num_rows() as u64),
+            ("materializeSourceTimeMs", commit.elapsed_ms()),
+        ]);
+
+        let spooled = source.spooled(&spool)?;
+        let keys = self
+            .key_filter(&spool, spooled.schema(), &driver.state)
+            .await?;
+        let candidates = self.candidates(keys.as_ref(), &driver.state).await?;
+        commit.read(candidates.read_set());
+        let scanned_ms = commit.elapsed_ms();
+
+        let state = join::state_for(&spool, &driver.state);
+        let joined = self.join(spooled, &candidates.files, keys)?;
+        let phase = self.changes(joined, &candidates.files, &state)?;
+        let outcome = driver.write_with(&state, &phase).await?;
+        commit.extend(outcome.actions);
+
+        let [updated, deleted, inserted] = record_metrics(&mut commit, &outcome.counts);
+        commit.time_metrics(scanned_ms);
+        commit.finish(driver).await?;
+        Ok(counts(&[
+            updated + deleted + inserted,
+            updated,
+            deleted,
+            inserted,
+        ]))
+    }
+}

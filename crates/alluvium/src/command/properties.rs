@@ -1,0 +1,127 @@
+//! Showing and changing a table's properties.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use alluvium_exec::external;
+use alluvium_log::{TableDescriptor, canonical_property_key};
+use alluvium_sql::{AlterTableProperties, PropertyChange};
+use arrow::array::ArrayRef;
+use arrow::datatypes::Schema;
+use async_trait::async_trait;
+use datafusion::error::Result;
+use serde_json::json;
+
+use super::commit::Commit;
+use super::results::{key_value_rows, key_value_schema};
+use crate::bind::Context;
+use crate::error::Error;
+use crate::plan::{Command, Driver};
+use crate::table::Table;
+
+/// The stored properties, and those that stand for the protocol.
+pub(super) fn shown_properties(table: &TableDescriptor) -> BTreeMap<String, String> {
+    let (mut shown, protocol) = (table.metadata().configuration.clone(), table.protocol());
+    let versions = [
+        ("delta.minReaderVersion", protocol.min_reader_version),
+        ("delta.minWriterVersion", protocol.min_writer_version),
+    ];
+    shown.extend(versions.map(|(key, version)| (key.to_owned(), version.to_string())));
+    let features = protocol.writer_features.iter().flatten();
+    shown.extend(features.map(|name| (format!("delta.feature.{name}"), "supported".to_owned())));
+    shown
+}
+
+pub(super) struct Show {
+    pub table: Table,
+    pub key: Option<String>,
+}
+
+impl fmt::Display for Show {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SHOW TBLPROPERTIES {}", self.table.id)
+    }
+}
+
+#[async_trait]
+impl Command for Show {
+    fn result_schema(&self) -> Schema {
+        key_value_schema()
+    }
+
+    fn writes(&self) -> bool {
+        false
+    }
+
+    async fn run(&self, _: &Driver) -> Result<Vec<ArrayRef>> {
+        let shown = shown_properties(self.table.descriptor());
+        let Some(key) = &self.key else {
+            return Ok(key_value_rows(
+                shown.iter().map(|(k, v)| (k.as_str(), v.as_str())),
+            ));
+        };
+        let missing = format!("Table {} does not have property: {key}", self.table.id);
+        Ok(key_value_rows([(
+            key.as_str(),
+            shown.get(key).unwrap_or(&missing).as_str(),
+        )]))
+    }
+}
+
+pub(super) async fn bind_alter(context: &Context<'_>, sql: AlterTableProperties) -> Result<Alter> {
+    let table = context.open(&sql.table).await?;
+    table.descriptor().check_writable().map_err(external)?;
+    Ok(Alter {
+        table,
+        change: sql.change,
+    })
+}
+
+pub(super) struct Alter {
+    table: Table,
+    change: PropertyChange,
+}
+
+impl Alter {
+    fn operation(&self) -> &'static str {
+        match self.change {
+            PropertyChange::Set(_) => "SET TBLPROPERTIES",
+            PropertyChange::Unset { .. } => "UNSET TBLPROPERTIES",
+        }
+    }
+}
+
+impl fmt::Display for Alter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ALTER TABLE {} {}", self.table.id, self.operation())
+    }
+}
+
+#[async_trait]
+impl Command for Alter {
+    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
+        let old = self.table.descriptor();
+        let mut commit = Commit::to(&self.table, self.operation());
+        let (set, unset): (&[(String, String)], &[String]) = match &self.change {
+            PropertyChange::Set(entries) => {
+                let entries_by_key: BTreeMap<_, _> = entries.iter().cloned().collect();
+                commit.parameter("properties", json!(entries_by_key));
+                (entries, &[])
+            }
+            PropertyChange::Unset { keys, if_exists } => {
+                let stored = &old.metadata().configuration;
+                let is_missing = |key: &&String| !stored.contains_key(&canonical_property_key(key));
+                if let Some(key) = keys.iter().find(is_missing).filter(|_| !if_exists) {
+                    return Err(Error::UnsetMissingProperty(key.clone()).into());
+                }
+                commit.parameter("properties", json!(keys));
+                commit.parameter("ifExists", if_exists);
+                (&[], keys)
+            }
+        };
+        let set = set.iter().map(|(key, value)| (key, value));
+        commit.set_table(old.with_properties(set, unset).map_err(external)?);
+        commit.finish(driver).await?;
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,112 @@
+//! `SET`, `SET TIME ZONE` and `RESET`.
+
+use std::fmt;
+
+use alluvium_sql::SetTimeZone;
+use arrow::array::ArrayRef;
+use arrow::datatypes::Schema;
+use async_trait::async_trait;
+use datafusion::common::config::ConfigField;
+use datafusion::error::Result;
+
+use super::results::{key_value_rows, key_value_schema};
+use crate::error::Error;
+use crate::plan::{Command, Driver};
+use crate::settings::{Effect, TIME_ZONE};
+
+/// Keys with this prefix are DataFusion's own options.
+const HOST_PREFIX: &str = "datafusion.";
+
+pub(super) fn bind_time_zone(zone: SetTimeZone) -> Result<Set> {
+    let value = match zone {
+        SetTimeZone::Zone(zone) => zone,
+        SetTimeZone::Local => match std::env::var("TZ") {
+            Ok(zone) => zone,
+            Err(_) => iana_time_zone::get_timezone().map_err(|_| Error::UnknownLocalZone)?,
+        },
+    };
+    let key = TIME_ZONE.to_owned();
+    Ok(Set(alluvium_sql::Set::Assign { key, value }))
+}
+
+pub(super) struct Set(pub alluvium_sql::Set);
+
+impl fmt::Display for Set {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            alluvium_sql::Set::List => f.write_str("SET"),
+            alluvium_sql::Set::Show { key } | alluvium_sql::Set::Assign { key, .. } => {
+                write!(f, "SET {key}")
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Command for Set {
+    fn result_schema(&self) -> Schema {
+        key_value_schema()
+    }
+
+    fn writes(&self) -> bool {
+        false
+    }
+
+    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
+        let settings = driver.session.settings();
+        Ok(match &self.0 {
+            alluvium_sql::Set::List => key_value_rows(settings.iter()),
+            alluvium_sql::Set::Show { key } => {
+                let mut options = driver.state.config_options().entries().into_iter();
+                let option = options
+                    .find(|option| option.key == *key)
+                    .and_then(|o| o.value);
+                let value = option.as_deref().or(settings.get(key));
+                key_value_rows([(key.as_str(), value.unwrap_or("<undefined>"))])
+            }
+            alluvium_sql::Set::Assign { key, value } => {
+                assign(driver, key, value)?;
+                key_value_rows([(key.as_str(), value.as_str())])
+            }
+        })
+    }
+}
+
+fn assign(driver: &Driver, key: &str, value: &str) -> Result<()> {
+    let session = &driver.session;
+    if key.starts_with(HOST_PREFIX) {
+        session.change_host_options(|options| options.set(key, value.trim_matches('\'')))?;
+    }
+    if session.change_settings(|settings| settings.set(key, value))? == Effect::None {
+        session.warn(format!("The setting {key} has no effect in Alluvium"));
+    }
+    Ok(())
+}
+
+/// Resets one key, or all that `SET` changed.
+pub(super) struct Reset(pub Option<String>);
+
+impl fmt::Display for Reset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "RESET {}", self.0.as_deref().unwrap_or("all settings"))
+    }
+}
+
+#[async_trait]
+impl Command for Reset {
+    fn writes(&self) -> bool {
+        false
+    }
+
+    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
+        let (session, settings) = (&driver.session, driver.session.settings());
+        let keys = settings.iter().map(|(key, _)| key);
+        for key in keys.filter(|key| self.0.as_deref().is_none_or(|wanted| wanted == *key)) {
+            if key.starts_with(HOST_PREFIX) {
+                session.change_host_options(|options| ConfigField::reset(options, key))?;
+            }
+            session.change_settings(|settings| settings.reset(key));
+        }
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,34 @@
+//! `TRUNCATE TABLE`: removes every file from the log, and reads none.
+
+use std::fmt;
+
+use arrow::array::ArrayRef;
+use async_trait::async_trait;
+use datafusion::error::Result;
+
+use super::commit::Commit;
+use crate::plan::{Command, Driver};
+use crate::table::Table;
+
+pub(super) struct Truncate(pub Table);
+
+impl fmt::Display for Truncate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "TRUNCATE TABLE {}", self.0.id)
+    }
+}
+
+#[async_trait]
+impl Command for Truncate {
+    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
+        self.0.check_removable()?;
+        let mut commit = Commit::to(&self.0, "TRUNCATE");
+        commit.remove_all().await?;
+        commit.metrics([
+            ("numRemovedFiles", commit.files().removed),
+            ("executionTimeMs", commit.elapsed_ms()),
+        ]);
+        commit.finish(driver).await?;
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,111 @@
+//! `UPDATE`: finds the rows, and computes only the assigned columns.
+
+use std::fmt;
+use std::sync::Arc;
+
+use alluvium_exec::change::{ChangeSpec, RowChange};
+use alluvium_log::Add;
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, Schema};
+use async_trait::async_trait;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{LogicalPlan, lit};
+
+use super::commit::Commit;
+use super::results::{AFFECTED_ROWS, counts, schema_of};
+use super::{binder_with, where_clause};
+use crate::bind::{Context, LoadedRelations};
+use crate::plan::{Command, Driver, Sink};
+use crate::table::{Assignments, Candidates, Condition, NewValues, Target};
+
+pub(super) async fn bind(
+    context: &Context<'_>,
+    relations: &LoadedRelations,
+    sql: alluvium_sql::Update,
+) -> Result<Update> {
+    let target = Target::open(context, &sql.target).await?;
+    let binder = binder_with(context, relations, sql.with.as_ref())?;
+    let assignments = Assignments {
+        target: &target,
+        scope: &target.scope()?,
+    };
+    Ok(Update {
+        values: assignments.for_update(&binder, &sql.assignments)?,
+        condition: target.bind_where(&binder, sql.predicate.as_ref())?,
+        target,
+    })
+}
+
+pub(crate) struct Update {
+    pub target: Target,
+    pub values: NewValues,
+    pub condition: Option<Condition>,
+}
+
+impl Update {
+    async fn candidates(&self, state: &SessionState) -> Result<Candidates> {
+        let condition = self.condition.as_ref().map(|condition| &condition.expr);
+        self.target.candidates(condition, state).await
+    }
+
+    fn phase(&self, files: &Arc<[Add]>, state: &SessionState) -> Result<LogicalPlan> {
+        let change = lit(RowChange::Update as u8);
+        let condition = self.condition.as_ref();
+        let rows = self
+            .target
+            .changed_rows(files, condition, change, self.values.clone())?;
+        let assigned: Vec<_> = self.values.keys().copied().collect();
+        let spec = ChangeSpec {
+            carried: assigned.clone(),
+            assigned,
+            ..self.target.change_spec(files, state)?
+        };
+        Sink::Change(spec).over(rows)
+    }
+}
+
+impl fmt::Display for Update {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let condition = where_clause(self.condition.as_ref());
+        write!(f, "UPDATE {}{condition}", self.target.table.id)
+    }
+}
+
+#[async_trait]
+impl Command for Update {
+    fn result_schema(&self) -> Schema {
+        schema_of(DataType::Int64, &[AFFECTED_ROWS])
+    }
+
+    async fn preview(&self, state: &SessionState) -> Result<Option<LogicalPlan>> {
+        self.phase(&self.candidates(state).await?.files, state)
+            .map(Some)
+    }
+
+    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
+        self.target.table.check_removable()?;
+        let mut commit = Commit::to(&self.target.table, "UPDATE");
+        commit.predicate(self.condition.as_ref());
+        commit.read_through_exprs(self.condition.iter().map(|condition| &condition.expr))?;
+        commit.read_through_exprs(self.values.values())?;
+
+        let candidates = self.candidates(&driver.state).await?;
+        if candidates.files.is_empty() {
+            return Ok(counts(&[0]));
+        }
+        commit.read(candidates.read_set());
+        let scanned_ms = commit.elapsed_ms();
+        let outcome = driver
+            .write(&self.phase(&candidates.files, &driver.state)?)
+            .await?;
+        commit.extend(outcome.actions);
+
+        let updated = outcome.counts.updated;
+        commit.metrics([("numUpdatedRows", updated)]);
+        commit.metrics(commit.files().change_metrics(outcome.counts.copied));
+        commit.time_metrics(scanned_ms);
+        commit.finish(driver).await?;
+        Ok(counts(&[updated]))
+    }
+}

@@ -1,0 +1,186 @@
+//! The table that the host holds. It may outlive many commits, in a view or a registration.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use alluvium_catalog::TableEntry;
+use alluvium_exec::external;
+use alluvium_exec::scan::DeltaScan;
+use alluvium_log::{DeltaLog, Snapshot};
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
+use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::error::Result;
+use datafusion::logical_expr::{
+    CreateExternalTable, Expr, LogicalPlan, TableProviderFilterPushDown, TableSource, TableType,
+};
+use datafusion::physical_plan::ExecutionPlan;
+use url::Url;
+
+use crate::error::Error;
+use crate::table::Table;
+use crate::warehouse::{TableId, Warehouse, folder_url};
+
+/// Plans are made against the schema that the table had when it was opened, and run against its
+/// newest rows.
+///
+/// `delete_from` and `update` keep DataFusion's refusals: they get their filters from the
+/// optimized plan, which may have lost them. [`TakeOverDml`](super::dml::TakeOverDml) does the work.
+#[derive(Debug, Clone)]
+pub(crate) struct LiveTable {
+    opened: Table,
+    scan: DeltaScan,
+}
+
+/// The snapshot that one run uses for each table.
+pub(super) type Snapshots = HashMap<Url, Arc<Snapshot>>;
+
+impl LiveTable {
+    pub(super) async fn open(
+        warehouse: &Warehouse,
+        id: TableId,
+        entry: TableEntry,
+    ) -> Result<Arc<Self>> {
+        let log = warehouse.log(&entry.location)?;
+        let snapshot = log.latest().await.map_err(external)?;
+        Ok(Arc::new(Self {
+            scan: DeltaScan::new(Arc::clone(&snapshot)),
+            opened: Table {
+                id,
+                managed: entry.managed,
+                log,
+                snapshot,
+            },
+        }))
+    }
+
+    pub(super) fn of(source: &Arc<dyn TableSource>) -> Option<Self> {
+        source_as_provider(source)
+            .ok()?
+            .downcast_ref::<Self>()
+            .cloned()
+    }
+
+    pub fn log(&self) -> &Arc<DeltaLog> {
+        &self.opened.log
+    }
+
+    pub(super) async fn current(&self, snapshots: &mut Snapshots) -> Result<Table> {
+        let url = self.log().location().url();
+        let snapshot = match snapshots.get(url) {
+            Some(snapshot) => Arc::clone(snapshot),
+            None => self.log().latest().await.map_err(external)?,
+        };
+        snapshots.insert(url.clone(), Arc::clone(&snapshot));
+        let (old, new) = (self.opened.descriptor(), snapshot.table());
+        if old.arrow_schema() != new.arrow_schema()
+            || old.partition_columns() != new.partition_columns()
+        {
+            return Err(Error::SchemaChanged(self.opened.id.to_string()).into());
+        }
+        Ok(Table {
+            snapshot,
+            ..self.opened.clone()
+        })
+    }
+}
+
+/// `plan` with each live table fixed at its newest version, the same in all its scans.
+pub(crate) async fn pin_snapshots(plan: &LogicalPlan) -> Result<Cow<'_, LogicalPlan>> {
+    pin_to(plan, &mut Snapshots::new()).await
+}
+
+pub(super) async fn pin_to<'a>(
+    plan: &'a LogicalPlan,
+    snapshots: &mut Snapshots,
+) -> Result<Cow<'a, LogicalPlan>> {
+    let mut live = Vec::new();
+    plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::TableScan(scan) = node {
+            live.extend(LiveTable::of(&scan.source));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    if live.is_empty() {
+        return Ok(Cow::Borrowed(plan));
+    }
+    for table in live {
+        table.current(snapshots).await?;
+    }
+    let pinned = plan.clone().transform_up_with_subqueries(|mut node| {
+        if let LogicalPlan::TableScan(scan) = &mut node
+            && let Some(table) = LiveTable::of(&scan.source)
+            && let Some(snapshot) = snapshots.get(table.log().location().url())
+        {
+            scan.source = provider_as_source(Arc::new(DeltaScan::new(Arc::clone(snapshot))));
+            return Ok(Transformed::yes(node));
+        }
+        Ok(Transformed::no(node))
+    })?;
+    Ok(Cow::Owned(pinned.data))
+}
+
+#[async_trait]
+impl TableProvider for LiveTable {
+    fn schema(&self) -> SchemaRef {
+        self.scan.schema()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        self.scan.supports_filters_pushdown(filters)
+    }
+
+    /// Reached only by plans that bypass Alluvium's query planner.
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let table = self.current(&mut Snapshots::new()).await?;
+        DeltaScan::new(table.snapshot)
+            .scan(state, projection, filters, limit)
+            .await
+    }
+}
+
+/// `CREATE EXTERNAL TABLE t STORED AS DELTA LOCATION '...'`, for a table that exists.
+#[derive(Debug)]
+pub(super) struct Factory(pub Arc<Warehouse>);
+
+#[async_trait]
+impl TableProviderFactory for Factory {
+    async fn create(
+        &self,
+        _: &dyn Session,
+        sql: &CreateExternalTable,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let is_plain = sql.schema.fields().is_empty()
+            && sql.table_partition_cols.is_empty()
+            && sql.order_exprs.is_empty()
+            && sql.options.is_empty()
+            && sql.constraints.is_empty()
+            && !sql.unbounded;
+        let ([location], true) = (sql.locations.as_slice(), is_plain) else {
+            return Err(
+                Error::NeedsDeltaSql("Giving a Delta table anything but its LOCATION").into(),
+            );
+        };
+        let entry = TableEntry {
+            location: folder_url(location)?,
+            managed: false,
+        };
+        Ok(LiveTable::open(&self.0, TableId::Path(entry.location.clone()), entry).await?)
+    }
+}

@@ -1,0 +1,85 @@
+//! A statement that is not a query, and its logical node.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::Schema;
+use async_trait::async_trait;
+use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
+
+use super::{Driver, compare_by_identity};
+
+/// `Display` gives the line that `EXPLAIN` shows.
+#[async_trait]
+pub(crate) trait Command: fmt::Display + Send + Sync {
+    fn result_schema(&self) -> Schema {
+        Schema::empty()
+    }
+
+    /// Whether running it may change a table or the catalog.
+    fn writes(&self) -> bool {
+        true
+    }
+
+    /// The main phase, for `EXPLAIN`. Making it must change nothing.
+    async fn preview(&self, _state: &SessionState) -> Result<Option<LogicalPlan>> {
+        Ok(None)
+    }
+
+    /// Does the work, and returns the columns of the result.
+    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>>;
+}
+
+pub(crate) fn command_plan(command: impl Command + 'static) -> Result<LogicalPlan> {
+    let node = CommandNode {
+        schema: Arc::new(DFSchema::try_from(command.result_schema())?),
+        command: Arc::new(command),
+    };
+    Ok(LogicalPlan::Extension(Extension {
+        node: Arc::new(node),
+    }))
+}
+
+#[derive(Clone)]
+pub(super) struct CommandNode {
+    pub command: Arc<dyn Command>,
+    pub schema: DFSchemaRef,
+}
+
+compare_by_identity!(CommandNode, command);
+
+impl fmt::Debug for CommandNode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.fmt_for_explain(f)
+    }
+}
+
+impl UserDefinedLogicalNodeCore for CommandNode {
+    fn name(&self) -> &str {
+        "DeltaCommand"
+    }
+
+    fn inputs(&self) -> Vec<&LogicalPlan> {
+        Vec::new()
+    }
+
+    fn schema(&self) -> &DFSchemaRef {
+        &self.schema
+    }
+
+    fn expressions(&self) -> Vec<Expr> {
+        Vec::new()
+    }
+
+    fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "DeltaCommand: {}", self.command)
+    }
+
+    fn with_exprs_and_inputs(&self, _: Vec<Expr>, _: Vec<LogicalPlan>) -> Result<Self> {
+        Ok(self.clone())
+    }
+}

@@ -1,0 +1,44 @@
+//! How commands become plans.
+//!
+//! A [`Command`] is a leaf of the logical plan. Its physical node runs it under a [`Driver`],
+//! which plans each phase through the session. A phase that writes ends in a [`Sink`].
+
+mod command;
+mod driver;
+mod planner;
+mod sink;
+
+pub(crate) use command::{Command, command_plan};
+pub(crate) use driver::Driver;
+pub(crate) use planner::DeltaPlanner;
+pub(crate) use sink::Sink;
+
+/// Gives a logical node the comparisons that DataFusion asks for. A node with side effects
+/// equals only itself, so the optimizer never takes two of them for one.
+macro_rules! compare_by_identity {
+    ($node:ty, $shared:ident) => {
+        impl PartialEq for $node {
+            fn eq(&self, other: &Self) -> bool {
+                std::sync::Arc::ptr_eq(&self.$shared, &other.$shared)
+                    && self.inputs() == other.inputs()
+            }
+        }
+
+        impl Eq for $node {}
+
+        impl PartialOrd for $node {
+            fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+                (self == other).then_some(std::cmp::Ordering::Equal)
+            }
+        }
+
+        impl std::hash::Hash for $node {
+            fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+                std::sync::Arc::as_ptr(&self.$shared)
+                    .cast::<()>()
+                    .hash(state);
+            }
+        }
+    };
+}
+use compare_by_identity;

@@ -1,0 +1,102 @@
+//! The query planner that knows Alluvium's logical nodes.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::Session as HostSession;
+use datafusion::common::internal_datafusion_err;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
+
+use super::command::CommandNode;
+use super::driver::CommandExec;
+use super::sink::SinkNode;
+use crate::error::Error;
+use crate::host;
+use crate::session::Session;
+
+/// Plans what holds a node of ours, and leaves all else to the host's planner.
+#[derive(Debug)]
+pub(crate) struct DeltaPlanner {
+    host: Arc<dyn QueryPlanner + Send + Sync>,
+}
+
+impl DeltaPlanner {
+    pub fn new(host: Arc<dyn QueryPlanner + Send + Sync>) -> Self {
+        Self { host }
+    }
+}
+
+#[async_trait]
+impl QueryPlanner for DeltaPlanner {
+    async fn create_physical_plan(
+        &self,
+        plan: &LogicalPlan,
+        state: &dyn HostSession,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let plan = host::pin_snapshots(plan).await?;
+        if !plan.exists(|node| Ok(is_ours(node)))? {
+            return self.host.create_physical_plan(&plan, state).await;
+        }
+        let nodes = NodePlanner {
+            explaining: matches!(plan.as_ref(), LogicalPlan::Explain(_)),
+        };
+        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(nodes)])
+            .create_physical_plan(&plan, state)
+            .await
+    }
+}
+
+fn is_ours(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::Extension(extension)
+        if extension.node.as_any().is::<CommandNode>() || extension.node.as_any().is::<SinkNode>())
+}
+
+struct NodePlanner {
+    /// The plan will be shown and not run.
+    explaining: bool,
+}
+
+impl NodePlanner {
+    async fn plan_command(&self, node: &CommandNode, state: &SessionState) -> Result<CommandExec> {
+        let mut shown_phases = Vec::new();
+        if self.explaining {
+            if let Some(phase) = node.command.preview(state).await? {
+                shown_phases.push(state.create_physical_plan(&phase).await?);
+            }
+        } else if node.command.writes() && Session::of(state)?.read_only {
+            return Err(Error::ReadOnly(node.command.to_string()).into());
+        }
+        let state = Arc::new(state.clone());
+        Ok(CommandExec::new(node.clone(), state, shown_phases))
+    }
+}
+
+#[async_trait]
+impl ExtensionPlanner for NodePlanner {
+    async fn plan_extension(
+        &self,
+        _: &dyn PhysicalPlanner,
+        node: &dyn UserDefinedLogicalNode,
+        _: &[&LogicalPlan],
+        inputs: &[Arc<dyn ExecutionPlan>],
+        state: &dyn HostSession,
+        _: &PhysicalPlanningContext,
+    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        if let (Some(sink), [input]) = (node.as_any().downcast_ref::<SinkNode>(), inputs) {
+            return sink.to_physical(Arc::clone(input)).map(Some);
+        }
+        let Some(command) = node.as_any().downcast_ref::<CommandNode>() else {
+            return Ok(None);
+        };
+        let state = (state.as_any().downcast_ref::<SessionState>())
+            .ok_or_else(|| internal_datafusion_err!("Delta commands need a SessionState"))?;
+        Ok(Some(Arc::new(self.plan_command(command, state).await?)))
+    }
+}

@@ -1,0 +1,86 @@
+//! What Alluvium keeps for one session: settings, temporary views and warnings.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use alluvium_sql::CreateTempView;
+use datafusion::catalog::Session as HostSession;
+use datafusion::common::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use parking_lot::{Mutex, MutexGuard, RwLock};
+
+use crate::error::Error;
+use crate::settings::Settings;
+use crate::warehouse::Warehouse;
+
+/// A host that never takes its warnings must not grow without bound.
+const MAX_WARNINGS: usize = 100;
+
+/// Temporary views by lower-case name. They are kept as text and bound afresh on each use.
+pub(crate) type Views = BTreeMap<String, Arc<CreateTempView>>;
+
+#[derive(Debug)]
+pub(crate) struct Session {
+    pub warehouse: Arc<Warehouse>,
+    pub read_only: bool,
+    settings: Mutex<Arc<Settings>>,
+    views: Mutex<Views>,
+    warnings: Mutex<Vec<String>>,
+    host: Weak<RwLock<SessionState>>,
+}
+
+impl Session {
+    pub fn new(
+        warehouse: Arc<Warehouse>,
+        read_only: bool,
+        host: Weak<RwLock<SessionState>>,
+    ) -> Self {
+        Self {
+            warehouse,
+            read_only,
+            settings: Mutex::default(),
+            views: Mutex::default(),
+            warnings: Mutex::default(),
+            host,
+        }
+    }
+
+    pub fn of(host: &dyn HostSession) -> Result<Arc<Self>> {
+        Ok(host.config().get_extension().ok_or(Error::NotInstalled)?)
+    }
+
+    /// The settings as they are now; a statement keeps them from start to end.
+    pub fn settings(&self) -> Arc<Settings> {
+        Arc::clone(&self.settings.lock())
+    }
+
+    pub fn change_settings<T>(&self, change: impl FnOnce(&mut Settings) -> T) -> T {
+        change(Arc::make_mut(&mut self.settings.lock()))
+    }
+
+    /// Changes DataFusion's own options, for the statements that follow.
+    pub fn change_host_options(
+        &self,
+        change: impl FnOnce(&mut ConfigOptions) -> Result<()>,
+    ) -> Result<()> {
+        let host = self.host.upgrade().ok_or(Error::NotInstalled)?;
+        change(host.write().config_mut().options_mut())
+    }
+
+    pub fn views(&self) -> MutexGuard<'_, Views> {
+        self.views.lock()
+    }
+
+    pub fn warn(&self, warning: String) {
+        tracing::warn!("{warning}");
+        let mut warnings = self.warnings.lock();
+        if warnings.len() < MAX_WARNINGS {
+            warnings.push(warning);
+        }
+    }
+
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.warnings.lock())
+    }
+}

@@ -1,0 +1,176 @@
+//! `SET` lists: from assignments to columns and nested fields, to whole new column values.
+
+use std::collections::BTreeMap;
+
+use alluvium_spark::{Binder, StructMatch, same_name, store_assign};
+use alluvium_sql::{Assignment, is_default_keyword};
+use arrow::datatypes::{DataType, Field};
+use datafusion::common::DFSchema;
+use datafusion::error::Result;
+use datafusion::functions::core::expr_fn::{get_field, named_struct};
+use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
+
+use super::{Target, column_index, require_column};
+use crate::error::Error;
+
+/// Values by the index of their table column, each of exactly that column's type.
+pub(crate) type NewValues = BTreeMap<usize, Expr>;
+
+/// What a `SET` list does to one column or field.
+enum Change {
+    Whole(Expr, DataType),
+    Fields(BTreeMap<usize, Change>),
+}
+
+/// Binds the assignments of one clause. The values see the columns of `scope`.
+pub(crate) struct Assignments<'a> {
+    pub target: &'a Target,
+    pub scope: &'a DFSchema,
+}
+
+impl Assignments<'_> {
+    pub fn for_update(&self, binder: &Binder, list: &[Assignment]) -> Result<NewValues> {
+        let values = self.bind(binder, list)?;
+        self.target.complete_update(values)
+    }
+
+    pub fn for_insert(&self, binder: &Binder, list: &[Assignment]) -> Result<NewValues> {
+        if let Some(nested) = list
+            .iter()
+            .find(|entry| self.unqualified(&entry.path).len() > 1)
+        {
+            return Err(Error::NestedInsert(nested.path.join(".")).into());
+        }
+        self.target.rules.complete_insert(self.bind(binder, list)?)
+    }
+
+    /// `*`: each column of the table from the column of that name in `scope`.
+    pub fn by_name(&self) -> Result<NewValues> {
+        let mut values = NewValues::new();
+        for (index, field) in self.target.rules.fields().iter().enumerate() {
+            let columns = self.scope.columns().into_iter();
+            let mut found = columns.filter(|column| same_name(&column.name, field.name()));
+            let value = match (found.next(), found.next()) {
+                (Some(column), None) => Expr::Column(column),
+                (Some(_), Some(_)) => {
+                    return Err(Error::AmbiguousColumn(field.name().clone()).into());
+                }
+                (None, _) if self.target.rules.is_generated(index) => continue,
+                (None, _) => return Err(Error::MissingSourceColumn(field.name().clone()).into()),
+            };
+            let from = value.get_type(self.scope)?;
+            let stored = self
+                .target
+                .rules
+                .store(index, value, &from, StructMatch::ByName)?;
+            values.insert(index, stored);
+        }
+        self.target.rules.complete_insert(values)
+    }
+
+    fn bind(&self, binder: &Binder, list: &[Assignment]) -> Result<NewValues> {
+        let rules = &self.target.rules;
+        let mut changes = BTreeMap::new();
+        for Assignment { path, value } in list {
+            let path = self.unqualified(path);
+            let index = require_column(self.target.descriptor(), &path[0])?;
+            let value = match path.len() == 1 && is_default_keyword(value) {
+                true => rules.default_value(index)?,
+                false => binder.expr(value, self.scope)?,
+            };
+            let data_type = value.get_type(self.scope)?;
+            let change = Change::Whole(value, data_type);
+            let field = &rules.fields()[index];
+            insert(
+                &mut changes,
+                index,
+                field,
+                &path[1..],
+                change,
+                &path.join("."),
+            )?;
+        }
+        let build = |(index, change): (usize, Change)| {
+            let field = &rules.fields()[index];
+            let value = self.apply(change, self.target.column(index), field)?;
+            Ok((index, rules.fit(index, value)))
+        };
+        changes.into_iter().map(build).collect()
+    }
+
+    /// The path without the table's name or alias in front.
+    fn unqualified<'p>(&self, path: &'p [String]) -> &'p [String] {
+        let qualifies = |pair: &[String]| {
+            same_name(&pair[0], self.target.qualifier.table())
+                && column_index(self.target.descriptor(), &pair[1]).is_some()
+        };
+        let names_column = column_index(self.target.descriptor(), &path[0]).is_some();
+        let max_qualifiers = if names_column { 1 } else { 3 };
+        match path.windows(2).take(max_qualifiers).position(qualifies) {
+            Some(position) => &path[position + 1..],
+            None => path,
+        }
+    }
+
+    fn apply(&self, change: Change, old: Expr, field: &Field) -> Result<Expr> {
+        let mut changes = match change {
+            Change::Whole(value, from) => {
+                let zone = self.target.rules.time_zone;
+                return store_assign(value, &from, field, StructMatch::ByName, zone);
+            }
+            Change::Fields(changes) => changes,
+        };
+        let mut arguments = Vec::new();
+        for (index, child) in struct_fields(field).iter().enumerate() {
+            let old = get_field(old.clone(), child.name().as_str());
+            arguments.push(lit(child.name()));
+            arguments.push(match changes.remove(&index) {
+                Some(change) => self.apply(change, old, child)?,
+                None => old,
+            });
+        }
+        Ok(cast(named_struct(arguments), field.data_type().clone()))
+    }
+}
+
+fn struct_fields(field: &Field) -> &[arrow::datatypes::FieldRef] {
+    match field.data_type() {
+        DataType::Struct(fields) if !alluvium_spark::is_variant(field.data_type()) => fields,
+        _ => &[],
+    }
+}
+
+/// Records `change` for the field at `rest` below `field`, which is entry `index` of `changes`.
+fn insert(
+    changes: &mut BTreeMap<usize, Change>,
+    index: usize,
+    field: &Field,
+    rest: &[String],
+    change: Change,
+    path: &str,
+) -> Result<()> {
+    let conflict = || Err(Error::AssignedTwice(path.to_owned()).into());
+    let Some((name, rest)) = rest.split_first() else {
+        return changes.insert(index, change).map_or(Ok(()), |_| conflict());
+    };
+    let fields = struct_fields(field);
+    if fields.is_empty() {
+        return Err(Error::NotAStruct(path.to_owned(), field.name().clone()).into());
+    }
+    let Some(child) = fields
+        .iter()
+        .position(|child| same_name(child.name(), name))
+    else {
+        return Err(Error::column_not_found(
+            path,
+            fields.iter().map(|f| f.name().as_str()),
+        ));
+    };
+    match changes
+        .entry(index)
+        .or_insert_with(|| Change::Fields(BTreeMap::new()))
+    {
+        Change::Fields(nested) => insert(nested, child, &fields[child], rest, change, path),
+        Change::Whole(..) => conflict(),
+    }
+}

@@ -1,0 +1,194 @@
+//! `CHAR(n)` and `VARCHAR(n)`. Delta stores them as strings, with the declared type in the
+//! column's metadata.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use alluvium_exec::external;
+use alluvium_log::{StructField, TableDescriptor};
+use alluvium_sql::SqlType;
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StringArray, StructArray};
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use datafusion::common::metadata::FieldMetadata;
+use datafusion::error::Result;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature, Volatility,
+};
+
+use crate::error::Error;
+
+pub(super) const DECLARED_TYPE_KEY: &str = "__CHAR_VARCHAR_TYPE_STRING";
+/// Tells the binder to pad what a `CHAR` column is compared with.
+const CHAR_LENGTH_KEY: &str = "alluvium.char_length";
+
+/// The type as declared, for a column that holds a `CHAR` or `VARCHAR` at any depth.
+pub(crate) fn declared_type(field: &StructField) -> Result<Option<SqlType>> {
+    let text = field.char_varchar_type();
+    text.map(alluvium_sql::parse_data_type)
+        .transpose()
+        .map_err(external)
+}
+
+pub(super) fn has_length_limit(sql_type: &SqlType) -> bool {
+    match sql_type {
+        SqlType::Char(_) | SqlType::Varchar(_) => true,
+        SqlType::Array(element) => has_length_limit(element),
+        SqlType::Map(key, value) => has_length_limit(key) || has_length_limit(value),
+        SqlType::Struct(fields) => fields
+            .iter()
+            .any(|field| has_length_limit(&field.data_type)),
+        _ => false,
+    }
+}
+
+/// Marks the `CHAR` columns of `rows`, which begins with the table's columns.
+pub(crate) fn mark_char_columns(
+    rows: LogicalPlanBuilder,
+    table: &TableDescriptor,
+) -> Result<LogicalPlanBuilder> {
+    let mut columns: Vec<_> = rows
+        .schema()
+        .columns()
+        .into_iter()
+        .map(Expr::Column)
+        .collect();
+    let mut marked = false;
+    for (column, field) in columns.iter_mut().zip(&table.schema().fields) {
+        if let Some(SqlType::Char(length)) = declared_type(field)? {
+            let mark = HashMap::from([(CHAR_LENGTH_KEY.to_owned(), length.to_string())]);
+            let mark = Some(FieldMetadata::from(mark));
+            *column = column.clone().alias_with_metadata(&field.name, mark);
+            marked = true;
+        }
+    }
+    if marked {
+        rows.project(columns)
+    } else {
+        Ok(rows)
+    }
+}
+
+/// Pads or refuses the strings of `value` as the column's declared type demands.
+pub(super) fn fit_length(value: Expr, column: &str, declared: SqlType) -> Expr {
+    ScalarUDF::new_from_impl(FitLength {
+        column: column.to_owned(),
+        declared,
+        signature: Signature::any(1, Volatility::Immutable),
+    })
+    .call(vec![value])
+}
+
+#[derive(Debug, PartialEq, Eq)]
+struct FitLength {
+    column: String,
+    declared: SqlType,
+    signature: Signature,
+}
+
+impl Hash for FitLength {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.column.hash(state);
+    }
+}
+
+impl FitLength {
+    fn fit(&self, values: &ArrayRef, declared: &SqlType) -> Result<ArrayRef> {
+        Ok(match (declared, values.data_type()) {
+            (SqlType::Char(length), _) => self.fit_strings(values, *length, true)?,
+            (SqlType::Varchar(length), _) => self.fit_strings(values, *length, false)?,
+            (SqlType::Array(element), DataType::List(_)) => {
+                let (field, offsets, items, nulls) = values.as_list().clone().into_parts();
+                Arc::new(ListArray::try_new(
+                    field,
+                    offsets,
+                    self.fit(&items, element)?,
+                    nulls,
+                )?)
+            }
+            (SqlType::Map(key, value), DataType::Map(..)) => {
+                let (field, offsets, entries, nulls, sorted) = values.as_map().clone().into_parts();
+                let entries = self.fit_fields(&entries, [key.as_ref(), value.as_ref()])?;
+                Arc::new(MapArray::try_new(field, offsets, entries, nulls, sorted)?)
+            }
+            (SqlType::Struct(fields), DataType::Struct(_)) => {
+                let types = fields.iter().map(|field| &field.data_type);
+                Arc::new(self.fit_fields(values.as_struct(), types)?)
+            }
+            _ => Arc::clone(values),
+        })
+    }
+
+    fn fit_fields<'a>(
+        &self,
+        values: &StructArray,
+        types: impl IntoIterator<Item = &'a SqlType>,
+    ) -> Result<StructArray> {
+        let (fields, mut children, nulls) = values.clone().into_parts();
+        for (child, declared) in children.iter_mut().zip(types) {
+            *child = self.fit(child, declared)?;
+        }
+        Ok(StructArray::try_new(fields, children, nulls)?)
+    }
+
+    fn fit_strings(&self, values: &ArrayRef, length: u32, pad: bool) -> Result<ArrayRef> {
+        let strings = cast(values, &DataType::Utf8)?;
+        let fit = |text| {
+            fit_text(text, length as usize, pad).ok_or_else(|| Error::StringTooLong {
+                column: self.column.clone(),
+                value: String::from(text),
+                length,
+            })
+        };
+        let fitted = (strings.as_string::<i32>().iter())
+            .map(|text| text.map(fit).transpose())
+            .collect::<Result<StringArray, _>>()?;
+        Ok(cast(&fitted, values.data_type())?)
+    }
+}
+
+/// Spaces beyond the length are cut; anything else beyond it does not fit.
+fn fit_text(text: &str, length: usize, pad: bool) -> Option<Cow<'_, str>> {
+    match text.char_indices().nth(length) {
+        Some((end, _)) => {
+            (text[end..].bytes().all(|byte| byte == b' ')).then(|| text[..end].into())
+        }
+        None if pad => Some((text.to_owned() + &" ".repeat(length - text.chars().count())).into()),
+        None => Some(text.into()),
+    }
+}
+
+impl ScalarUDFImpl for FitLength {
+    fn name(&self) -> &str {
+        "fit_length"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(arguments[0].clone())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let values = call.args[0].to_array(call.number_rows)?;
+        self.fit(&values, &self.declared).map(ColumnarValue::Array)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn length_counts_characters_and_forgives_trailing_spaces() {
+        assert_eq!(fit_text("né", 3, true).unwrap(), "né ");
+        assert_eq!(fit_text("né", 3, false).unwrap(), "né");
+        assert_eq!(fit_text("ééé   ", 4, false).unwrap(), "ééé ");
+        assert_eq!(fit_text("abc d", 3, false), None);
+    }
+}

@@ -1,0 +1,90 @@
+//! Partitions by value: one value has several spellings in the log.
+
+use alluvium_exec::external;
+use alluvium_log::{FileBatch, TableDescriptor};
+use alluvium_spark::cast;
+use alluvium_sql::{PartitionValue, ast};
+use datafusion::common::ScalarValue;
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, Operator, binary_expr, ident, lit};
+use itertools::Itertools;
+
+use super::char_varchar::{declared_type, fit_length};
+use super::{Condition, NewValues, Table, column_index};
+use crate::bind::Context;
+use crate::error::Error;
+
+/// The partition values of each entry of `files`, in partitioning order.
+pub(crate) fn partitions_of(
+    table: &TableDescriptor,
+    files: &FileBatch,
+) -> Result<Vec<Vec<ScalarValue>>> {
+    let fields = table
+        .partition_columns()
+        .iter()
+        .map(|&index| &table.schema().fields[index]);
+    let columns = fields.map(|field| files.partition_values(field, table.column_mapping()));
+    let columns: Vec<_> = columns.try_collect().map_err(external)?;
+    let row = |row| {
+        columns
+            .iter()
+            .map(|values| ScalarValue::try_from_array(values, row))
+            .collect()
+    };
+    (0..files.len()).map(row).collect()
+}
+
+impl Table {
+    fn partition_column(&self, name: &str) -> Result<usize> {
+        let table = self.descriptor();
+        let index =
+            column_index(table, name).filter(|index| table.partition_columns().contains(index));
+        Ok(
+            index
+                .ok_or_else(|| Error::NotAPartitionColumn(name.to_owned(), self.id.to_string()))?,
+        )
+    }
+
+    /// The values of `PARTITION (column = value, ...)`.
+    pub fn partition_values(
+        &self,
+        context: &Context,
+        entries: &[PartitionValue],
+    ) -> Result<NewValues> {
+        let mut values = NewValues::new();
+        for PartitionValue { column, value } in entries {
+            let index = self.partition_column(column)?;
+            if let Some(value) = value {
+                values.insert(index, self.partition_value(context, index, value)?);
+            }
+        }
+        Ok(values)
+    }
+
+    /// Here, unlike in a row of values, a string converts to any type.
+    fn partition_value(&self, context: &Context, index: usize, value: &ast::Expr) -> Result<Expr> {
+        let field = &self.descriptor().schema().fields[index];
+        let value = match context.constant(value)? {
+            // The log cannot tell an empty partition value from null.
+            empty if empty.try_as_str() == Some(Some("")) => ScalarValue::Null,
+            value => value,
+        };
+        let (from, to) = (value.data_type(), field.data_type.to_arrow());
+        let typed = cast(lit(value), &from, &to, context.env.time_zone)?;
+        Ok(match declared_type(field)? {
+            Some(declared) => fit_length(typed, &field.name, declared),
+            None => typed,
+        })
+    }
+
+    /// True in the partitions that have all of `values`.
+    pub fn partition_condition(&self, values: &NewValues) -> Option<Condition> {
+        let equals = |(&index, value): (&usize, &Expr)| {
+            let column = ident(&self.descriptor().schema().fields[index].name);
+            binary_expr(column, Operator::IsNotDistinctFrom, value.clone())
+        };
+        let expr = values.iter().map(equals).reduce(Expr::and)?;
+        let sql = expr.human_display().to_string();
+        Some(Condition { expr, sql })
+    }
+}

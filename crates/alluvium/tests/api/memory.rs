@@ -1,0 +1,51 @@
+//! Commands whose rows do not fit the memory pool.
+
+use std::sync::Arc;
+
+use alluvium::datafusion::execution::memory_pool::FairSpillPool;
+use alluvium::datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use alluvium::datafusion::prelude::{SessionConfig, SessionContext};
+
+use crate::support::{Fixture, class_of, files_in};
+
+/// 60,000 rows of 200 bytes, every second of which matches.
+fn merge(value: &str) -> String {
+    format!(
+        "MERGE INTO t USING (SELECT id, repeat('x', 200) AS s FROM range(30000, 90000)) s ON t.id = s.id
+         WHEN MATCHED THEN UPDATE SET s = s.s WHEN NOT MATCHED THEN INSERT (id, s) VALUES ({value}, s.s)"
+    )
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_merge_spills_its_source_and_cleans_up_whether_or_not_it_fails() {
+    let spill = tempfile::tempdir().unwrap();
+    let runtime = RuntimeEnvBuilder::new()
+        .with_memory_pool(Arc::new(FairSpillPool::new(32 << 20)))
+        .with_temp_file_path(spill.path());
+    let mut config = SessionConfig::new()
+        .with_target_partitions(2)
+        .with_batch_size(1024);
+    config.options_mut().execution.sort_spill_reservation_bytes = 1 << 20;
+    let db = Fixture::on(SessionContext::new_with_config_rt(
+        config,
+        runtime.build_arc().unwrap(),
+    ));
+    db.run("CREATE TABLE t AS SELECT id, 'old' AS s FROM range(60000)")
+        .await;
+
+    let failed = db.try_run(&merge("s.id DIV (89999 - s.id)")).await;
+    assert_eq!(class_of(failed), "DIVIDE_BY_ZERO");
+    assert_eq!(db.version("t").await, 0);
+
+    let plan = db
+        .run(&format!("EXPLAIN ANALYZE {}", merge("s.id")))
+        .await
+        .join("\n");
+    assert!(plan.contains("SortMergeJoin"), "{plan}");
+    let totals = db
+        .run("SELECT count(*), count(DISTINCT id), count_if(s = 'old') FROM t")
+        .await;
+    assert_eq!(totals, ["90000 90000 30000"]);
+    assert_eq!(files_in(spill.path()), [] as [std::path::PathBuf; 0]);
+    assert_eq!(db.ctx.runtime_env().memory_pool.reserved(), 0);
+}
