@@ -30,7 +30,11 @@ pub(crate) fn civil_from_days(days: i32) -> (i32, u32, u32) {
     let from_march = (5 * day_of_year + 2) / 153;
     let month = (from_march + 2) % 12 + 1;
     let year = era * 400 + year + i64::from(month <= 2);
-    (year as i32, month, day_of_year - (153 * from_march + 2) / 5 + 1)
+    (
+        year as i32,
+        month,
+        day_of_year - (153 * from_march + 2) / 5 + 1,
+    )
 }
 
 pub(crate) fn days_in_month(year: i32, month: u32) -> u32 {

@@ -37,7 +37,9 @@ pub(crate) fn common_type(left: &DataType, right: &DataType) -> Option<DataType>
             let pairs = left.iter().zip(right);
             let types = pairs.map(|(l, r)| common_type(l.data_type(), r.data_type()));
             let types: Vec<_> = types.collect::<Option<_>>()?;
-            Some(struct_of(left.iter().map(|f| f.name().as_str()).zip(&types)))
+            Some(struct_of(
+                left.iter().map(|f| f.name().as_str()).zip(&types),
+            ))
         }
         _ => None,
     }

@@ -151,11 +151,17 @@ pub(crate) fn parse_cast(text: &str, first: Unit, last: Unit) -> Option<i64> {
     let (fields, units) = rest.split_once('\'')?;
     let (from, to) = match units.split_whitespace().collect::<Vec<_>>()[..] {
         [unit] => (Unit::parse(unit)?, Unit::parse(unit)?),
-        [from, word, to] if word.eq_ignore_ascii_case("to") => (Unit::parse(from)?, Unit::parse(to)?),
+        [from, word, to] if word.eq_ignore_ascii_case("to") => {
+            (Unit::parse(from)?, Unit::parse(to)?)
+        }
         _ => return None,
     };
     let amount = fields_amount(fields, from, to).filter(|_| first <= from && to <= last)?;
-    match keyword.to_ascii_lowercase().split_whitespace().collect::<Vec<_>>()[..] {
+    match keyword
+        .to_ascii_lowercase()
+        .split_whitespace()
+        .collect::<Vec<_>>()[..]
+    {
         ["interval"] | ["interval", "+"] => Some(amount),
         ["interval", "-"] => amount.checked_neg(),
         _ => None,
@@ -164,7 +170,12 @@ pub(crate) fn parse_cast(text: &str, first: Unit, last: Unit) -> Option<i64> {
 
 pub(crate) fn write_year_month(out: &mut impl Write, months: i32) -> fmt::Result {
     let (sign, months) = (if months < 0 { "-" } else { "" }, months.unsigned_abs());
-    write!(out, "INTERVAL '{sign}{}-{}' YEAR TO MONTH", months / 12, months % 12)
+    write!(
+        out,
+        "INTERVAL '{sign}{}-{}' YEAR TO MONTH",
+        months / 12,
+        months % 12
+    )
 }
 
 pub(crate) fn write_day_time(out: &mut impl Write, micros: i64) -> fmt::Result {

@@ -4,6 +4,7 @@
 //! in ANSI mode. A plan carries all of that meaning in itself, as explicit casts, explicit null
 //! orders and functions that hold their time zone, so it runs on any session as it is.
 
+mod binder;
 mod calendar;
 mod cast;
 mod coerce;
@@ -13,11 +14,14 @@ mod functions;
 mod interval;
 mod kernel;
 mod operators;
+mod plan;
 mod time_zone;
 mod types;
 
+pub use binder::{Binder, CHAR_LENGTH_KEY, Relation, Relations, output_partitions_hint};
 pub use cast::{StructMatch, cast, store_assign, try_cast};
 pub use environment::{Environment, Parameters};
 pub use error::{Error, Result, nearest_names};
+pub use plan::{columns_used, filter, has_subquery, join, project, subquery_of};
 pub use time_zone::{Tz, parse_time_zone};
 pub use types::{arrow_type, is_variant, same_name, type_name};

@@ -76,9 +76,9 @@ impl fmt::Display for Tz {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             Rules::Fixed { seconds_east: 0 } => f.write_str("UTC"),
-            Rules::Fixed { seconds_east } => {
-                FixedOffset::east_opt(seconds_east).ok_or(fmt::Error)?.fmt(f)
-            }
+            Rules::Fixed { seconds_east } => FixedOffset::east_opt(seconds_east)
+                .ok_or(fmt::Error)?
+                .fmt(f),
             Rules::Region(zone) => f.write_str(zone.name()),
         }
     }

@@ -39,13 +39,22 @@ impl ChangeExec {
         let columns = &spec.write.table.schema().fields;
         if !spec.carried.is_sorted_by(|a, b| a < b)
             || spec.carried.last() >= Some(&columns.len())
-            || !spec.assigned.iter().all(|column| spec.carried.contains(column))
+            || !spec
+                .assigned
+                .iter()
+                .all(|column| spec.carried.contains(column))
         {
             return Err(ChangeError::InvalidColumns.into());
         }
         let address = [DataType::UInt32, DataType::Int64, DataType::UInt8];
-        let carried = spec.carried.iter().map(|&column| columns[column].data_type.to_arrow());
-        check_input_types(&input.schema(), address.into_iter().chain(carried).collect())?;
+        let carried = spec
+            .carried
+            .iter()
+            .map(|&column| columns[column].data_type.to_arrow());
+        check_input_types(
+            &input.schema(),
+            address.into_iter().chain(carried).collect(),
+        )?;
         Ok(Self {
             input,
             spec,
@@ -61,11 +70,19 @@ impl ChangeExec {
 
 impl DisplayAs for ChangeExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let mode = if self.spec.deletion_vectors { "deletion_vectors" } else { "copy_on_write" };
+        let mode = if self.spec.deletion_vectors {
+            "deletion_vectors"
+        } else {
+            "copy_on_write"
+        };
         let (table, files) = (&self.spec.write.root, self.spec.files.len());
         match format {
             DisplayFormatType::TreeRender => write!(f, "table={table}\nmode={mode}\nfiles={files}"),
-            _ => write!(f, "{}: table={table}, mode={mode}, files={files}", self.name()),
+            _ => write!(
+                f,
+                "{}: table={table}, mode={mode}, files={files}",
+                self.name()
+            ),
         }
     }
 }
@@ -103,7 +120,11 @@ impl ExecutionPlan for ChangeExec {
         Ok(Arc::new(Self::new(input, self.spec.clone())?))
     }
 
-    fn execute(&self, _partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        _partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
         let run = Run::new(&self.spec, &context, &self.metrics)?;
         let inputs = execute_stream_partitioned(Arc::clone(&self.input), context)?;
         Ok(outcome_stream(run.execute(inputs)))

@@ -19,7 +19,11 @@ pub(super) struct ChangedFile {
 
 impl ChangedFile {
     pub async fn open(&self, run: &Run) -> Result<SourceFile> {
-        let file = run.data.location.resolve(&self.add.path).map_err(external)?;
+        let file = run
+            .data
+            .location
+            .resolve(&self.add.path)
+            .map_err(external)?;
         let source = SourceFile::open(file.store, file.path, self.add.size as u64).await;
         Ok(source.map_err(WriteError::from)?)
     }

@@ -32,7 +32,11 @@ impl FileMarks {
 
     /// Marks a position, unless it has been marked before.
     fn mark(&mut self, position: u64, change: RowChange) -> bool {
-        let Self { kept, deleted, updated } = self;
+        let Self {
+            kept,
+            deleted,
+            updated,
+        } = self;
         let (set, others) = match change {
             RowChange::Keep => (kept, [deleted, updated]),
             update if update.is_update() => (updated, [kept, deleted]),
@@ -83,7 +87,10 @@ impl Marks {
                 }
                 // Only one file is locked at a time, so tasks cannot wait on each other in a ring.
                 locked.take_if(|(locked_id, _)| *locked_id != id);
-                let file = self.files.get(id as usize).ok_or(ChangeError::InvalidChange)?;
+                let file = self
+                    .files
+                    .get(id as usize)
+                    .ok_or(ChangeError::InvalidChange)?;
                 let (_, marks) = locked.get_or_insert_with(|| (id, file.lock()));
                 if !marks.mark(position, change) {
                     if self.allow_repeated_deletes && change == RowChange::Delete {
@@ -100,8 +107,13 @@ impl Marks {
 
     /// Takes the marks of the files that change, each with its id.
     pub fn take_changed(&self) -> impl Iterator<Item = (u32, FileMarks)> {
-        let files = self.files.iter().map(|file| std::mem::take(&mut *file.lock()));
-        (0..).zip(files).filter(|(_, marks)| marks.changed_rows() > 0)
+        let files = self
+            .files
+            .iter()
+            .map(|file| std::mem::take(&mut *file.lock()));
+        (0..)
+            .zip(files)
+            .filter(|(_, marks)| marks.changed_rows() > 0)
     }
 
     fn reserve(&self, rows: usize) -> Result<()> {
@@ -109,7 +121,11 @@ impl Marks {
             return Ok(());
         }
         self.unmeasured_rows.store(0, Relaxed);
-        let size = self.files.iter().map(|file| file.lock().memory_size()).sum();
+        let size = self
+            .files
+            .iter()
+            .map(|file| file.lock().memory_size())
+            .sum();
         self.reservation.lock().try_resize(size)
     }
 }

@@ -42,7 +42,10 @@ impl Outputs {
     /// The writers of one of `tasks` that run at the same time.
     pub fn new(run: &Run, tasks: usize) -> Result<Self> {
         let buffers = tasks * (1 + run.change_data.iter().len());
-        let change_data = run.change_data.as_ref().map(|feed| TableWriter::new(feed, buffers));
+        let change_data = run
+            .change_data
+            .as_ref()
+            .map(|feed| TableWriter::new(feed, buffers));
         Ok(Self {
             data: TableWriter::new(&run.data, buffers)?,
             change_data: change_data.transpose()?,
@@ -59,7 +62,8 @@ impl Outputs {
         let (Some(writer), Some(first)) = (&mut self.change_data, columns.first()) else {
             return Ok(());
         };
-        let kinds = StringViewArray::from_iter_values(std::iter::repeat_n(change.as_str(), first.len()));
+        let kinds =
+            StringViewArray::from_iter_values(std::iter::repeat_n(change.as_str(), first.len()));
         writer.write([columns, &[Arc::new(kinds)]].concat()).await
     }
 

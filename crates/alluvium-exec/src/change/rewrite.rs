@@ -40,7 +40,9 @@ pub(super) async fn rewrite(run: &Run, file: &ChangedFile, updates: &Updates) ->
     let by_id = run.spec.write.table.column_mapping() == ColumnMappingMode::Id;
     let copier = Copier::new(source, &run.data.layout.format, &reuse(run, &groups), by_id);
     let copier = copier.map_err(WriteError::from)?;
-    let mut copy = run.data.create(&partition_values(run, file), copier.format())?;
+    let mut copy = run
+        .data
+        .create(&partition_values(run, file), copier.format())?;
     let mut rewriter = Rewriter {
         run,
         file,
@@ -80,7 +82,12 @@ async fn row_groups(run: &Run, file: &ChangedFile, source: &SourceFile) -> Resul
     let groups = source.row_groups().enumerate().map(|(index, positions)| {
         let live = all_of(positions.clone()) - &removed;
         let updated = &live & &file.marks.updated;
-        RowGroup { index, positions, live, updated }
+        RowGroup {
+            index,
+            positions,
+            live,
+            updated,
+        }
     });
     Ok(groups.filter(|group| !group.live.is_empty()).collect())
 }
@@ -88,17 +95,21 @@ async fn row_groups(run: &Run, file: &ChangedFile, source: &SourceFile) -> Resul
 fn reuse(run: &Run, groups: &[RowGroup]) -> Vec<Reuse> {
     let columns = run.data.layout.stored.iter();
     columns
-        .map(|column| match groups.iter().any(|group| group.preserves(run, *column)) {
-            false => Reuse::Never,
-            true if run.spec.assigned.contains(column) => Reuse::WithNewValues,
-            true => Reuse::Unchanged,
-        })
+        .map(
+            |column| match groups.iter().any(|group| group.preserves(run, *column)) {
+                false => Reuse::Never,
+                true if run.spec.assigned.contains(column) => Reuse::WithNewValues,
+                true => Reuse::Unchanged,
+            },
+        )
         .collect()
 }
 
 fn partition_values(run: &Run, file: &ChangedFile) -> Vec<Option<String>> {
     let names = run.data.partition_names().into_iter();
-    names.map(|name| file.add.partition_values.get(name).cloned().flatten()).collect()
+    names
+        .map(|name| file.add.partition_values.get(name).cloned().flatten())
+        .collect()
 }
 
 struct Rewriter<'a> {
@@ -115,7 +126,9 @@ impl Rewriter<'_> {
         let is_copied = |place: &usize| {
             group.preserves(self.run, stored[*place]) && self.copier.can_copy(group.index, *place)
         };
-        let encoded: Vec<usize> = (0..stored.len()).filter(|place| !is_copied(place)).collect();
+        let encoded: Vec<usize> = (0..stored.len())
+            .filter(|place| !is_copied(place))
+            .collect();
         // A row group is spliced in memory, so one that does not fit is encoded in smaller ones.
         let needed = writer.memory_size() + 2 * self.copier.source().row_group_size(group.index);
         if encoded.len() < stored.len() && self.allowance.allows(needed) {
@@ -126,7 +139,12 @@ impl Rewriter<'_> {
     }
 
     /// Encodes the file's columns at `places`, and copies the others.
-    async fn splice(&mut self, group: RowGroup, places: Vec<usize>, writer: &mut FileWriter) -> Result<()> {
+    async fn splice(
+        &mut self,
+        group: RowGroup,
+        places: Vec<usize>,
+        writer: &mut FileWriter,
+    ) -> Result<()> {
         let index = group.index;
         let copied = self.run.data.layout.stored.len() - places.len();
         let mut encoder = RowGroupEncoder::new(Arc::clone(self.copier.format()), places.clone());
@@ -139,7 +157,10 @@ impl Rewriter<'_> {
             // Only VOID columns are assigned, and those are not stored.
             self.new_values.next(group.updated.len() as usize)?;
         }
-        writer.splice(self.copier, index, encoder).await.map_err(WriteError::from)?;
+        writer
+            .splice(self.copier, index, encoder)
+            .await
+            .map_err(WriteError::from)?;
         self.run.columns_copied.add(copied);
         Ok(())
     }
@@ -168,14 +189,25 @@ struct PatchedRows<'a> {
 }
 
 impl<'a> PatchedRows<'a> {
-    fn read(run: &'a Run, file: &'a ChangedFile, group: RowGroup, places: Vec<usize>) -> Result<Self> {
+    fn read(
+        run: &'a Run,
+        file: &'a ChangedFile,
+        group: RowGroup,
+        places: Vec<usize>,
+    ) -> Result<Self> {
         let width = run.spec.write.table.schema().fields.len();
         let columns = places.iter().map(|place| run.data.layout.stored[*place]);
         let columns: Vec<usize> = columns.filter(|column| *column < width).collect();
         Ok(Self {
             run,
             places,
-            old: OldRows::read(run, file, &columns, run.spec.tracks_rows(), group.live.clone())?,
+            old: OldRows::read(
+                run,
+                file,
+                &columns,
+                run.spec.tracks_rows(),
+                group.live.clone(),
+            )?,
             live: group.live.into_iter(),
             updated: group.updated.into_iter().peekable(),
         })
@@ -193,7 +225,11 @@ impl<'a> PatchedRows<'a> {
             }
         }
         let places = self.places.iter().copied();
-        self.run.data.layout.to_file_columns(places, columns.into_iter()).map(Some)
+        self.run
+            .data
+            .layout
+            .to_file_columns(places, columns.into_iter())
+            .map(Some)
     }
 
     /// Where each of the next `rows` comes from, array 0 being the old values and array 1 the new

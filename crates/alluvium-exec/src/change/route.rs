@@ -29,7 +29,11 @@ pub(super) struct Routed {
 }
 
 /// Drains one of the statement's `inputs` partitions.
-pub(super) async fn route(run: Arc<Run>, mut input: SendableRecordBatchStream, inputs: usize) -> Result<Routed> {
+pub(super) async fn route(
+    run: Arc<Run>,
+    mut input: SendableRecordBatchStream,
+    inputs: usize,
+) -> Result<Routed> {
     let mut outputs = Outputs::new(&run, inputs)?;
     let mut updates = UpdateBuffer::new(&run.data, inputs);
     let mut counts = RowCounts::default();
@@ -38,7 +42,9 @@ pub(super) async fn route(run: Arc<Run>, mut input: SendableRecordBatchStream, i
         if let Some(rows) = select(&batch, &changes, |change| change == RowChange::Insert)? {
             let columns = whole_rows(&run, &rows)?;
             outputs.write_change(&columns, ChangeType::Insert).await?;
-            outputs.write(with_new_row_ids(&run, columns, rows.num_rows())).await?;
+            outputs
+                .write(with_new_row_ids(&run, columns, rows.num_rows()))
+                .await?;
         }
         if let Some(rows) = select(&batch, &changes, RowChange::is_update)? {
             if run.spec.updates_are_complete() {
@@ -51,7 +57,11 @@ pub(super) async fn route(run: Arc<Run>, mut input: SendableRecordBatchStream, i
     }
     drop(input);
     let remains = outputs.finish().await?;
-    Ok(Routed { counts, updates, remains })
+    Ok(Routed {
+        counts,
+        updates,
+        remains,
+    })
 }
 
 /// Marks and counts the changes of a batch, and returns their kinds.
@@ -88,7 +98,10 @@ fn whole_rows(run: &Run, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
 /// Adds null row tracking columns, so that the rows take their id and version from their file.
 fn with_new_row_ids(run: &Run, mut columns: Vec<ArrayRef>, rows: usize) -> Vec<ArrayRef> {
     if run.spec.tracks_rows() {
-        columns.extend(std::iter::repeat_n(new_null_array(&DataType::Int64, rows), 2));
+        columns.extend(std::iter::repeat_n(
+            new_null_array(&DataType::Int64, rows),
+            2,
+        ));
     }
     columns
 }
@@ -97,13 +110,19 @@ fn with_new_row_ids(run: &Run, mut columns: Vec<ArrayRef>, rows: usize) -> Vec<A
 fn assignments(run: &Run, rows: &RecordBatch) -> Result<RecordBatch> {
     let spec = &run.spec;
     let carried = (VALUES..).zip(&spec.carried);
-    let assigned: Vec<_> = carried.filter(|(_, column)| spec.assigned.contains(column)).collect();
+    let assigned: Vec<_> = carried
+        .filter(|(_, column)| spec.assigned.contains(column))
+        .collect();
     // Rows that are replaced in their file never pass through the table writer.
     if !spec.moves_updates() {
         let fields = &spec.write.table.schema().fields;
-        let values = assigned.iter().map(|&(place, column)| (&fields[*column], rows.column(place)));
+        let values = assigned
+            .iter()
+            .map(|&(place, column)| (&fields[*column], rows.column(place)));
         check_not_null(&values.collect::<Vec<_>>())?;
     }
-    let places = [POSITION].into_iter().chain(assigned.iter().map(|(place, _)| *place));
+    let places = [POSITION]
+        .into_iter()
+        .chain(assigned.iter().map(|(place, _)| *place));
     Ok(rows.project(&places.collect::<Vec<_>>())?)
 }

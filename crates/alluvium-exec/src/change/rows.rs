@@ -31,17 +31,32 @@ pub(super) struct Span {
 pub(super) fn spans(run: &Run, file: &ChangedFile, change_data: bool) -> Vec<Span> {
     let spec = &run.spec;
     let needs_updated = change_data
-        || (!spec.updates_are_complete() && (spec.moves_updates() || !spec.write.checks.is_empty()));
+        || (!spec.updates_are_complete()
+            && (spec.moves_updates() || !spec.write.checks.is_empty()));
     let nothing = RoaringTreemap::new();
-    let deleted = if change_data { &file.marks.deleted } else { &nothing };
-    let updated = if needs_updated { &file.marks.updated } else { &nothing };
+    let deleted = if change_data {
+        &file.marks.deleted
+    } else {
+        &nothing
+    };
+    let updated = if needs_updated {
+        &file.marks.updated
+    } else {
+        &nothing
+    };
     let end = deleted.max().max(updated.max()).map_or(0, |last| last + 1);
     let spans = (0..end.div_ceil(SPAN_ROWS)).map(|index| {
         let positions = index * SPAN_ROWS..(index + 1) * SPAN_ROWS;
         let all = all_of(positions.clone());
-        Span { positions, deleted: deleted & &all, updated: updated & &all }
+        Span {
+            positions,
+            deleted: deleted & &all,
+            updated: updated & &all,
+        }
     });
-    spans.filter(|span| !(span.deleted.is_empty() && span.updated.is_empty())).collect()
+    spans
+        .filter(|span| !(span.deleted.is_empty() && span.updated.is_empty()))
+        .collect()
 }
 
 pub(super) fn all_of(positions: Range<u64>) -> RoaringTreemap {
@@ -61,7 +76,9 @@ pub(super) async fn complete(
     if !span.deleted.is_empty() {
         let mut rows = OldRows::read(run, file, &all_columns, false, span.deleted)?;
         while let Some(old) = rows.next().await? {
-            outputs.write_change(old.columns(), ChangeType::Delete).await?;
+            outputs
+                .write_change(old.columns(), ChangeType::Delete)
+                .await?;
         }
     }
     if span.updated.is_empty() {
@@ -75,8 +92,12 @@ pub(super) async fn complete(
     while let Some(old) = rows.next().await? {
         let (values, tracking) = old.columns().split_at(columns.len());
         let mut new = merge(run, &columns, values, new_values.next(old.num_rows())?);
-        outputs.write_change(values, ChangeType::UpdatePreimage).await?;
-        outputs.write_change(&new, ChangeType::UpdatePostimage).await?;
+        outputs
+            .write_change(values, ChangeType::UpdatePreimage)
+            .await?;
+        outputs
+            .write_change(&new, ChangeType::UpdatePostimage)
+            .await?;
         if run.spec.moves_updates() {
             // The row keeps its id, and takes the commit's version from its new file.
             if let Some(ids) = tracking.first() {
@@ -84,8 +105,17 @@ pub(super) async fn complete(
             }
             outputs.write(new).await?;
         } else {
-            let names = run.data.layout.input.fields().iter().map(|field| field.name());
-            check_rows(&run.spec.write, &RecordBatch::try_from_iter(names.zip(new))?)?;
+            let names = run
+                .data
+                .layout
+                .input
+                .fields()
+                .iter()
+                .map(|field| field.name());
+            check_rows(
+                &run.spec.write,
+                &RecordBatch::try_from_iter(names.zip(new))?,
+            )?;
         }
     }
     Ok(())
@@ -96,7 +126,9 @@ fn merge(run: &Run, columns: &[usize], old: &[ArrayRef], new: Vec<ArrayRef>) -> 
     let new = run.spec.assigned.iter().zip(new);
     let old = columns.iter().zip(old.iter().cloned());
     let both = new.merge_by(old, |(a, _), (b, _)| a <= b);
-    both.dedup_by(|(a, _), (b, _)| a == b).map(|(_, values)| values).collect()
+    both.dedup_by(|(a, _), (b, _)| a == b)
+        .map(|(_, values)| values)
+        .collect()
 }
 
 /// Rows of a changed file by position, with a check that every one of them arrives.
@@ -116,8 +148,14 @@ impl<'a> OldRows<'a> {
     ) -> Result<Self> {
         let missing = positions.len();
         let rows = Rows::Only(positions);
-        let batches = run.reader.read(&file.add, columns, row_tracking, rows, &run.data.context)?;
-        Ok(Self { batches, missing, file })
+        let batches = run
+            .reader
+            .read(&file.add, columns, row_tracking, rows, &run.data.context)?;
+        Ok(Self {
+            batches,
+            missing,
+            file,
+        })
     }
 
     pub async fn next(&mut self) -> Result<Option<RecordBatch>> {

@@ -16,11 +16,11 @@ use super::rows::Span;
 use super::updates::Updates;
 use super::{ChangeSpec, rewrite, route, rows, vectors};
 use crate::scan::RowReader;
+use crate::write::WriteOutcome;
 use crate::write::destination::{Destination, counter};
 use crate::write::layout::Extra;
 use crate::write::task::run_all;
 use crate::write::writer::write_leftovers;
-use crate::write::WriteOutcome;
 
 pub(super) struct Run {
     pub spec: ChangeSpec,
@@ -34,10 +34,15 @@ pub(super) struct Run {
 }
 
 impl Run {
-    pub fn new(spec: &ChangeSpec, context: &Arc<TaskContext>, metrics: &ExecutionPlanMetricsSet) -> Result<Arc<Self>> {
+    pub fn new(
+        spec: &ChangeSpec,
+        context: &Arc<TaskContext>,
+        metrics: &ExecutionPlanMetricsSet,
+    ) -> Result<Arc<Self>> {
         let write = &spec.write;
         let has_feed = write.table.config().change_data_feed && !spec.files.is_empty();
-        let change_data = has_feed.then(|| Destination::new(write, Extra::ChangeType, context, metrics));
+        let change_data =
+            has_feed.then(|| Destination::new(write, Extra::ChangeType, context, metrics));
         Ok(Arc::new(Self {
             spec: spec.clone(),
             data: Destination::new(write, Extra::RowTracking, context, metrics)?,
@@ -49,7 +54,10 @@ impl Run {
         }))
     }
 
-    pub async fn execute(self: Arc<Self>, inputs: Vec<SendableRecordBatchStream>) -> Result<WriteOutcome> {
+    pub async fn execute(
+        self: Arc<Self>,
+        inputs: Vec<SendableRecordBatchStream>,
+    ) -> Result<WriteOutcome> {
         let mut result = self.apply(inputs).await;
         for destination in [&self.data].into_iter().chain(&self.change_data) {
             match &mut result {
@@ -61,10 +69,16 @@ impl Run {
     }
 
     /// Writes all files, and returns the actions on old ones.
-    async fn apply(self: &Arc<Self>, inputs: Vec<SendableRecordBatchStream>) -> Result<WriteOutcome> {
+    async fn apply(
+        self: &Arc<Self>,
+        inputs: Vec<SendableRecordBatchStream>,
+    ) -> Result<WriteOutcome> {
         let count = inputs.len();
-        let tasks = inputs.into_iter().map(|input| route::route(Arc::clone(self), input, count));
-        let (mut outcome, mut buffers, mut remains) = (WriteOutcome::default(), Vec::new(), Vec::new());
+        let tasks = inputs
+            .into_iter()
+            .map(|input| route::route(Arc::clone(self), input, count));
+        let (mut outcome, mut buffers, mut remains) =
+            (WriteOutcome::default(), Vec::new(), Vec::new());
         for routed in run_all(tasks.collect(), count).await? {
             outcome.counts += routed.counts;
             buffers.push(routed.updates);
@@ -73,15 +87,23 @@ impl Run {
 
         let files = self.remove_changed_files(&mut outcome);
         let needs_feed = self.change_data.is_some() && files.iter().any(|f| self.hides_changes(f));
-        for (copied, more) in self.run_jobs(&files, needs_feed, buffers.into_iter().collect()).await? {
+        for (copied, more) in self
+            .run_jobs(&files, needs_feed, buffers.into_iter().collect())
+            .await?
+        {
             outcome.counts.copied += copied;
             remains.push(more);
         }
 
         // Neither is cut short when the other fails, so that no file appears after the cleanup.
-        let vectors = self.spec.deletion_vectors.then(|| vectors::write(self, &files));
-        let (vectors, written) =
-            futures::join!(OptionFuture::from(vectors), self.write_remains(remains, needs_feed));
+        let vectors = self
+            .spec
+            .deletion_vectors
+            .then(|| vectors::write(self, &files));
+        let (vectors, written) = futures::join!(
+            OptionFuture::from(vectors),
+            self.write_remains(remains, needs_feed)
+        );
         written?;
         if let Some(vectors) = vectors.transpose()? {
             outcome.actions.extend(vectors.actions);
@@ -97,7 +119,9 @@ impl Run {
             let add = self.spec.files[id as usize].clone();
             self.files_changed.add(1);
             outcome.counts.deletion_vectors_removed += u64::from(add.deletion_vector.is_some());
-            outcome.actions.push(Action::Remove(add.to_remove(now, true)));
+            outcome
+                .actions
+                .push(Action::Remove(add.to_remove(now, true)));
             Arc::new(ChangedFile { id, add, marks })
         });
         files.collect()
@@ -109,7 +133,11 @@ impl Run {
     }
 
     fn rewrites(&self, file: &ChangedFile) -> bool {
-        let moved = if self.spec.moves_updates() { file.marks.updated.len() } else { 0 };
+        let moved = if self.spec.moves_updates() {
+            file.marks.updated.len()
+        } else {
+            0
+        };
         let leaving = (file.marks.deleted.len() + moved) as i64;
         let is_emptied = file.add.num_records() == leaving.checked_add(file.add.deleted_rows());
         !self.spec.deletion_vectors && !is_emptied
@@ -124,21 +152,37 @@ impl Run {
     ) -> Result<Vec<(u64, Remains)>> {
         let mut jobs = Vec::new();
         for file in files {
-            let spans = rows::spans(self, file, needs_feed).into_iter().map(Job::Complete);
+            let spans = rows::spans(self, file, needs_feed)
+                .into_iter()
+                .map(Job::Complete);
             let rewrite = self.rewrites(file).then_some(Job::Rewrite);
-            jobs.extend(rewrite.into_iter().chain(spans).map(|job| (Arc::clone(file), job)));
+            jobs.extend(
+                rewrite
+                    .into_iter()
+                    .chain(spans)
+                    .map(|job| (Arc::clone(file), job)),
+            );
         }
-        let workers = jobs.len().min(self.data.context.session_config().target_partitions());
-        let queue = Arc::new(Queue { jobs: Mutex::new(jobs.into_iter()), updates, workers });
+        let workers = jobs
+            .len()
+            .min(self.data.context.session_config().target_partitions());
+        let queue = Arc::new(Queue {
+            jobs: Mutex::new(jobs.into_iter()),
+            updates,
+            workers,
+        });
         let tasks = (0..workers).map(|_| work(Arc::clone(self), Arc::clone(&queue)));
         run_all(tasks.collect(), workers).await
     }
 
     async fn write_remains(&self, remains: Vec<Remains>, needs_feed: bool) -> Result<()> {
-        let (data, changes): (_, Vec<_>) = remains.into_iter().map(|r| (r.data, r.change_data)).unzip();
+        let (data, changes): (_, Vec<_>) =
+            remains.into_iter().map(|r| (r.data, r.change_data)).unzip();
         let change_data = async {
             match &self.change_data {
-                Some(feed) if needs_feed => write_leftovers(feed, changes.into_iter().flatten().collect()).await?,
+                Some(feed) if needs_feed => {
+                    write_leftovers(feed, changes.into_iter().flatten().collect()).await?
+                }
                 // Inserted rows were sent there before it was known that nothing else would be.
                 Some(feed) => feed.discard().await,
                 None => {}
@@ -168,7 +212,9 @@ async fn work(run: Arc<Run>, queue: Arc<Queue>) -> Result<(u64, Remains)> {
     while let Some((file, job)) = next_job() {
         match job {
             Job::Rewrite => copied += rewrite::rewrite(&run, &file, &queue.updates).await?,
-            Job::Complete(span) => rows::complete(&run, &file, span, &queue.updates, &mut outputs).await?,
+            Job::Complete(span) => {
+                rows::complete(&run, &file, span, &queue.updates, &mut outputs).await?
+            }
         }
     }
     Ok((copied, outputs.finish().await?))

@@ -80,7 +80,11 @@ impl Updates {
     pub fn read(&self, file: u32, positions: Range<u64>) -> UpdateCursor<'_> {
         let keys = key(file, positions.start)..key(file, positions.end);
         UpdateCursor {
-            buckets: self.buckets.range(keys).map(|(_, bucket)| bucket.as_slice()).collect(),
+            buckets: self
+                .buckets
+                .range(keys)
+                .map(|(_, bucket)| bucket.as_slice())
+                .collect(),
             ready: VecDeque::new(),
         }
     }
@@ -98,13 +102,15 @@ impl UpdateCursor<'_> {
         while missing > 0 {
             let Some(batch) = self.ready.pop_front() else {
                 let bucket = self.buckets.pop_front();
-                let bucket = bucket.ok_or_else(|| internal_datafusion_err!("an update was lost"))?;
+                let bucket =
+                    bucket.ok_or_else(|| internal_datafusion_err!("an update was lost"))?;
                 self.ready = in_order(bucket)?.into();
                 continue;
             };
             let taken = missing.min(batch.num_rows());
             if taken < batch.num_rows() {
-                self.ready.push_front(batch.slice(taken, batch.num_rows() - taken));
+                self.ready
+                    .push_front(batch.slice(taken, batch.num_rows() - taken));
             }
             parts.push(batch.slice(0, taken));
             missing -= taken;
@@ -126,7 +132,11 @@ fn in_order(bucket: &[Backlog]) -> Result<Vec<RecordBatch>> {
     }
     let mut places = Vec::new();
     for (index, batch) in batches.iter().enumerate() {
-        places.extend((0..).zip(positions(batch)).map(|(row, position)| (*position, (index, row))));
+        places.extend(
+            (0..)
+                .zip(positions(batch))
+                .map(|(row, position)| (*position, (index, row))),
+        );
     }
     places.sort();
     let places: Vec<_> = places.into_iter().map(|(_, place)| place).collect();

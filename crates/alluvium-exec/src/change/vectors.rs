@@ -33,7 +33,9 @@ pub(super) async fn write(run: &Run, files: &[Arc<ChangedFile>]) -> Result<Write
         }
         outcome.counts.deletion_vectors_added += 1;
         outcome.counts.deletion_vectors_updated += u64::from(add.deletion_vector.is_some());
-        outcome.actions.push(Action::Add(add.with_deletion_vector(descriptor)));
+        outcome
+            .actions
+            .push(Action::Add(add.with_deletion_vector(descriptor)));
         if writer.size() >= FILE_BYTES {
             let full = std::mem::replace(&mut writer, DeletionVectorWriter::new(location));
             full.finish().await.map_err(external)?;

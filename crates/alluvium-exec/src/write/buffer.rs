@@ -37,7 +37,10 @@ pub(crate) fn group_rows(keys: impl Iterator<Item = u64>) -> Vec<Group> {
         if groups.get(place).is_none_or(|group| group.key != key) {
             place = *places.entry(key).or_insert(groups.len());
             if place == groups.len() {
-                groups.push(Group { key, rows: Vec::new() });
+                groups.push(Group {
+                    key,
+                    rows: Vec::new(),
+                });
             }
         }
         groups[place].rows.push(row);
@@ -91,7 +94,9 @@ impl KeyedBuffer {
     pub fn push(&mut self, batch: RecordBatch, groups: Vec<Group>) -> Result<()> {
         let batch = compact(batch, 2)?;
         let bytes = batch_size(&batch);
-        let lists = groups.iter().map(|g| 4 * g.rows.capacity() + 2 * size_of::<Piece>());
+        let lists = groups
+            .iter()
+            .map(|g| 4 * g.rows.capacity() + 2 * size_of::<Piece>());
         let size = bytes + ARRAY_OVERHEAD * batch.num_columns() + lists.sum::<usize>();
         self.memory.fetch_add(size, Relaxed);
         let held = Arc::new(Held {
@@ -103,7 +108,10 @@ impl KeyedBuffer {
         for Group { key, rows } in groups {
             let backlog = self.backlogs.entry(key).or_default();
             backlog.bytes += rows.len() * held.row_bytes;
-            backlog.in_memory.push_back(Piece { held: Arc::clone(&held), rows });
+            backlog.in_memory.push_back(Piece {
+                held: Arc::clone(&held),
+                rows,
+            });
         }
         Ok(())
     }
@@ -236,7 +244,9 @@ mod tests {
         for round in 0..40 {
             let (rows, spread) = (random.random_range(1..600), random.random_range(1..30));
             let keys: Vec<u64> = (0..rows).map(|_| random.random_range(0..spread)).collect();
-            let texts: Vec<_> = (0..rows).map(|row| format!("row {row} of round {round}")).collect();
+            let texts: Vec<_> = (0..rows)
+                .map(|row| format!("row {row} of round {round}"))
+                .collect();
             for (key, text) in keys.iter().zip(&texts) {
                 expected.entry(*key).or_default().push(text.clone());
             }

@@ -80,7 +80,9 @@ impl Destination {
     pub fn partition_names(&self) -> Vec<&str> {
         let table = &self.spec.table;
         let columns = table.partition_columns().iter();
-        columns.map(|&c| table.schema().fields[c].physical_name(table.column_mapping())).collect()
+        columns
+            .map(|&c| table.schema().fields[c].physical_name(table.column_mapping()))
+            .collect()
     }
 
     /// Starts a file in the partition with these values.
@@ -94,7 +96,11 @@ impl Destination {
         let slash = if partition.is_empty() { "" } else { "/" };
         let codec = codec_suffix(self.spec.table.config().compression);
         let mut created = self.created.lock();
-        let name = format!("{stem}-{:05}-{}.c000{codec}.parquet", created.len(), Uuid::new_v4());
+        let name = format!(
+            "{stem}-{:05}-{}.c000{codec}.parquet",
+            created.len(),
+            Uuid::new_v4()
+        );
         let log_path = encode_path(&format!("{folder}{partition}{slash}{name}"));
         let file = self.location.resolve(&log_path).map_err(external)?;
         created.push(file.path.clone());
@@ -102,7 +108,11 @@ impl Destination {
         Ok(OpenFile {
             writer: writer.map_err(WriteError::from)?,
             log_path,
-            partition_values: names.into_iter().map(str::to_owned).zip(values.to_vec()).collect(),
+            partition_values: names
+                .into_iter()
+                .map(str::to_owned)
+                .zip(values.to_vec())
+                .collect(),
         })
     }
 
@@ -173,7 +183,9 @@ impl Drop for Destination {
 
 /// A counter that `EXPLAIN ANALYZE` shows at every level of detail.
 pub(crate) fn counter(metrics: &ExecutionPlanMetricsSet, name: impl Into<String>) -> Count {
-    MetricBuilder::new(metrics).with_type(MetricType::Summary).counter(name.into(), 0)
+    MetricBuilder::new(metrics)
+        .with_type(MetricType::Summary)
+        .counter(name.into(), 0)
 }
 
 fn codec_suffix(compression: Compression) -> &'static str {

@@ -40,7 +40,10 @@ impl WriteExec {
     /// The columns of `input` have exactly the types of the table's Arrow schema.
     pub fn new(input: Arc<dyn ExecutionPlan>, spec: WriteSpec) -> Result<Self> {
         let columns = spec.table.schema().fields.iter();
-        check_input_types(&input.schema(), columns.map(|c| c.data_type.to_arrow()).collect())?;
+        check_input_types(
+            &input.schema(),
+            columns.map(|c| c.data_type.to_arrow()).collect(),
+        )?;
         let is_single = input.output_partitioning().partition_count() == 1;
         Ok(Self {
             ordering: input.output_ordering().filter(|_| is_single).cloned(),
@@ -108,17 +111,28 @@ impl ExecutionPlan for WriteExec {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let [input] = take_function_args(self.name(), children)?;
         let metrics = ExecutionPlanMetricsSet::new();
-        Ok(Arc::new(Self { input, metrics, ..Arc::unwrap_or_clone(self) }))
+        Ok(Arc::new(Self {
+            input,
+            metrics,
+            ..Arc::unwrap_or_clone(self)
+        }))
     }
 
-    fn execute(&self, _partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        _partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
         let destination = Destination::new(&self.spec, Extra::Nothing, &context, &self.metrics)?;
         let inputs = execute_stream_partitioned(Arc::clone(&self.input), context)?;
         Ok(outcome_stream(async move {
             match write_all(&destination, inputs).await {
                 Ok(inserted) => Ok(WriteOutcome {
                     actions: destination.keep(),
-                    counts: RowCounts { inserted, ..RowCounts::default() },
+                    counts: RowCounts {
+                        inserted,
+                        ..RowCounts::default()
+                    },
                 }),
                 Err(error) => {
                     destination.discard().await;
@@ -133,10 +147,16 @@ impl ExecutionPlan for WriteExec {
     }
 }
 
-async fn write_all(destination: &Arc<Destination>, inputs: Vec<SendableRecordBatchStream>) -> Result<u64> {
+async fn write_all(
+    destination: &Arc<Destination>,
+    inputs: Vec<SendableRecordBatchStream>,
+) -> Result<u64> {
     let count = inputs.len();
-    let tasks = inputs.into_iter().map(|input| drain(Arc::clone(destination), input, count));
-    let (rows, leftovers): (Vec<u64>, _) = run_all(tasks.collect(), count).await?.into_iter().unzip();
+    let tasks = inputs
+        .into_iter()
+        .map(|input| drain(Arc::clone(destination), input, count));
+    let (rows, leftovers): (Vec<u64>, _) =
+        run_all(tasks.collect(), count).await?.into_iter().unzip();
     write_leftovers(destination, leftovers).await?;
     Ok(rows.iter().sum())
 }

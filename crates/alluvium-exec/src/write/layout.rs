@@ -41,15 +41,27 @@ impl Layout {
         let mode = table.column_mapping();
         let fields = stored.iter().map(|&column| {
             let logical = columns[column].to_arrow();
-            physical_field(&columns[column], logical.data_type(), mode).with_nullable(logical.is_nullable())
+            physical_field(&columns[column], logical.data_type(), mode)
+                .with_nullable(logical.is_nullable())
         });
         let schema = Schema::new(fields.chain(extras.clone()).collect::<Fields>());
         stored.extend(columns.len()..columns.len() + extras.len());
 
-        let statistics = table.stats_columns().iter().filter(|_| extra != Extra::ChangeType);
-        let statistics = statistics.map(|column| column.physical_path.clone()).collect();
-        let format = FileFormat::new(Arc::new(schema), table.config().compression.into(), statistics);
-        let input = columns.iter().map(|column| column.to_arrow().with_nullable(true));
+        let statistics = table
+            .stats_columns()
+            .iter()
+            .filter(|_| extra != Extra::ChangeType);
+        let statistics = statistics
+            .map(|column| column.physical_path.clone())
+            .collect();
+        let format = FileFormat::new(
+            Arc::new(schema),
+            table.config().compression.into(),
+            statistics,
+        );
+        let input = columns
+            .iter()
+            .map(|column| column.to_arrow().with_nullable(true));
         Ok(Self {
             input: Arc::new(Schema::new(input.chain(extras).collect::<Fields>())),
             stored,
@@ -59,7 +71,10 @@ impl Layout {
 
     /// The stored columns of `rows`, in the file's types.
     pub fn to_file(&self, rows: &RecordBatch) -> Result<RecordBatch> {
-        let columns = self.stored.iter().map(|&column| Arc::clone(rows.column(column)));
+        let columns = self
+            .stored
+            .iter()
+            .map(|&column| Arc::clone(rows.column(column)));
         self.to_file_columns(0..self.stored.len(), columns)
     }
 
@@ -79,11 +94,13 @@ impl Layout {
 }
 
 fn extra_fields(table: &TableDescriptor, extra: Extra) -> Vec<Field> {
-    let tracking = table.materialized_row_id_column().zip(table.materialized_row_commit_version_column());
+    let tracking = table
+        .materialized_row_id_column()
+        .zip(table.materialized_row_commit_version_column());
     match (extra, tracking) {
-        (Extra::RowTracking, Some((id, version))) => {
-            [id, version].map(|name| Field::new(name, Arrow::Int64, true)).into()
-        }
+        (Extra::RowTracking, Some((id, version))) => [id, version]
+            .map(|name| Field::new(name, Arrow::Int64, true))
+            .into(),
         (Extra::ChangeType, _) => vec![Field::new(CHANGE_TYPE, Arrow::Utf8View, true)],
         _ => Vec::new(),
     }
@@ -103,9 +120,12 @@ fn without_void<T>(mut fields: Vec<T>, is_void: impl Fn(&T) -> bool) -> Vec<T> {
 
 fn physical_field(field: &StructField, logical: &Arrow, mode: ColumnMappingMode) -> Field {
     let data_type = physical_type(&field.data_type, mode).unwrap_or_else(|| logical.clone());
-    let id = field.column_id().filter(|_| mode != ColumnMappingMode::None);
+    let id = field
+        .column_id()
+        .filter(|_| mode != ColumnMappingMode::None);
     let metadata = id.map(|id| (PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string()));
-    Field::new(field.physical_name(mode), data_type, true).with_metadata(metadata.into_iter().collect())
+    Field::new(field.physical_name(mode), data_type, true)
+        .with_metadata(metadata.into_iter().collect())
 }
 
 /// The stored form of a nested type. Others are stored as they are held in memory.
@@ -116,12 +136,18 @@ fn physical_type(data_type: &DataType, mode: ColumnMappingMode) -> Option<Arrow>
     };
     Some(match data_type {
         // Spark refuses a variant whose parts are optional.
-        DataType::Variant => {
-            Arrow::Struct(["metadata", "value"].map(|name| Field::new(name, Arrow::Binary, false)).into_iter().collect())
-        }
+        DataType::Variant => Arrow::Struct(
+            ["metadata", "value"]
+                .map(|name| Field::new(name, Arrow::Binary, false))
+                .into_iter()
+                .collect(),
+        ),
         DataType::Array(array) => Arrow::List(child("element", &array.element_type, true).into()),
         DataType::Map(map) => {
-            let entry = vec![child("key", &map.key_type, false), child("value", &map.value_type, true)];
+            let entry = vec![
+                child("key", &map.key_type, false),
+                child("value", &map.value_type, true),
+            ];
             Arrow::Map(Field::new_struct("key_value", entry, false).into(), false)
         }
         DataType::Struct(inner) => {
@@ -140,12 +166,25 @@ fn conform(array: ArrayRef, stored: &Arrow) -> Result<ArrayRef> {
         Arrow::List(element) => {
             let (_, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
             let values = conform(values, element.data_type())?;
-            Arc::new(ListArray::try_new(Arc::clone(element), offsets, values, nulls)?)
+            Arc::new(ListArray::try_new(
+                Arc::clone(element),
+                offsets,
+                values,
+                nulls,
+            )?)
         }
         Arrow::Map(entry, _) => {
             let (_, offsets, entries, nulls, _) = array.as_map().clone().into_parts();
-            let entries = conform(Arc::new(entries), entry.data_type())?.as_struct().clone();
-            Arc::new(MapArray::try_new(Arc::clone(entry), offsets, entries, nulls, false)?)
+            let entries = conform(Arc::new(entries), entry.data_type())?
+                .as_struct()
+                .clone();
+            Arc::new(MapArray::try_new(
+                Arc::clone(entry),
+                offsets,
+                entries,
+                nulls,
+                false,
+            )?)
         }
         _ => array,
     })
@@ -165,5 +204,10 @@ fn conform_struct(array: &StructArray, fields: &Fields) -> Result<StructArray> {
         }
         stored.push(conform(child, field.data_type())?);
     }
-    Ok(StructArray::try_new_with_length(fields.clone(), stored, nulls, array.len())?)
+    Ok(StructArray::try_new_with_length(
+        fields.clone(),
+        stored,
+        nulls,
+        array.len(),
+    )?)
 }

@@ -62,8 +62,13 @@ enum Row {
 impl WriteOutcome {
     /// The output schema of the writing nodes: one JSON text for each action, and one for counts.
     pub fn schema() -> SchemaRef {
-        static SCHEMA: LazyLock<SchemaRef> =
-            LazyLock::new(|| Arc::new(Schema::new(vec![Field::new("outcome", DataType::Utf8, false)])));
+        static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
+            Arc::new(Schema::new(vec![Field::new(
+                "outcome",
+                DataType::Utf8,
+                false,
+            )]))
+        });
         Arc::clone(&SCHEMA)
     }
 
@@ -94,5 +99,8 @@ impl WriteOutcome {
 fn to_batch(rows: impl Iterator<Item = Row>) -> Result<RecordBatch> {
     let texts = rows.map(|row| serde_json::to_string(&row).map_err(external));
     let column = StringArray::from(texts.collect::<Result<Vec<_>>>()?);
-    Ok(RecordBatch::try_new(WriteOutcome::schema(), vec![Arc::new(column)])?)
+    Ok(RecordBatch::try_new(
+        WriteOutcome::schema(),
+        vec![Arc::new(column)],
+    )?)
 }

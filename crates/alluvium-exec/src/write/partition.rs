@@ -38,7 +38,9 @@ pub(super) struct Partitioner {
 impl Partitioner {
     pub fn new(spec: &WriteSpec) -> Result<Self> {
         let (columns, schema) = (spec.table.partition_columns(), spec.table.arrow_schema());
-        let fields = columns.iter().map(|&c| SortField::new(schema.field(c).data_type().clone()));
+        let fields = columns
+            .iter()
+            .map(|&c| SortField::new(schema.field(c).data_type().clone()));
         let shards = spec.files_per_partition.map_or(1, usize::from);
         Ok(Self {
             columns: columns.to_vec(),
@@ -59,7 +61,11 @@ impl Partitioner {
         Ok(group_rows(numbers.into_iter().map(|number| {
             let next = &mut self.partitions[number as usize].next_shard;
             let shard = *next;
-            *next = if shard + 1 == self.shards { 0 } else { shard + 1 };
+            *next = if shard + 1 == self.shards {
+                0
+            } else {
+                shard + 1
+            };
             u64::from(number) << 32 | u64::from(shard)
         })))
     }
@@ -76,20 +82,30 @@ impl Partitioner {
         if self.columns.is_empty() {
             return Ok(vec![self.number(&[], &[], 0)?; batch.num_rows()]);
         }
-        let columns: Vec<ArrayRef> = self.columns.iter().map(|&c| Arc::clone(batch.column(c))).collect();
+        let columns: Vec<ArrayRef> = self
+            .columns
+            .iter()
+            .map(|&c| Arc::clone(batch.column(c)))
+            .collect();
         let keys = self.converter.convert_columns(&columns)?;
         let keys = keys.iter().enumerate();
-        keys.map(|(row, key)| self.number(key.as_ref(), &columns, row)).collect()
+        keys.map(|(row, key)| self.number(key.as_ref(), &columns, row))
+            .collect()
     }
 
     fn number(&mut self, key: &[u8], columns: &[ArrayRef], row: usize) -> Result<u32> {
         if let Some(number) = self.numbers.get(key) {
             return Ok(*number);
         }
-        let values = columns.iter().map(|column| format_partition_value(column, row));
+        let values = columns
+            .iter()
+            .map(|column| format_partition_value(column, row));
         let values = values.collect::<Result<_, _>>().map_err(external)?;
         let number = self.partitions.len() as u32;
-        self.partitions.push(Partition { values, next_shard: 0 });
+        self.partitions.push(Partition {
+            values,
+            next_shard: 0,
+        });
         self.numbers.insert(key.into(), number);
         Ok(number)
     }

@@ -46,13 +46,22 @@ impl RollingWriter {
             let rows = batch.slice(start, step.min(batch.num_rows() - start));
             let mut file = match self.file.take() {
                 Some(file) => file,
-                None => self.destination.create(&self.series.values, &self.destination.layout.format)?,
+                None => self
+                    .destination
+                    .create(&self.series.values, &self.destination.layout.format)?,
             };
             file.writer.write(&rows).await.map_err(WriteError::from)?;
-            if file.writer.has_reached(target).await.map_err(WriteError::from)? {
+            if file
+                .writer
+                .has_reached(target)
+                .await
+                .map_err(WriteError::from)?
+            {
                 self.wait_for_previous().await?;
                 let destination = Arc::clone(&self.destination);
-                self.closing = Some(SpawnedTask::spawn(async move { destination.close(file).await }));
+                self.closing = Some(SpawnedTask::spawn(
+                    async move { destination.close(file).await },
+                ));
             } else {
                 self.file = Some(file);
             }
@@ -61,7 +70,9 @@ impl RollingWriter {
     }
 
     pub fn memory_size(&self) -> usize {
-        self.file.as_ref().map_or(0, |file| file.writer.memory_size())
+        self.file
+            .as_ref()
+            .map_or(0, |file| file.writer.memory_size())
     }
 
     /// Frees as much memory as an open file can.

@@ -28,7 +28,10 @@ pub(crate) fn outcome_stream(
     work: impl Future<Output = Result<WriteOutcome>> + Send + 'static,
 ) -> SendableRecordBatchStream {
     let batches = stream::once(work).map_ok(|outcome| stream::iter(outcome.into_batches()));
-    Box::pin(RecordBatchStreamAdapter::new(WriteOutcome::schema(), batches.try_flatten()))
+    Box::pin(RecordBatchStreamAdapter::new(
+        WriteOutcome::schema(),
+        batches.try_flatten(),
+    ))
 }
 
 /// Runs `jobs` as tasks, at most `limit` at a time, and returns their results in order.

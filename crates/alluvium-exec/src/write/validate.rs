@@ -21,7 +21,11 @@ const SHOWN_CHARACTERS: usize = 100;
 
 /// Refuses an input whose columns do not have exactly the `expected` types.
 pub(crate) fn check_input_types(input: &Schema, expected: Vec<Arrow>) -> Result<()> {
-    let found: Vec<Arrow> = input.fields().iter().map(|f| f.data_type().clone()).collect();
+    let found: Vec<Arrow> = input
+        .fields()
+        .iter()
+        .map(|f| f.data_type().clone())
+        .collect();
     if found != expected {
         return Err(WriteError::InputTypes { expected, found }.into());
     }
@@ -29,7 +33,10 @@ pub(crate) fn check_input_types(input: &Schema, expected: Vec<Arrow>) -> Result<
 }
 
 /// Replaces empty partition values by null, which is how they will be read back.
-pub(crate) fn null_empty_partitions(table: &TableDescriptor, columns: &mut [ArrayRef]) -> Result<()> {
+pub(crate) fn null_empty_partitions(
+    table: &TableDescriptor,
+    columns: &mut [ArrayRef],
+) -> Result<()> {
     for &index in table.partition_columns() {
         let column = &mut columns[index];
         let empty: ArrayRef = match column.data_type() {
@@ -50,7 +57,9 @@ pub(crate) fn check_rows(spec: &WriteSpec, rows: &RecordBatch) -> Result<()> {
     let columns = spec.table.schema().fields.iter().zip(rows.columns());
     let columns: Vec<_> = columns.collect();
     check_not_null(&columns)?;
-    spec.checks.iter().try_for_each(|check| run_check(check, rows, &columns))
+    spec.checks
+        .iter()
+        .try_for_each(|check| run_check(check, rows, &columns))
 }
 
 /// Checks some columns of the table against their own declarations.
@@ -69,15 +78,30 @@ pub(crate) fn check_not_null(columns: &[(&StructField, &ArrayRef)]) -> Result<()
     Ok(())
 }
 
-fn run_check(check: &RowCheck, rows: &RecordBatch, columns: &[(&StructField, &ArrayRef)]) -> Result<()> {
-    let passed = check.predicate.evaluate(rows)?.into_array(rows.num_rows())?;
+fn run_check(
+    check: &RowCheck,
+    rows: &RecordBatch,
+    columns: &[(&StructField, &ArrayRef)],
+) -> Result<()> {
+    let passed = check
+        .predicate
+        .evaluate(rows)?
+        .into_array(rows.num_rows())?;
     let passed = as_boolean_array(&passed)?;
     if passed.true_count() == rows.num_rows() {
         return Ok(());
     }
-    let row = passed.iter().take_while(|passed| *passed == Some(true)).count();
-    let used = collect_columns(&check.predicate).into_iter().map(|column| column.index());
-    let used: Vec<_> = used.sorted().filter_map(|index| columns.get(index).copied()).collect();
+    let row = passed
+        .iter()
+        .take_while(|passed| *passed == Some(true))
+        .count();
+    let used = collect_columns(&check.predicate)
+        .into_iter()
+        .map(|column| column.index());
+    let used: Vec<_> = used
+        .sorted()
+        .filter_map(|index| columns.get(index).copied())
+        .collect();
     Err(WriteError::Check {
         class: check.class,
         description: check.description.clone(),
@@ -97,7 +121,13 @@ enum Parent {
 
 /// The path to a field that is null against its declaration.
 fn find_null(field: &StructField, values: &ArrayRef, parent: Parent) -> Result<Option<String>> {
-    find_null_at(&field.name, &field.data_type, field.nullable, values, parent)
+    find_null_at(
+        &field.name,
+        &field.data_type,
+        field.nullable,
+        values,
+        parent,
+    )
 }
 
 fn find_null_at(
@@ -131,11 +161,17 @@ fn find_null_at(
         DataType::Array(array) => {
             let list = present.as_list::<i32>();
             let elements = listed(list.offsets(), list.values());
-            inside("element", &array.element_type, array.contains_null, elements)?
+            inside(
+                "element",
+                &array.element_type,
+                array.contains_null,
+                elements,
+            )?
         }
         DataType::Map(map) => {
             let entries = present.as_map();
-            let [keys, values] = [entries.keys(), entries.values()].map(|v| listed(entries.offsets(), v));
+            let [keys, values] =
+                [entries.keys(), entries.values()].map(|v| listed(entries.offsets(), v));
             let value = inside("value", &map.value_type, map.value_contains_null, values)?;
             inside("key", &map.key_type, false, keys)?.or(value)
         }
@@ -164,7 +200,9 @@ fn show_row(columns: &[(&StructField, &ArrayRef)], row: usize) -> Result<String>
     let options = FormatOptions::new().with_null("NULL");
     let mut shown = Vec::new();
     for (field, values) in columns.iter().take(SHOWN_COLUMNS) {
-        let mut value = ArrayFormatter::try_new(values, &options)?.value(row).to_string();
+        let mut value = ArrayFormatter::try_new(values, &options)?
+            .value(row)
+            .to_string();
         if let Some((end, _)) = value.char_indices().nth(SHOWN_CHARACTERS) {
             value.replace_range(end.., "...");
         }

@@ -97,7 +97,9 @@ impl TableWriter {
         }
         let backlogs = self.buffer.into_backlogs().into_iter();
         Ok(Leftovers {
-            backlogs: backlogs.map(|(key, rows)| (self.partitioner.series(key), rows)).collect(),
+            backlogs: backlogs
+                .map(|(key, rows)| (self.partitioner.series(key), rows))
+                .collect(),
             allowance: self.allowance,
         })
     }
@@ -137,7 +139,8 @@ impl TableWriter {
             }
             self.open.remove(0).1.finish().await?;
         }
-        let mut file = RollingWriter::new(Arc::clone(&self.destination), self.partitioner.series(key));
+        let mut file =
+            RollingWriter::new(Arc::clone(&self.destination), self.partitioner.series(key));
         for batch in self.buffer.take(key) {
             file.write(batch?).await?;
         }
@@ -185,20 +188,35 @@ pub(crate) async fn write_leftovers(
     leftovers: Vec<Leftovers>,
 ) -> Result<()> {
     let (mut merged, mut allowances) = (BTreeMap::<Series, Vec<Backlog>>::new(), Vec::new());
-    for Leftovers { backlogs, allowance } in leftovers {
+    for Leftovers {
+        backlogs,
+        allowance,
+    } in leftovers
+    {
         allowances.push(allowance);
         for (series, backlog) in backlogs {
             merged.entry(series).or_default().push(backlog);
         }
     }
     let cores = destination.context.session_config().target_partitions();
-    let is_large = |rows: &Vec<Backlog>| rows.iter().map(Backlog::bytes).sum::<usize>() > OPEN_BYTES / 4;
-    let limit = if merged.values().any(is_large) { cores } else { cores * LEFTOVER_TASKS_PER_CORE };
-    let jobs = merged.into_iter().map(|(series, rows)| write_series(Arc::clone(destination), series, rows));
+    let is_large =
+        |rows: &Vec<Backlog>| rows.iter().map(Backlog::bytes).sum::<usize>() > OPEN_BYTES / 4;
+    let limit = if merged.values().any(is_large) {
+        cores
+    } else {
+        cores * LEFTOVER_TASKS_PER_CORE
+    };
+    let jobs = merged
+        .into_iter()
+        .map(|(series, rows)| write_series(Arc::clone(destination), series, rows));
     run_all(jobs.collect(), limit).await.map(drop)
 }
 
-async fn write_series(destination: Arc<Destination>, series: Series, rows: Vec<Backlog>) -> Result<()> {
+async fn write_series(
+    destination: Arc<Destination>,
+    series: Series,
+    rows: Vec<Backlog>,
+) -> Result<()> {
     let mut allowance = Allowance::new(&destination.context, "DeltaWriter", 1);
     let mut file = RollingWriter::new(destination, series);
     for batch in rows.into_iter().flatten() {

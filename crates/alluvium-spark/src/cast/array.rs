@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, Int32Array, ListArray, MapArray, StructArray, make_array, new_null_array,
+    Array, ArrayRef, AsArray, Int32Array, ListArray, MapArray, StructArray, make_array,
+    new_null_array,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{self, CastOptions};
@@ -52,7 +53,8 @@ impl Caster {
             number::convert(array, to)?
         };
         if self.on_failure != OnFailure::Null && result.null_count() > array.null_count() {
-            let failed = (0..array.len()).filter(|row| result.is_null(*row) && array.is_valid(*row));
+            let failed =
+                (0..array.len()).filter(|row| result.is_null(*row) && array.is_valid(*row));
             for row in failed {
                 self.report(&array.slice(row, 1), to)?;
             }

@@ -54,9 +54,8 @@ fn nested_to_strings(array: &ArrayRef, tz: Tz) -> Result<ArrayRef> {
         let strings = Caster::strict(tz).cast(child, &DataType::Utf8)?;
         Ok(strings.as_string().clone())
     };
-    let range = |offsets: &OffsetBuffer<i32>, row: usize| {
-        offsets[row] as usize..offsets[row + 1] as usize
-    };
+    let range =
+        |offsets: &OffsetBuffer<i32>, row: usize| offsets[row] as usize..offsets[row + 1] as usize;
     if let Some(list) = array.as_list_opt::<i32>() {
         let values = strings(list.values())?;
         rows(array, |out, row| {
@@ -81,7 +80,11 @@ fn nested_to_strings(array: &ArrayRef, tz: Tz) -> Result<ArrayRef> {
 }
 
 fn or_null(strings: &StringArray, row: usize) -> &str {
-    if strings.is_null(row) { "null" } else { strings.value(row) }
+    if strings.is_null(row) {
+        "null"
+    } else {
+        strings.value(row)
+    }
 }
 
 fn each<T: ArrowPrimitiveType>(
@@ -117,7 +120,11 @@ where
     if number.is_nan() {
         out.write_str("NaN")
     } else if number.is_infinite() {
-        out.write_str(if number > 0.0 { "Infinity" } else { "-Infinity" })
+        out.write_str(if number > 0.0 {
+            "Infinity"
+        } else {
+            "-Infinity"
+        })
     } else if number == 0.0 || (1e-3..1e7).contains(&number.abs()) {
         let point = if number.fract() == 0.0 { ".0" } else { "" };
         write!(out, "{value}{point}")

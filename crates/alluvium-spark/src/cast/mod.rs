@@ -50,7 +50,10 @@ pub fn store_assign(
 }
 
 pub(crate) fn cast_arg(arg: Arg, to: &DataType, tz: Tz) -> Result<Arg> {
-    Ok(Arg::new(cast(arg.expr, &arg.data_type, to, tz)?, to.clone()))
+    Ok(Arg::new(
+        cast(arg.expr, &arg.data_type, to, tz)?,
+        to.clone(),
+    ))
 }
 
 /// Converts arrays between Spark's types.

@@ -131,10 +131,12 @@ fn from_decimals(values: &Decimal128Array, scale: i8, to: &DataType) -> Result<A
         Int8 | Int16 | Int32 | Int64 => longs(&|value| truncated(value, 0)),
         Timestamp(..) => longs(&|value| truncated(value, 6)),
         &DAY_TIME => longs(&|value| rescale(value, shift_to(6))),
-        &YEAR_MONTH => Ok(Arc::new(whole().reinterpret_cast::<IntervalYearMonthType>())),
-        &DAYS => Ok(Arc::new(
-            whole().unary::<_, IntervalDayTimeType>(|days| IntervalDayTime::new(days, 0)),
+        &YEAR_MONTH => Ok(Arc::new(
+            whole().reinterpret_cast::<IntervalYearMonthType>(),
         )),
+        &DAYS => Ok(Arc::new(whole().unary::<_, IntervalDayTimeType>(|days| {
+            IntervalDayTime::new(days, 0)
+        }))),
         Float32 | Float64 => from_doubles(&values.unary(|v| decimal_to_f64(v, scale)), to),
         Decimal128(precision, target) => {
             let convert = |v| rescale(v, shift_to(*target)).filter(|v| fits(*v, *precision));

@@ -87,7 +87,10 @@ fn float<T: FromStr>(text: &str) -> Option<T> {
         text if text.eq_ignore_ascii_case("-nan") => return None,
         text => text,
     };
-    let without_suffix = || text.strip_suffix(['d', 'D', 'f', 'F']).filter(|t| is_number(t));
+    let without_suffix = || {
+        text.strip_suffix(['d', 'D', 'f', 'F'])
+            .filter(|t| is_number(t))
+    };
     text.parse().ok().or_else(|| without_suffix()?.parse().ok())
 }
 
@@ -179,8 +182,13 @@ pub(crate) fn datetime(text: &str) -> Option<(i64, Option<Tz>)> {
     let mut micros = seconds * MICROS_PER_SECOND;
     if let Some(fraction) = rest.strip_prefix('.') {
         let length = fraction.bytes().take_while(u8::is_ascii_digit).count();
-        let places = fraction.bytes().take(length).zip([100_000, 10_000, 1000, 100, 10, 1]);
-        micros += places.map(|(b, unit)| i64::from(b - b'0') * unit).sum::<i64>();
+        let places = fraction
+            .bytes()
+            .take(length)
+            .zip([100_000, 10_000, 1000, 100, 10, 1]);
+        micros += places
+            .map(|(b, unit)| i64::from(b - b'0') * unit)
+            .sum::<i64>();
         rest = &fraction[length..];
     }
     let zone = match rest.trim_start() {
@@ -215,7 +223,10 @@ fn digits(text: &mut &str, min: usize, max: usize) -> Option<u32> {
     let length = text.bytes().take_while(u8::is_ascii_digit).count();
     let (number, rest) = text.split_at(length);
     *text = rest;
-    number.parse().ok().filter(|_| (min..=max).contains(&length))
+    number
+        .parse()
+        .ok()
+        .filter(|_| (min..=max).contains(&length))
 }
 
 #[cfg(test)]

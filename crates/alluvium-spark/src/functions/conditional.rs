@@ -40,7 +40,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
             return Err(call.wrong_type(0, "a number"));
         }
         call.returns(result, |input| {
-            let is_zero = eq(&normalize(&cast(&input.args[0], &DOUBLE)?)?, &Float64Array::new_scalar(0.0))?;
+            let is_zero = eq(
+                &normalize(&cast(&input.args[0], &DOUBLE)?)?,
+                &Float64Array::new_scalar(0.0),
+            )?;
             Ok(nullif(&input.args[0], &is_zero)?)
         })
     }),
@@ -83,7 +86,8 @@ pub(super) fn choose(condition: Expr, then: Expr, otherwise: Option<Expr>) -> Ex
 
 fn coalesce(call: Call) -> Result<Expr> {
     let (mut call, common) = call.unify_from(0)?;
-    call.args.retain(|arg| !arg.as_literal().is_some_and(ScalarValue::is_null));
+    call.args
+        .retain(|arg| !arg.as_literal().is_some_and(ScalarValue::is_null));
     let Some((first, rest)) = call.args.split_first() else {
         return null_of(&common);
     };
@@ -94,7 +98,9 @@ fn coalesce(call: Call) -> Result<Expr> {
     let is_free = |arg: &Arg| matches!(arg.expr, Expr::Column(_) | Expr::Literal(..));
     let is_volatile = call.args.iter().any(|arg| arg.expr.is_volatile());
     if is_volatile || (!is_free(first) && rest.iter().all(is_free)) {
-        return call.step("first_not_null", call.args.clone()).returns(common, first_not_null);
+        return call
+            .step("first_not_null", call.args.clone())
+            .returns(common, first_not_null);
     }
     let mut values = call.args.into_iter().map(|arg| Box::new(arg.expr));
     let last = values.next_back();
@@ -106,7 +112,9 @@ fn first_not_null(input: &Input) -> Result<ArrayRef> {
     let columns = input.columns_from::<At>(0)?;
     let picks = (0..input.rows).map(|row| {
         let mut values = columns.iter().enumerate();
-        values.find_map(|(source, column)| Some((source, column.get(row)?.0))).unwrap_or(NOTHING)
+        values
+            .find_map(|(source, column)| Some((source, column.get(row)?.0)))
+            .unwrap_or(NOTHING)
     });
     gather(&input.args, picks.collect())
 }

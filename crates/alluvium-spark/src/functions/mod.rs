@@ -19,6 +19,7 @@ mod json;
 mod keys;
 mod math;
 mod memo;
+mod operators;
 mod output;
 mod random;
 mod session;
@@ -50,6 +51,7 @@ const MANY: usize = usize::MAX;
 /// The table, under the headings of `docs/functions.md`.
 const FAMILIES: &[(&str, &[&[Function]])] = &[
     ("Conditionals and nulls", &[conditional::FUNCTIONS]),
+    ("Operators and casts", &[operators::FUNCTIONS]),
     ("Mathematics", math::FUNCTIONS),
     ("Strings and binary values", text::FUNCTIONS),
     ("Regular expressions", &[text::regex::FUNCTIONS]),
@@ -173,7 +175,7 @@ pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     BY_NAME.keys().copied()
 }
 
-fn resolve(name: &str) -> Result<&'static Function> {
+pub(crate) fn resolve(name: &str) -> Result<&'static Function> {
     let (name, nearest) = (name.to_owned(), Vec::new());
     lookup(&name).ok_or_else(|| Error::UnresolvedFunction { name, nearest }.into())
 }

@@ -29,7 +29,8 @@ fn seeded(call: Call, distribution: Distribution) -> Result<Expr> {
         return Err(call.wrong_type(0, "an integer"));
     }
     let seed = call.constant(0, &BIGINT);
-    let seed = seed.map_err(|_| call.mismatch("SEED_EXPRESSION_IS_UNFOLDABLE", "a constant seed"))?;
+    let seed =
+        seed.map_err(|_| call.mismatch("SEED_EXPRESSION_IS_UNFOLDABLE", "a constant seed"))?;
     let seed = i64::try_from(seed).unwrap_or(0);
     let function = ScalarUDF::from(Random {
         distribution,

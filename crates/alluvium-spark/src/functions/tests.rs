@@ -14,7 +14,9 @@ use crate::environment::Environment;
 use crate::types::{Arg, DAYS, array_of, map_of, timestamp, variant};
 
 fn repository_file(path: &str) -> std::path::PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../..")
+        .join(path)
 }
 
 fn functions_in(parts: &[&'static [Function]]) -> impl Iterator<Item = &'static Function> {
@@ -33,11 +35,13 @@ fn no_name_is_taken_twice() {
 
 #[test]
 fn the_manual_lists_the_table() {
-    const START: &str = "<!-- Generated: ALLUVIUM_REWRITE=1 cargo test -p alluvium-spark manual -->\n";
+    const START: &str =
+        "<!-- Generated: ALLUVIUM_REWRITE=1 cargo test -p alluvium-spark manual -->\n";
     const END: &str = "<!-- End of the generated list. -->";
     let mut list = String::from("| family | functions |\n| --- | --- |\n");
     for (family, parts) in FAMILIES {
-        let entries = functions_in(parts).map(|function| format!("`{}`", function.names.join("` = `")));
+        let entries =
+            functions_in(parts).map(|function| format!("`{}`", function.names.join("` = `")));
         list += &format!("| {family} | {} |\n", entries.sorted().join(", "));
     }
     let path = repository_file("docs/functions.md");
@@ -53,16 +57,28 @@ fn the_manual_lists_the_table() {
 #[test]
 fn every_function_has_a_sql_test() {
     let files = std::fs::read_dir(repository_file("sql-tests/functions")).unwrap();
-    let sql: String = files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
-    let is_called = |name: &str| [' ', '('].iter().any(|before| sql.contains(&format!("{before}{name}(")));
-    assert_eq!(names().filter(|name| !is_called(name)).collect_vec(), Vec::<&str>::new());
+    let sql: String = files
+        .map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap())
+        .collect();
+    let is_called = |name: &str| {
+        [' ', '(']
+            .iter()
+            .any(|before| sql.contains(&format!("{before}{name}(")))
+    };
+    assert_eq!(
+        names().filter(|name| !is_called(name)).collect_vec(),
+        Vec::<&str>::new()
+    );
 }
 
 #[test]
 fn calls_are_equal_only_if_they_mean_the_same() {
     let build = |name: &str, zone: &str| {
         let time_zone = crate::parse_time_zone(zone).unwrap();
-        let env = Environment { time_zone, ..Environment::default() };
+        let env = Environment {
+            time_zone,
+            ..Environment::default()
+        };
         let call = Call::new(name, vec![Arg::new(col("t"), timestamp())], &env);
         lookup(name).unwrap().build(call).unwrap()
     };
@@ -78,8 +94,11 @@ fn awkward_columns() -> Vec<ArrayRef> {
         let null = ScalarValue::try_from(values[0].data_type()).unwrap();
         ScalarValue::iter_to_array(values.into_iter().chain([null])).unwrap()
     };
-    let list = |values: &[ScalarValue], element: &DataType| List(ScalarValue::new_list_nullable(values, element));
-    let ints = |values: &[Option<i32>]| list(&values.iter().copied().map(Int32).collect_vec(), &INT);
+    let list = |values: &[ScalarValue], element: &DataType| {
+        List(ScalarValue::new_list_nullable(values, element))
+    };
+    let ints =
+        |values: &[Option<i32>]| list(&values.iter().copied().map(Int32).collect_vec(), &INT);
     let largest = 10_i128.pow(38) - 1;
     let mut columns = vec![
         column([Null, Null, Null]),
@@ -93,7 +112,10 @@ fn awkward_columns() -> Vec<ArrayRef> {
         column(["$", "{\"a\":[1]}", "yyyy"].map(|text| Utf8View(Some(text.into())))),
         column([vec![], vec![0xff], vec![0, 1]].map(|bytes| Binary(Some(bytes)))),
         column([i32::MIN, 0, i32::MAX].map(|days| Date32(Some(days)))),
-        column([i64::MIN, -1, i64::MAX].map(|time| TimestampMicrosecond(Some(time), Some("UTC".into())))),
+        column(
+            [i64::MIN, -1, i64::MAX]
+                .map(|time| TimestampMicrosecond(Some(time), Some("UTC".into()))),
+        ),
         column([i32::MIN, 0, 1].map(|months| IntervalYearMonth(Some(months)))),
         column([i64::MIN, 0, i64::MAX].map(|micros| DurationMicrosecond(Some(micros)))),
         column([ints(&[]), ints(&[None, Some(1)]), ints(&[Some(2)])]),
@@ -101,7 +123,11 @@ fn awkward_columns() -> Vec<ArrayRef> {
     ];
     let map = map_of(&STRING, &INT);
     let others = [DAYS, map, variant(), array_of(&DataType::Null)];
-    columns.extend(others.iter().map(|data_type| arrow::array::new_null_array(data_type, 4)));
+    columns.extend(
+        others
+            .iter()
+            .map(|data_type| arrow::array::new_null_array(data_type, 4)),
+    );
     columns
 }
 
@@ -110,15 +136,20 @@ fn awkward_columns() -> Vec<ArrayRef> {
 #[test]
 fn scalar_functions_survive_awkward_arguments() {
     let columns = awkward_columns().into_iter().enumerate();
-    let batch = RecordBatch::try_from_iter(columns.map(|(i, column)| (format!("c{i}"), column))).unwrap();
+    let batch =
+        RecordBatch::try_from_iter(columns.map(|(i, column)| (format!("c{i}"), column))).unwrap();
     let schema = DFSchema::try_from(batch.schema()).unwrap();
     let time_zone = crate::parse_time_zone("Europe/Paris").unwrap();
-    let env = Environment { time_zone, ..Environment::default() };
+    let env = Environment {
+        time_zone,
+        ..Environment::default()
+    };
     let (state, mut random) = (SessionContext::new().state(), StdRng::seed_from_u64(1));
     let mut faults = Vec::new();
     // `sequence` may rightly need gigabytes for these, and only a scan knows a file's name.
     let is_tested = |function: &&Function| {
-        matches!(function.kind, FunctionKind::Scalar(_)) && !["sequence", "input_file_name"].contains(&function.names[0])
+        matches!(function.kind, FunctionKind::Scalar(_))
+            && !["sequence", "input_file_name"].contains(&function.names[0])
     };
     for function in functions().filter(is_tested) {
         let counts = *function.arity.start()..=(*function.arity.end()).min(7);
@@ -127,17 +158,28 @@ fn scalar_functions_survive_awkward_arguments() {
                 let index = random.random_range(0..batch.num_columns());
                 match ScalarValue::try_from_array(batch.column(index), random.random_range(0..4)) {
                     Ok(value) if random.random_bool(0.3) => Arg::literal(value),
-                    _ => Arg::new(col(format!("c{index}")), batch.column(index).data_type().clone()),
+                    _ => Arg::new(
+                        col(format!("c{index}")),
+                        batch.column(index).data_type().clone(),
+                    ),
                 }
             });
             let call = Call::new(function.names[0], args.collect(), &env);
-            let shown = format!("{}({})", call.name, call.args.iter().map(|arg| &arg.expr).join(", "));
+            let shown = format!(
+                "{}({})",
+                call.name,
+                call.args.iter().map(|arg| &arg.expr).join(", ")
+            );
             let run = |expr: Expr| {
                 let expr = state.create_physical_expr(expr, &schema)?;
                 let results = (0..4).map(|row| expr.evaluate(&batch.slice(row, 1)));
                 for result in results.chain([expr.evaluate(&batch)]) {
                     match result {
-                        Ok(values) => assert_eq!(values.data_type(), expr.data_type(&batch.schema())?, "{shown}"),
+                        Ok(values) => assert_eq!(
+                            values.data_type(),
+                            expr.data_type(&batch.schema())?,
+                            "{shown}"
+                        ),
                         Err(DataFusionError::External(_)) => {}
                         Err(error) => return Err(error),
                     }

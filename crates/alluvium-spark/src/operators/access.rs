@@ -43,7 +43,10 @@ pub(crate) fn struct_fields(data_type: &DataType) -> Option<&Fields> {
 
 fn field_index(fields: &Fields, name: &str) -> Result<usize> {
     let names = fields.iter().map(|field| field.name().as_str());
-    let mut matches = names.clone().enumerate().filter(|(_, other)| same_name(other, name));
+    let mut matches = names
+        .clone()
+        .enumerate()
+        .filter(|(_, other)| same_name(other, name));
     match (matches.next(), matches.next()) {
         (Some((index, _)), None) => Ok(index),
         (Some(_), Some(_)) => {
@@ -84,7 +87,11 @@ pub(crate) fn subscript(value: Arg, key: Arg, tz: Tz) -> Result<Arg> {
             return Err(wrong_key(type_name(key_type), key.data_type).into());
         };
         let key = cast_arg(key, &common, tz)?.expr;
-        return Ok(apply(MapValue(tz), vec![value.expr, key], value_type.clone()));
+        return Ok(apply(
+            MapValue(tz),
+            vec![value.expr, key],
+            value_type.clone(),
+        ));
     }
     let name = key.as_literal().and_then(|key| key.try_as_str().flatten());
     match (&value.data_type, name) {
@@ -94,7 +101,11 @@ pub(crate) fn subscript(value: Arg, key: Arg, tz: Tz) -> Result<Arg> {
         }
         (DataType::List(item), _) if key.data_type.is_integer() || key.data_type.is_null() => {
             let index = cast_arg(key, &DataType::Int64, tz)?.expr;
-            Ok(apply(ArrayElement, vec![value.expr, index], item.data_type().clone()))
+            Ok(apply(
+                ArrayElement,
+                vec![value.expr, index],
+                item.data_type().clone(),
+            ))
         }
         (DataType::List(_), _) => Err(wrong_key("an integer".into(), key.data_type).into()),
         (other, _) => Err(not_nested(other)),
@@ -108,12 +119,20 @@ fn not_nested(data_type: &DataType) -> datafusion::common::DataFusionError {
 
 /// An array of one field of each element of an array of structs, or of a map's keys or values.
 pub(crate) fn element_fields(collection: Expr, index: usize, data_type: &DataType) -> Arg {
-    apply(Elements::Field(index), vec![collection], array_of(data_type))
+    apply(
+        Elements::Field(index),
+        vec![collection],
+        array_of(data_type),
+    )
 }
 
 /// An array of the positions of the elements of an array or map.
 pub(crate) fn element_positions(collection: Expr) -> Arg {
-    apply(Elements::Position, vec![collection], array_of(&DataType::Int32))
+    apply(
+        Elements::Position,
+        vec![collection],
+        array_of(&DataType::Int32),
+    )
 }
 
 /// The only element of an array, which holds the rows of a scalar subquery.
@@ -177,7 +196,12 @@ impl Kernel for Elements {
         };
         let item = Arc::new(Field::new_list_field(values.data_type().clone(), true));
         let nulls = args[0].nulls().cloned();
-        Ok(Arc::new(ListArray::try_new(item, offsets.clone(), values, nulls)?))
+        Ok(Arc::new(ListArray::try_new(
+            item,
+            offsets.clone(),
+            values,
+            nulls,
+        )?))
     }
 }
 
@@ -190,7 +214,10 @@ impl Kernel for ArrayElement {
     }
 
     fn invoke(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
-        let (lists, indexes) = (args[0].as_list::<i32>(), args[1].as_primitive::<Int64Type>());
+        let (lists, indexes) = (
+            args[0].as_list::<i32>(),
+            args[1].as_primitive::<Int64Type>(),
+        );
         let picks = (0..row_count(args)).map(|row| {
             let (list, index) = (row % lists.len(), row % indexes.len());
             if lists.is_null(list) || indexes.is_null(index) {
@@ -229,7 +256,11 @@ impl Kernel for MapValue {
             let found = entries.find(|entry| compare(*entry as usize, key).is_eq());
             found.filter(|_| maps.is_valid(map))
         });
-        Ok(compute::take(maps.values(), &picks.collect::<Int32Array>(), None)?)
+        Ok(compute::take(
+            maps.values(),
+            &picks.collect::<Int32Array>(),
+            None,
+        )?)
     }
 }
 

@@ -57,7 +57,11 @@ pub(crate) struct Arithmetic {
 
 impl Arithmetic {
     pub fn new(op: Op, tz: Tz) -> Self {
-        Self { op, lenient: false, tz }
+        Self {
+            op,
+            lenient: false,
+            tz,
+        }
     }
 
     pub fn plan(self, left: Arg, right: Arg) -> Result<Arg> {
@@ -101,7 +105,13 @@ pub(super) fn wrong_operands(symbol: &str, left: DataType, right: DataType) -> D
         None => "DATATYPE_MISMATCH.BINARY_OP_DIFF_TYPES",
     };
     let what = format!("The operator `{symbol}`");
-    Error::NoCommonType { class, what, left, right }.into()
+    Error::NoCommonType {
+        class,
+        what,
+        left,
+        right,
+    }
+    .into()
 }
 
 /// `+arg`: the number or interval that it stands for.
@@ -137,7 +147,13 @@ pub(crate) fn bitwise(left: Arg, op: Operator, right: Arg, tz: Tz) -> Result<Arg
     let result = match common_type(&left.data_type, &right.data_type) {
         Some(DataType::Null) => DataType::Int32,
         Some(common) if common.is_integer() => common,
-        _ => return Err(wrong_operands(&op.to_string(), left.data_type, right.data_type)),
+        _ => {
+            return Err(wrong_operands(
+                &op.to_string(),
+                left.data_type,
+                right.data_type,
+            ));
+        }
     };
     let (left, right) = (cast_arg(left, &result, tz)?, cast_arg(right, &result, tz)?);
     Ok(Arg::new(binary_expr(left.expr, op, right.expr), result))
@@ -173,7 +189,11 @@ impl Kernel for ArithmeticKernel {
     fn invoke(&self, args: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
         let Arithmetic { op, lenient, tz } = self.arithmetic;
         let (left, right) = (&args[0], &args[1]);
-        let operands = Operands { left, right, result };
+        let operands = Operands {
+            left,
+            right,
+            result,
+        };
         let outcome = match left.data_type() {
             DataType::Int8 => integers::<Int8Type>(op, operands),
             DataType::Int16 => integers::<Int16Type>(op, operands),
@@ -207,7 +227,11 @@ fn failure(op: Op, operands: Operands, row: usize, tz: Tz) -> Result<DataFusionE
     };
     let operation = format!("{} {} {}", text(&left)?, op.symbol(), text(&right)?);
     let data_type = operands.result.clone();
-    Ok(Error::ArithmeticOverflow { operation, data_type }.into())
+    Ok(Error::ArithmeticOverflow {
+        operation,
+        data_type,
+    }
+    .into())
 }
 
 fn is_zero(value: &ArrayRef) -> bool {

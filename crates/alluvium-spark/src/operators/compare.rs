@@ -14,7 +14,11 @@ use crate::types::{Arg, is_datetime, is_orderable, is_string, type_name};
 
 pub(crate) fn compare(left: Arg, op: Operator, right: Arg, tz: Tz) -> Result<Expr> {
     let Some(common) = common_type(&left.data_type, &right.data_type) else {
-        return Err(wrong_operands(&op.to_string(), left.data_type, right.data_type));
+        return Err(wrong_operands(
+            &op.to_string(),
+            left.data_type,
+            right.data_type,
+        ));
     };
     if left.as_literal().is_some() {
         let (right, mut left) = operands(right, vec![left], &common, tz)?;
@@ -25,7 +29,9 @@ pub(crate) fn compare(left: Arg, op: Operator, right: Arg, tz: Tz) -> Result<Exp
 }
 
 pub(crate) fn in_list(value: Arg, list: Vec<Arg>, negated: bool, tz: Tz) -> Result<Expr> {
-    let types = std::iter::once(&value).chain(&list).map(|arg| &arg.data_type);
+    let types = std::iter::once(&value)
+        .chain(&list)
+        .map(|arg| &arg.data_type);
     let common = common_type_of("DATATYPE_MISMATCH.DATA_DIFF_TYPES", "IN", types)?;
     let (value, mut list) = operands(value, list, &common, tz)?;
     // DataFusion looks floats up by their bits, and the two zeros differ in theirs.
@@ -48,17 +54,31 @@ pub(crate) fn check_orderable(data_type: &DataType) -> Result<()> {
     if is_orderable(data_type) {
         return Ok(());
     }
-    let message = format!("Values of type {} cannot be compared.", type_name(data_type));
-    Err(invalid_query("DATATYPE_MISMATCH.INVALID_ORDERING_TYPE", message))
+    let message = format!(
+        "Values of type {} cannot be compared.",
+        type_name(data_type)
+    );
+    Err(invalid_query(
+        "DATATYPE_MISMATCH.INVALID_ORDERING_TYPE",
+        message,
+    ))
 }
 
 fn operands(value: Arg, others: Vec<Arg>, common: &DataType, tz: Tz) -> Result<(Expr, Vec<Expr>)> {
     check_orderable(common)?;
-    let common = if common.is_null() { &DataType::Boolean } else { common };
-    let others = others.into_iter().map(|other| Ok(cast_arg(other, common, tz)?.expr));
+    let common = if common.is_null() {
+        &DataType::Boolean
+    } else {
+        common
+    };
+    let others = others
+        .into_iter()
+        .map(|other| Ok(cast_arg(other, common, tz)?.expr));
     let others = others.collect::<Result<Vec<_>>>()?;
     if value.data_type != *common && keeps_values_apart(&value.data_type, common, tz) {
-        let narrowed = others.iter().map(|other| narrow(other, &value.data_type, tz));
+        let narrowed = others
+            .iter()
+            .map(|other| narrow(other, &value.data_type, tz));
         if let Some(narrowed) = narrowed.collect() {
             return Ok((value.expr, narrowed));
         }

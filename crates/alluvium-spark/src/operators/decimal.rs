@@ -54,7 +54,10 @@ fn digits(data_type: &DataType) -> (i32, i32) {
 
 pub(super) fn evaluate(op: Op, operands: Operands) -> Outcome {
     type D = Decimal128Type;
-    let (s1, s2) = (digits(operands.left.data_type()).1, digits(operands.right.data_type()).1);
+    let (s1, s2) = (
+        digits(operands.left.data_type()).1,
+        digits(operands.right.data_type()).1,
+    );
     let (precision, scale) = digits(operands.result);
     let fitting = |value: i128| fits(value, precision as u8).then_some(value);
     let common = s1.max(s2);
@@ -72,7 +75,9 @@ pub(super) fn evaluate(op: Op, operands: Operands) -> Outcome {
             let wide = || round(widen(a, up1)?.checked_add(widen(b, up2)?)?, common - scale);
             fitting(narrow().or_else(wide)?)
         }),
-        Op::Multiply if s1 + s2 == scale => operands.map::<D, D, D>(|a, b| fitting(multiply(a, b)?)),
+        Op::Multiply if s1 + s2 == scale => {
+            operands.map::<D, D, D>(|a, b| fitting(multiply(a, b)?))
+        }
         Op::Multiply => operands.map::<D, D, D>(|a, b| {
             let narrow = multiply(a, b).and_then(|product| rescale(product, scale - s1 - s2));
             let wide = || round(widen(a, 0)?.checked_mul(widen(b, 0)?)?, s1 + s2 - scale);
@@ -124,7 +129,11 @@ fn round(value: i256, dropped_digits: i32) -> Option<i128> {
 fn divide_wide(dividend: i256, divisor: i256) -> Option<i128> {
     let remainder = dividend.checked_rem(divisor)?.wrapping_abs();
     let rounds = remainder >= divisor.wrapping_abs() - remainder;
-    let sign = if dividend.is_negative() == divisor.is_negative() { 1 } else { -1 };
+    let sign = if dividend.is_negative() == divisor.is_negative() {
+        1
+    } else {
+        -1
+    };
     let quotient = dividend.checked_div(divisor)?.to_i128()?;
     quotient.checked_add(i128::from(rounds) * sign)
 }

@@ -29,11 +29,21 @@ impl Operands<'_> {
         R: ArrowPrimitiveType,
         O: ArrowPrimitiveType,
     {
-        let (left, right) = (self.left.as_primitive::<L>(), self.right.as_primitive::<R>());
-        let rows = if left.len() == 1 { right.len() } else { left.len() };
+        let (left, right) = (
+            self.left.as_primitive::<L>(),
+            self.right.as_primitive::<R>(),
+        );
+        let rows = if left.len() == 1 {
+            right.len()
+        } else {
+            left.len()
+        };
         if left.null_count() == left.len() || right.null_count() == right.len() {
             let values = new_null_array(self.result, rows);
-            return Outcome { values, failed_row: None };
+            return Outcome {
+                values,
+                failed_row: None,
+            };
         }
         let mut failed = false;
         let mut apply = |a, b| {
@@ -42,8 +52,14 @@ impl Operands<'_> {
             value.unwrap_or_default()
         };
         let (values, mut nulls): (Vec<_>, _) = match (&left.values()[..], &right.values()[..]) {
-            (all, &[b]) => (all.iter().map(|a| apply(*a, b)).collect(), left.nulls().cloned()),
-            (&[a], all) => (all.iter().map(|b| apply(a, *b)).collect(), right.nulls().cloned()),
+            (all, &[b]) => (
+                all.iter().map(|a| apply(*a, b)).collect(),
+                left.nulls().cloned(),
+            ),
+            (&[a], all) => (
+                all.iter().map(|b| apply(a, *b)).collect(),
+                right.nulls().cloned(),
+            ),
             (a, b) => (
                 a.iter().zip(b).map(|(a, b)| apply(*a, *b)).collect(),
                 NullBuffer::union(left.nulls(), right.nulls()),

@@ -36,7 +36,11 @@ impl Normalize {
 
 impl Kernel for Normalize {
     fn name(&self) -> &str {
-        if self.zero { "normalize_key" } else { "normalize_nan" }
+        if self.zero {
+            "normalize_key"
+        } else {
+            "normalize_nan"
+        }
     }
 
     fn makes_nulls(&self) -> bool {
@@ -47,12 +51,15 @@ impl Kernel for Normalize {
         // Adding 0.0 turns -0.0 into 0.0, and adding -0.0 changes nothing.
         let zero: f32 = if self.zero { 0.0 } else { -0.0 };
         Ok(match args[0].as_primitive_opt::<Float32Type>() {
-            Some(floats) => {
-                Arc::new(floats.unary::<_, Float32Type>(|v| if v.is_nan() { f32::NAN } else { v + zero }))
-            }
+            Some(floats) => Arc::new(
+                floats.unary::<_, Float32Type>(|v| if v.is_nan() { f32::NAN } else { v + zero }),
+            ),
             None => {
                 let (doubles, zero) = (args[0].as_primitive::<Float64Type>(), f64::from(zero));
-                Arc::new(doubles.unary::<_, Float64Type>(|v| if v.is_nan() { f64::NAN } else { v + zero }))
+                Arc::new(
+                    doubles
+                        .unary::<_, Float64Type>(|v| if v.is_nan() { f64::NAN } else { v + zero }),
+                )
             }
         })
     }

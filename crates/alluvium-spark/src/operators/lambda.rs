@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Int32Array, ListArray, MapArray, StructArray, new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, Int32Array, ListArray, MapArray, StructArray,
+    new_null_array,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute;
@@ -48,7 +49,10 @@ pub(crate) fn call(
     body: Expr,
     result: DataType,
 ) -> Arg {
-    let names = parameters.iter().map(|field| field.name().clone()).collect();
+    let names = parameters
+        .iter()
+        .map(|field| field.name().clone())
+        .collect();
     let mut args = values;
     args.push(Expr::Lambda(Lambda::new(names, body)));
     let function = HigherOrderUDF::new_from_impl(LambdaFunction {
@@ -93,7 +97,9 @@ impl HigherOrderUDFImpl for LambdaFunction {
         _: usize,
         _: &[ValueOrLambda<FieldRef, Option<FieldRef>>],
     ) -> Result<LambdaParametersProgress> {
-        Ok(LambdaParametersProgress::Complete(vec![self.parameters.clone()]))
+        Ok(LambdaParametersProgress::Complete(vec![
+            self.parameters.clone(),
+        ]))
     }
 
     fn return_field_from_args(&self, _: HigherOrderReturnFieldArgs) -> Result<FieldRef> {
@@ -167,10 +173,15 @@ impl LambdaFunction {
         let offsets = OffsetBuffer::from_lengths(lengths);
         let (rows, positions) = (owners(&offsets), positions(&offsets));
         let padded = |list: &ListArray| {
-            let picks = rows.values().iter().zip(positions.values()).map(|(row, position)| {
-                let row = *row as usize;
-                (*position < list.value_length(row)).then(|| list.value_offsets()[row] + position)
-            });
+            let picks = rows
+                .values()
+                .iter()
+                .zip(positions.values())
+                .map(|(row, position)| {
+                    let row = *row as usize;
+                    (*position < list.value_length(row))
+                        .then(|| list.value_offsets()[row] + position)
+                });
             compute::take(list.values(), &picks.collect::<Int32Array>(), None)
         };
         let results = evaluate(body, &[padded(left)?, padded(right)?], &rows)?;
@@ -185,12 +196,21 @@ impl LambdaFunction {
         nulls: Option<NullBuffer>,
     ) -> Result<ArrayRef> {
         Ok(match &self.result {
-            DataType::List(item) => {
-                Arc::new(ListArray::try_new(Arc::clone(item), offsets, columns.remove(0), nulls)?)
-            }
+            DataType::List(item) => Arc::new(ListArray::try_new(
+                Arc::clone(item),
+                offsets,
+                columns.remove(0),
+                nulls,
+            )?),
             DataType::Map(entry, _) if let DataType::Struct(fields) = entry.data_type() => {
                 let entries = StructArray::try_new(fields.clone(), columns, None)?;
-                Arc::new(MapArray::try_new(Arc::clone(entry), offsets, entries, nulls, false)?)
+                Arc::new(MapArray::try_new(
+                    Arc::clone(entry),
+                    offsets,
+                    entries,
+                    nulls,
+                    false,
+                )?)
             }
             other => return internal_err!("{} cannot give {other}", self.name()),
         })
@@ -199,7 +219,10 @@ impl LambdaFunction {
 
 /// Evaluates the body once for each of `rows`, which say where captured columns are read.
 fn evaluate(body: &LambdaArgument, parameters: &[ArrayRef], rows: &Int32Array) -> Result<ArrayRef> {
-    let getters: Vec<_> = parameters.iter().map(|array| || Ok(Arc::clone(array))).collect();
+    let getters: Vec<_> = parameters
+        .iter()
+        .map(|array| || Ok(Arc::clone(array)))
+        .collect();
     let getters: Vec<&dyn Fn() -> Result<ArrayRef>> = getters.iter().map(|g| g as _).collect();
     let spread = |captures: &[ArrayRef]| Ok(compute::take_arrays(captures, rows, None)?);
     body.evaluate(&getters, spread)?.into_array(rows.len())
@@ -212,7 +235,9 @@ fn reduce(lists: &ListArray, start: ArrayRef, body: &LambdaArgument) -> Result<A
     // For each row, the step that holds its latest value, and its place in that step.
     let first = |row| if lists.is_null(row) { (1, 0) } else { (0, row) };
     let mut latest: Vec<(usize, usize)> = (0..lists.len()).map(first).collect();
-    let mut active: Vec<usize> = (0..lists.len()).filter(|row| lists.is_valid(*row)).collect();
+    let mut active: Vec<usize> = (0..lists.len())
+        .filter(|row| lists.is_valid(*row))
+        .collect();
     let mut previous = 0;
     for position in 0.. {
         active.retain(|row| position < lists.value_length(*row));
@@ -222,10 +247,18 @@ fn reduce(lists: &ListArray, start: ArrayRef, body: &LambdaArgument) -> Result<A
         let indices = |index: &dyn Fn(usize) -> i32| -> Int32Array {
             Int32Array::from_iter_values(active.iter().map(|row| index(*row)))
         };
-        let states = compute::take(&steps[previous], &indices(&|row| latest[row].1 as i32), None)?;
+        let states = compute::take(
+            &steps[previous],
+            &indices(&|row| latest[row].1 as i32),
+            None,
+        )?;
         let picks = indices(&|row| lists.value_offsets()[row] + position);
         let elements = compute::take(lists.values(), &picks, None)?;
-        steps.push(evaluate(body, &[states, elements], &indices(&|row| row as i32))?);
+        steps.push(evaluate(
+            body,
+            &[states, elements],
+            &indices(&|row| row as i32),
+        )?);
         previous = steps.len() - 1;
         for (place, row) in active.iter().enumerate() {
             latest[*row] = (previous, place);
@@ -258,10 +291,21 @@ fn check_keys(keys: &ArrayRef, offsets: &OffsetBuffer<i32>) -> Result<()> {
         return Err(invalid_value("NULL_MAP_KEY", "A map's key cannot be null."));
     }
     let converter = RowConverter::new(vec![SortField::new(keys.data_type().clone())])?;
-    let (keys, owners) = (converter.convert_columns(&[Arc::clone(keys)])?, owners(offsets));
+    let (keys, owners) = (
+        converter.convert_columns(&[Arc::clone(keys)])?,
+        owners(offsets),
+    );
     let mut seen = HashSet::new();
-    if !owners.values().iter().zip(&keys).all(|key| seen.insert(key)) {
-        return Err(invalid_value("DUPLICATED_MAP_KEY", "`transform_keys` gave a key twice."));
+    if !owners
+        .values()
+        .iter()
+        .zip(&keys)
+        .all(|key| seen.insert(key))
+    {
+        return Err(invalid_value(
+            "DUPLICATED_MAP_KEY",
+            "`transform_keys` gave a key twice.",
+        ));
     }
     Ok(())
 }
@@ -275,5 +319,8 @@ fn ranges(offsets: &OffsetBuffer<i32>) -> impl Iterator<Item = (usize, usize)> {
 /// The row of each element.
 fn owners(offsets: &OffsetBuffer<i32>) -> Int32Array {
     let rows = offsets.lengths().zip(0..);
-    Int32Array::from_iter_values(rows.flat_map(|(length, row)| std::iter::repeat_n(row, length)).collect::<Vec<_>>())
+    Int32Array::from_iter_values(
+        rows.flat_map(|(length, row)| std::iter::repeat_n(row, length))
+            .collect::<Vec<_>>(),
+    )
 }

@@ -27,7 +27,13 @@ pub(crate) fn like(value: Arg, pattern: Arg, options: LikeOptions, tz: Tz) -> Re
     let pattern = implicit_cast("like", 2, pattern, &DataType::Utf8, tz)?.expr;
     let pattern = apply(Pattern(options.escape), vec![pattern], layout).expr;
     let (value, pattern) = (Box::new(value), Box::new(pattern));
-    Ok(Expr::Like(Like::new(options.negated, value, pattern, None, options.ignore_case)))
+    Ok(Expr::Like(Like::new(
+        options.negated,
+        value,
+        pattern,
+        None,
+        options.ignore_case,
+    )))
 }
 
 /// Checks patterns that use this escape character, and respells them with Arrow's backslash.
@@ -40,7 +46,11 @@ impl Pattern {
         let mut chars = pattern.chars();
         while let Some(c) = chars.next() {
             let is_escaped = c == self.0;
-            let c = if is_escaped { self.escaped(chars.next(), pattern)? } else { c };
+            let c = if is_escaped {
+                self.escaped(chars.next(), pattern)?
+            } else {
+                c
+            };
             if c == '\\' || (is_escaped && matches!(c, '%' | '_')) {
                 respelled.push('\\');
             }

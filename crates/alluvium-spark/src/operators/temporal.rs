@@ -32,7 +32,12 @@ pub(super) fn plan(arithmetic: Arithmetic, left: Arg, right: Arg) -> Result<Arg>
         return Err(arithmetic.refuse(left, right));
     };
     let stays_text = is_string(&left.data_type) && is_datetime(&result);
-    let value = arithmetic.apply(cast_arg(left, &l, tz)?, cast_arg(right, &r, tz)?, result, true);
+    let value = arithmetic.apply(
+        cast_arg(left, &l, tz)?,
+        cast_arg(right, &r, tz)?,
+        result,
+        true,
+    );
     match stays_text {
         true => cast_arg(value, &DataType::Utf8, tz),
         false => Ok(value),
@@ -43,7 +48,11 @@ pub(super) fn plan(arithmetic: Arithmetic, left: Arg, right: Arg) -> Result<Arg>
 fn signature(op: Op, left: &DataType, right: &DataType) -> Option<[DataType; 3]> {
     use DataType::*;
     let shift = |moved: DataType| {
-        let by = if *right == DAYS && moved != Date32 { DAY_TIME } else { right.clone() };
+        let by = if *right == DAYS && moved != Date32 {
+            DAY_TIME
+        } else {
+            right.clone()
+        };
         Some([moved.clone(), by, moved])
     };
     match (op, left, right) {
@@ -65,7 +74,11 @@ fn signature(op: Op, left: &DataType, right: &DataType) -> Option<[DataType; 3]>
             _ => None,
         },
         (Op::Multiply | Op::Divide, &YEAR_MONTH | &DAYS | &DAY_TIME, _) => {
-            let scaled = if *left == DAYS { DAY_TIME } else { left.clone() };
+            let scaled = if *left == DAYS {
+                DAY_TIME
+            } else {
+                left.clone()
+            };
             let factor = match decimal_digits(right) {
                 Some((precision, scale)) => Decimal128(precision, scale),
                 None if right.is_floating() || right.is_null() || is_string(right) => Float64,
@@ -85,7 +98,11 @@ pub(super) fn evaluate(op: Op, operands: Operands, tz: Tz) -> Result<Outcome> {
     type Duration = DurationMicrosecondType;
     type Calendar = IntervalMonthDayNanoType;
     let (left, right) = (operands.left.data_type(), operands.right.data_type());
-    let tz = if let Timestamp(_, None) = left { Tz::UTC } else { tz };
+    let tz = if let Timestamp(_, None) = left {
+        Tz::UTC
+    } else {
+        tz
+    };
     let sign: i32 = if op == Op::Subtract { -1 } else { 1 };
     let add = |a: i32, b: i32| a.checked_add(b.checked_mul(sign)?);
     let shift = |time, months, days, micros| shift(time, sign, months, days, micros, tz);
@@ -108,18 +125,19 @@ pub(super) fn evaluate(op: Op, operands: Operands, tz: Tz) -> Result<Outcome> {
         (Timestamp(..), &DAY_TIME) => operands.map::<Micros, Duration, Micros>(|a, b| {
             shift(a, 0, (b / MICROS_PER_DAY) as i32, b % MICROS_PER_DAY)
         }),
-        (Timestamp(..), &CALENDAR_INTERVAL) => operands
-            .map::<Micros, Calendar, Micros>(|a, b| shift(a, b.months, b.days, b.nanoseconds / 1000)),
+        (Timestamp(..), &CALENDAR_INTERVAL) => operands.map::<Micros, Calendar, Micros>(|a, b| {
+            shift(a, b.months, b.days, b.nanoseconds / 1000)
+        }),
         (&YEAR_MONTH, &YEAR_MONTH) => integers::<Months>(op, operands),
         (&DAY_TIME, &DAY_TIME) => integers::<Duration>(op, operands),
         (&DAYS, &DAYS) => operands
             .map::<Days, Days, Days>(|a, b| Some(IntervalDayTime::new(add(a.days, b.days)?, 0))),
-        (&CALENDAR_INTERVAL, &CALENDAR_INTERVAL) => operands.map::<Calendar, Calendar, Calendar>(
-            match op {
+        (&CALENDAR_INTERVAL, &CALENDAR_INTERVAL) => {
+            operands.map::<Calendar, Calendar, Calendar>(match op {
                 Op::Subtract => IntervalMonthDayNano::checked_sub,
                 _ => IntervalMonthDayNano::checked_add,
-            },
-        ),
+            })
+        }
         (&YEAR_MONTH, _) => scale::<Months>(op, operands),
         (&DAY_TIME, _) => scale::<Duration>(op, operands),
         _ => return Err(wrong_operands(op.symbol(), left.clone(), right.clone())),
@@ -127,7 +145,14 @@ pub(super) fn evaluate(op: Op, operands: Operands, tz: Tz) -> Result<Outcome> {
 }
 
 /// Months and days move the wall clock; microseconds move the instant.
-pub(crate) fn shift(instant: i64, sign: i32, months: i32, days: i32, micros: i64, tz: Tz) -> Option<i64> {
+pub(crate) fn shift(
+    instant: i64,
+    sign: i32,
+    months: i32,
+    days: i32,
+    micros: i64,
+    tz: Tz,
+) -> Option<i64> {
     let mut instant = instant;
     if months != 0 || days != 0 {
         let (date, time) = split_day(tz.to_local(instant));
@@ -149,13 +174,27 @@ where
     let DataType::Decimal128(_, scale) = operands.right.data_type() else {
         return operands.map::<T, Float64Type, T>(|amount, factor| {
             let amount = amount.into() as f64;
-            let scaled = if op == Op::Multiply { amount * factor } else { amount / factor };
-            scaled.is_finite().then(|| scaled.round() as i128)?.try_into().ok()
+            let scaled = if op == Op::Multiply {
+                amount * factor
+            } else {
+                amount / factor
+            };
+            scaled
+                .is_finite()
+                .then(|| scaled.round() as i128)?
+                .try_into()
+                .ok()
         });
     };
     operands.map::<T, Decimal128Type, T>(|amount, factor| {
         let one = power_of_ten((*scale).into())?;
-        let (times, over) = if op == Op::Multiply { (factor, one) } else { (one, factor) };
-        divide_half_up(amount.into().checked_mul(times)?, over)?.try_into().ok()
+        let (times, over) = if op == Op::Multiply {
+            (factor, one)
+        } else {
+            (one, factor)
+        };
+        divide_half_up(amount.into().checked_mul(times)?, over)?
+            .try_into()
+            .ok()
     })
 }

@@ -56,9 +56,7 @@ fn repeated([head, before, middle, after]: [&str; 4], times: usize) -> String {
 
 /// Runs on the smallest stack that threads commonly get.
 fn on_small_stack(test: impl FnOnce() + Send + 'static) {
-    let thread = std::thread::Builder::new()
-        .stack_size(2 << 20)
-        .spawn(test);
+    let thread = std::thread::Builder::new().stack_size(2 << 20).spawn(test);
     thread.unwrap().join().unwrap();
 }
 

@@ -9,6 +9,7 @@ use alluvium_exec::scan::DeltaScan;
 use alluvium_log::{
     Action, Add, DeltaLog, Operation, ReadSet, Snapshot, TableDescriptor, Transaction,
 };
+use alluvium_spark::subquery_of;
 use chrono::Utc;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::source_as_provider;
@@ -18,7 +19,7 @@ use futures::TryStreamExt;
 use serde_json::json;
 
 use crate::plan::Driver;
-use crate::table::{Condition, Table, subquery_of};
+use crate::table::{Condition, Table};
 
 pub(super) struct Commit {
     name: String,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use alluvium_exec::external;
 use alluvium_log::{StructField, TableDescriptor};
+use alluvium_spark::CHAR_LENGTH_KEY;
 use alluvium_sql::SqlType;
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StringArray, StructArray};
 use arrow::compute::cast;
@@ -22,8 +23,6 @@ use datafusion::logical_expr::{
 use crate::error::Error;
 
 pub(super) const DECLARED_TYPE_KEY: &str = "__CHAR_VARCHAR_TYPE_STRING";
-/// Tells the binder to pad what a `CHAR` column is compared with.
-const CHAR_LENGTH_KEY: &str = "alluvium.char_length";
 
 /// The type as declared, for a column that holds a `CHAR` or `VARCHAR` at any depth.
 pub(crate) fn declared_type(field: &StructField) -> Result<Option<SqlType>> {

@@ -22,7 +22,7 @@ pub(crate) use char_varchar::{declared_type, mark_char_columns};
 pub(crate) use definition::{nullable_schema, schema_of_columns};
 pub(crate) use partitions::partitions_of;
 pub(crate) use rules::Rules;
-pub(crate) use target::{Candidates, Condition, Target, has_subquery, subquery_of};
+pub(crate) use target::{Candidates, Condition, Target};
 
 use crate::error::Error;
 use crate::warehouse::TableId;

@@ -7,17 +7,16 @@ use alluvium_exec::change::{CHANGE, ChangeSpec};
 use alluvium_exec::scan::{DeltaScan, FILE_ID, FilePruner, ROW_INDEX, select_files};
 use alluvium_exec::write::WriteSpec;
 use alluvium_log::{Add, FileBatch, ReadSet, TableDescriptor};
-use alluvium_spark::{Binder, filter, project};
+use alluvium_spark::{Binder, filter, has_subquery, project};
 use alluvium_sql::ast;
 use datafusion::catalog::TableProvider;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, DFSchema, TableReference};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::split_conjunction_owned;
-use datafusion::logical_expr::{Expr, LogicalPlan, Subquery};
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::{NewValues, Rules, Table, mark_char_columns};
@@ -105,7 +104,7 @@ impl Target {
     ) -> Result<Option<Condition>> {
         let bind = |sql: &ast::Expr| {
             Ok(Condition {
-                expr: binder.predicate(sql, &self.scope()?)?,
+                expr: binder.condition(sql, &self.scope()?)?,
                 sql: sql.to_string(),
             })
         };
@@ -189,7 +188,7 @@ impl Target {
                 .is_none_or(|name| *name == self.qualifier)
                 && row.column_with_name(&column.name).is_some()
         };
-        if has_subquery(&conjunct)?
+        if has_subquery(&conjunct)
             || conjunct.is_volatile()
             || !conjunct.column_refs().iter().all(is_own)
         {
@@ -203,20 +202,6 @@ impl Target {
         let simplifier = ExprSimplifier::new(context.build());
         let coerced = simplifier.coerce(unnormalize_col(conjunct), &schema)?;
         simplifier.simplify(coerced).map(Some)
-    }
-}
-
-pub(crate) fn has_subquery(expr: &Expr) -> Result<bool> {
-    expr.exists(|expr| Ok(subquery_of(expr).is_some()))
-}
-
-pub(crate) fn subquery_of(expr: &Expr) -> Option<&Subquery> {
-    match expr {
-        Expr::ScalarSubquery(subquery) => Some(subquery),
-        Expr::Exists(test) => Some(&test.subquery),
-        Expr::InSubquery(test) => Some(&test.subquery),
-        Expr::SetComparison(test) => Some(&test.subquery),
-        _ => None,
     }
 }
 

@@ -71,7 +71,7 @@ fn collect_list(call: Call) -> Result<Expr> {
     let (list, call) = list_of(call)?;
     let list = list.of(call.clone());
     let result = list.data_type.clone();
-    
+
     call.step("list_or_empty", [list]).returns(result, |input| {
         let offsets = input.args[0].as_list::<i32>().offsets().clone();
         nest(offsets, input.elements(0)?, None, input.result)

@@ -11,7 +11,6 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::logical_expr::{Expr, lit};
 
-
 use super::input::Input;
 use super::{BIGINT, Call, DOUBLE, Function, INT, scalar};
 use crate::cast::cast;
@@ -156,7 +155,11 @@ fn abs(call: Call) -> Result<Expr> {
 fn pmod(mut call: Call) -> Result<Expr> {
     fn moved<T: Copy + Default + PartialOrd + Add<Output = T>>((remainder, divisor): (T, T)) -> T {
         let zero = T::default();
-        if remainder < zero && divisor > zero { remainder + divisor } else { remainder }
+        if remainder < zero && divisor > zero {
+            remainder + divisor
+        } else {
+            remainder
+        }
     }
     let (zone, divisor) = (call.zone(), call.args[1].clone());
     call.args[0] = Arithmetic::new(Op::Remainder, zone).plan(call.take(0), divisor)?;

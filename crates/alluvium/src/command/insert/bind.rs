@@ -1,7 +1,7 @@
 //! Matching the source of an `INSERT` to the table's columns.
 
 use alluvium_exec::external;
-use alluvium_spark::{Binder, StructMatch, output_partitions_hint};
+use alluvium_spark::{Binder, StructMatch, has_subquery, output_partitions_hint};
 use alluvium_sql::ast::{self, SetExpr};
 use alluvium_sql::{SourceExpr, is_default_keyword, parse_expr};
 
@@ -14,7 +14,7 @@ use super::{Insert, InsertMode};
 use crate::bind::{Context, LoadedRelations};
 use crate::command::binder_with;
 use crate::error::Error;
-use crate::table::{Condition, NewValues, Target, check_distinct, has_subquery, require_column};
+use crate::table::{Condition, NewValues, Target, check_distinct, require_column};
 
 pub(in crate::command) async fn bind(
     context: &Context<'_>,
@@ -62,7 +62,7 @@ fn replace_where(
     predicate: &SourceExpr,
 ) -> Result<Condition> {
     let expr = binder.condition(&predicate.expr, &target.scope()?)?;
-    if has_subquery(&expr)? || expr.is_volatile() {
+    if has_subquery(&expr) || expr.is_volatile() {
         return Err(Error::unsupported(
             "A subquery or a random value in REPLACE WHERE",
         ));

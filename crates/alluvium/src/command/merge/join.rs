@@ -5,17 +5,14 @@ use std::sync::Arc;
 
 use alluvium_exec::Spool;
 use alluvium_log::Add;
-use alluvium_spark::project;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use alluvium_spark::columns_used;
 use datafusion::common::{Column, JoinType};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 
 use super::Merge;
-use crate::error::Error;
-use crate::table::{self, has_subquery, subquery_of};
+use crate::table;
 
 /// True in every source row, so null where an outer join found none.
 pub(super) const FROM_SOURCE: &str = "__alluvium_from_source";
@@ -60,23 +57,6 @@ impl Source {
     }
 }
 
-/// The columns of the row that `expr` reads, also from within its subqueries.
-fn columns_used(expr: &Expr) -> Result<HashSet<Column>> {
-    let mut used: HashSet<_> = expr.column_refs().into_iter().cloned().collect();
-    expr.apply(|expr| {
-        for outer in subquery_of(expr)
-            .iter()
-            .flat_map(|query| &query.outer_ref_columns)
-        {
-            if let Expr::OuterReferenceColumn(_, column) = outer {
-                used.insert(column.clone());
-            }
-        }
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    Ok(used)
-}
-
 /// A source in memory becomes one hash table that all cores probe. A hash join cannot spill, so
 /// a source on disk is joined by sorting.
 pub(super) fn state_for(spool: &Spool, state: &SessionState) -> SessionState {
@@ -103,18 +83,7 @@ impl Merge {
         if let Some(keys) = keys {
             target = LogicalPlanBuilder::from(target).filter(keys)?.build()?;
         }
-        let mut sides = [source, target];
-        let mut on = Vec::new();
-        for conjunct in split_conjunction(&self.on.expr) {
-            on.push(match has_subquery(conjunct)? {
-                true => compute_before_join(conjunct, on.len(), &mut sides)?,
-                false => conjunct.clone(),
-            });
-        }
-        let [source, target] = sides;
-        LogicalPlanBuilder::from(source)
-            .join_on(target, self.join_type(), on)?
-            .build()
+        alluvium_spark::join(source, target, self.join_type(), self.on.expr.clone())
     }
 
     /// The source is on the left.
@@ -130,34 +99,4 @@ impl Merge {
             (false, false) => JoinType::Full,
         }
     }
-}
-
-/// A join cannot evaluate a subquery, so such a term of ON becomes a column of its side.
-fn compute_before_join(term: &Expr, position: usize, sides: &mut [LogicalPlan]) -> Result<Expr> {
-    let reads_one_side = |expr: &Expr, side: &LogicalPlan| -> Result<bool> {
-        Ok(columns_used(expr)?
-            .iter()
-            .all(|column| side.schema().has_column(column)))
-    };
-    let mut count = 0;
-    let rewritten = term.clone().transform_down(|expr| {
-        if subquery_of(&expr).is_none() {
-            return Ok(Transformed::no(expr));
-        }
-        for side in sides.iter_mut() {
-            if reads_one_side(&expr, side)? {
-                count += 1;
-                let name = format!("__alluvium_on_{position}_{count}");
-                let columns = side.schema().columns().into_iter().map(Expr::Column);
-                *side = project(side.clone(), columns.chain([expr.alias(&name)]).collect())?;
-                return Ok(Transformed::yes(Expr::Column(Column::new_unqualified(
-                    name,
-                ))));
-            }
-        }
-        Err(Error::unsupported(
-            "A subquery in MERGE's ON that reads both source and target",
-        ))
-    })?;
-    Ok(rewritten.data)
 }

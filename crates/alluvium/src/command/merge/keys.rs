@@ -14,7 +14,7 @@ use datafusion::logical_expr::{Accumulator, BinaryExpr, Expr, ExprSchemable, Ope
 use futures::TryStreamExt;
 
 use super::Merge;
-use crate::table::has_subquery;
+use alluvium_spark::has_subquery;
 
 /// Up to this many distinct keys are listed one by one.
 const MAX_LISTED_KEYS: usize = 1024;
@@ -59,7 +59,7 @@ impl Merge {
                 continue;
             };
             let is_equality = matches!(op, Operator::Eq | Operator::IsNotDistinctFrom);
-            if !is_equality || term.is_volatile() || has_subquery(term)? {
+            if !is_equality || term.is_volatile() || has_subquery(term) {
                 continue;
             }
             for (one, other) in [(left, right), (right, left)] {

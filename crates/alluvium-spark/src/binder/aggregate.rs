@@ -1,0 +1,280 @@
+//! `GROUP BY`, with its grouping sets.
+
+use std::sync::Arc;
+
+use alluvium_sql::ast::{self, GroupByExpr, GroupByWithModifier};
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::functions_aggregate::expr_fn::count;
+use datafusion::functions_aggregate::grouping::grouping_udaf;
+use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, cast, lit};
+use itertools::Itertools;
+
+use super::call::wrong_count;
+use super::operands::{Named, has_aggregate, has_window, is_aggregate, replace_parts, split_calls};
+use super::query::ordinal;
+use super::rows::Attribute;
+use super::scope::Scope;
+use crate::error::{Result, invalid_query, unsupported};
+use crate::plan::{self, columns_used};
+use crate::types::{Arg, is_orderable, type_name};
+
+const MAX_GROUPING_SETS: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct Grouping {
+    pub keys: Vec<Expr>,
+    /// Positions in `keys`. `None` for a plain list of keys.
+    sets: Option<Vec<Vec<usize>>>,
+}
+
+/// `grouping(key)` or `grouping_id(keys)`. NULL stands for all keys until those are known.
+pub(super) fn grouping(name: &str, keys: Vec<Arg>) -> Result<Arg> {
+    let result = if name == "grouping" {
+        DataType::Int8
+    } else {
+        DataType::Int64
+    };
+    if name == "grouping" && keys.len() != 1 {
+        return Err(wrong_count(name, "1", keys.len()));
+    }
+    let keys = keys.into_iter().map(|key| key.expr);
+    let keys = keys.pad_using(1, |_| lit(ScalarValue::Null)).collect();
+    Ok(Arg::new(
+        cast(grouping_udaf().call(keys), result.clone()),
+        result,
+    ))
+}
+
+impl Scope<'_> {
+    /// `None` without `GROUP BY`.
+    pub fn group_by(
+        &self,
+        clause: &GroupByExpr,
+        outputs: &[Attribute],
+    ) -> Result<Option<Grouping>> {
+        let mut grouping = Grouping::default();
+        let (keys, modifier) = match clause {
+            GroupByExpr::Expressions(keys, _) if keys.is_empty() => return Ok(None),
+            GroupByExpr::Expressions(keys, modifiers) => (keys, modifiers.first()),
+            GroupByExpr::All(_) => {
+                for output in outputs
+                    .iter()
+                    .filter(|output| !has_aggregate(&output.value.expr))
+                {
+                    grouping.add(output.value.clone())?;
+                }
+                return Ok(Some(grouping));
+            }
+        };
+        let singles = || keys.iter().map(|key| vec![key.clone()]).collect();
+        let factors = match modifier {
+            Some(GroupByWithModifier::Rollup) => vec![ast::Expr::Rollup(singles())],
+            Some(GroupByWithModifier::Cube) => vec![ast::Expr::Cube(singles())],
+            Some(GroupByWithModifier::GroupingSets(sets)) => {
+                self.positions(keys, outputs, &mut grouping)?;
+                vec![sets.clone()]
+            }
+            _ => keys.clone(),
+        };
+        let (mut sets, mut is_plain) = (vec![Vec::new()], true);
+        for factor in &factors {
+            let alternatives = self.alternatives(factor, outputs, &mut grouping)?;
+            is_plain &= !matches!(
+                factor,
+                ast::Expr::Rollup(_) | ast::Expr::Cube(_) | ast::Expr::GroupingSets(_)
+            );
+            check_count(sets.len().saturating_mul(alternatives.len()))?;
+            let pairs = sets.into_iter().cartesian_product(alternatives);
+            sets = pairs
+                .map(|(left, right)| left.into_iter().chain(right).unique().collect())
+                .collect();
+        }
+        grouping.sets =
+            (!is_plain && !(grouping.keys.is_empty() && sets.len() == 1)).then_some(sets);
+        Ok(Some(grouping))
+    }
+
+    /// The grouping sets that one item of `GROUP BY` stands for.
+    fn alternatives(
+        &self,
+        factor: &ast::Expr,
+        outputs: &[Attribute],
+        grouping: &mut Grouping,
+    ) -> Result<Vec<Vec<usize>>> {
+        let (ast::Expr::Rollup(groups) | ast::Expr::Cube(groups) | ast::Expr::GroupingSets(groups)) =
+            factor
+        else {
+            return Ok(vec![self.positions(
+                std::slice::from_ref(factor),
+                outputs,
+                grouping,
+            )?]);
+        };
+        let groups = groups
+            .iter()
+            .map(|keys| self.positions(keys, outputs, grouping));
+        let groups = groups.collect::<Result<Vec<_>>>()?;
+        Ok(match factor {
+            ast::Expr::Rollup(_) => (0..=groups.len())
+                .rev()
+                .map(|n| groups[..n].concat())
+                .collect(),
+            ast::Expr::Cube(_) => {
+                check_count(2_usize.saturating_pow(groups.len().min(64) as u32))?;
+                groups
+                    .into_iter()
+                    .powerset()
+                    .map(|chosen| chosen.concat())
+                    .collect()
+            }
+            _ => groups,
+        })
+    }
+
+    fn positions(
+        &self,
+        keys: &[ast::Expr],
+        outputs: &[Attribute],
+        grouping: &mut Grouping,
+    ) -> Result<Vec<usize>> {
+        let bind = |key| match ordinal(key, outputs, "GROUP_BY_POS_OUT_OF_RANGE")? {
+            Some(output) if has_aggregate(&output.expr) => Err(invalid_query(
+                "GROUP_BY_POS_AGGREGATE",
+                format!("GROUP BY {key} names an aggregate."),
+            )),
+            Some(output) => Ok(output),
+            None => self.bind(key),
+        };
+        keys.iter().map(|key| grouping.add(bind(key)?)).collect()
+    }
+}
+
+fn check_count(sets: usize) -> Result<()> {
+    if sets > MAX_GROUPING_SETS {
+        return Err(unsupported(format!(
+            "GROUP BY with more than {MAX_GROUPING_SETS} grouping sets"
+        )));
+    }
+    Ok(())
+}
+
+impl Grouping {
+    fn add(&mut self, key: Arg) -> Result<usize> {
+        if has_aggregate(&key.expr) || has_window(&key.expr) {
+            let message = "GROUP BY cannot hold an aggregate or a window function.";
+            return Err(invalid_query("GROUP_BY_AGGREGATE", message));
+        }
+        if !is_orderable(&key.data_type) {
+            let message = format!(
+                "Values of type {} cannot be grouped.",
+                type_name(&key.data_type)
+            );
+            return Err(invalid_query(
+                "GROUP_EXPRESSION_TYPE_IS_NOT_ORDERABLE",
+                message,
+            ));
+        }
+        let known = self.keys.iter().position(|known| *known == key.expr);
+        Ok(known.unwrap_or_else(|| {
+            self.keys.push(key.expr);
+            self.keys.len() - 1
+        }))
+    }
+
+    /// Aggregates `input`, and rewrites `exprs` to read the result. `columns` names the input's.
+    pub fn plan(
+        self,
+        input: LogicalPlan,
+        columns: &[Attribute],
+        exprs: Vec<&mut Expr>,
+    ) -> Result<LogicalPlan> {
+        let (mut operands, mut calls) = (Named::default(), Named::default());
+        let keys = self.keys.iter().map(|key| match key {
+            Expr::Column(_) => key.clone(),
+            computed => operands.add(computed.clone(), "key"),
+        });
+        let keys = keys.collect_vec();
+        for expr in exprs {
+            replace_parts(expr, |part| {
+                let key = self.keys.iter().position(|key| key == part);
+                Ok(match key {
+                    _ if is_aggregate(part) => {
+                        Some(calls.add(self.resolve_grouping(part, &keys)?, "aggregate"))
+                    }
+                    // The same literal may stand where a constant is needed.
+                    Some(_) if part.as_literal().is_some() && self.sets.is_none() => None,
+                    key => key.map(|key| keys[key].clone()),
+                })
+            })?;
+            for column in columns_used(expr)? {
+                let is_ungrouped = input.schema().has_column(&column);
+                let column = Expr::Column(column);
+                if is_ungrouped && !keys.contains(&column) {
+                    return Err(self.ungrouped(columns.iter().find(|own| own.value.expr == column)));
+                }
+            }
+        }
+        if calls.entries.is_empty() && (keys.is_empty() || self.sets.is_some()) {
+            calls.add(count(lit(1_i64)), "aggregate");
+        }
+        let (calls, mut results) = split_calls(calls, &mut operands)?;
+        let groups = match &self.sets {
+            None => keys.clone(),
+            Some(sets) => {
+                let sets = sets
+                    .iter()
+                    .map(|set| set.iter().map(|key| keys[*key].clone()).collect());
+                vec![Expr::GroupingSet(GroupingSet::GroupingSets(sets.collect()))]
+            }
+        };
+        for (position, key) in keys.into_iter().enumerate() {
+            if self
+                .sets
+                .as_ref()
+                .is_some_and(|sets| !sets.iter().flatten().contains(&position))
+            {
+                return Err(unsupported(
+                    "A key of GROUP BY that is in none of its grouping sets",
+                ));
+            }
+            results.push(key);
+        }
+        let aggregate = Aggregate::try_new(Arc::new(operands.compute(input)?), groups, calls)?;
+        plan::projection(LogicalPlan::Aggregate(aggregate), results)
+    }
+
+    /// Points a call of `grouping` at the columns of its keys.
+    fn resolve_grouping(&self, call: &Expr, columns: &[Expr]) -> Result<Expr> {
+        let keys = match call {
+            Expr::AggregateFunction(call) if call.func == grouping_udaf() => &call.params.args,
+            other => return Ok(other.clone()),
+        };
+        if self.sets.is_none() {
+            let message = "`grouping` and `grouping_id` need GROUPING SETS, CUBE or ROLLUP.";
+            return Err(invalid_query("UNSUPPORTED_GROUPING_EXPRESSION", message));
+        }
+        if *keys == [lit(ScalarValue::Null)] {
+            return Ok(grouping_udaf().call(columns.to_vec()));
+        }
+        let column = |key| Some(columns[self.keys.iter().position(|own| own == key)?].clone());
+        let columns = keys.iter().map(column).collect::<Option<_>>();
+        let message = "`grouping` and `grouping_id` take only keys of GROUP BY.";
+        let columns = columns.ok_or_else(|| invalid_query("GROUPING_COLUMN_MISMATCH", message))?;
+        Ok(grouping_udaf().call(columns))
+    }
+
+    fn ungrouped(&self, column: Option<&Attribute>) -> datafusion::common::DataFusionError {
+        let class = if self.keys.is_empty() {
+            "MISSING_GROUP_BY"
+        } else {
+            "MISSING_AGGREGATION"
+        };
+        let name = column.map_or("", |column| &column.name);
+        let message = format!(
+            "The column `{name}` is neither in GROUP BY nor in an aggregate. Group by it, or use \
+             `any_value({name})`."
+        );
+        invalid_query(class, message)
+    }
+}

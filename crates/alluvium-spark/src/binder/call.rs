@@ -1,0 +1,302 @@
+//! Calls of functions, with their clauses.
+
+use alluvium_sql::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
+use datafusion::common::DataFusionError;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::{Case, Expr};
+use itertools::Itertools;
+
+use super::operands::{has_aggregate, has_window};
+use super::scope::Scope;
+use super::{aggregate, generator, lambda, limits, naming};
+use crate::error::{Error, Result, invalid_query, nearest_names, unsupported};
+use crate::functions::{self, Call, FunctionKind, SortedArg};
+use crate::operators::compare::check_orderable;
+use crate::types::Arg;
+
+/// The name in lower case, without `builtin.` or `system.builtin.` in front.
+pub(super) fn function_name(name: &ast::ObjectName) -> String {
+    let name = path_of(name).join(".").to_lowercase();
+    let mut bare = ["system.builtin.", "builtin."]
+        .iter()
+        .filter_map(|p| name.strip_prefix(p));
+    bare.next().unwrap_or(&name).to_owned()
+}
+
+pub(super) fn path_of(name: &ast::ObjectName) -> Vec<&str> {
+    let parts = name.0.iter().filter_map(ast::ObjectNamePart::as_ident);
+    parts.map(|part| part.value.as_str()).collect()
+}
+
+pub(super) fn arguments_of(function: &ast::Function) -> &[FunctionArg] {
+    match &function.args {
+        FunctionArguments::List(list) => &list.args,
+        _ => &[],
+    }
+}
+
+pub(super) fn is_distinct(function: &ast::Function) -> bool {
+    matches!(&function.args, FunctionArguments::List(list)
+        if list.duplicate_treatment == Some(ast::DuplicateTreatment::Distinct))
+}
+
+/// Refuses the clauses that only aggregates and window functions take.
+pub(super) fn check_no_clauses(name: &str, function: &ast::Function) -> Result<()> {
+    if function.over.is_some() {
+        let message = format!("`{name}` is no window function, so it takes no OVER.");
+        return Err(invalid_query("UNSUPPORTED_EXPR_FOR_WINDOW", message));
+    }
+    let has_clause = is_distinct(function)
+        || function.filter.is_some()
+        || function.null_treatment.is_some()
+        || !function.within_group.is_empty();
+    if has_clause {
+        return Err(unsupported_clause(
+            name,
+            "DISTINCT, FILTER, IGNORE NULLS or WITHIN GROUP",
+        ));
+    }
+    Ok(())
+}
+
+fn unsupported_clause(name: &str, clause: &str) -> DataFusionError {
+    let class = "INVALID_SQL_SYNTAX.FUNCTION_WITH_UNSUPPORTED_SYNTAX";
+    invalid_query(class, format!("`{name}` does not take {clause}."))
+}
+
+pub(super) fn wrong_count(function: &str, expected: &str, actual: usize) -> DataFusionError {
+    let (function, expected) = (function.into(), expected.into());
+    Error::WrongArgumentCount {
+        function,
+        expected,
+        actual,
+    }
+    .into()
+}
+
+impl Scope<'_> {
+    /// Calls a scalar function of the table.
+    pub fn call(&self, name: &str, args: impl Into<Vec<Arg>>) -> Result<Arg> {
+        let call = Call::new(name, args.into(), self.binder.env);
+        self.typed(functions::resolve(name)?.build(call)?)
+    }
+
+    /// `(a, b AS c)`, a struct.
+    pub fn tuple(&self, fields: &[ast::Expr]) -> Result<Arg> {
+        let mut call = Call::new("struct", Vec::new(), self.binder.env);
+        for field in fields {
+            self.add_argument(&mut call, field)?;
+        }
+        self.typed(functions::resolve("struct")?.build(call)?)
+    }
+
+    pub fn function(&self, function: &ast::Function) -> Result<Arg> {
+        let name = function_name(&function.name);
+        // `current_date` without parentheses may be a column.
+        if function.args == FunctionArguments::None
+            && let Some(column) = self.find(&[&name])?
+        {
+            return Ok(column);
+        }
+        if let Some(value) = self.lambda_call(&name, function)? {
+            return Ok(value);
+        }
+        if generator::NAMES.contains(&name.as_str()) {
+            let message =
+                format!("`{name}` gives rows, so it must stand alone in a select list or in FROM.");
+            return Err(invalid_query(
+                "UNSUPPORTED_GENERATOR.NESTED_IN_EXPRESSIONS",
+                message,
+            ));
+        }
+        if let "grouping" | "grouping_id" = name.as_str() {
+            check_no_clauses(&name, function)?;
+            return aggregate::grouping(&name, self.arguments(&name, arguments_of(function))?.args);
+        }
+        let value = match functions::lookup(&name) {
+            Some(entry) => {
+                let call = self.prepare(&name, function, entry.kind)?;
+                self.add_clauses(&name, function, entry.kind, entry.build(call)?)?
+            }
+            None => self
+                .host_call(&name, function)?
+                .ok_or_else(|| unknown_function(&name))?,
+        };
+        limits::check_expr(&value)?;
+        self.typed(value)
+    }
+
+    /// Binds the arguments of a function of this kind.
+    pub fn prepare<'n>(
+        &'n self,
+        name: &'n str,
+        function: &ast::Function,
+        kind: FunctionKind,
+    ) -> Result<Call<'n>> {
+        let is_plain_aggregate =
+            matches!(kind, FunctionKind::Aggregate(_)) && function.over.is_none();
+        // An aggregate reads the input's columns, even where the select list has their names.
+        let scope = Scope {
+            results: if is_plain_aggregate {
+                &[]
+            } else {
+                self.results
+            },
+            ..*self
+        };
+        let mut call = match arguments_of(function) {
+            [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]
+                if name == "count" && !is_distinct(function) =>
+            {
+                Call::new(name, vec![Arg::literal(1)], self.binder.env)
+            }
+            arguments => scope.arguments(name, arguments)?,
+        };
+        call.distinct = is_distinct(function);
+        call.ignore_nulls = function.null_treatment == Some(ast::NullTreatment::IgnoreNulls);
+        for key in &function.within_group {
+            let arg = scope.bind(&key.expr)?;
+            check_orderable(&arg.data_type)?;
+            let ascending = key.options.asc.unwrap_or(true);
+            let nulls_first = key.options.nulls_first.unwrap_or(ascending);
+            call.within_group.push(SortedArg {
+                arg,
+                ascending,
+                nulls_first,
+            });
+        }
+        let inputs = call
+            .args
+            .iter()
+            .chain(call.within_group.iter().map(|key| &key.arg));
+        let inputs = inputs.map(|arg| &arg.expr).collect_vec();
+        if is_plain_aggregate {
+            check_aggregated(name, &inputs)?;
+        } else if function.over.is_some() && inputs.into_iter().any(has_window) {
+            return Err(unsupported("A window function in the arguments of another"));
+        }
+        Ok(call)
+    }
+
+    /// Puts `FILTER` and `OVER` onto the expression that a function's builder gave.
+    pub fn add_clauses(
+        &self,
+        name: &str,
+        function: &ast::Function,
+        kind: FunctionKind,
+        mut built: Expr,
+    ) -> Result<Expr> {
+        match (kind, &function.filter) {
+            (FunctionKind::Scalar(_), _) => {
+                return check_no_clauses(name, function).map(|()| built);
+            }
+            (FunctionKind::Window(_), Some(_)) => return Err(unsupported_clause(name, "FILTER")),
+            (_, Some(filter)) => {
+                let scope = Scope {
+                    results: &[],
+                    ..*self
+                };
+                built = with_filter(built, &scope.row_condition(filter, "FILTER")?)?;
+            }
+            (_, None) => {}
+        }
+        match (kind, &function.over) {
+            (_, Some(window)) => {
+                self.over(name, built, window, matches!(kind, FunctionKind::Window(_)))
+            }
+            (FunctionKind::Window(_), None) => Err(invalid_query(
+                "WINDOW_FUNCTION_WITHOUT_OVER_CLAUSE",
+                format!("`{name}` needs an OVER clause."),
+            )),
+            (_, None) => Ok(built),
+        }
+    }
+
+    pub fn arguments<'n>(&self, name: &'n str, arguments: &[FunctionArg]) -> Result<Call<'n>>
+    where
+        Self: 'n,
+    {
+        let mut call = Call::new(name, Vec::new(), self.binder.env);
+        for argument in arguments {
+            let columns = match argument {
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => {
+                    self.add_argument(&mut call, expr)?;
+                    continue;
+                }
+                FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(table)) => {
+                    self.star(&path_of(table))?
+                }
+                FunctionArg::Unnamed(_) => self.star(&[])?,
+                _ => {
+                    let message = format!("`{name}` takes its arguments by position, not by name.");
+                    return Err(invalid_query("NAMED_PARAMETERS_NOT_SUPPORTED", message));
+                }
+            };
+            for column in columns {
+                call.args.push(column.value);
+                call.arg_names.push(Some(column.name));
+            }
+        }
+        Ok(call)
+    }
+
+    fn add_argument(&self, call: &mut Call, argument: &ast::Expr) -> Result<()> {
+        let (value, name) = match argument {
+            ast::Expr::Named { expr, name } => (expr.as_ref(), Some(name.value.as_str())),
+            other => (other, naming::column_name(other)),
+        };
+        call.args.push(self.bind(value)?);
+        call.arg_names.push(name.map(str::to_owned));
+        Ok(())
+    }
+}
+
+fn unknown_function(name: &str) -> DataFusionError {
+    let known = functions::names()
+        .chain(lambda::names())
+        .chain(generator::NAMES.iter().copied());
+    let (name, nearest) = (name.to_owned(), nearest_names(name, known));
+    Error::UnresolvedFunction { name, nearest }.into()
+}
+
+fn check_aggregated(name: &str, inputs: &[&Expr]) -> Result<()> {
+    if inputs
+        .iter()
+        .any(|input| has_aggregate(input) || has_window(input))
+    {
+        let message =
+            format!("`{name}` cannot take an aggregate or a window function. Use a subquery.");
+        return Err(invalid_query("NESTED_AGGREGATE_FUNCTION", message));
+    }
+    if inputs.iter().any(|input| input.contains_outer())
+        && !inputs.iter().any(|input| input.any_column_refs())
+    {
+        return Err(unsupported(
+            "An aggregate of nothing but an outer query's columns",
+        ));
+    }
+    Ok(())
+}
+
+fn with_filter(built: Expr, filter: &Expr) -> Result<Expr> {
+    let filtered = built.transform_down(|part| {
+        let Expr::AggregateFunction(mut call) = part else {
+            return Ok(Transformed::no(part));
+        };
+        // An argument must not fail on a row that the filter leaves out.
+        for arg in &mut call.params.args {
+            if arg.any_column_refs() && arg.try_as_col().is_none() {
+                let branch = (Box::new(filter.clone()), Box::new(std::mem::take(arg)));
+                *arg = Expr::Case(Case::new(None, vec![branch], None));
+            }
+        }
+        let own = call.params.filter.take().map(|own| *own);
+        call.params.filter = Some(Box::new(own.into_iter().fold(filter.clone(), Expr::and)));
+        Ok(Transformed::new(
+            Expr::AggregateFunction(call),
+            true,
+            TreeNodeRecursion::Jump,
+        ))
+    })?;
+    Ok(filtered.data)
+}

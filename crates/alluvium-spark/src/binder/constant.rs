@@ -1,0 +1,61 @@
+//! Values that are known while binding.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::Schema;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::physical_expr::create_physical_expr;
+
+use crate::error::{Error, Result};
+use crate::plan::{any_part, subquery_of};
+use crate::types::Arg;
+
+/// Whether `expr` needs no row. It may still be random.
+pub(super) fn is_closed(expr: &Expr) -> bool {
+    !any_part(expr, |part| {
+        subquery_of(part).is_some()
+            || matches!(
+                part,
+                Expr::Column(_)
+                    | Expr::OuterReferenceColumn(..)
+                    | Expr::AggregateFunction(_)
+                    | Expr::WindowFunction(_)
+            )
+    })
+}
+
+/// The value of `expr`, which `what` names if it has none.
+pub(super) fn require(expr: &Expr, what: impl FnOnce() -> String) -> Result<ScalarValue> {
+    if !is_closed(expr) || expr.is_volatile() {
+        return Err(Error::NotConstant { what: what() }.into());
+    }
+    evaluate(expr)
+}
+
+pub(super) fn evaluate(expr: &Expr) -> Result<ScalarValue> {
+    if let Some(value) = expr.as_literal() {
+        return Ok(value.clone());
+    }
+    let (props, planning) = (ExecutionProps::new(), PhysicalPlanningContext::default());
+    let physical = create_physical_expr(expr, &DFSchema::empty(), &props, &planning)?;
+    let one_row = RecordBatchOptions::new().with_row_count(Some(1));
+    let row = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row)?;
+    ScalarValue::try_from_array(&physical.evaluate(&row)?.into_array(1)?, 0)
+}
+
+/// The literal that `value` comes to, if it is constant. An error is left for run time, since
+/// no row may reach it.
+pub(super) fn fold(value: Arg) -> Arg {
+    let has_variable = || any_part(&value.expr, |part| matches!(part, Expr::LambdaVariable(_)));
+    if value.as_literal().is_some() || !is_closed(&value.expr) || has_variable() {
+        return value;
+    }
+    match require(&value.expr, String::new) {
+        Ok(literal) if literal.data_type() == value.data_type => Arg::literal(literal),
+        _ => value,
+    }
+}

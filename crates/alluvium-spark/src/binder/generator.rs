@@ -1,0 +1,190 @@
+//! The functions that give rows, such as `explode`.
+
+use alluvium_sql::ast::{self, FunctionArg};
+use arrow::datatypes::DataType;
+use datafusion::common::{Column, NullHandling, ScalarValue, UnnestOptions};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+
+use super::call::{arguments_of, check_no_clauses, function_name, wrong_count};
+use super::lambda::wrong_type;
+use super::rows::Attribute;
+use super::scope::Scope;
+use crate::error::{Result, invalid_query, unsupported};
+use crate::operators::access::{element_fields, element_positions, struct_fields};
+use crate::plan::{self, fresh_name, named};
+use crate::types::{Arg, map_types};
+
+pub(super) const NAMES: &[&str] = &[
+    "explode",
+    "explode_outer",
+    "inline",
+    "inline_outer",
+    "json_tuple",
+    "posexplode",
+    "posexplode_outer",
+    "stack",
+];
+
+/// Arrays of equal length, whose elements become rows.
+pub(super) struct Generator {
+    pub arrays: Vec<Expr>,
+    /// One for each array.
+    pub columns: Vec<Attribute>,
+    /// Whether a row without elements stays, with nulls.
+    pub outer: bool,
+}
+
+impl Generator {
+    pub fn rename<'n>(
+        &mut self,
+        names: impl ExactSizeIterator<Item = &'n ast::Ident>,
+    ) -> Result<()> {
+        if names.len() > 0 && names.len() != self.columns.len() {
+            let message = format!(
+                "The generator gives {} column(s), but {} are named.",
+                self.columns.len(),
+                names.len()
+            );
+            return Err(invalid_query("UDTF_ALIAS_NUMBER_MISMATCH", message));
+        }
+        for (column, name) in self.columns.iter_mut().zip(names) {
+            column.name.clone_from(&name.value);
+        }
+        Ok(())
+    }
+
+    pub fn unnest(&self, input: LogicalPlan) -> Result<LogicalPlan> {
+        let names = self
+            .columns
+            .iter()
+            .filter_map(|column| column.value.expr.try_as_col());
+        let names: Vec<Column> = names.cloned().collect();
+        let mut exprs = plan::columns_of(&input);
+        exprs.extend(
+            self.arrays
+                .iter()
+                .zip(&names)
+                .map(|(array, name)| array.clone().alias(&name.name)),
+        );
+        let nulls = if self.outer {
+            NullHandling::PreserveAndExpandEmpty
+        } else {
+            NullHandling::Drop
+        };
+        LogicalPlanBuilder::from(plan::project(input, exprs)?)
+            .unnest_columns_with_options(names, UnnestOptions::new().with_null_handling(nulls))?
+            .build()
+    }
+}
+
+impl Scope<'_> {
+    /// `None` if `expr` is no call of a generator.
+    pub fn generator_call(&self, expr: &ast::Expr) -> Result<Option<Generator>> {
+        let ast::Expr::Function(function) = expr else {
+            return Ok(None);
+        };
+        let name = function_name(&function.name);
+        if !NAMES.contains(&name.as_str()) {
+            return Ok(None);
+        }
+        check_no_clauses(&name, function)?;
+        self.generator(&name, arguments_of(function)).map(Some)
+    }
+
+    pub fn generator(&self, name: &str, arguments: &[FunctionArg]) -> Result<Generator> {
+        let args = self.arguments(name, arguments)?.args;
+        let base = name.strip_suffix("_outer").unwrap_or(name);
+        let arrays = match (base, args.as_slice()) {
+            ("stack", [count, values @ ..]) if !values.is_empty() => self.stack(count, values)?,
+            ("json_tuple", [json, keys @ ..]) if !keys.is_empty() => self.json_tuple(json, keys)?,
+            ("stack" | "json_tuple", _) => return Err(wrong_count(name, "at least 2", args.len())),
+            ("inline", [array]) => inline(name, array)?,
+            (_, [collection]) => explode(name, collection, base == "posexplode")?,
+            _ => return Err(wrong_count(name, "1", args.len())),
+        };
+        let column = |(name, array): &(String, Arg)| {
+            let element = match &array.data_type {
+                DataType::List(item) => item.data_type().clone(),
+                other => other.clone(),
+            };
+            Attribute::new(name, Arg::new(named(fresh_name(name)), element))
+        };
+        Ok(Generator {
+            columns: arrays.iter().map(column).collect(),
+            arrays: arrays.into_iter().map(|(_, array)| array.expr).collect(),
+            outer: base != name,
+        })
+    }
+
+    fn stack(&self, count: &Arg, values: &[Arg]) -> Result<Vec<(String, Arg)>> {
+        let rows = match count.as_literal() {
+            Some(ScalarValue::Int32(Some(rows @ 1..=100_000))) => *rows as usize,
+            _ => {
+                return Err(wrong_type(
+                    "stack",
+                    1,
+                    "a constant INT from 1 to 100,000",
+                    count,
+                ));
+            }
+        };
+        let width = values.len().div_ceil(rows);
+        let column = |index: usize| {
+            let cell = |row: usize| values.get(row * width + index).cloned();
+            let cells = (0..rows).map(|row| cell(row).unwrap_or(Arg::literal(ScalarValue::Null)));
+            Ok((
+                format!("col{index}"),
+                self.call("array", cells.collect::<Vec<_>>())?,
+            ))
+        };
+        (0..width).map(column).collect()
+    }
+
+    fn json_tuple(&self, json: &Arg, keys: &[Arg]) -> Result<Vec<(String, Arg)>> {
+        let column = |(index, key): (usize, &Arg)| {
+            let key = key
+                .as_literal()
+                .and_then(|key| key.try_as_str()?)
+                .filter(|key| !key.contains("']"));
+            let key = key.ok_or_else(|| {
+                unsupported("`json_tuple` with a key that is no plain constant string")
+            })?;
+            let value = self.call(
+                "get_json_object",
+                [json.clone(), Arg::literal(format!("$['{key}']"))],
+            )?;
+            Ok((format!("c{index}"), self.call("array", [value])?))
+        };
+        keys.iter().enumerate().map(column).collect()
+    }
+}
+
+fn explode(name: &str, collection: &Arg, with_positions: bool) -> Result<Vec<(String, Arg)>> {
+    let whole = || collection.expr.clone();
+    let mut arrays =
+        Vec::from_iter(with_positions.then(|| ("pos".into(), element_positions(whole()))));
+    match (&collection.data_type, map_types(&collection.data_type)) {
+        (DataType::List(_), _) => arrays.push(("col".into(), collection.clone())),
+        (_, Some((key, value))) => {
+            arrays.push(("key".into(), element_fields(whole(), 0, key)));
+            arrays.push(("value".into(), element_fields(whole(), 1, value)));
+        }
+        _ => return Err(wrong_type(name, 1, "an array or a map", collection)),
+    }
+    Ok(arrays)
+}
+
+fn inline(name: &str, array: &Arg) -> Result<Vec<(String, Arg)>> {
+    let fields = match &array.data_type {
+        DataType::List(item) => struct_fields(item.data_type()).filter(|fields| !fields.is_empty()),
+        _ => None,
+    };
+    let fields = fields.ok_or_else(|| wrong_type(name, 1, "an array of structs", array))?;
+    let columns = fields.iter().enumerate().map(|(index, field)| {
+        (
+            field.name().clone(),
+            element_fields(array.expr.clone(), index, field.data_type()),
+        )
+    });
+    Ok(columns.collect())
+}

@@ -1,0 +1,37 @@
+//! Bounds on what a short text can expand to, through aliases and CTEs that use each other.
+
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+
+use crate::error::{Result, invalid_query};
+
+const MAX_DEPTH: usize = 600;
+const MAX_EXPR_NODES: usize = 500_000;
+const MAX_PLAN_NODES: usize = 50_000;
+
+pub(super) fn check_expr(expr: &Expr) -> Result<()> {
+    check("An expression", expr, MAX_EXPR_NODES)
+}
+
+pub(super) fn check_plan(plan: &LogicalPlan) -> Result<()> {
+    check("A common table expression", plan, MAX_PLAN_NODES)
+}
+
+fn check<T: TreeNode>(what: &str, root: &T, max_nodes: usize) -> Result<()> {
+    let (mut open, mut nodes) = (vec![(root, 1)], 0);
+    while let Some((node, depth)) = open.pop() {
+        nodes += 1;
+        if depth > MAX_DEPTH || nodes > max_nodes {
+            let message = format!(
+                "{what} expands to more than {MAX_DEPTH} levels or {max_nodes} parts. \
+                 Store a part of it in a table."
+            );
+            return Err(invalid_query("QUERY_TOO_COMPLEX", message));
+        }
+        node.apply_children(|child| {
+            open.push((child, depth + 1));
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,155 @@
+//! Literals and parameters.
+
+use alluvium_sql::SqlType;
+use alluvium_sql::ast::{self, Value};
+use datafusion::common::{DataFusionError, ScalarValue};
+
+use super::scope::Scope;
+use crate::cast::cast_arg;
+use crate::cast::parse::{self, Digits};
+use crate::error::{Error, Result, invalid_query, unsupported};
+use crate::interval::{Unit, parse_fields, parse_units};
+use crate::types::{Arg, MAX_PRECISION, arrow_type, canonical};
+
+impl Scope<'_> {
+    pub fn literal(&self, value: &Value) -> Result<Arg> {
+        Ok(Arg::literal(match value {
+            Value::Null => ScalarValue::Null,
+            Value::Boolean(value) => (*value).into(),
+            Value::Number(text, _) => number(text)?,
+            Value::SingleQuotedString(text) => text.as_str().into(),
+            Value::HexStringLiteral(digits) => {
+                let byte = |at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
+                ScalarValue::Binary((0..digits.len()).step_by(2).map(byte).collect())
+            }
+            Value::Placeholder(marker) => return self.parameter(marker),
+            other => return Err(unsupported(format!("The literal {other}"))),
+        }))
+    }
+
+    fn parameter(&self, marker: &str) -> Result<Arg> {
+        let parameters = &self.binder.env.parameters;
+        let value = match marker.split_at(1) {
+            (":", name) => parameters.named.get(name),
+            (_, position) => (position.parse::<usize>().ok())
+                .and_then(|position| parameters.positional.get(position.checked_sub(1)?)),
+        };
+        let message = || format!("No value was given for the parameter {marker}.");
+        let value = value.ok_or_else(|| invalid_query("UNBOUND_SQL_PARAMETER", message()))?;
+        cast_arg(
+            Arg::literal(value.clone()),
+            &canonical(&value.data_type()),
+            self.zone(),
+        )
+    }
+
+    /// `DATE '2024-01-31'` and its kin.
+    pub fn typed_literal(&self, literal: &ast::TypedString) -> Result<Arg> {
+        let sql_type = SqlType::try_from(&literal.data_type).map_err(Error::from)?;
+        let text = literal.value.clone().into_string().unwrap_or_default();
+        let value = self.datetime_of(Arg::literal(text.as_str()), &arrow_type(&sql_type)?)?;
+        let names_zone = parse::datetime(&text).is_some_and(|(_, zone)| zone.is_some());
+        if value.as_literal().is_none() || (sql_type == SqlType::TimestampNtz && names_zone) {
+            return Err(invalid_literal(&sql_type.to_string(), &text));
+        }
+        Ok(value)
+    }
+
+    /// Casts `value`. The constant strings `epoch`, `now`, `today`, `yesterday` and `tomorrow`
+    /// are dates and timestamps too.
+    pub fn datetime_of(&self, value: Arg, to: &arrow::datatypes::DataType) -> Result<Arg> {
+        let text = value.as_literal().and_then(|value| value.try_as_str()?);
+        let word = text
+            .filter(|_| crate::types::is_datetime(to))
+            .map(|t| t.trim().to_lowercase());
+        let days_from_today = |days: i32| {
+            let today = self.call("current_date", [])?;
+            self.call("date_add", [today, Arg::literal(days)])
+        };
+        let value = match word.as_deref() {
+            Some("epoch") => Arg::literal("1970-01-01 00:00:00Z"),
+            Some("now") => self.call("current_timestamp", [])?,
+            Some("today") => days_from_today(0)?,
+            Some("yesterday") => days_from_today(-1)?,
+            Some("tomorrow") => days_from_today(1)?,
+            _ => value,
+        };
+        cast_arg(value, to, self.zone())
+    }
+}
+
+pub(super) fn interval(literal: &ast::Interval) -> Result<Arg> {
+    let text = match literal.value.as_ref() {
+        ast::Expr::Value(value) => value.clone().into_string().unwrap_or_default(),
+        other => other.to_string(),
+    };
+    let unit = |field: &Option<ast::DateTimeField>| Unit::parse(&field.as_ref()?.to_string());
+    let value = match (unit(&literal.leading_field), unit(&literal.last_field)) {
+        (Some(first), last) => parse_fields(&text, first, last.unwrap_or(first)),
+        (None, _) => parse_units(&text),
+    };
+    value.map(Arg::literal).ok_or_else(|| {
+        let message = format!(
+            "{literal} is not a valid interval. Months and years do not mix with smaller units, \
+             and only seconds have a fraction."
+        );
+        invalid_query("INVALID_INTERVAL_FORMAT", message)
+    })
+}
+
+fn invalid_literal(kind: &str, text: &str) -> DataFusionError {
+    invalid_query(
+        "INVALID_TYPED_LITERAL",
+        format!("'{text}' is not a valid {kind}."),
+    )
+}
+
+fn number(text: &str) -> Result<ScalarValue> {
+    let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let double = || {
+        digits
+            .parse()
+            .ok()
+            .filter(|value: &f64| value.is_finite())
+            .map(Into::into)
+    };
+    let value = match &text[digits.len()..] {
+        "Y" => digits.parse::<i8>().ok().map(Into::into),
+        "S" => digits.parse::<i16>().ok().map(Into::into),
+        "L" => digits.parse::<i64>().ok().map(Into::into),
+        "F" => digits
+            .parse()
+            .ok()
+            .filter(|value: &f32| value.is_finite())
+            .map(Into::into),
+        "D" => double(),
+        "" if digits.contains('E') => double(),
+        "" if let Ok(int) = digits.parse::<i32>() => Some(int.into()),
+        "" if let Ok(long) = digits.parse::<i64>() => Some(long.into()),
+        _ => return decimal(digits),
+    };
+    let message = || format!("The number {text} is outside the range of its type.");
+    value.ok_or_else(|| invalid_query("INVALID_NUMERIC_LITERAL_RANGE", message()))
+}
+
+/// The narrowest decimal that has all the digits written.
+fn decimal(text: &str) -> Result<ScalarValue> {
+    let narrowest = || {
+        let digits = Digits::parse(text)?;
+        let scale = (digits.fraction.len() as i64 - i64::from(digits.exponent)).max(0);
+        let scale = i8::try_from(scale).ok()?;
+        let value = digits.unscaled(scale)?;
+        let precision = value
+            .unsigned_abs()
+            .checked_ilog10()
+            .map_or(1, |log| log as u8 + 1);
+        let precision = precision.max(scale as u8);
+        (precision <= MAX_PRECISION).then_some(ScalarValue::Decimal128(
+            Some(value),
+            precision,
+            scale,
+        ))
+    };
+    let message = || format!("The number {text} has more than {MAX_PRECISION} digits.");
+    narrowest().ok_or_else(|| invalid_query("DECIMAL_PRECISION_EXCEEDS_MAX_PRECISION", message()))
+}

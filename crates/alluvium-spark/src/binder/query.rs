@@ -1,0 +1,199 @@
+//! Queries: `WITH`, the body, `ORDER BY` and `LIMIT`.
+
+use std::sync::Arc;
+
+use alluvium_sql::ast::{self, OrderByKind, SetExpr};
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Sort, SortExpr};
+use itertools::Itertools;
+
+use super::operands::{Named, check_row_wise};
+use super::rows::{Attribute, Rows};
+use super::scope::Scope;
+use super::{Binder, constant, limits, set_operation};
+use crate::error::{Result, invalid_query, unsupported};
+use crate::operators::compare::check_orderable;
+use crate::types::Arg;
+
+impl Binder<'_> {
+    #[recursive::recursive]
+    pub(super) fn bind_query(&self, query: &ast::Query, outer: Option<&Scope>) -> Result<Rows> {
+        let mut binder = std::borrow::Cow::Borrowed(self);
+        if let Some(with) = &query.with {
+            binder.to_mut().define_ctes(with, outer)?;
+        }
+        let order = query.order_by.as_ref().map(|order| &order.kind);
+        let mut rows = match query.body.as_ref() {
+            SetExpr::Select(select) => binder.bind_select(select, order, outer)?,
+            body => binder.order(binder.bind_body(body, outer)?, order, outer)?,
+        };
+        if let Some(ast::LimitClause::LimitOffset { limit, offset, .. }) = &query.limit_clause {
+            let fetch = limit
+                .as_ref()
+                .map(|limit| self.row_count(limit, "LIMIT"))
+                .transpose()?;
+            let skip = offset
+                .as_ref()
+                .map(|offset| self.row_count(&offset.value, "OFFSET"))
+                .transpose()?;
+            rows.plan = LogicalPlanBuilder::from(rows.plan)
+                .limit(skip.unwrap_or(0), fetch)?
+                .build()?;
+        }
+        Ok(rows)
+    }
+
+    pub(super) fn define_ctes(&mut self, with: &ast::With, outer: Option<&Scope>) -> Result<()> {
+        let names = with
+            .cte_tables
+            .iter()
+            .map(|cte| cte.alias.name.value.to_lowercase());
+        if let Some(name) = names.duplicates().next() {
+            return Err(invalid_query(
+                "DUPLICATED_CTE_NAMES",
+                format!("WITH defines `{name}` twice."),
+            ));
+        }
+        for cte in &with.cte_tables {
+            let rows = self
+                .bind_query(&cte.query, outer)?
+                .aliased(Some(&cte.alias))?;
+            limits::check_plan(&rows.plan)?;
+            self.ctes
+                .push(Arc::new((cte.alias.name.value.clone(), rows)));
+        }
+        Ok(())
+    }
+
+    #[recursive::recursive]
+    fn bind_body(&self, body: &SetExpr, outer: Option<&Scope>) -> Result<Rows> {
+        match body {
+            SetExpr::Select(select) => self.bind_select(select, None, outer),
+            SetExpr::Query(query) => self.bind_query(query, outer),
+            SetExpr::Values(values) => self.bind_values(values, None, outer),
+            SetExpr::SetOperation {
+                left,
+                op,
+                set_quantifier,
+                right,
+            } => {
+                let (left, right) = (self.bind_body(left, outer)?, self.bind_body(right, outer)?);
+                set_operation::combine(left, *op, *set_quantifier, right, self.env.time_zone)
+            }
+            other => Err(unsupported(format!("`{other}` as a query"))),
+        }
+    }
+
+    fn order(
+        &self,
+        mut rows: Rows,
+        order: Option<&OrderByKind>,
+        outer: Option<&Scope>,
+    ) -> Result<Rows> {
+        if let Some(order) = order {
+            let keys = Scope::of(self, &rows, outer).sort_keys(order, &rows.columns)?;
+            keys.iter()
+                .try_for_each(|key| check_row_wise(&key.expr, "This ORDER BY"))?;
+            rows.plan = sort(rows.plan, keys)?;
+        }
+        Ok(rows)
+    }
+
+    pub(super) fn row_count(&self, expr: &ast::Expr, clause: &str) -> Result<usize> {
+        let invalid = |class| {
+            invalid_query(
+                class,
+                format!("{clause} takes a constant integer that is not negative, not `{expr}`."),
+            )
+        };
+        let count = Scope::empty(self, None).bind(expr)?;
+        if !count.data_type.is_integer() {
+            return Err(invalid("INVALID_LIMIT_LIKE_EXPRESSION.DATA_TYPE"));
+        }
+        if !constant::is_closed(&count.expr) || count.expr.is_volatile() {
+            return Err(invalid("INVALID_LIMIT_LIKE_EXPRESSION.IS_UNFOLDABLE"));
+        }
+        let count = i64::try_from(constant::evaluate(&count.expr)?.cast_to(&DataType::Int64)?);
+        let count = count.map_err(|_| invalid("INVALID_LIMIT_LIKE_EXPRESSION.IS_NULL"))?;
+        // DataFusion adds the two numbers.
+        let count = usize::try_from(count.min(i64::MAX / 2));
+        count.map_err(|_| invalid("INVALID_LIMIT_LIKE_EXPRESSION.IS_NEGATIVE"))
+    }
+}
+
+impl Scope<'_> {
+    pub fn sort_keys(&self, order: &OrderByKind, outputs: &[Attribute]) -> Result<Vec<SortExpr>> {
+        let key = |value: Arg, options| {
+            check_orderable(&value.data_type).map(|()| sorted(value.expr, options))
+        };
+        match order {
+            OrderByKind::All(options) => outputs
+                .iter()
+                .map(|output| key(output.value.clone(), options))
+                .collect(),
+            OrderByKind::Expressions(keys) => {
+                let bind = |expr| {
+                    ordinal(expr, outputs, "ORDER_BY_POS_OUT_OF_RANGE")?
+                        .map_or_else(|| self.bind(expr), Ok)
+                };
+                keys.iter()
+                    .map(|order| key(bind(&order.expr)?, &order.options))
+                    .collect()
+            }
+        }
+    }
+}
+
+/// Nulls are the smallest values, unless the options say where they go.
+pub(super) fn sorted(key: Expr, options: &ast::OrderByOptions) -> SortExpr {
+    let ascending = options.asc.unwrap_or(true);
+    key.sort(ascending, options.nulls_first.unwrap_or(ascending))
+}
+
+/// The output that `key` names, if it is a number.
+pub(super) fn ordinal(
+    key: &ast::Expr,
+    outputs: &[Attribute],
+    class: &'static str,
+) -> Result<Option<Arg>> {
+    let position = match key {
+        ast::Expr::Value(ast::ValueWithSpan {
+            value: ast::Value::Number(digits, _),
+            ..
+        }) => digits.parse::<i32>().ok(),
+        _ => None,
+    };
+    let output = position.map(|position| {
+        let output = usize::try_from(position)
+            .ok()
+            .and_then(|position| outputs.get(position.checked_sub(1)?));
+        let message = || {
+            format!(
+                "There is no column {position} in a select list of {}.",
+                outputs.len()
+            )
+        };
+        output
+            .map(|output| output.value.clone())
+            .ok_or_else(|| invalid_query(class, message()))
+    });
+    output.transpose()
+}
+
+pub(super) fn sort(input: LogicalPlan, mut keys: Vec<SortExpr>) -> Result<LogicalPlan> {
+    keys.retain(|key| key.expr.as_literal().is_none());
+    if keys.is_empty() {
+        return Ok(input);
+    }
+    let mut operands = Named::default();
+    let expr = keys
+        .into_iter()
+        .map(|key| key.with_expr(operands.operand(key.expr.clone())))
+        .collect();
+    let input = Arc::new(operands.compute(input)?);
+    Ok(LogicalPlan::Sort(Sort {
+        expr,
+        input,
+        fetch: None,
+    }))
+}

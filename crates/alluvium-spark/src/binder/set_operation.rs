@@ -1,0 +1,137 @@
+//! `UNION`, `INTERSECT` and `EXCEPT`.
+
+use std::sync::Arc;
+
+use alluvium_sql::ast::{SetOperator, SetQuantifier};
+use datafusion::common::JoinType;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Union};
+use itertools::Itertools;
+
+use super::rows::{Attribute, Rows};
+use crate::cast::cast_arg;
+use crate::coerce::common_type_of;
+use crate::error::{Result, invalid_query};
+use crate::plan::{self, fresh_name, named, number_rows, plain_join, same_values};
+use crate::time_zone::Tz;
+use crate::types::{Arg, is_orderable, type_name};
+
+pub(super) fn combine(
+    left: Rows,
+    op: SetOperator,
+    quantifier: SetQuantifier,
+    right: Rows,
+    zone: Tz,
+) -> Result<Rows> {
+    let (left, right) = with_common_types(left, op, right, zone)?;
+    let keeps_repeats = quantifier == SetQuantifier::All;
+    let kind = match op {
+        SetOperator::Union if keeps_repeats => return union_all(vec![left, right]),
+        SetOperator::Union => return distinct(union_all(vec![left, right])?),
+        SetOperator::Intersect => JoinType::LeftSemi,
+        _ => JoinType::LeftAnti,
+    };
+    check_comparable(&left)?;
+    // With ALL, the nth copy of a row is matched with the nth copy on the other side.
+    let keyed = |rows: Rows| -> Result<_> {
+        let mut keys = rows.values();
+        if !keeps_repeats {
+            return Ok((rows.plan, keys));
+        }
+        let (plan, copy) = number_rows(rows.plan, keys.clone(), Vec::new())?;
+        keys.push(copy);
+        Ok((plan, keys))
+    };
+    let columns = left.columns.clone();
+    let ((left, left_keys), (right, right_keys)) = (keyed(left)?, keyed(right)?);
+    let plan = plain_join(left, right, kind, same_values(&left_keys, &right_keys))?;
+    let rows = Rows { plan, columns };
+    if keeps_repeats {
+        Ok(rows)
+    } else {
+        distinct(rows)
+    }
+}
+
+fn with_common_types(
+    mut left: Rows,
+    op: SetOperator,
+    mut right: Rows,
+    zone: Tz,
+) -> Result<(Rows, Rows)> {
+    if left.columns.len() != right.columns.len() {
+        let (left, right) = (left.columns.len(), right.columns.len());
+        let message = format!("The sides of {op} have {left} and {right} column(s).");
+        return Err(invalid_query("NUM_COLUMNS_MISMATCH", message));
+    }
+    for (left, right) in left.columns.iter_mut().zip(&mut right.columns) {
+        let what = format!("The column `{}` of {op}", left.name);
+        let common = common_type_of(
+            "INCOMPATIBLE_COLUMN_TYPE",
+            &what,
+            [&left.value.data_type, &right.value.data_type],
+        )?;
+        left.value = cast_arg(left.value.clone(), &common, zone)?;
+        right.value = cast_arg(right.value.clone(), &common, zone)?;
+    }
+    Ok((
+        Rows::compute(left.plan, left.columns)?,
+        Rows::compute(right.plan, right.columns)?,
+    ))
+}
+
+/// The rows of all `parts`, which have the same types, under the names of the first.
+pub(super) fn union_all(mut parts: Vec<Rows>) -> Result<Rows> {
+    if parts.len() == 1 {
+        return Ok(parts.remove(0));
+    }
+    let names = parts[0]
+        .columns
+        .iter()
+        .map(|column| fresh_name(&column.name))
+        .collect_vec();
+    let columns = parts[0]
+        .columns
+        .iter()
+        .zip(&names)
+        .map(|(column, name)| Attribute {
+            value: Arg::new(named(name), column.value.data_type.clone()),
+            char_length: None,
+            ..column.clone()
+        });
+    let columns = columns.collect();
+    let inputs = parts.into_iter().map(|part| {
+        let values = part.values().into_iter().zip(&names);
+        plan::projection(
+            part.plan,
+            values.map(|(value, name)| value.alias(name)).collect(),
+        )
+        .map(Arc::new)
+    });
+    let plan = LogicalPlan::Union(Union::try_new(inputs.collect::<Result<_>>()?)?);
+    Ok(Rows { plan, columns })
+}
+
+pub(super) fn distinct(rows: Rows) -> Result<Rows> {
+    check_comparable(&rows)?;
+    let Rows { plan, columns } = Rows::compute(rows.plan, rows.columns)?;
+    let plan = LogicalPlanBuilder::from(plan).distinct()?.build()?;
+    Ok(Rows { plan, columns })
+}
+
+fn check_comparable(rows: &Rows) -> Result<()> {
+    match rows
+        .columns
+        .iter()
+        .find(|column| !is_orderable(&column.value.data_type))
+    {
+        Some(column) => Err(invalid_query(
+            "UNSUPPORTED_FEATURE.SET_OPERATION_ON_MAP_TYPE",
+            format!(
+                "Rows cannot be compared, since `{}` is {}.",
+                column.name,
+                type_name(&column.value.data_type)
+            ),
+        )),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,95 @@
+//! Queries inside expressions.
+
+use alluvium_sql::ast;
+use datafusion::functions::core::r#struct;
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::expr::{Exists, InSubquery};
+
+use super::rows::Rows;
+use super::scope::Scope;
+use crate::cast::cast_arg;
+use crate::coerce::common_type_of;
+use crate::error::{Result, invalid_query, unsupported};
+use crate::operators::compare::check_orderable;
+use crate::plan;
+use crate::types::Arg;
+
+impl Scope<'_> {
+    fn inner_rows(&self, query: &ast::Query) -> Result<Rows> {
+        if !self.variables.is_empty() {
+            return Err(unsupported("A subquery in a lambda"));
+        }
+        self.binder.bind_query(query, Some(self))
+    }
+
+    pub fn scalar_subquery(&self, query: &ast::Query) -> Result<Arg> {
+        let rows = self.inner_rows(query)?;
+        let [column] = rows.columns.as_slice() else {
+            let message = format!(
+                "A subquery that is used as a value has {} columns.",
+                rows.columns.len()
+            );
+            let class =
+                "INVALID_SUBQUERY_EXPRESSION.SCALAR_SUBQUERY_RETURN_MORE_THAN_ONE_OUTPUT_COLUMN";
+            return Err(invalid_query(class, message));
+        };
+        let value = plan::projection(rows.plan, vec![column.value.expr.clone()])?;
+        Ok(Arg::new(
+            plan::scalar_subquery(value)?,
+            column.value.data_type.clone(),
+        ))
+    }
+
+    pub fn exists(&self, query: &ast::Query, negated: bool) -> Result<Expr> {
+        let rows = self.inner_rows(query)?;
+        Ok(Expr::Exists(Exists::new(
+            plan::subquery(rows.plan),
+            negated,
+        )))
+    }
+
+    pub fn in_subquery(
+        &self,
+        value: &ast::Expr,
+        query: &ast::Query,
+        negated: bool,
+    ) -> Result<Expr> {
+        let rows = self.inner_rows(query)?;
+        let values = match value {
+            ast::Expr::Tuple(values) if rows.columns.len() > 1 => self.bind_all(values)?,
+            value => vec![self.bind(value)?],
+        };
+        if values.len() != rows.columns.len() {
+            let (left, right) = (values.len(), rows.columns.len());
+            let message =
+                format!("IN compares {left} value(s) with a subquery of {right} column(s).");
+            return Err(invalid_query(
+                "DATATYPE_MISMATCH.IN_SUBQUERY_LENGTH_MISMATCH",
+                message,
+            ));
+        }
+        let (mut left, mut right) = (Vec::new(), Vec::new());
+        for (value, column) in values.into_iter().zip(rows.columns) {
+            let types = [&value.data_type, &column.value.data_type];
+            let common = common_type_of(
+                "DATATYPE_MISMATCH.IN_SUBQUERY_DATA_TYPE_MISMATCH",
+                "IN",
+                types,
+            )?;
+            check_orderable(&common)?;
+            left.push(cast_arg(value, &common, self.zone())?.expr);
+            right.push(cast_arg(column.value, &common, self.zone())?.expr);
+        }
+        let query = plan::subquery(plan::projection(rows.plan, plan::rename("item", right).0)?);
+        let value = if left.len() == 1 {
+            left.remove(0)
+        } else {
+            r#struct().call(left)
+        };
+        Ok(Expr::InSubquery(InSubquery::new(
+            Box::new(value),
+            query,
+            negated,
+        )))
+    }
+}

@@ -1,0 +1,213 @@
+//! Plan nodes over expressions that may hold subqueries.
+//!
+//! Subqueries become joins here, ahead of DataFusion's optimizer. Its own rewriting refuses many
+//! correlated forms, and takes `IN` for false where it is null.
+
+mod domain;
+mod pull_up;
+mod subquery;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, JoinConstraint, JoinType, NullEquality, ScalarValue};
+use datafusion::functions_window::row_number::row_number_udwf;
+use datafusion::logical_expr::expr::WindowFunction;
+use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion::logical_expr::{
+    Expr, Filter, Join, LogicalPlan, Operator, Projection, SortExpr, Subquery, Window, WindowFrame,
+    binary_expr,
+};
+
+pub(crate) use self::subquery::{lateral_join, scalar_subquery, subquery};
+use crate::error::{Result, unsupported};
+
+/// The rows of `input` for which `predicate` is true.
+pub fn filter(input: LogicalPlan, predicate: Expr) -> Result<LogicalPlan> {
+    let columns = columns_of(&input);
+    let conjuncts = split_conjunction_owned(predicate).into_iter();
+    let (nested, plain): (Vec<_>, Vec<_>) = conjuncts.partition(has_subquery);
+    // Terms that refer to an outer query go on top, from where they can join it.
+    let (correlated, plain): (Vec<_>, Vec<_>) = plain.into_iter().partition(Expr::contains_outer);
+    let mut rows = keep(input, plain)?;
+    for conjunct in nested {
+        rows = subquery::filter(rows, conjunct)?;
+    }
+    if rows.schema().fields().len() > columns.len() {
+        rows = projection(rows, columns)?;
+    }
+    keep(rows, correlated)
+}
+
+/// Computes `exprs`, each of which is a column or has an alias.
+pub fn project(mut input: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {
+    let exprs = exprs.into_iter();
+    let exprs = exprs.map(|expr| subquery::replace_all(&mut input, expr));
+    let exprs = exprs.collect::<Result<_>>()?;
+    projection(input, exprs)
+}
+
+/// Joins on a condition. The result may have columns besides those of the two sides.
+pub fn join(
+    left: LogicalPlan,
+    right: LogicalPlan,
+    kind: JoinType,
+    on: Expr,
+) -> Result<LogicalPlan> {
+    let mut sides = [left, right];
+    let (mut terms, mut after) = (Vec::new(), Vec::new());
+    for term in split_conjunction_owned(on) {
+        match has_subquery(&term) {
+            true if kind == JoinType::Inner => after.push(term),
+            true => terms.push(compute_before_join(term, &mut sides)?),
+            false => terms.push(term),
+        }
+    }
+    let [left, right] = sides;
+    let joined = plain_join(left, right, kind, terms)?;
+    match conjunction(after) {
+        Some(predicate) => filter(joined, predicate),
+        None => Ok(joined),
+    }
+}
+
+/// A join cannot evaluate a subquery, so each becomes a column of the side that it reads.
+fn compute_before_join(term: Expr, sides: &mut [LogicalPlan]) -> Result<Expr> {
+    let rewritten = term.transform_down(|expr| {
+        if subquery_of(&expr).is_none() {
+            return Ok(Transformed::no(expr));
+        }
+        let used = columns_used(&expr)?;
+        let has_all = |side: &&mut LogicalPlan| used.iter().all(|c| side.schema().has_column(c));
+        let side = sides.iter_mut().find(has_all).ok_or_else(|| {
+            unsupported("A subquery that reads both sides of an outer, semi or anti join")
+        })?;
+        let name = fresh_name("on");
+        let mut columns = columns_of(side);
+        columns.push(expr.alias(&name));
+        *side = project(std::mem::take(side), columns)?;
+        Ok(Transformed::yes(named(name)))
+    })?;
+    Ok(rewritten.data)
+}
+
+/// The columns of the row that `expr` reads, also from within its subqueries.
+pub fn columns_used(expr: &Expr) -> Result<Vec<Column>> {
+    let mut used = Vec::new();
+    expr.apply(|expr| {
+        used.extend(expr.try_as_col().cloned());
+        let outer = subquery_of(expr).map(|query| &query.outer_ref_columns);
+        used.extend(outer.into_iter().flatten().filter_map(as_outer).cloned());
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(used)
+}
+
+pub fn has_subquery(expr: &Expr) -> bool {
+    any_part(expr, |part| subquery_of(part).is_some())
+}
+
+pub fn subquery_of(expr: &Expr) -> Option<&Subquery> {
+    match expr {
+        Expr::ScalarSubquery(subquery) => Some(subquery),
+        Expr::Exists(test) => Some(&test.subquery),
+        Expr::InSubquery(test) => Some(&test.subquery),
+        Expr::SetComparison(test) => Some(&test.subquery),
+        _ => None,
+    }
+}
+
+/// Whether `test` holds for `expr` or for a part of it outside its subqueries.
+pub(crate) fn any_part(expr: &Expr, test: impl Fn(&Expr) -> bool) -> bool {
+    expr.exists(|part| Ok(test(part))).unwrap_or(false)
+}
+
+fn as_outer(expr: &Expr) -> Option<&Column> {
+    match expr {
+        Expr::OuterReferenceColumn(_, column) => Some(column),
+        _ => None,
+    }
+}
+
+/// A name that no other column or relation has, so that plans combine without renaming.
+pub(crate) fn fresh_name(hint: &str) -> String {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    let hint: String = hint.chars().take(32).collect();
+    format!("{hint}#{}", NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+pub(crate) fn named(name: impl Into<String>) -> Expr {
+    Expr::Column(Column::new_unqualified(name))
+}
+
+pub(crate) fn columns_of(plan: &LogicalPlan) -> Vec<Expr> {
+    let columns = plan.schema().columns();
+    columns.into_iter().map(Expr::Column).collect()
+}
+
+pub(crate) fn null_boolean() -> Expr {
+    Expr::Literal(ScalarValue::Boolean(None), None)
+}
+
+/// The terms that say that two rows are the same, nulls included.
+pub(crate) fn same_values(left: &[Expr], right: &[Expr]) -> Vec<Expr> {
+    let pairs = left.iter().cloned().zip(right.iter().cloned());
+    let same = |(left, right)| binary_expr(left, Operator::IsNotDistinctFrom, right);
+    pairs.map(same).collect()
+}
+
+/// Gives each of `values` a fresh name, and returns the aliased values and their columns.
+pub(crate) fn rename(hint: &str, values: impl IntoIterator<Item = Expr>) -> (Vec<Expr>, Vec<Expr>) {
+    let renamed = values.into_iter().map(|value| {
+        let name = fresh_name(hint);
+        (value.alias(&name), named(name))
+    });
+    renamed.unzip()
+}
+
+/// Adds a column that counts the rows of each partition from 1, and returns it too.
+pub(crate) fn number_rows(
+    input: LogicalPlan,
+    partition_by: Vec<Expr>,
+    order_by: Vec<SortExpr>,
+) -> Result<(LogicalPlan, Expr)> {
+    let mut function = WindowFunction::new(row_number_udwf(), Vec::new());
+    function.params.partition_by = partition_by;
+    function.params.order_by = order_by;
+    function.params.window_frame = WindowFrame::new(Some(true));
+    let (functions, mut columns) = rename("row_number", [function.into()]);
+    let window = Window::try_new(functions, Arc::new(input))?;
+    Ok((LogicalPlan::Window(window), columns.remove(0)))
+}
+
+pub(crate) fn projection(input: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {
+    Projection::try_new(exprs, Arc::new(input)).map(LogicalPlan::Projection)
+}
+
+fn keep(input: LogicalPlan, terms: Vec<Expr>) -> Result<LogicalPlan> {
+    match conjunction(terms) {
+        Some(predicate) => Filter::try_new(predicate, Arc::new(input)).map(LogicalPlan::Filter),
+        None => Ok(input),
+    }
+}
+
+pub(crate) fn plain_join(
+    left: LogicalPlan,
+    right: LogicalPlan,
+    kind: JoinType,
+    terms: Vec<Expr>,
+) -> Result<LogicalPlan> {
+    let always = || (kind != JoinType::Inner).then(|| datafusion::logical_expr::lit(true));
+    let join = Join::try_new(
+        Arc::new(left),
+        Arc::new(right),
+        Vec::new(),
+        conjunction(terms).or_else(always),
+        kind,
+        JoinConstraint::On,
+        NullEquality::NullEqualsNothing,
+        false,
+    );
+    join.map(LogicalPlan::Join)
+}
