@@ -16,6 +16,7 @@ use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use datafusion::common::DFSchema;
 use datafusion::execution::context::ExecutionProps;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::prelude::col;
 use parquet_variant::Variant;
@@ -170,7 +171,8 @@ fn strings(array: &ArrayRef, zone: Tz) -> Result<StringArray> {
     let schema = Arc::new(Schema::new(vec![Field::new("value", from.clone(), true)]));
     let to_string = alluvium_spark::cast(col("value"), from, &DataType::Utf8, zone)?;
     let input = DFSchema::try_from(Arc::clone(&schema))?;
-    let to_string = create_physical_expr(&to_string, &input, &ExecutionProps::new())?;
+    let (props, planning) = (ExecutionProps::new(), PhysicalPlanningContext::default());
+    let to_string = create_physical_expr(&to_string, &input, &props, &planning)?;
     let strings = to_string.evaluate(&RecordBatch::try_new(schema, vec![Arc::clone(array)])?)?;
     Ok(strings.into_array(array.len())?.as_string().clone())
 }

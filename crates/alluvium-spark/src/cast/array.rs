@@ -13,7 +13,8 @@ use datafusion::common::DataFusionError;
 
 use super::{Caster, OnFailure, format, is_native, number, parse};
 use crate::calendar::{join_day, split_day};
-use crate::error::{Error, Result, invalid_value, unsupported};
+use crate::error::{Error, Result, invalid_value};
+use crate::functions::{from_variant, to_variant};
 use crate::types::{canonical, is_datetime, is_interval, is_string, is_variant};
 
 impl Caster {
@@ -29,7 +30,10 @@ impl Caster {
             (LargeList(item) | FixedSizeList(item, _), _) => {
                 self.cast(&arrow_cast(array, &List(Arc::clone(item)))?, to)
             }
-            _ if is_variant(from) != is_variant(to) => Err(unsupported("A cast of VARIANT")),
+            _ if is_variant(from) && !is_variant(to) => {
+                from_variant(array, to, self.on_failure == OnFailure::Null, self.tz)
+            }
+            _ if is_variant(to) && !is_variant(from) => to_variant(array),
             (List(_), List(item)) => self.cast_list(array.as_list(), item),
             (Map(..), Map(entries, _)) => self.cast_map(array.as_map(), entries),
             (Struct(_), Struct(fields)) => {

@@ -32,7 +32,7 @@ impl Keys {
     }
 }
 
-pub(super) fn has_floats(data_type: &DataType) -> bool {
+pub(crate) fn has_floats(data_type: &DataType) -> bool {
     match data_type {
         DataType::List(item) => has_floats(item.data_type()),
         DataType::Struct(fields) => fields.iter().any(|field| has_floats(field.data_type())),
@@ -41,7 +41,7 @@ pub(super) fn has_floats(data_type: &DataType) -> bool {
 }
 
 /// Leaves one zero and one NaN, which Arrow then sorts above all numbers.
-pub(super) fn normalize(array: &ArrayRef) -> Result<ArrayRef> {
+pub(crate) fn normalize(array: &ArrayRef) -> Result<ArrayRef> {
     Ok(match array.data_type() {
         DataType::Float32 => {
             let floats = array.as_primitive::<Float32Type>();

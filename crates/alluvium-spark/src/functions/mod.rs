@@ -35,6 +35,7 @@ use datafusion::logical_expr::Expr;
 
 pub(crate) use self::call::{Call, SortedArg};
 pub(crate) use self::json::{from_variant, to_variant};
+pub(crate) use self::keys::{has_floats, normalize};
 use crate::error::{Error, Result, invalid_query};
 
 const BOOLEAN: DataType = DataType::Boolean;

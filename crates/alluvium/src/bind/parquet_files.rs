@@ -12,10 +12,10 @@ use arrow::datatypes::TimeUnit;
 use chrono::NaiveDate;
 use datafusion::error::Result;
 use datafusion_datasource_parquet::Int96Coercer;
+use datafusion_datasource_parquet::metadata::DFParquetMetadata;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectMeta, ObjectStoreExt};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use parquet::arrow::async_reader::ParquetObjectReader;
 use percent_encoding::percent_decode_str;
 
 use crate::error::Error;
@@ -105,10 +105,11 @@ async fn describe(folder: TableLocation, object: ObjectMeta) -> Result<File> {
         file: format!("{}{name}", folder.url()),
         cause: cause.to_string(),
     };
-    let mut reader = ParquetObjectReader::new(Arc::clone(folder.store()), object.location.clone())
-        .with_file_size(object.size);
+    let footer = DFParquetMetadata::new(folder.store().as_ref(), &object);
+    let footer = footer.fetch_metadata().await;
+    let footer = footer.map_err(|error| unreadable(&error))?;
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let footer = ArrowReaderMetadata::load_async(&mut reader, options).await;
+    let footer = ArrowReaderMetadata::try_new(footer, options);
     let footer = footer.map_err(|error| unreadable(&error))?;
     // Spark means its INT96 values as instants, and Arrow would take them for local times.
     let instants = Int96Coercer::new(

@@ -8,7 +8,6 @@ use alluvium_exec::write::RowCounts;
 use alluvium_log::Add;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Schema};
-use async_trait::async_trait;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, lit};
@@ -17,7 +16,7 @@ use super::commit::Commit;
 use super::results::{AFFECTED_ROWS, counts, schema_of};
 use super::{binder_with, where_clause};
 use crate::bind::{Context, LoadedRelations};
-use crate::plan::{Command, Driver, Sink};
+use crate::plan::{Command, Driver, Sink, Work};
 use crate::table::{Candidates, Condition, NewValues, Target};
 
 pub(super) async fn bind(
@@ -87,44 +86,47 @@ impl fmt::Display for Delete {
     }
 }
 
-#[async_trait]
 impl Command for Delete {
     fn result_schema(&self) -> Schema {
         schema_of(DataType::Int64, &[AFFECTED_ROWS])
     }
 
-    async fn preview(&self, state: &SessionState) -> Result<Option<LogicalPlan>> {
-        let deletion = Deletion::find(&self.target, self.condition.as_ref(), state).await?;
-        let reads_rows = !deletion.partial.is_empty();
-        reads_rows
-            .then(|| self.phase(&deletion.partial, state))
-            .transpose()
+    fn preview<'a>(&'a self, state: &'a SessionState) -> Work<'a, Option<LogicalPlan>> {
+        Box::pin(async move {
+            let deletion = Deletion::find(&self.target, self.condition.as_ref(), state).await?;
+            let reads_rows = !deletion.partial.is_empty();
+            reads_rows
+                .then(|| self.phase(&deletion.partial, state))
+                .transpose()
+        })
     }
 
-    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
-        self.target.table.check_removable()?;
-        let mut commit = Commit::to(&self.target.table, "DELETE");
-        let condition = self.condition.as_ref();
-        commit.predicate(condition);
-        commit.read_through_exprs(condition.map(|condition| &condition.expr))?;
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            self.target.table.check_removable()?;
+            let mut commit = Commit::to(&self.target.table, "DELETE");
+            let condition = self.condition.as_ref();
+            commit.predicate(condition);
+            commit.read_through_exprs(condition.map(|condition| &condition.expr))?;
 
-        let deletion = Deletion::find(&self.target, condition, &driver.state).await?;
-        let scanned_ms = commit.elapsed_ms();
-        let unread_rows = deletion.begin(&mut commit);
-        let mut rows = RowCounts::default();
-        if !deletion.partial.is_empty() {
-            let outcome = driver
-                .write(&self.phase(&deletion.partial, &driver.state)?)
-                .await?;
-            commit.extend(outcome.actions);
-            rows = outcome.counts;
-        }
+            let deletion = Deletion::find(&self.target, condition, &driver.state).await?;
+            let scanned_ms = commit.elapsed_ms();
+            let unread_rows = deletion.begin(&mut commit);
+            let mut rows = RowCounts::default();
+            if !deletion.partial.is_empty() {
+                let outcome = driver
+                    .write(&self.phase(&deletion.partial, &driver.state)?)
+                    .await?;
+                commit.extend(outcome.actions);
+                rows = outcome.counts;
+            }
 
-        let deleted = unread_rows + rows.deleted;
-        commit.metrics([("numDeletedRows", deleted)]);
-        commit.metrics(commit.files().change_metrics(rows.copied));
-        commit.time_metrics(scanned_ms);
-        commit.finish(driver).await?;
-        Ok(counts(&[deleted]))
+            let deleted = unread_rows + rows.deleted;
+            commit.metrics([("numDeletedRows", deleted)]);
+            commit.metrics(commit.files().change_metrics(rows.copied));
+            commit.time_metrics(scanned_ms);
+            commit.finish(driver).await?;
+            Ok(counts(&[deleted]))
+        })
     }
 }

@@ -6,7 +6,6 @@ use alluvium_exec::external;
 use alluvium_log::{DataType as DeltaType, HistoryEntry, StructField, StructType};
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, Schema};
-use async_trait::async_trait;
 use datafusion::error::Result;
 use futures::TryStreamExt;
 use itertools::Itertools;
@@ -14,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::properties::shown_properties;
 use super::results::{from_json, schema_of};
-use crate::plan::{Command, Driver};
+use crate::plan::{Command, Driver, Work};
 use crate::table::Table;
 use crate::warehouse::TableId;
 
@@ -53,7 +52,6 @@ impl fmt::Display for History {
     }
 }
 
-#[async_trait]
 impl Command for History {
     fn result_schema(&self) -> Schema {
         use DeltaType::{Boolean, Long, String, Struct, Timestamp};
@@ -87,10 +85,12 @@ impl Command for History {
         false
     }
 
-    async fn run(&self, _: &Driver) -> Result<Vec<ArrayRef>> {
-        let entries = self.table.log.history(self.limit).await.map_err(external)?;
-        let rows: Vec<_> = entries.iter().map(history_row).collect();
-        from_json(self.result_schema(), &rows)
+    fn run<'a>(&'a self, _: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let entries = self.table.log.history(self.limit).await.map_err(external)?;
+            let rows: Vec<_> = entries.iter().map(history_row).collect();
+            from_json(self.result_schema(), &rows)
+        })
     }
 }
 
@@ -134,7 +134,6 @@ impl fmt::Display for Detail {
     }
 }
 
-#[async_trait]
 impl Command for Detail {
     fn result_schema(&self) -> Schema {
         use DeltaType::{Integer, Long, String, Timestamp};
@@ -162,40 +161,42 @@ impl Command for Detail {
         false
     }
 
-    async fn run(&self, _: &Driver) -> Result<Vec<ArrayRef>> {
-        let (table, snapshot) = (self.0.descriptor(), &self.0.snapshot);
-        let (mut files, mut bytes) = (0, 0_i64);
-        let mut batches = snapshot.files();
-        while let Some(batch) = batches.try_next().await.map_err(external)? {
-            for index in batch.live().set_indices() {
-                files += 1_i64;
-                bytes = bytes.saturating_add(batch.sizes().value(index));
+    fn run<'a>(&'a self, _: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let (table, snapshot) = (self.0.descriptor(), &self.0.snapshot);
+            let (mut files, mut bytes) = (0, 0_i64);
+            let mut batches = snapshot.files();
+            while let Some(batch) = batches.try_next().await.map_err(external)? {
+                for index in batch.live().set_indices() {
+                    files += 1_i64;
+                    bytes = bytes.saturating_add(batch.sizes().value(index));
+                }
             }
-        }
 
-        let (metadata, protocol) = (table.metadata(), table.protocol());
-        let name = match &self.0.id {
-            TableId::Named(name) => Some(name.to_string()),
-            TableId::Path(_) => metadata.name.clone(),
-        };
-        let row = json!({
-            "format": "delta",
-            "id": metadata.id,
-            "name": name,
-            "description": metadata.description,
-            "location": location(&self.0),
-            "createdAt": metadata.created_time.map(micros),
-            "lastModified": micros(snapshot.timestamp().await.map_err(external)?),
-            "partitionColumns": metadata.partition_columns,
-            "clusteringColumns": clustering_columns(&self.0).await?,
-            "numFiles": files,
-            "sizeInBytes": bytes,
-            "properties": metadata.configuration,
-            "minReaderVersion": protocol.min_reader_version,
-            "minWriterVersion": protocol.min_writer_version,
-            "tableFeatures": protocol.feature_names(),
-        });
-        from_json(self.result_schema(), &[row])
+            let (metadata, protocol) = (table.metadata(), table.protocol());
+            let name = match &self.0.id {
+                TableId::Named(name) => Some(name.to_string()),
+                TableId::Path(_) => metadata.name.clone(),
+            };
+            let row = json!({
+                "format": "delta",
+                "id": metadata.id,
+                "name": name,
+                "description": metadata.description,
+                "location": location(&self.0),
+                "createdAt": metadata.created_time.map(micros),
+                "lastModified": micros(snapshot.timestamp().await.map_err(external)?),
+                "partitionColumns": metadata.partition_columns,
+                "clusteringColumns": clustering_columns(&self.0).await?,
+                "numFiles": files,
+                "sizeInBytes": bytes,
+                "properties": metadata.configuration,
+                "minReaderVersion": protocol.min_reader_version,
+                "minWriterVersion": protocol.min_writer_version,
+                "tableFeatures": protocol.feature_names(),
+            });
+            from_json(self.result_schema(), &[row])
+        })
     }
 }
 
@@ -304,7 +305,6 @@ impl Columns {
     }
 }
 
-#[async_trait]
 impl Command for Columns {
     fn result_schema(&self) -> Schema {
         schema_of(DataType::Utf8, &["col_name", "data_type", "comment"])
@@ -314,23 +314,25 @@ impl Command for Columns {
         false
     }
 
-    async fn run(&self, _: &Driver) -> Result<Vec<ArrayRef>> {
-        let table = self.table.descriptor();
-        let fields = &table.schema().fields;
-        let mut lines: Vec<_> = fields.iter().map(column_line).collect();
-        if !table.partition_columns().is_empty() {
-            lines.push(line("# Partition Information", "", Some("")));
-            lines.push(line("# col_name", "data_type", Some("comment")));
-            lines.extend(
-                table
-                    .partition_columns()
-                    .iter()
-                    .map(|&index| column_line(&fields[index])),
-            );
-        }
-        if self.extended {
-            lines.extend(self.table_lines());
-        }
-        from_json(self.result_schema(), &lines)
+    fn run<'a>(&'a self, _: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let table = self.table.descriptor();
+            let fields = &table.schema().fields;
+            let mut lines: Vec<_> = fields.iter().map(column_line).collect();
+            if !table.partition_columns().is_empty() {
+                lines.push(line("# Partition Information", "", Some("")));
+                lines.push(line("# col_name", "data_type", Some("comment")));
+                lines.extend(
+                    table
+                        .partition_columns()
+                        .iter()
+                        .map(|&index| column_line(&fields[index])),
+                );
+            }
+            if self.extended {
+                lines.extend(self.table_lines());
+            }
+            from_json(self.result_schema(), &lines)
+        })
     }
 }

@@ -5,14 +5,13 @@ use std::fmt;
 use alluvium_catalog::QualifiedName;
 use alluvium_exec::external;
 use arrow::array::ArrayRef;
-use async_trait::async_trait;
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 
 use super::view::DropView;
 use crate::bind::Context;
 use crate::error::Error;
-use crate::plan::{Command, Driver, command_plan};
+use crate::plan::{Command, Driver, Work, command_plan};
 use crate::warehouse::TableId;
 
 /// `PURGE` asks for what happens anyway: there is no trash for a table's files.
@@ -39,20 +38,21 @@ impl fmt::Display for DropTable {
     }
 }
 
-#[async_trait]
 impl Command for DropTable {
-    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
-        let warehouse = &driver.session.warehouse;
-        match warehouse
-            .catalog()?
-            .drop_table(&self.name)
-            .await
-            .map_err(external)?
-        {
-            Some(entry) => warehouse.discard(&entry).await?,
-            None if self.if_exists => {}
-            None => return Err(Error::table_not_found(&self.name, None)),
-        }
-        Ok(Vec::new())
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let warehouse = &driver.session.warehouse;
+            match warehouse
+                .catalog()?
+                .drop_table(&self.name)
+                .await
+                .map_err(external)?
+            {
+                Some(entry) => warehouse.discard(&entry).await?,
+                None if self.if_exists => {}
+                None => return Err(Error::table_not_found(&self.name, None)),
+            }
+            Ok(Vec::new())
+        })
     }
 }

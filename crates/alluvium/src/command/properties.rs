@@ -8,7 +8,6 @@ use alluvium_log::{TableDescriptor, canonical_property_key};
 use alluvium_sql::{AlterTableProperties, PropertyChange};
 use arrow::array::ArrayRef;
 use arrow::datatypes::Schema;
-use async_trait::async_trait;
 use datafusion::error::Result;
 use serde_json::json;
 
@@ -16,7 +15,7 @@ use super::commit::Commit;
 use super::results::{key_value_rows, key_value_schema};
 use crate::bind::Context;
 use crate::error::Error;
-use crate::plan::{Command, Driver};
+use crate::plan::{Command, Driver, Work};
 use crate::table::Table;
 
 /// The stored properties, and those that stand for the protocol.
@@ -43,7 +42,6 @@ impl fmt::Display for Show {
     }
 }
 
-#[async_trait]
 impl Command for Show {
     fn result_schema(&self) -> Schema {
         key_value_schema()
@@ -53,18 +51,20 @@ impl Command for Show {
         false
     }
 
-    async fn run(&self, _: &Driver) -> Result<Vec<ArrayRef>> {
-        let shown = shown_properties(self.table.descriptor());
-        let Some(key) = &self.key else {
-            return Ok(key_value_rows(
-                shown.iter().map(|(k, v)| (k.as_str(), v.as_str())),
-            ));
-        };
-        let missing = format!("Table {} does not have property: {key}", self.table.id);
-        Ok(key_value_rows([(
-            key.as_str(),
-            shown.get(key).unwrap_or(&missing).as_str(),
-        )]))
+    fn run<'a>(&'a self, _: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let shown = shown_properties(self.table.descriptor());
+            let Some(key) = &self.key else {
+                return Ok(key_value_rows(
+                    shown.iter().map(|(k, v)| (k.as_str(), v.as_str())),
+                ));
+            };
+            let missing = format!("Table {} does not have property: {key}", self.table.id);
+            Ok(key_value_rows([(
+                key.as_str(),
+                shown.get(key).unwrap_or(&missing).as_str(),
+            )]))
+        })
     }
 }
 
@@ -97,31 +97,33 @@ impl fmt::Display for Alter {
     }
 }
 
-#[async_trait]
 impl Command for Alter {
-    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
-        let old = self.table.descriptor();
-        let mut commit = Commit::to(&self.table, self.operation());
-        let (set, unset): (&[(String, String)], &[String]) = match &self.change {
-            PropertyChange::Set(entries) => {
-                let entries_by_key: BTreeMap<_, _> = entries.iter().cloned().collect();
-                commit.parameter("properties", json!(entries_by_key));
-                (entries, &[])
-            }
-            PropertyChange::Unset { keys, if_exists } => {
-                let stored = &old.metadata().configuration;
-                let is_missing = |key: &&String| !stored.contains_key(&canonical_property_key(key));
-                if let Some(key) = keys.iter().find(is_missing).filter(|_| !if_exists) {
-                    return Err(Error::UnsetMissingProperty(key.clone()).into());
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let old = self.table.descriptor();
+            let mut commit = Commit::to(&self.table, self.operation());
+            let (set, unset): (&[(String, String)], &[String]) = match &self.change {
+                PropertyChange::Set(entries) => {
+                    let entries_by_key: BTreeMap<_, _> = entries.iter().cloned().collect();
+                    commit.parameter("properties", json!(entries_by_key));
+                    (entries, &[])
                 }
-                commit.parameter("properties", json!(keys));
-                commit.parameter("ifExists", if_exists);
-                (&[], keys)
-            }
-        };
-        let set = set.iter().map(|(key, value)| (key, value));
-        commit.set_table(old.with_properties(set, unset).map_err(external)?);
-        commit.finish(driver).await?;
-        Ok(Vec::new())
+                PropertyChange::Unset { keys, if_exists } => {
+                    let stored = &old.metadata().configuration;
+                    let is_missing =
+                        |key: &&String| !stored.contains_key(&canonical_property_key(key));
+                    if let Some(key) = keys.iter().find(is_missing).filter(|_| !if_exists) {
+                        return Err(Error::UnsetMissingProperty(key.clone()).into());
+                    }
+                    commit.parameter("properties", json!(keys));
+                    commit.parameter("ifExists", if_exists);
+                    (&[], keys)
+                }
+            };
+            let set = set.iter().map(|(key, value)| (key, value));
+            commit.set_table(old.with_properties(set, unset).map_err(external)?);
+            commit.finish(driver).await?;
+            Ok(Vec::new())
+        })
     }
 }

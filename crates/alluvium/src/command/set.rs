@@ -5,13 +5,12 @@ use std::fmt;
 use alluvium_sql::SetTimeZone;
 use arrow::array::ArrayRef;
 use arrow::datatypes::Schema;
-use async_trait::async_trait;
 use datafusion::common::config::ConfigField;
 use datafusion::error::Result;
 
 use super::results::{key_value_rows, key_value_schema};
 use crate::error::Error;
-use crate::plan::{Command, Driver};
+use crate::plan::{Command, Driver, Work};
 use crate::settings::{Effect, TIME_ZONE};
 
 /// Keys with this prefix are DataFusion's own options.
@@ -42,7 +41,6 @@ impl fmt::Display for Set {
     }
 }
 
-#[async_trait]
 impl Command for Set {
     fn result_schema(&self) -> Schema {
         key_value_schema()
@@ -52,22 +50,24 @@ impl Command for Set {
         false
     }
 
-    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
-        let settings = driver.session.settings();
-        Ok(match &self.0 {
-            alluvium_sql::Set::List => key_value_rows(settings.iter()),
-            alluvium_sql::Set::Show { key } => {
-                let mut options = driver.state.config_options().entries().into_iter();
-                let option = options
-                    .find(|option| option.key == *key)
-                    .and_then(|o| o.value);
-                let value = option.as_deref().or(settings.get(key));
-                key_value_rows([(key.as_str(), value.unwrap_or("<undefined>"))])
-            }
-            alluvium_sql::Set::Assign { key, value } => {
-                assign(driver, key, value)?;
-                key_value_rows([(key.as_str(), value.as_str())])
-            }
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let settings = driver.session.settings();
+            Ok(match &self.0 {
+                alluvium_sql::Set::List => key_value_rows(settings.iter()),
+                alluvium_sql::Set::Show { key } => {
+                    let mut options = driver.state.config_options().entries().into_iter();
+                    let option = options
+                        .find(|option| option.key == *key)
+                        .and_then(|o| o.value);
+                    let value = option.as_deref().or(settings.get(key));
+                    key_value_rows([(key.as_str(), value.unwrap_or("<undefined>"))])
+                }
+                alluvium_sql::Set::Assign { key, value } => {
+                    assign(driver, key, value)?;
+                    key_value_rows([(key.as_str(), value.as_str())])
+                }
+            })
         })
     }
 }
@@ -92,21 +92,22 @@ impl fmt::Display for Reset {
     }
 }
 
-#[async_trait]
 impl Command for Reset {
     fn writes(&self) -> bool {
         false
     }
 
-    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
-        let (session, settings) = (&driver.session, driver.session.settings());
-        let keys = settings.iter().map(|(key, _)| key);
-        for key in keys.filter(|key| self.0.as_deref().is_none_or(|wanted| wanted == *key)) {
-            if key.starts_with(HOST_PREFIX) {
-                session.change_host_options(|options| ConfigField::reset(options, key))?;
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let (session, settings) = (&driver.session, driver.session.settings());
+            let keys = settings.iter().map(|(key, _)| key);
+            for key in keys.filter(|key| self.0.as_deref().is_none_or(|wanted| wanted == *key)) {
+                if key.starts_with(HOST_PREFIX) {
+                    session.change_host_options(|options| ConfigField::reset(options, key))?;
+                }
+                session.change_settings(|settings| settings.reset(key));
             }
-            session.change_settings(|settings| settings.reset(key));
-        }
-        Ok(Vec::new())
+            Ok(Vec::new())
+        })
     }
 }

@@ -10,7 +10,6 @@ use alluvium_exec::scan::FilePruner;
 use alluvium_sql::{ShowPartitions, ShowTables};
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, Schema};
-use async_trait::async_trait;
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use futures::TryStreamExt;
@@ -20,7 +19,7 @@ use serde_json::json;
 use super::results::from_json;
 use crate::bind::Context;
 use crate::error::Error;
-use crate::plan::{Command, Driver};
+use crate::plan::{Command, Driver, Work};
 use crate::table::{Condition, Table, partitions_of};
 use crate::warehouse::{DEFAULT_CATALOG, DEFAULT_SCHEMA};
 
@@ -32,7 +31,6 @@ impl fmt::Display for Tables {
     }
 }
 
-#[async_trait]
 impl Command for Tables {
     fn result_schema(&self) -> Schema {
         Schema::new(vec![
@@ -46,28 +44,30 @@ impl Command for Tables {
         false
     }
 
-    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
-        let (catalog, schema) = match self.0.schema.as_ref().map(|name| name.0.as_slice()) {
-            None => (DEFAULT_CATALOG, DEFAULT_SCHEMA),
-            Some([schema]) => (DEFAULT_CATALOG, schema.as_str()),
-            Some([catalog, schema]) => (catalog.as_str(), schema.as_str()),
-            Some(_) => return Err(Error::unsupported("A schema name of more than two parts")),
-        };
-        let tables = driver
-            .session
-            .warehouse
-            .table_names(catalog, schema)
-            .await?;
-        let tables = tables.into_iter().map(|name| (schema, name, false));
-        let views: Vec<_> = driver.session.views().keys().cloned().collect();
-        let pattern = self.0.pattern.as_deref().unwrap_or("*");
-        let rows: Vec<_> = (tables.chain(views.into_iter().map(|name| ("", name, true))))
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let (catalog, schema) = match self.0.schema.as_ref().map(|name| name.0.as_slice()) {
+                None => (DEFAULT_CATALOG, DEFAULT_SCHEMA),
+                Some([schema]) => (DEFAULT_CATALOG, schema.as_str()),
+                Some([catalog, schema]) => (catalog.as_str(), schema.as_str()),
+                Some(_) => return Err(Error::unsupported("A schema name of more than two parts")),
+            };
+            let tables = driver
+                .session
+                .warehouse
+                .table_names(catalog, schema)
+                .await?;
+            let tables = tables.into_iter().map(|name| (schema, name, false));
+            let views: Vec<_> = driver.session.views().keys().cloned().collect();
+            let pattern = self.0.pattern.as_deref().unwrap_or("*");
+            let rows: Vec<_> = (tables.chain(views.into_iter().map(|name| ("", name, true))))
             .filter(|(_, name, _)| matches_pattern(name, pattern))
             .map(|(schema, name, is_view)| {
                 json!({"database": schema, "tableName": name, "isTemporary": is_view})
             })
             .collect();
-        from_json(self.result_schema(), &rows)
+            from_json(self.result_schema(), &rows)
+        })
     }
 }
 
@@ -107,7 +107,6 @@ impl fmt::Display for Partitions {
     }
 }
 
-#[async_trait]
 impl Command for Partitions {
     fn result_schema(&self) -> Schema {
         let table = self.table.descriptor();
@@ -131,28 +130,31 @@ impl Command for Partitions {
         false
     }
 
-    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
-        let table = self.table.descriptor();
-        let filters = Vec::from_iter(self.condition.as_ref().map(|c| c.expr.clone()));
-        let pruner = FilePruner::new(table, &filters, driver.state.as_ref())?;
-        let mut found = HashSet::new();
-        let mut batches = self.table.snapshot.files();
-        while let Some(batch) = batches.try_next().await.map_err(external)? {
-            let partitions = partitions_of(table, &batch)?.into_iter();
-            let wanted = pruner.all_match(&batch);
-            found.extend(
-                partitions
-                    .zip(&wanted)
-                    .filter_map(|(values, keep)| keep.then_some(values)),
-            );
-        }
-        if found.is_empty() {
-            return Ok(Vec::new());
-        }
-        let mut rows = Vec::from_iter(found);
-        rows.sort_by(|a, b| a.partial_cmp(b).unwrap_or(Ordering::Equal));
-        let column =
-            |index: usize| ScalarValue::iter_to_array(rows.iter().map(|row| row[index].clone()));
-        (0..table.partition_columns().len()).map(column).collect()
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let table = self.table.descriptor();
+            let filters = Vec::from_iter(self.condition.as_ref().map(|c| c.expr.clone()));
+            let pruner = FilePruner::new(table, &filters, driver.state.as_ref())?;
+            let mut found = HashSet::new();
+            let mut batches = self.table.snapshot.files();
+            while let Some(batch) = batches.try_next().await.map_err(external)? {
+                let partitions = partitions_of(table, &batch)?.into_iter();
+                let wanted = pruner.all_match(&batch);
+                found.extend(
+                    partitions
+                        .zip(&wanted)
+                        .filter_map(|(values, keep)| keep.then_some(values)),
+                );
+            }
+            if found.is_empty() {
+                return Ok(Vec::new());
+            }
+            let mut rows = Vec::from_iter(found);
+            rows.sort_by(|a, b| a.partial_cmp(b).unwrap_or(Ordering::Equal));
+            let column = |index: usize| {
+                ScalarValue::iter_to_array(rows.iter().map(|row| row[index].clone()))
+            };
+            (0..table.partition_columns().len()).map(column).collect()
+        })
     }
 }

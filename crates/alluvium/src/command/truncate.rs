@@ -3,11 +3,10 @@
 use std::fmt;
 
 use arrow::array::ArrayRef;
-use async_trait::async_trait;
 use datafusion::error::Result;
 
 use super::commit::Commit;
-use crate::plan::{Command, Driver};
+use crate::plan::{Command, Driver, Work};
 use crate::table::Table;
 
 pub(super) struct Truncate(pub Table);
@@ -18,17 +17,18 @@ impl fmt::Display for Truncate {
     }
 }
 
-#[async_trait]
 impl Command for Truncate {
-    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
-        self.0.check_removable()?;
-        let mut commit = Commit::to(&self.0, "TRUNCATE");
-        commit.remove_all().await?;
-        commit.metrics([
-            ("numRemovedFiles", commit.files().removed),
-            ("executionTimeMs", commit.elapsed_ms()),
-        ]);
-        commit.finish(driver).await?;
-        Ok(Vec::new())
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            self.0.check_removable()?;
+            let mut commit = Commit::to(&self.0, "TRUNCATE");
+            commit.remove_all().await?;
+            commit.metrics([
+                ("numRemovedFiles", commit.files().removed),
+                ("executionTimeMs", commit.elapsed_ms()),
+            ]);
+            commit.finish(driver).await?;
+            Ok(Vec::new())
+        })
     }
 }

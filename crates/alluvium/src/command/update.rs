@@ -7,7 +7,6 @@ use alluvium_exec::change::{ChangeSpec, RowChange};
 use alluvium_log::Add;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Schema};
-use async_trait::async_trait;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, lit};
@@ -16,7 +15,7 @@ use super::commit::Commit;
 use super::results::{AFFECTED_ROWS, counts, schema_of};
 use super::{binder_with, where_clause};
 use crate::bind::{Context, LoadedRelations};
-use crate::plan::{Command, Driver, Sink};
+use crate::plan::{Command, Driver, Sink, Work};
 use crate::table::{Assignments, Candidates, Condition, NewValues, Target};
 
 pub(super) async fn bind(
@@ -72,40 +71,43 @@ impl fmt::Display for Update {
     }
 }
 
-#[async_trait]
 impl Command for Update {
     fn result_schema(&self) -> Schema {
         schema_of(DataType::Int64, &[AFFECTED_ROWS])
     }
 
-    async fn preview(&self, state: &SessionState) -> Result<Option<LogicalPlan>> {
-        self.phase(&self.candidates(state).await?.files, state)
-            .map(Some)
+    fn preview<'a>(&'a self, state: &'a SessionState) -> Work<'a, Option<LogicalPlan>> {
+        Box::pin(async move {
+            self.phase(&self.candidates(state).await?.files, state)
+                .map(Some)
+        })
     }
 
-    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
-        self.target.table.check_removable()?;
-        let mut commit = Commit::to(&self.target.table, "UPDATE");
-        commit.predicate(self.condition.as_ref());
-        commit.read_through_exprs(self.condition.iter().map(|condition| &condition.expr))?;
-        commit.read_through_exprs(self.values.values())?;
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            self.target.table.check_removable()?;
+            let mut commit = Commit::to(&self.target.table, "UPDATE");
+            commit.predicate(self.condition.as_ref());
+            commit.read_through_exprs(self.condition.iter().map(|condition| &condition.expr))?;
+            commit.read_through_exprs(self.values.values())?;
 
-        let candidates = self.candidates(&driver.state).await?;
-        if candidates.files.is_empty() {
-            return Ok(counts(&[0]));
-        }
-        commit.read(candidates.read_set());
-        let scanned_ms = commit.elapsed_ms();
-        let outcome = driver
-            .write(&self.phase(&candidates.files, &driver.state)?)
-            .await?;
-        commit.extend(outcome.actions);
+            let candidates = self.candidates(&driver.state).await?;
+            if candidates.files.is_empty() {
+                return Ok(counts(&[0]));
+            }
+            commit.read(candidates.read_set());
+            let scanned_ms = commit.elapsed_ms();
+            let outcome = driver
+                .write(&self.phase(&candidates.files, &driver.state)?)
+                .await?;
+            commit.extend(outcome.actions);
 
-        let updated = outcome.counts.updated;
-        commit.metrics([("numUpdatedRows", updated)]);
-        commit.metrics(commit.files().change_metrics(outcome.counts.copied));
-        commit.time_metrics(scanned_ms);
-        commit.finish(driver).await?;
-        Ok(counts(&[updated]))
+            let updated = outcome.counts.updated;
+            commit.metrics([("numUpdatedRows", updated)]);
+            commit.metrics(commit.files().change_metrics(outcome.counts.copied));
+            commit.time_metrics(scanned_ms);
+            commit.finish(driver).await?;
+            Ok(counts(&[updated]))
+        })
     }
 }

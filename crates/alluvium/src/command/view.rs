@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use alluvium_sql::CreateTempView;
 use arrow::array::ArrayRef;
-use async_trait::async_trait;
 use datafusion::error::Result;
 
 use crate::bind::{Context, LoadedRelations};
 use crate::error::Error;
-use crate::plan::{Command, Driver};
+use crate::plan::{Command, Driver, Work};
 
 pub(super) fn bind_create(
     context: &Context,
@@ -34,19 +33,20 @@ impl fmt::Display for CreateView {
     }
 }
 
-#[async_trait]
 impl Command for CreateView {
     fn writes(&self) -> bool {
         false
     }
 
-    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
-        let (mut views, name) = (driver.session.views(), self.0.name.to_lowercase());
-        if views.contains_key(&name) && !self.0.or_replace {
-            return Err(Error::ViewExists(self.0.name.clone()).into());
-        }
-        views.insert(name, Arc::clone(&self.0));
-        Ok(Vec::new())
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let (mut views, name) = (driver.session.views(), self.0.name.to_lowercase());
+            if views.contains_key(&name) && !self.0.or_replace {
+                return Err(Error::ViewExists(self.0.name.clone()).into());
+            }
+            views.insert(name, Arc::clone(&self.0));
+            Ok(Vec::new())
+        })
     }
 }
 
@@ -58,20 +58,21 @@ impl fmt::Display for DropView {
     }
 }
 
-#[async_trait]
 impl Command for DropView {
     fn writes(&self) -> bool {
         false
     }
 
-    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
-        let dropped = match self.0.name.0.as_slice() {
-            [name] => driver.session.views().remove(&name.to_lowercase()),
-            _ => None,
-        };
-        if dropped.is_none() && !self.0.if_exists {
-            return Err(Error::table_not_found(&self.0.name, None));
-        }
-        Ok(Vec::new())
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let dropped = match self.0.name.0.as_slice() {
+                [name] => driver.session.views().remove(&name.to_lowercase()),
+                _ => None,
+            };
+            if dropped.is_none() && !self.0.if_exists {
+                return Err(Error::table_not_found(&self.0.name, None));
+            }
+            Ok(Vec::new())
+        })
     }
 }

@@ -4,13 +4,11 @@
 //! join or an empty relation, and DataFusion then tells the table to delete every row.
 
 use std::fmt;
-use std::sync::Arc;
 
 use alluvium_spark::StructMatch;
 use arrow::array::ArrayRef;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Schema};
-use async_trait::async_trait;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, TableReference};
@@ -27,7 +25,7 @@ use super::provider::{Snapshots, pin_to};
 use crate::bind::Context;
 use crate::command::{Clause, ClauseAction, Delete, Insert, InsertMode, Merge, Update};
 use crate::error::Error;
-use crate::plan::{Command, Driver, command_plan};
+use crate::plan::{Command, Driver, Work, command_plan};
 use crate::table::{Condition, NewValues, Target, require_column};
 
 #[derive(Debug)]
@@ -222,22 +220,23 @@ impl fmt::Display for HostDml {
     }
 }
 
-#[async_trait]
 impl Command for HostDml {
     /// DataFusion's one `count` column.
     fn result_schema(&self) -> Schema {
         self.dml.output_schema.as_arrow().clone()
     }
 
-    async fn preview(&self, state: &SessionState) -> Result<Option<LogicalPlan>> {
-        self.bind(state).await?.preview(state).await
+    fn preview<'a>(&'a self, state: &'a SessionState) -> Work<'a, Option<LogicalPlan>> {
+        Box::pin(async move { self.bind(state).await?.preview(state).await })
     }
 
-    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
-        let counts = self.bind(&driver.state).await?.run(driver).await?;
-        let affected = counts.iter().take(1);
-        affected
-            .map(|count| Ok(cast(count, &DataType::UInt64)?))
-            .collect()
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let counts = self.bind(&driver.state).await?.run(driver).await?;
+            let affected = counts.iter().take(1);
+            affected
+                .map(|count| Ok(cast(count, &DataType::UInt64)?))
+                .collect()
+        })
     }
 }

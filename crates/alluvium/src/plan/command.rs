@@ -5,16 +5,19 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::Schema;
-use async_trait::async_trait;
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
+use futures::future::BoxFuture;
 
 use super::{Driver, compare_by_identity};
 
+/// Spelled out, since under `async_trait`'s lifetime bounds rustc proves anew for each method that
+/// plans and syntax trees are `Send`, which takes it seconds.
+pub(crate) type Work<'a, T> = BoxFuture<'a, Result<T>>;
+
 /// `Display` gives the line that `EXPLAIN` shows.
-#[async_trait]
 pub(crate) trait Command: fmt::Display + Send + Sync {
     fn result_schema(&self) -> Schema {
         Schema::empty()
@@ -26,12 +29,12 @@ pub(crate) trait Command: fmt::Display + Send + Sync {
     }
 
     /// The main phase, for `EXPLAIN`. Making it must change nothing.
-    async fn preview(&self, _state: &SessionState) -> Result<Option<LogicalPlan>> {
-        Ok(None)
+    fn preview<'a>(&'a self, _state: &'a SessionState) -> Work<'a, Option<LogicalPlan>> {
+        Box::pin(async { Ok(None) })
     }
 
     /// Does the work, and returns the columns of the result.
-    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>>;
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>>;
 }
 
 pub(crate) fn command_plan(command: impl Command + 'static) -> Result<LogicalPlan> {

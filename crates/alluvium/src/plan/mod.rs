@@ -8,7 +8,7 @@ mod driver;
 mod planner;
 mod sink;
 
-pub(crate) use command::{Command, command_plan};
+pub(crate) use command::{Command, Work, command_plan};
 pub(crate) use driver::Driver;
 pub(crate) use planner::DeltaPlanner;
 pub(crate) use sink::Sink;

@@ -18,7 +18,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlanBuilder;
 
 pub(crate) use assignments::{Assignments, NewValues};
-pub(crate) use char_varchar::{declared_type, mark_char_columns};
+pub(crate) use char_varchar::mark_char_columns;
 pub(crate) use definition::{nullable_schema, schema_of_columns};
 pub(crate) use partitions::partitions_of;
 pub(crate) use rules::Rules;

@@ -4,4 +4,6 @@ mod concurrency;
 mod embedding;
 mod memory;
 mod model;
+mod reading;
+mod skipping;
 mod support;

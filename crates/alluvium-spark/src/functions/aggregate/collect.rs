@@ -9,7 +9,7 @@ use datafusion::functions_aggregate::array_agg::array_agg_udaf;
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 
-use super::{Adapted, normalized};
+use super::Adapted;
 use crate::cast::cast;
 use crate::error::{Result, invalid_query, unsupported};
 use crate::functions::call::Body;
@@ -17,6 +17,7 @@ use crate::functions::input::{Column, Input, Span};
 use crate::functions::keys::{Keys, normalize};
 use crate::functions::output::{List, NOTHING, Pick, collect, nest};
 use crate::functions::{BINARY, BOOLEAN, Call, DOUBLE, Function, STRING, aggregate};
+use crate::operators::float::normalize_key;
 use crate::types::{Arg, array_of, is_datetime, is_interval, nested_type};
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -278,7 +279,7 @@ fn mode(call: Call) -> Result<Expr> {
     }
     let result = call.type_of(0);
     call.require_orderable(&result)?;
-    call.args[0] = normalized(&call, call.args[0].clone());
+    call.args[0] = normalize_key(call.args[0].clone());
     let (zone, element) = (call.zone(), nested_type(&result));
     let mode = over_list(call, vec![descending.into()], element.clone(), |input| {
         let values = input.elements(0)?;

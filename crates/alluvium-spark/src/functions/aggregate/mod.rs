@@ -26,9 +26,10 @@ use datafusion::logical_expr::{AggregateUDF, Expr, cast, lit};
 use self::adapted::Adapted;
 use super::conditional::choose;
 use super::input::Input;
-use super::keys::{has_floats, normalize};
+use super::keys::normalize;
 use super::{BIGINT, BINARY, BOOLEAN, Call, DOUBLE, Function, MANY, aggregate};
 use crate::error::{Result, unsupported};
+use crate::operators::float::normalize_key;
 use crate::types::Arg;
 
 pub(super) const FUNCTIONS: &[&[Function]] = &[
@@ -81,22 +82,12 @@ fn apply(function: Arc<AggregateUDF>, call: Call) -> Expr {
     let (distinct, nulls) = (call.distinct, call.ignore_nulls);
     let nulls = nulls.then_some(NullTreatment::IgnoreNulls);
     let args = call.args.iter().cloned().map(|arg| match distinct {
-        true => normalized(&call, arg).expr,
+        true => normalize_key(arg).expr,
         false => arg.expr,
     });
     let args = args.collect();
     let function = AggregateFunction::new_udf(function, args, distinct, None, vec![], nulls);
     Expr::AggregateFunction(function)
-}
-
-/// DataFusion tells floats apart by their bits.
-fn normalized(call: &Call, arg: Arg) -> Arg {
-    if !has_floats(&arg.data_type) {
-        return arg;
-    }
-    let result = arg.data_type.clone();
-    let step = call.step("normalize_floats", [arg]);
-    step.step_result(result, |input| normalize(&input.args[0]))
 }
 
 fn count(mut call: Call) -> Arg {

@@ -17,7 +17,6 @@ use alluvium_spark::same_name;
 use alluvium_sql::CreateMode;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Schema};
-use async_trait::async_trait;
 
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
@@ -33,7 +32,7 @@ use super::commit::Commit;
 use super::results::{AFFECTED_ROWS, INSERTED_ROWS, schema_of};
 use crate::bind::Context;
 use crate::error::{Error, error_class};
-use crate::plan::{Command, Driver, Sink};
+use crate::plan::{Command, Driver, Sink, Work};
 use crate::session::Session;
 use crate::table::Rules;
 use crate::warehouse::{TableId, Warehouse};
@@ -279,7 +278,6 @@ impl fmt::Display for CreateTable {
     }
 }
 
-#[async_trait]
 impl Command for CreateTable {
     fn result_schema(&self) -> Schema {
         match self.query {
@@ -288,22 +286,26 @@ impl Command for CreateTable {
         }
     }
 
-    async fn preview(&self, state: &SessionState) -> Result<Option<LogicalPlan>> {
-        let Some(query) = &self.query else {
-            return Ok(None);
-        };
-        let warehouse = &Session::of(state)?.warehouse;
-        let entry = match warehouse.entry(&self.id).await? {
-            Some(entry) => entry,
-            None => self.new_entry(warehouse)?,
-        };
-        query
-            .phase(&self.define(None)?, &entry.location, state)
-            .map(Some)
+    fn preview<'a>(&'a self, state: &'a SessionState) -> Work<'a, Option<LogicalPlan>> {
+        Box::pin(async move {
+            let Some(query) = &self.query else {
+                return Ok(None);
+            };
+            let warehouse = &Session::of(state)?.warehouse;
+            let entry = match warehouse.entry(&self.id).await? {
+                Some(entry) => entry,
+                None => self.new_entry(warehouse)?,
+            };
+            query
+                .phase(&self.define(None)?, &entry.location, state)
+                .map(Some)
+        })
     }
 
-    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
-        self.create(driver).await?;
-        Ok(Vec::new())
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            self.create(driver).await?;
+            Ok(Vec::new())
+        })
     }
 }

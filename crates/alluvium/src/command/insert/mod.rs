@@ -12,7 +12,6 @@ use alluvium_exec::write::{WriteOutcome, WriteSpec};
 use alluvium_log::{Action, Add, FileBatch, ReadSet};
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Schema};
-use async_trait::async_trait;
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
@@ -25,7 +24,7 @@ pub(super) use bind::bind;
 use super::commit::Commit;
 use super::delete::Deletion;
 use super::results::{AFFECTED_ROWS, INSERTED_ROWS, counts, schema_of};
-use crate::plan::{Command, Driver, Sink};
+use crate::plan::{Command, Driver, Sink, Work};
 use crate::table::{Condition, NewValues, Target, partitions_of};
 
 pub(crate) enum InsertMode {
@@ -169,55 +168,58 @@ impl fmt::Display for Insert {
     }
 }
 
-#[async_trait]
 impl Command for Insert {
     fn result_schema(&self) -> Schema {
         schema_of(DataType::Int64, &[AFFECTED_ROWS, INSERTED_ROWS])
     }
 
-    async fn preview(&self, state: &SessionState) -> Result<Option<LogicalPlan>> {
-        let InsertMode::ReplaceWhere(condition) = &self.mode else {
-            return self.write_phase(state).map(Some);
-        };
-        let deletion = Deletion::find(&self.target, Some(condition), state).await?;
-        self.replace_phase(&deletion, condition, state).map(Some)
+    fn preview<'a>(&'a self, state: &'a SessionState) -> Work<'a, Option<LogicalPlan>> {
+        Box::pin(async move {
+            let InsertMode::ReplaceWhere(condition) = &self.mode else {
+                return self.write_phase(state).map(Some);
+            };
+            let deletion = Deletion::find(&self.target, Some(condition), state).await?;
+            self.replace_phase(&deletion, condition, state).map(Some)
+        })
     }
 
-    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
-        let appends = matches!(self.mode, InsertMode::Append);
-        if !appends {
-            self.target.table.check_removable()?;
-        }
-        let mut commit = Commit::to(&self.target.table, "WRITE");
-        commit.parameter("mode", if appends { "Append" } else { "Overwrite" });
-        commit.parameter("partitionBy", json!([]));
-        commit.read_through(&self.rows)?;
-
-        let outcome = match &self.mode {
-            InsertMode::ReplaceWhere(condition) => {
-                self.replace_where(condition, &mut commit, driver).await?
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let appends = matches!(self.mode, InsertMode::Append);
+            if !appends {
+                self.target.table.check_removable()?;
             }
-            _ => driver.write(&self.write_phase(&driver.state)?).await?,
-        };
-        match self.mode {
-            InsertMode::Overwrite => commit.remove_all().await?,
-            InsertMode::OverwritePartitions => {
-                self.remove_written_partitions(&outcome.actions, &mut commit)
-                    .await?;
-            }
-            InsertMode::Append | InsertMode::ReplaceWhere(_) => {}
-        }
-        commit.extend(outcome.actions);
+            let mut commit = Commit::to(&self.target.table, "WRITE");
+            commit.parameter("mode", if appends { "Append" } else { "Overwrite" });
+            commit.parameter("partitionBy", json!([]));
+            commit.read_through(&self.rows)?;
 
-        let (files, inserted) = (commit.files(), outcome.counts.inserted);
-        commit.metrics(files.write_metrics(inserted + outcome.counts.copied));
-        if !appends {
-            commit.metrics(files.removal_metrics());
-        }
-        if matches!(self.mode, InsertMode::ReplaceWhere(_)) {
-            commit.metrics([("numAddedChangeFiles", files.change_files)]);
-        }
-        commit.finish(driver).await?;
-        Ok(counts(&[inserted, inserted]))
+            let outcome = match &self.mode {
+                InsertMode::ReplaceWhere(condition) => {
+                    self.replace_where(condition, &mut commit, driver).await?
+                }
+                _ => driver.write(&self.write_phase(&driver.state)?).await?,
+            };
+            match self.mode {
+                InsertMode::Overwrite => commit.remove_all().await?,
+                InsertMode::OverwritePartitions => {
+                    self.remove_written_partitions(&outcome.actions, &mut commit)
+                        .await?;
+                }
+                InsertMode::Append | InsertMode::ReplaceWhere(_) => {}
+            }
+            commit.extend(outcome.actions);
+
+            let (files, inserted) = (commit.files(), outcome.counts.inserted);
+            commit.metrics(files.write_metrics(inserted + outcome.counts.copied));
+            if !appends {
+                commit.metrics(files.removal_metrics());
+            }
+            if matches!(self.mode, InsertMode::ReplaceWhere(_)) {
+                commit.metrics([("numAddedChangeFiles", files.change_files)]);
+            }
+            commit.finish(driver).await?;
+            Ok(counts(&[inserted, inserted]))
+        })
     }
 }

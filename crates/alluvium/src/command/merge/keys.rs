@@ -2,10 +2,11 @@
 //! lets the scan skip partitions, files, row groups and pages.
 
 use alluvium_exec::Spool;
+use alluvium_spark::has_subquery;
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{cast, concat, filter, is_not_null, partition, sort};
 use arrow::datatypes::{DataType, Float64Type};
-use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::common::{DFSchema, ExprSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
@@ -14,7 +15,6 @@ use datafusion::logical_expr::{Accumulator, BinaryExpr, Expr, ExprSchemable, Ope
 use futures::TryStreamExt;
 
 use super::Merge;
-use alluvium_spark::has_subquery;
 
 /// Up to this many distinct keys are listed one by one.
 const MAX_LISTED_KEYS: usize = 1024;

@@ -18,7 +18,6 @@ use alluvium_exec::Spool;
 use alluvium_exec::write::RowCounts;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Schema};
-use async_trait::async_trait;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::conjunction;
@@ -30,7 +29,7 @@ pub(super) use bind::bind;
 use self::join::Source;
 use super::commit::Commit;
 use super::results::{AFFECTED_ROWS, INSERTED_ROWS, counts, schema_of};
-use crate::plan::{Command, Driver};
+use crate::plan::{Command, Driver, Work};
 use crate::table::{Candidates, Condition, NewValues, Target};
 
 pub(crate) struct Merge {
@@ -167,7 +166,6 @@ impl fmt::Display for Merge {
     }
 }
 
-#[async_trait]
 impl Command for Merge {
     fn result_schema(&self) -> Schema {
         let names = [
@@ -180,48 +178,52 @@ impl Command for Merge {
     }
 
     /// Without running the source its keys are unknown, so this reads more than a run would.
-    async fn preview(&self, state: &SessionState) -> Result<Option<LogicalPlan>> {
-        let source = Source::new(self)?;
-        let files = self.candidates(None, state).await?.files;
-        let joined = self.join(source.named(source.rows.clone())?, &files, None)?;
-        self.changes(joined, &files, state).map(Some)
+    fn preview<'a>(&'a self, state: &'a SessionState) -> Work<'a, Option<LogicalPlan>> {
+        Box::pin(async move {
+            let source = Source::new(self)?;
+            let files = self.candidates(None, state).await?.files;
+            let joined = self.join(source.named(source.rows.clone())?, &files, None)?;
+            self.changes(joined, &files, state).map(Some)
+        })
     }
 
-    async fn run(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
-        if !self.only_inserts() {
-            self.target.table.check_removable()?;
-        }
-        let mut commit = self.begin_commit()?;
-        let source = Source::new(self)?;
-        let spool =
-            Arc::new(Spool::collect(driver.stream(&source.rows).await?, &driver.task).await?);
-        commit.metrics([
-            ("numSourceRows", spool.num_rows() as u64),
-            ("materializeSourceTimeMs", commit.elapsed_ms()),
-        ]);
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            if !self.only_inserts() {
+                self.target.table.check_removable()?;
+            }
+            let mut commit = self.begin_commit()?;
+            let source = Source::new(self)?;
+            let spool =
+                Arc::new(Spool::collect(driver.stream(&source.rows).await?, &driver.task).await?);
+            commit.metrics([
+                ("numSourceRows", spool.num_rows() as u64),
+                ("materializeSourceTimeMs", commit.elapsed_ms()),
+            ]);
 
-        let spooled = source.spooled(&spool)?;
-        let keys = self
-            .key_filter(&spool, spooled.schema(), &driver.state)
-            .await?;
-        let candidates = self.candidates(keys.as_ref(), &driver.state).await?;
-        commit.read(candidates.read_set());
-        let scanned_ms = commit.elapsed_ms();
+            let spooled = source.spooled(&spool)?;
+            let keys = self
+                .key_filter(&spool, spooled.schema(), &driver.state)
+                .await?;
+            let candidates = self.candidates(keys.as_ref(), &driver.state).await?;
+            commit.read(candidates.read_set());
+            let scanned_ms = commit.elapsed_ms();
 
-        let state = join::state_for(&spool, &driver.state);
-        let joined = self.join(spooled, &candidates.files, keys)?;
-        let phase = self.changes(joined, &candidates.files, &state)?;
-        let outcome = driver.write_with(&state, &phase).await?;
-        commit.extend(outcome.actions);
+            let state = join::state_for(&spool, &driver.state);
+            let joined = self.join(spooled, &candidates.files, keys)?;
+            let phase = self.changes(joined, &candidates.files, &state)?;
+            let outcome = driver.write_with(&state, &phase).await?;
+            commit.extend(outcome.actions);
 
-        let [updated, deleted, inserted] = record_metrics(&mut commit, &outcome.counts);
-        commit.time_metrics(scanned_ms);
-        commit.finish(driver).await?;
-        Ok(counts(&[
-            updated + deleted + inserted,
-            updated,
-            deleted,
-            inserted,
-        ]))
+            let [updated, deleted, inserted] = record_metrics(&mut commit, &outcome.counts);
+            commit.time_metrics(scanned_ms);
+            commit.finish(driver).await?;
+            Ok(counts(&[
+                updated + deleted + inserted,
+                updated,
+                deleted,
+                inserted,
+            ]))
+        })
     }
 }
