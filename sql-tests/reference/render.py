@@ -1,9 +1,11 @@
 """Prints Spark's values and types exactly as runner/render.rs prints Alluvium's."""
 
+import json
 import math
 import struct
 from contextlib import ExitStack
 from datetime import date, timedelta
+from decimal import Decimal
 from typing import Any
 from unittest.mock import patch
 
@@ -119,9 +121,22 @@ def value(item: Any, data_type: t.DataType) -> str:  # noqa: ANN401
             pairs = zip(data_type.fields, item, strict=True)
             return f"{{{', '.join(f'{f.name}: {value(v, f.dataType)}' for f, v in pairs)}}}"
         case t.VariantType():
-            return str(item.toJson())
+            return variant_json(item.toPython())
         case _:
             return str(item)
+
+
+def variant_json(item: Any) -> str:
+    """As Spark's own `to_json` writes it. PySpark's `toJson` escapes more, and keeps zeros."""
+    if isinstance(item, dict):
+        fields = (f"{variant_json(key)}:{variant_json(field)}" for key, field in item.items())
+        return f"{{{','.join(fields)}}}"
+    if isinstance(item, list):
+        return f"[{','.join(map(variant_json, item))}]"
+    if isinstance(item, Decimal):
+        digits = f"{item:f}"
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    return json.dumps(item, ensure_ascii=False, default=str)
 
 
 def shortest_single(number: float) -> float:

@@ -22,6 +22,8 @@ pub use binder::{Binder, CHAR_LENGTH_KEY, Relation, Relations, output_partitions
 pub use cast::{StructMatch, cast, store_assign, try_cast};
 pub use environment::{Environment, Parameters};
 pub use error::{Error, Result, nearest_names};
-pub use plan::{columns_used, filter, has_subquery, join, project, subquery_of};
+pub use plan::{
+    columns_used, filter, guard_failing_terms, has_subquery, join, project, subquery_of,
+};
 pub use time_zone::{Tz, parse_time_zone};
 pub use types::{arrow_type, is_variant, same_name, type_name};

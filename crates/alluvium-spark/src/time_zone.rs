@@ -51,6 +51,16 @@ impl Tz {
         local.saturating_sub(i64::from(offset) * MICROS_PER_SECOND)
     }
 
+    /// Like [`Self::to_instant`], but a repeated time keeps the offset of `origin` if it can.
+    pub(crate) fn to_instant_like(self, local: i64, origin: i64) -> i64 {
+        let offset = self.offset_at(origin);
+        let same_offset = local.saturating_sub(i64::from(offset) * MICROS_PER_SECOND);
+        match self.offset_at(same_offset) == offset {
+            true => same_offset,
+            false => self.to_instant(local),
+        }
+    }
+
     /// Whether the offset never changes.
     pub fn is_fixed(self) -> bool {
         matches!(self.0, Rules::Fixed { .. })

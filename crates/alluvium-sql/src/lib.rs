@@ -32,6 +32,12 @@ pub fn parse_expr(sql: &str) -> Result<ast::Expr> {
     Parser::parse_all(sql, Parser::expr)
 }
 
+/// Parses what follows the `@` in `t@v3` or `t@yyyyMMddHHmmssSSS`.
+pub fn parse_version_suffix(suffix: &str) -> Option<TimeTravel> {
+    let version = Parser::parse_all(suffix, Parser::at_suffix).ok()?;
+    Some(TimeTravel::from_version(&version))
+}
+
 /// Parses a type such as `MAP<STRING, DECIMAL(10, 2)>`.
 pub fn parse_data_type(sql: &str) -> Result<SqlType> {
     Parser::parse_all(sql, Parser::data_type)

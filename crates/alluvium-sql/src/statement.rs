@@ -80,13 +80,17 @@ impl TimeTravel {
         let ast::TableFactor::Table { version, .. } = factor else {
             return None;
         };
-        Some(match version.as_ref()? {
+        version.as_ref().map(Self::from_version)
+    }
+
+    pub(crate) fn from_version(version: &ast::TableVersion) -> Self {
+        match version {
             ast::TableVersion::VersionAsOf(version) => Self::Version(version.clone()),
             ast::TableVersion::TimestampAsOf(time)
             | ast::TableVersion::ForSystemTimeAsOf(time)
             | ast::TableVersion::Function(time)
             | ast::TableVersion::Changes { at: time, .. } => Self::Timestamp(time.clone()),
-        })
+        }
     }
 }
 

@@ -41,7 +41,13 @@ impl DeltaSessionExt for SessionContext {
     }
 
     async fn delta_sql_with_params(&self, sql: &str, params: ParamValues) -> Result<DataFrame> {
-        let state = self.state();
+        let mut state = self.state();
+        // That rule mixes up columns when it moves a struct's field below an alias.
+        state
+            .config_mut()
+            .options_mut()
+            .optimizer
+            .enable_leaf_expression_pushdown = false;
         let plan = bind::plan_sql(&state, sql, params).await?;
         Ok(DataFrame::new(state, plan))
     }

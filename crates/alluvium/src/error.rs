@@ -89,6 +89,8 @@ pub(crate) enum Error {
     ViewExists(String),
     #[error("[{class}] {0} is not a Delta table, and this statement needs one", class = self.class())]
     NotATable(String),
+    #[error("[{class}] {0} is a table; use DROP TABLE", class = self.class())]
+    NotAView(String),
     #[error("[{class}] a view cannot read itself: {0}", class = self.class())]
     RecursiveView(String),
     #[error("[{class}] the view {0} lies more than {1} views deep", class = self.class())]
@@ -179,6 +181,7 @@ impl Error {
             Self::TableExists(..) => "TABLE_OR_VIEW_ALREADY_EXISTS",
             Self::ViewExists(..) => "TEMP_TABLE_OR_VIEW_ALREADY_EXISTS",
             Self::NotATable(..) => "EXPECT_TABLE_NOT_VIEW",
+            Self::NotAView(..) => "WRONG_COMMAND_FOR_OBJECT_TYPE",
             Self::RecursiveView(..) => "RECURSIVE_VIEW",
             Self::ViewTooDeep(..) => "VIEW_EXCEED_MAX_NESTED_DEPTH",
             Self::ViewArity(..) => "CREATE_VIEW_COLUMN_ARITY_MISMATCH",

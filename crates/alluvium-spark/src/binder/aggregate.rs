@@ -215,9 +215,9 @@ impl Grouping {
                 }
             }
         }
-        if calls.entries.is_empty() && (keys.is_empty() || self.sets.is_some()) {
-            calls.add(count(lit(1_i64)), "aggregate");
-        }
+        // A node needs a key or a call, and grouping sets need the count below.
+        let needs_count = self.sets.is_some() || (keys.is_empty() && calls.entries.is_empty());
+        let rows = needs_count.then(|| calls.add(count(lit(1_i64)), "aggregate"));
         let (calls, mut results) = split_calls(calls, &mut operands)?;
         let groups = match &self.sets {
             None => keys.clone(),
@@ -241,7 +241,12 @@ impl Grouping {
             results.push(key);
         }
         let aggregate = Aggregate::try_new(Arc::new(operands.compute(input)?), groups, calls)?;
-        plan::projection(LogicalPlan::Aggregate(aggregate), results)
+        let groups = plan::projection(LogicalPlan::Aggregate(aggregate), results)?;
+        match rows.filter(|_| self.sets.is_some()) {
+            // In Spark even the empty set gives no row for no input.
+            Some(rows) => plan::filter(groups, rows.gt(lit(0_i64))),
+            None => Ok(groups),
+        }
     }
 
     /// Points a call of `grouping` at the columns of its keys.

@@ -201,6 +201,10 @@ impl Scope<'_> {
             (_, None) => {}
         }
         match (kind, &function.over) {
+            (_, Some(_)) if is_distinct(function) => Err(invalid_query(
+                "DISTINCT_WINDOW_FUNCTION_UNSUPPORTED",
+                format!("`{name}` cannot take DISTINCT over a window."),
+            )),
             (_, Some(window)) => {
                 self.over(name, built, window, matches!(kind, FunctionKind::Window(_)))
             }

@@ -13,6 +13,7 @@ use crate::coerce::implicit_cast;
 use crate::error::{Error, Result, invalid_query, unsupported};
 use crate::operators::arithmetic::{Arithmetic, Op, bitwise, negative, positive};
 use crate::operators::like::{LikeOptions, like};
+use crate::operators::opaque::opaque;
 use crate::operators::{access, compare};
 use crate::types::{Arg, arrow_type, is_string, is_variant};
 
@@ -175,7 +176,10 @@ impl Scope<'_> {
 
     fn unary(&self, op: UnaryOperator, operand: &ast::Expr) -> Result<Arg> {
         match op {
-            UnaryOperator::Not => Ok(Arg::boolean(!self.boolean(operand, "The operand of NOT")?)),
+            UnaryOperator::Not => {
+                let operand = Arg::boolean(self.boolean(operand, "The operand of NOT")?);
+                Ok(Arg::boolean(!opaque(operand).expr))
+            }
             UnaryOperator::Minus => negative(self.bind(operand)?, self.zone()),
             UnaryOperator::Plus => positive(self.bind(operand)?, self.zone()),
             _ => bitwise(

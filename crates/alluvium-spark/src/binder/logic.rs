@@ -10,11 +10,8 @@ use super::{limits, operands};
 use crate::cast::cast_arg;
 use crate::coerce::unify;
 use crate::error::{Result, invalid_query};
-use crate::plan::{any_part, has_subquery};
+use crate::operators::opaque::{as_filter, opaque};
 use crate::types::{Arg, is_string, type_name};
-
-/// So many terms before one that can fail are repeated as its guard.
-const MAX_GUARDS: usize = 16;
 
 impl Scope<'_> {
     /// An operand that is cast to BOOLEAN if it is a string.
@@ -27,18 +24,18 @@ impl Scope<'_> {
     }
 
     pub fn condition(&self, expr: &ast::Expr, what: &str) -> Result<Expr> {
-        self.require_boolean(
-            self.bind(expr)?,
-            what,
-            "DATATYPE_MISMATCH.FILTER_NOT_BOOLEAN",
-        )
+        let class = match what {
+            "ON" => "JOIN_CONDITION_IS_NOT_BOOLEAN_TYPE",
+            _ => "DATATYPE_MISMATCH.FILTER_NOT_BOOLEAN",
+        };
+        self.require_boolean(self.bind(expr)?, what, class)
     }
 
-    /// A condition on one row, with no aggregate or window.
+    /// A condition that chooses rows, with no aggregate or window.
     pub fn row_condition(&self, expr: &ast::Expr, what: &str) -> Result<Expr> {
         let condition = self.condition(expr, what)?;
         operands::check_row_wise(&condition, what)?;
-        Ok(condition)
+        Ok(as_filter(condition))
     }
 
     pub fn require_boolean(&self, value: Arg, what: &str, class: &'static str) -> Result<Expr> {
@@ -64,12 +61,15 @@ impl Scope<'_> {
         } else {
             Operator::Or
         };
-        let guarded = (0..terms.len())
-            .map(|at| guard(&terms[at.saturating_sub(MAX_GUARDS)..at], op, &terms[at]));
-        let whole = guarded.tree_reduce(|left, right| binary_expr(left, op, right));
-        let whole = whole.unwrap_or_else(crate::plan::null_boolean);
-        limits::check_expr(&whole)?;
-        Ok(Arg::boolean(whole))
+        let whole = terms
+            .into_iter()
+            .tree_reduce(|left, right| binary_expr(left, op, right));
+        let whole = Arg::boolean(whole.unwrap_or_default());
+        Ok(if op == Operator::Or {
+            opaque(whole)
+        } else {
+            whole
+        })
     }
 
     pub fn case(
@@ -122,52 +122,4 @@ pub(super) fn operands_of<'a>(run: &'a ast::Expr, op: &BinaryOperator) -> Vec<&'
         }
     }
     operands
-}
-
-/// Spark stops at the first term that decides, so `b <> 0 AND a / b > 1` never divides by zero.
-/// DataFusion computes all terms for all rows, unless CASE holds one back.
-fn guard(before: &[Expr], op: Operator, term: &Expr) -> Expr {
-    let can_fail =
-        |part: &Expr| matches!(part, Expr::ScalarFunction(f) if f.name().starts_with("checked_"));
-    if !any_part(term, can_fail) || (op == Operator::And && may_be_join_key(term)) {
-        return term.clone();
-    }
-    // A guard from another table would keep the term from being pushed to its own.
-    let tables = tables_of(term);
-    let is_guard = |other: &&Expr| {
-        let is_local = || tables.is_empty() || tables_of(other).iter().all(|t| tables.contains(t));
-        !has_subquery(other) && !other.is_volatile() && (op == Operator::Or || is_local())
-    };
-    let guards = before.iter().filter(is_guard).cloned();
-    let Some(earlier) = guards.reduce(|left, right| binary_expr(left, op, right)) else {
-        return term.clone();
-    };
-    let undecided = if op == Operator::And {
-        earlier.is_not_false()
-    } else {
-        earlier.is_not_true()
-    };
-    let branch = (Box::new(undecided), Box::new(term.clone()));
-    Expr::Case(Case::new(None, vec![branch], None))
-}
-
-fn may_be_join_key(term: &Expr) -> bool {
-    let Expr::BinaryExpr(test) = term else {
-        return false;
-    };
-    let reads_row = |side: &Expr| side.any_column_refs() || side.contains_outer();
-    let tables = tables_of(term);
-    let is_one_table = matches!(tables.as_slice(), [Some(_)]) && !term.contains_outer();
-    matches!(test.op, Operator::Eq | Operator::IsNotDistinctFrom)
-        && reads_row(&test.left)
-        && reads_row(&test.right)
-        && !is_one_table
-}
-
-fn tables_of(expr: &Expr) -> Vec<Option<&datafusion::common::TableReference>> {
-    let tables = expr
-        .column_refs()
-        .into_iter()
-        .map(|column| column.relation.as_ref());
-    tables.unique().collect()
 }

@@ -29,10 +29,10 @@ pub(super) fn check_row_wise(expr: &Expr, place: &str) -> Result<()> {
     if !has_aggregate(expr) && !has_window(expr) {
         return Ok(());
     }
-    let class = if place == "WHERE" {
-        "INVALID_WHERE_CONDITION"
-    } else {
-        "UNSUPPORTED_EXPR_FOR_OPERATOR"
+    let class = match place {
+        "WHERE" if has_window(expr) => "WINDOW_FUNCTION_NOT_ALLOWED_IN_CLAUSE",
+        "WHERE" => "INVALID_WHERE_CONDITION",
+        _ => "UNSUPPORTED_EXPR_FOR_OPERATOR",
     };
     let message = format!(
         "{place} cannot hold an aggregate or a window function. Use HAVING, QUALIFY or a subquery."

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use alluvium_sql::ast::{self, OrderByKind, SetExpr};
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Sort, SortExpr};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Sort, SortExpr};
 use itertools::Itertools;
 
 use super::operands::{Named, check_row_wise};
@@ -13,6 +13,7 @@ use super::scope::Scope;
 use super::{Binder, constant, limits, set_operation};
 use crate::error::{Result, invalid_query, unsupported};
 use crate::operators::compare::check_orderable;
+use crate::operators::float::normalize_key;
 use crate::types::Arg;
 
 impl Binder<'_> {
@@ -123,13 +124,10 @@ impl Binder<'_> {
 
 impl Scope<'_> {
     pub fn sort_keys(&self, order: &OrderByKind, outputs: &[Attribute]) -> Result<Vec<SortExpr>> {
-        let key = |value: Arg, options| {
-            check_orderable(&value.data_type).map(|()| sorted(value.expr, options))
-        };
-        match order {
+        let keys: Vec<_> = match order {
             OrderByKind::All(options) => outputs
                 .iter()
-                .map(|output| key(output.value.clone(), options))
+                .map(|output| (output.value.clone(), options))
                 .collect(),
             OrderByKind::Expressions(keys) => {
                 let bind = |expr| {
@@ -137,17 +135,31 @@ impl Scope<'_> {
                         .map_or_else(|| self.bind(expr), Ok)
                 };
                 keys.iter()
-                    .map(|order| key(bind(&order.expr)?, &order.options))
-                    .collect()
+                    .map(|key| Ok((bind(&key.expr)?, &key.options)))
+                    .collect::<Result<_>>()?
             }
-        }
+        };
+        keys.into_iter()
+            .map(|(key, options)| sorted(key, options))
+            .flatten_ok()
+            .collect()
     }
 }
 
-/// Nulls are the smallest values, unless the options say where they go.
-pub(super) fn sorted(key: Expr, options: &ast::OrderByOptions) -> SortExpr {
+/// Nulls are the smallest values. The options can move them, but not those inside a value.
+pub(super) fn sorted(key: Arg, options: &ast::OrderByOptions) -> Result<Vec<SortExpr>> {
+    check_orderable(&key.data_type)?;
     let ascending = options.asc.unwrap_or(true);
-    key.sort(ascending, options.nulls_first.unwrap_or(ascending))
+    let nulls_first = options.nulls_first.unwrap_or(ascending);
+    let is_moved_apart = key.data_type.is_nested() && nulls_first != ascending;
+    let key = normalize_key(key).expr;
+    Ok(match is_moved_apart {
+        true => vec![
+            key.clone().is_null().sort(!nulls_first, true),
+            key.sort(ascending, ascending),
+        ],
+        false => vec![key.sort(ascending, nulls_first)],
+    })
 }
 
 /// The output that `key` names, if it is a number.

@@ -20,7 +20,7 @@ use crate::cast::{StructMatch, cast_arg, store_assign};
 use crate::coerce::{common_type_of, implicit_cast};
 use crate::error::{Result, invalid_query};
 use crate::plan::fresh_name;
-use crate::types::Arg;
+use crate::types::{Arg, is_string};
 
 impl Binder<'_> {
     /// Each column gets the common type of its values, or else is stored as one of `targets`.
@@ -101,12 +101,12 @@ impl Binder<'_> {
             };
             return cells.into_iter().map(store).collect();
         }
-        let types = cells.iter().map(|cell| &cell.data_type);
-        let common = common_type_of(
-            "INVALID_INLINE_TABLE.INCOMPATIBLE_TYPES_IN_INLINE_TABLE",
-            "VALUES",
-            types,
-        )?;
+        let class = "INVALID_INLINE_TABLE.INCOMPATIBLE_TYPES_IN_INLINE_TABLE";
+        let common = common_type_of(class, "VALUES", cells.iter().map(|cell| &cell.data_type))?;
+        if !is_string(&common) && cells.iter().any(|cell| is_string(&cell.data_type)) {
+            let message = "A column of VALUES mixes strings with another type. Cast them.";
+            return Err(invalid_query(class, message));
+        }
         cells
             .into_iter()
             .map(|cell| cast_arg(cell, &common, zone))

@@ -5,8 +5,7 @@ use arrow::datatypes::{DataType, IntervalMonthDayNano};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{
-    Expr, LogicalPlan, LogicalPlanBuilder, SortExpr, WindowFrame, WindowFrameBound,
-    WindowFrameUnits,
+    Expr, LogicalPlan, LogicalPlanBuilder, WindowFrame, WindowFrameBound, WindowFrameUnits, lit,
 };
 
 use super::constant;
@@ -51,9 +50,12 @@ impl Scope<'_> {
             if has_window(&key.expr) {
                 return Err(unsupported("A window function in the keys of a window"));
             }
-            Ok(normalize_key(key))
+            Ok(key)
         };
-        let partition_by = spec.partition_by.iter().map(|expr| Ok(key(expr)?.expr));
+        let partition_by = spec
+            .partition_by
+            .iter()
+            .map(|expr| Ok(normalize_key(key(expr)?).expr));
         let partition_by = partition_by.collect::<Result<Vec<_>>>()?;
         let keys = spec
             .order_by
@@ -73,10 +75,13 @@ impl Scope<'_> {
             Some(frame) => self.frame(frame, &keys)?,
             None => WindowFrame::new((!keys.is_empty()).then_some(false)),
         };
-        let orders = keys.into_iter().zip(&spec.order_by);
-        let order_by: Vec<SortExpr> = orders
-            .map(|(key, order)| sorted(key.expr, &order.options))
-            .collect();
+        // DataFusion refuses a RANGE whose first key it could not add a distance to.
+        let is_plain = |t: &DataType| t.is_numeric() || t.is_string() || is_datetime(t);
+        let lead = keys.first().filter(|key| !is_plain(&key.data_type));
+        let mut order_by = Vec::from_iter(lead.map(|_| lit(1_u64).sort(true, true)));
+        for (key, order) in keys.into_iter().zip(&spec.order_by) {
+            order_by.extend(sorted(key, &order.options)?);
+        }
 
         replace_parts(&mut built, |part| {
             let mut function = match part {
@@ -96,13 +101,6 @@ impl Scope<'_> {
                 }
                 _ => return Ok(None),
             };
-            if function.params.distinct {
-                let message = format!("`{name}` cannot take DISTINCT over a window.");
-                return Err(invalid_query(
-                    "DISTINCT_WINDOW_FUNCTION_UNSUPPORTED",
-                    message,
-                ));
-            }
             function.params.partition_by.clone_from(&partition_by);
             function.params.order_by.clone_from(&order_by);
             function.params.window_frame = frame.clone();

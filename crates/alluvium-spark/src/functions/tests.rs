@@ -56,7 +56,10 @@ fn the_manual_lists_the_table() {
 
 #[test]
 fn every_function_has_a_sql_test() {
-    let files = std::fs::read_dir(repository_file("sql-tests/functions")).unwrap();
+    let folders = ["sql-tests/functions", "sql-tests/types"].map(repository_file);
+    let files = folders
+        .iter()
+        .flat_map(|folder| std::fs::read_dir(folder).unwrap());
     let sql: String = files
         .map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap())
         .collect();

@@ -11,6 +11,7 @@ use datafusion::common::{DataFusionError, ScalarValue};
 use datafusion::logical_expr::{Expr, Operator, binary_expr};
 
 use super::elementwise::{Operands, Outcome};
+use super::opaque::opaque;
 use super::{decimal, temporal};
 use crate::cast::{Caster, cast_arg};
 use crate::coerce::common_type;
@@ -156,7 +157,10 @@ pub(crate) fn bitwise(left: Arg, op: Operator, right: Arg, tz: Tz) -> Result<Arg
         }
     };
     let (left, right) = (cast_arg(left, &result, tz)?, cast_arg(right, &result, tz)?);
-    Ok(Arg::new(binary_expr(left.expr, op, right.expr), result))
+    Ok(opaque(Arg::new(
+        binary_expr(opaque(left).expr, op, right.expr),
+        result,
+    )))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

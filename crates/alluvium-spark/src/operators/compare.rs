@@ -6,6 +6,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Operator, binary_expr};
 
 use super::arithmetic::wrong_operands;
+use super::opaque::opaque;
 use crate::cast::{Caster, cast_arg, widens};
 use crate::coerce::{common_type, common_type_of};
 use crate::error::{Result, invalid_query};
@@ -38,7 +39,7 @@ pub(crate) fn in_list(value: Arg, list: Vec<Arg>, negated: bool, tz: Tz) -> Resu
     if let Some(zero) = list.iter().find_map(other_zero) {
         list.push(Expr::Literal(zero, None));
     }
-    Ok(value.in_list(list, negated))
+    Ok(opaque(Arg::boolean(value.in_list(list, negated))).expr)
 }
 
 fn other_zero(expr: &Expr) -> Option<ScalarValue> {

@@ -8,5 +8,6 @@ mod elementwise;
 pub(crate) mod float;
 pub(crate) mod lambda;
 pub(crate) mod like;
+pub(crate) mod opaque;
 mod temporal;
 pub(crate) use temporal::shift;

@@ -160,7 +160,8 @@ pub(crate) fn shift(
             0 => date,
             _ => add_months(date, months.checked_mul(sign)?)?,
         };
-        instant = tz.to_instant(join_day(date.checked_add(days.checked_mul(sign)?)?, time)?);
+        let local = join_day(date.checked_add(days.checked_mul(sign)?)?, time)?;
+        instant = tz.to_instant_like(local, instant);
     }
     instant.checked_add(micros.checked_mul(sign.into())?)
 }

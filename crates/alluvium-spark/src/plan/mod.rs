@@ -4,6 +4,7 @@
 //! correlated forms, and takes `IN` for false where it is null.
 
 mod domain;
+mod guard;
 mod pull_up;
 mod subquery;
 
@@ -20,6 +21,7 @@ use datafusion::logical_expr::{
     binary_expr,
 };
 
+pub use self::guard::guard_failing_terms;
 pub(crate) use self::subquery::{lateral_join, scalar_subquery, subquery};
 use crate::error::{Result, unsupported};
 

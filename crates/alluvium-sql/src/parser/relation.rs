@@ -168,7 +168,7 @@ impl Parser<'_> {
     }
 
     /// The `v3` of `t@v3`, or a time as `yyyyMMddHHmmssSSS`.
-    fn at_suffix(&mut self) -> Result<TableVersion> {
+    pub(crate) fn at_suffix(&mut self) -> Result<TableVersion> {
         let text = self.peek().text;
         let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit());
         let version = match text.strip_prefix(['v', 'V']) {

@@ -17,13 +17,15 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::{Context, parquet_files, time_travel};
-use crate::error::Error;
+use crate::error::{Error, error_class};
 use crate::host::LiveTable;
 use crate::table;
 use crate::warehouse::TableId;
 
 /// Views may stand on views this deep.
 const MAX_VIEW_DEPTH: usize = 32;
+
+const NO_TABLE: &str = "DELTA_MISSING_DELTA_TABLE";
 
 /// What tells two table references apart: all but alias and sample.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -138,7 +140,14 @@ impl Loader<'_> {
         };
         let mut relation = match self.find(reference).await? {
             Found::Delta(log) => {
-                let snapshot = time_travel::snapshot(self.context, &log, travel).await?;
+                let snapshot = match time_travel::snapshot(self.context, &log, travel).await {
+                    Err(error) if travel.is_none() && error_class(&error) == Some(NO_TABLE) => {
+                        time_travel::by_path_suffix(self.context, name)
+                            .await?
+                            .ok_or(error)?
+                    }
+                    found => found?,
+                };
                 delta_relation(&name.to_string(), snapshot)?
             }
             Found::Other(relation) => {

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use alluvium_exec::external;
 use alluvium_log::{DeltaLog, Snapshot};
 use alluvium_sql::ast::{self, FunctionArg, FunctionArgExpr};
-use alluvium_sql::{TableName, TimeTravel};
+use alluvium_sql::{TableName, TimeTravel, parse_version_suffix};
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 
 use super::Context;
 use crate::error::Error;
+use crate::warehouse::folder_url;
 
 pub(super) async fn snapshot(
     context: &Context<'_>,
@@ -27,6 +28,20 @@ pub(super) async fn snapshot(
         }
     };
     log.at_version(version).await.map_err(external)
+}
+
+/// ``delta.`path@v3` `` or ``delta.`path@yyyyMMddHHmmssSSS` ``, where no table has that path.
+pub(super) async fn by_path_suffix(
+    context: &Context<'_>,
+    name: &TableName,
+) -> Result<Option<Arc<Snapshot>>> {
+    let split = name.0.get(1).and_then(|path| path.rsplit_once('@'));
+    let travel = split.and_then(|(path, suffix)| Some((path, parse_version_suffix(suffix)?)));
+    let Some((path, travel)) = travel else {
+        return Ok(None);
+    };
+    let log = context.session.warehouse.log(&folder_url(path)?)?;
+    snapshot(context, &log, Some(&travel)).await.map(Some)
 }
 
 fn version(context: &Context<'_>, expr: &ast::Expr) -> Result<i64> {

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use arrow::array::ArrayRef;
-use datafusion::error::Result;
 
 use super::commit::Commit;
 use crate::plan::{Command, Driver, Work};

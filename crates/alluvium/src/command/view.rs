@@ -4,12 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use alluvium_sql::CreateTempView;
+use alluvium_sql::TableName;
 use arrow::array::ArrayRef;
 use datafusion::error::Result;
 
 use crate::bind::{Context, LoadedRelations};
 use crate::error::Error;
 use crate::plan::{Command, Driver, Work};
+use crate::warehouse::TableId;
 
 pub(super) fn bind_create(
     context: &Context,
@@ -50,6 +52,13 @@ impl Command for CreateView {
     }
 }
 
+async fn is_table(driver: &Driver, name: &TableName) -> bool {
+    match TableId::parse(name) {
+        Ok(id) => matches!(driver.session.warehouse.entry(&id).await, Ok(Some(_))),
+        Err(_) => false,
+    }
+}
+
 pub(super) struct DropView(pub alluvium_sql::DropView);
 
 impl fmt::Display for DropView {
@@ -69,6 +78,9 @@ impl Command for DropView {
                 [name] => driver.session.views().remove(&name.to_lowercase()),
                 _ => None,
             };
+            if dropped.is_none() && is_table(driver, &self.0.name).await {
+                return Err(Error::NotAView(self.0.name.to_string()).into());
+            }
             if dropped.is_none() && !self.0.if_exists {
                 return Err(Error::table_not_found(&self.0.name, None));
             }

@@ -1,5 +1,6 @@
 //! Warehouse tables and paths, laid under the host's own schemas.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use alluvium_catalog::QualifiedName;
@@ -10,8 +11,10 @@ use datafusion::catalog::{
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use itertools::Itertools;
+use parking_lot::Mutex;
 
 use super::LiveTable;
+use crate::error::Error;
 use crate::warehouse::{
     DEFAULT_CATALOG, DEFAULT_SCHEMA, PATH_SCHEMA, TableId, Warehouse, folder_url,
 };
@@ -42,6 +45,7 @@ pub(super) fn register(state: &SessionState, warehouse: &Arc<Warehouse>) {
                 .unwrap_or_else(|| Arc::new(MemorySchemaProvider::new())),
             warehouse: Arc::clone(warehouse),
             names,
+            opened: Mutex::default(),
         };
         // A catalog of the host's own making may take no schemas; `main` then serves alone.
         if let Err(error) = catalog.register_schema(schema_name, Arc::new(overlay)) {
@@ -62,6 +66,8 @@ struct Overlay {
     host: Arc<dyn SchemaProvider>,
     warehouse: Arc<Warehouse>,
     names: Names,
+    /// The Delta tables found here, since `deregister_table` cannot wait for the catalog.
+    opened: Mutex<HashSet<String>>,
 }
 
 #[async_trait]
@@ -85,10 +91,13 @@ impl SchemaProvider for Overlay {
                 TableId::Named(QualifiedName::new(DEFAULT_CATALOG, DEFAULT_SCHEMA, name))
             }
         };
-        match self.warehouse.entry(&id).await? {
-            Some(entry) => Ok(Some(LiveTable::open(&self.warehouse, id, entry).await?)),
-            None => Ok(None),
-        }
+        let Some(entry) = self.warehouse.entry(&id).await? else {
+            self.opened.lock().remove(name);
+            return Ok(None);
+        };
+        let table = LiveTable::open(&self.warehouse, id, entry).await?;
+        self.opened.lock().insert(name.to_owned());
+        Ok(Some(table))
     }
 
     fn register_table(
@@ -100,6 +109,9 @@ impl SchemaProvider for Overlay {
     }
 
     fn deregister_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        if !self.host.table_exist(name) && self.opened.lock().contains(name) {
+            return Err(Error::NeedsDeltaSql("Dropping a Delta table").into());
+        }
         self.host.deregister_table(name)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use alluvium_spark::guard_failing_terms;
 use async_trait::async_trait;
 use datafusion::catalog::Session as HostSession;
 use datafusion::common::internal_datafusion_err;
@@ -40,12 +41,12 @@ impl QueryPlanner for DeltaPlanner {
         plan: &LogicalPlan,
         state: &dyn HostSession,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let plan = host::pin_snapshots(plan).await?;
+        let plan = guard_failing_terms(host::pin_snapshots(plan).await?.into_owned())?;
         if !plan.exists(|node| Ok(is_ours(node)))? {
             return self.host.create_physical_plan(&plan, state).await;
         }
         let nodes = NodePlanner {
-            explaining: matches!(plan.as_ref(), LogicalPlan::Explain(_)),
+            explaining: matches!(plan, LogicalPlan::Explain(_)),
         };
         DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(nodes)])
             .create_physical_plan(&plan, state)

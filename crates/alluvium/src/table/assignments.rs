@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use alluvium_spark::{Binder, StructMatch, same_name, store_assign};
+use alluvium_spark::{Binder, StructMatch, nearest_names, same_name, store_assign};
 use alluvium_sql::{Assignment, is_default_keyword};
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::DFSchema;
@@ -161,10 +161,9 @@ fn insert(
         .iter()
         .position(|child| same_name(child.name(), name))
     else {
-        return Err(Error::column_not_found(
-            path,
-            fields.iter().map(|f| f.name().as_str()),
-        ));
+        let nearest = nearest_names(name, fields.iter().map(|field| field.name().as_str()));
+        let name = name.clone();
+        return Err(alluvium_spark::Error::FieldNotFound { name, nearest }.into());
     };
     match changes
         .entry(index)

@@ -145,7 +145,12 @@ async fn insert_merge_and_truncate_work_in_plain_sql() {
     assert_eq!(db.host(merge).await, ["3"]);
     assert_eq!(db.host(ALL).await, ["1 x", "3 c", "4 NULL", "5 e"]);
 
-    let null_id = db.try_host("INSERT INTO t VALUES (NULL, 'n')").await;
+    assert!(
+        db.try_host("INSERT INTO t VALUES (NULL, 'n')")
+            .await
+            .is_err()
+    );
+    let null_id = db.try_host("INSERT INTO t SELECT NULL, 'n'").await;
     assert_eq!(class_of(null_id), "DELTA_NOT_NULL_CONSTRAINT_VIOLATED");
     db.host("INSERT OVERWRITE t SELECT id * 2, v FROM t WHERE id < 4")
         .await;

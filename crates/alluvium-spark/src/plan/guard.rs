@@ -1,0 +1,95 @@
+//! Spark stops at the first term of `AND` or `OR` that decides, so `b <> 0 AND a / b > 1` never
+//! divides by zero. DataFusion computes all terms for all rows, unless a `CASE` holds one back.
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::split_binary_owned;
+use datafusion::logical_expr::{Case, Expr, LogicalPlan, Operator, binary_expr};
+use itertools::Itertools;
+
+use super::any_part;
+use crate::error::Result;
+
+/// So many terms before one that can fail are repeated as its guard.
+const MAX_GUARDS: usize = 32;
+
+/// Guards the terms that can fail. This comes after the optimizer, which merges filters and turns
+/// a boolean `CASE` into `AND` and `OR`. Plans without Spark's operators stay as they are.
+pub fn guard_failing_terms(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let guarded = plan.transform_up_with_subqueries(|node| {
+        if !matches!(
+            node,
+            LogicalPlan::Filter(_) | LogicalPlan::Projection(_) | LogicalPlan::Join(_)
+        ) {
+            return Ok(Transformed::no(node));
+        }
+        let names = NamePreserver::new(&node);
+        node.map_expressions(|expr| {
+            if !can_fail(&expr) {
+                return Ok(Transformed::no(expr));
+            }
+            let name = names.save(&expr);
+            Ok(Transformed::yes(name.restore(guard(expr)?)))
+        })
+    })?;
+    Ok(guarded.data)
+}
+
+fn can_fail(expr: &Expr) -> bool {
+    any_part(
+        expr,
+        |part| matches!(part, Expr::ScalarFunction(f) if f.name().starts_with("checked_")),
+    )
+}
+
+#[recursive::recursive]
+fn guard(expr: Expr) -> Result<Expr> {
+    let op = match &expr {
+        Expr::BinaryExpr(run) if matches!(run.op, Operator::And | Operator::Or) => run.op,
+        _ => {
+            return Ok(expr
+                .map_children(|part| guard(part).map(Transformed::yes))?
+                .data);
+        }
+    };
+    let terms = split_binary_owned(expr, op);
+    let whole = |terms: Vec<Expr>| {
+        terms
+            .into_iter()
+            .tree_reduce(|left, right| binary_expr(left, op, right))
+    };
+    let (mut safe, mut failing) = (Vec::new(), Vec::new());
+    for term in terms {
+        match can_fail(&term) {
+            true => failing.push(guard(term)?),
+            false => safe.push(term),
+        }
+    }
+    // The optimizer may have moved terms, so each safe one guards, wherever it stands.
+    let repeatable = safe.iter().filter(|term| !term.is_volatile());
+    let guards = whole(repeatable.take(MAX_GUARDS).cloned().collect());
+    let is_open = |term: Expr| {
+        if op == Operator::And {
+            term.is_not_false()
+        } else {
+            term.is_not_true()
+        }
+    };
+    let (mut earlier, mut terms) = (Vec::from_iter(guards), safe);
+    for term in failing {
+        let held =
+            earlier
+                .iter()
+                .rev()
+                .take(MAX_GUARDS)
+                .fold(term.clone(), |held, guard: &Expr| {
+                    let branch = (Box::new(is_open(guard.clone())), Box::new(held));
+                    Expr::Case(Case::new(None, vec![branch], None))
+                });
+        if earlier.len() < MAX_GUARDS && !term.is_volatile() {
+            earlier.push(term);
+        }
+        terms.push(held);
+    }
+    Ok(whole(terms).unwrap_or_default())
+}
