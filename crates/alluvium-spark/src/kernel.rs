@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::sort_properties::{ExprProperties, SortProperties};
@@ -113,8 +113,10 @@ impl<K: Kernel> ScalarUDFImpl for KernelFunction<K> {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        if call.number_rows == 0 {
-            return Ok(arrow::array::new_empty_array(&self.result).into());
+        // To see whether a filter drops nulls, the optimizer puts a VOID in place of a column.
+        let has_void = call.args.iter().any(|arg| arg.data_type().is_null());
+        if call.number_rows == 0 || (has_void && self.kernel.is_strict()) {
+            return Ok(new_null_array(&self.result, call.number_rows).into());
         }
         let is_scalar = |arg: &ColumnarValue| matches!(arg, ColumnarValue::Scalar(_));
         let all_scalar = call.args.iter().all(is_scalar);

@@ -7,7 +7,9 @@ use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::functions_aggregate::grouping::grouping_udaf;
-use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, cast, lit};
+use datafusion::logical_expr::{
+    Aggregate, Expr, GroupingSet, LogicalPlan, LogicalPlanBuilder, cast, lit,
+};
 use itertools::Itertools;
 
 use super::call::wrong_count;
@@ -241,7 +243,12 @@ impl Grouping {
             results.push(key);
         }
         let aggregate = Aggregate::try_new(Arc::new(operands.compute(input)?), groups, calls)?;
-        let groups = plan::projection(LogicalPlan::Aggregate(aggregate), results)?;
+        let mut groups = LogicalPlanBuilder::from(LogicalPlan::Aggregate(aggregate));
+        if self.keys.is_empty() && self.sets.is_none() {
+            // DataFusion would move a filter that reads no column below the aggregate.
+            groups = groups.limit(0, Some(1))?;
+        }
+        let groups = plan::projection(groups.build()?, results)?;
         match rows.filter(|_| self.sets.is_some()) {
             // In Spark even the empty set gives no row for no input.
             Some(rows) => plan::filter(groups, rows.gt(lit(0_i64))),

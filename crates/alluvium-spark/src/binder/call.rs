@@ -7,10 +7,12 @@ use datafusion::logical_expr::{Case, Expr};
 use itertools::Itertools;
 
 use super::operands::{has_aggregate, has_window};
+use super::rows::Visibility;
 use super::scope::Scope;
 use super::{aggregate, generator, lambda, limits, naming};
 use crate::error::{Error, Result, invalid_query, nearest_names, unsupported};
 use crate::functions::{self, Call, FunctionKind, SortedArg};
+use crate::operators::access::field;
 use crate::operators::compare::check_orderable;
 use crate::types::Arg;
 
@@ -109,6 +111,11 @@ impl Scope<'_> {
                 message,
             ));
         }
+        if name == "input_file_name"
+            && let Some(path) = self.file_path(function)?
+        {
+            return Ok(path);
+        }
         if let "grouping" | "grouping_id" = name.as_str() {
             check_no_clauses(&name, function)?;
             return aggregate::grouping(&name, self.arguments(&name, arguments_of(function))?.args);
@@ -124,6 +131,22 @@ impl Scope<'_> {
         };
         limits::check_expr(&value)?;
         self.typed(value)
+    }
+
+    /// The path in the one table's `_metadata`. DataFusion's own function works only if the
+    /// optimizer happens to move it into the scan.
+    fn file_path(&self, function: &ast::Function) -> Result<Option<Arg>> {
+        check_no_clauses("input_file_name", function)?;
+        let hidden = self
+            .columns
+            .iter()
+            .filter(|column| column.visibility == Visibility::ByName);
+        match hidden.exactly_one() {
+            Ok(metadata) if arguments_of(function).is_empty() => {
+                field(metadata.value.clone(), "file_path", self.zone()).map(Some)
+            }
+            _ => Ok(None),
+        }
     }
 
     /// Binds the arguments of a function of this kind.

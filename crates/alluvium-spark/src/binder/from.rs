@@ -128,14 +128,13 @@ impl Binder<'_> {
                 "UNSUPPORTED_FEATURE.TIME_TRAVEL",
                 format!("`{name}` is a common table expression, which has no versions."),
             )),
-            found => found.map(|cte| cte.1.clone().renewed(name)).transpose(),
+            found => found.map(|cte| cte.1.clone().renewed()).transpose(),
         }
     }
 
     fn table(&self, name: &ast::ObjectName, factor: &TableFactor) -> Result<Rows> {
         let path = owned_path(name);
-        let hint = path.last().map_or("", String::as_str);
-        let mut rows = Rows::of_relation(self.relations.resolve(factor)?, hint, self.env)?;
+        let mut rows = Rows::of_relation(self.relations.resolve(factor)?, self.env)?;
         rows.qualify(&full_name(&path, self.env));
         Ok(rows)
     }

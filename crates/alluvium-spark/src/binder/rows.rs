@@ -115,49 +115,28 @@ impl Rows {
         Ok(Self { plan, columns })
     }
 
-    pub fn of_relation(relation: Relation, name: &str, env: &Environment) -> Result<Self> {
+    pub fn of_relation(relation: Relation, env: &Environment) -> Result<Self> {
         let mut columns = Attribute::all_of(relation.plan.schema(), env);
         for column in &mut columns {
             if relation.hidden.contains(&column.name) {
                 column.visibility = Visibility::ByName;
+            } else {
+                let layout = canonical(&column.value.data_type);
+                column.value = cast_arg(column.value.clone(), &layout, env.time_zone)?;
             }
         }
         let plan = relation.plan;
-        let rows = Self { plan, columns }.renewed(name)?;
-        let needs_cast = |c: &Attribute| canonical(&c.value.data_type) != c.value.data_type;
-        if !rows
-            .columns
-            .iter()
-            .any(|column| column.is_visible() && needs_cast(column))
-        {
-            return Ok(rows);
-        }
-        let columns = rows.columns.into_iter().map(|mut column| {
-            let layout = canonical(&column.value.data_type);
-            column.value = cast_arg(column.value, &layout, env.time_zone)?;
-            Ok(column)
-        });
-        Self::compute(rows.plan, columns.collect::<Result<_>>()?)
+        Self { plan, columns }.renewed()
     }
 
-    /// The same rows in columns that no other use of the plan has.
-    pub fn renewed(mut self, hint: &str) -> Result<Self> {
-        let old = Arc::clone(self.plan.schema());
-        let alias = TableReference::bare(fresh_name(hint));
-        self.plan = LogicalPlanBuilder::from(self.plan).alias(alias)?.build()?;
-        let new = plan::columns_of(&self.plan);
-        let positions: std::collections::HashMap<_, _> =
-            old.columns().into_iter().zip(new).collect();
-        for column in &mut self.columns {
-            if let Some(renewed) = column
-                .value
-                .expr
-                .try_as_col()
-                .and_then(|c| positions.get(c))
-            {
-                column.value.expr = renewed.clone();
-            }
-        }
+    /// The same rows in columns that no other use of the plan has. A qualifier would not do, as
+    /// physical plans have none.
+    pub fn renewed(mut self) -> Result<Self> {
+        let exprs = self.columns.iter_mut().map(|column| {
+            let name = fresh_name(&column.name);
+            std::mem::replace(&mut column.value.expr, named(&name)).alias(name)
+        });
+        self.plan = plan::projection(self.plan, exprs.collect())?;
         Ok(self)
     }
 

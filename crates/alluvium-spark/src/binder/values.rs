@@ -15,7 +15,7 @@ use super::call::wrong_count;
 use super::operands::check_row_wise;
 use super::rows::{Attribute, Rows};
 use super::scope::Scope;
-use super::{Binder, constant, set_operation};
+use super::{Binder, Relation, constant, set_operation};
 use crate::cast::{StructMatch, cast_arg, store_assign};
 use crate::coerce::{common_type_of, implicit_cast};
 use crate::error::{Result, invalid_query};
@@ -153,8 +153,8 @@ impl Binder<'_> {
     fn scan(&self, hint: &str, provider: Arc<dyn TableProvider>) -> Result<Rows> {
         let name = TableReference::bare(fresh_name(hint));
         let plan = LogicalPlanBuilder::scan(name, provider_as_source(provider), None)?.build()?;
-        let columns = Attribute::all_of(plan.schema(), self.env);
-        let mut rows = Rows { plan, columns };
+        let hidden = Vec::new();
+        let mut rows = Rows::of_relation(Relation { plan, hidden }, self.env)?;
         rows.qualify(&[]);
         Ok(rows)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
-use datafusion::common::{DataFusionError, ScalarValue};
+use datafusion::common::{DataFusionError, ScalarValue, exec_err};
 use datafusion::logical_expr::{Expr, ScalarUDF};
 
 use super::input::Input;
@@ -220,7 +220,8 @@ impl<'a> Call<'a> {
         self.name.starts_with("try_")
     }
 
-    fn apply(self, kernel: Builtin, result: DataType) -> Arg {
+    fn apply(self, mut kernel: Builtin, result: DataType) -> Arg {
+        kernel.takes_void = self.args.iter().any(|arg| arg.data_type.is_null());
         let args = self.args.into_iter().map(|arg| arg.expr);
         apply(kernel, args.collect(), result)
     }
@@ -232,6 +233,7 @@ pub(super) struct Builtin {
     name: String,
     zone: Tz,
     keeps_order: bool,
+    takes_void: bool,
     body: Body,
 }
 
@@ -241,6 +243,7 @@ impl Builtin {
             name,
             zone,
             keeps_order: false,
+            takes_void: true,
             body,
         }
     }
@@ -279,6 +282,9 @@ impl Kernel for Builtin {
     }
 
     fn invoke(&self, args: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
+        if !self.takes_void && args.iter().any(|arg| arg.data_type().is_null()) {
+            return exec_err!("`{}` was not planned for a VOID", self.name);
+        }
         let lenient = self.name.starts_with("try_");
         (self.body)(&Input::new(args, result, self.zone, lenient)?)
     }

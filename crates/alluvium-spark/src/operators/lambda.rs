@@ -115,6 +115,11 @@ impl HigherOrderUDFImpl for LambdaFunction {
                 let rows = Int32Array::from_iter_values(0..value.len() as i32);
                 evaluate(body, &[value], &rows)?
             }
+            (Use::Zip, [_, Value(void), _]) | (_, [Value(void), ..])
+                if void.data_type().is_null() =>
+            {
+                new_null_array(&self.result, call.number_rows)
+            }
             (Use::Zip, [Value(left), Value(right), Lambda(body)]) => {
                 self.zip(array(left)?.as_list(), array(right)?.as_list(), body)?
             }

@@ -16,7 +16,7 @@ use datafusion::logical_expr::{
 
 use super::subquery::{Joinable, Outer, or_empty_result};
 use super::{
-    as_outer, columns_of, fresh_name, keep, number_rows, plain_join, projection, rename,
+    as_outer, columns_of, fresh_name, keep, keeps_all, number_rows, plain_join, projection, rename,
     same_values,
 };
 use crate::error::{Result, unsupported};
@@ -44,7 +44,9 @@ pub(super) fn rows(left: &LogicalPlan, query: &LogicalPlan) -> Result<Joinable> 
 /// The outer rows are computed twice, and must come out the same.
 fn may_vary(node: &LogicalPlan) -> bool {
     match node {
-        LogicalPlan::Limit(limit) => !matches!(limit.input.as_ref(), LogicalPlan::Sort(_)),
+        LogicalPlan::Limit(limit) => {
+            !keeps_all(limit) && !matches!(limit.input.as_ref(), LogicalPlan::Sort(_))
+        }
         _ => node.expressions().iter().any(Expr::is_volatile),
     }
 }
@@ -104,6 +106,7 @@ impl Domain<'_> {
         match (node, node.inputs().as_slice()) {
             (LogicalPlan::Join(join), _) => self.join(join),
             (LogicalPlan::Union(union), _) => self.union(union),
+            (LogicalPlan::Limit(limit), [input]) if keeps_all(limit) => self.push(input),
             (LogicalPlan::Limit(limit), _) => self.limit(limit),
             (LogicalPlan::Aggregate(aggregate), _) => self.aggregate(aggregate),
             (_, [input]) => {

@@ -17,8 +17,8 @@ use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
-    Expr, Filter, Join, LogicalPlan, Operator, Projection, SortExpr, Subquery, Window, WindowFrame,
-    binary_expr,
+    Expr, FetchType, Filter, Join, Limit, LogicalPlan, Operator, Projection, SkipType, SortExpr,
+    Subquery, Window, WindowFrame, binary_expr,
 };
 
 pub use self::guard::guard_failing_terms;
@@ -181,6 +181,20 @@ pub(crate) fn number_rows(
     let (functions, mut columns) = rename("row_number", [function.into()]);
     let window = Window::try_new(functions, Arc::new(input))?;
     Ok((LogicalPlan::Window(window), columns.remove(0)))
+}
+
+/// Whether `limit` can cut no row.
+fn keeps_all(limit: &Limit) -> bool {
+    match (
+        limit.get_skip_type(),
+        limit.get_fetch_type(),
+        limit.input.max_rows(),
+    ) {
+        (Ok(SkipType::Literal(0)), Ok(FetchType::Literal(Some(fetch))), Some(rows)) => {
+            rows <= fetch
+        }
+        _ => false,
+    }
 }
 
 pub(crate) fn projection(input: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {

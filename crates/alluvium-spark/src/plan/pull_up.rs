@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Aggregate, BinaryExpr, Expr, LogicalPlan, Operato
 use itertools::Itertools;
 
 use super::subquery::{Joinable, Outer, or_empty_result};
-use super::{columns_of, fresh_name, keep, named, projection, rename};
+use super::{columns_of, fresh_name, keep, keeps_all, named, projection, rename};
 use crate::error::Result;
 
 /// `None` if the subquery has another form.
@@ -27,6 +27,11 @@ pub(super) fn summary(outer: Outer, query: &LogicalPlan) -> Result<Option<Joinab
     {
         values = substitute(values, &step.schema, &step.expr)?;
         node = &step.input;
+    }
+    if let LogicalPlan::Limit(limit) = node
+        && keeps_all(limit)
+    {
+        node = &limit.input;
     }
     let LogicalPlan::Aggregate(aggregate) = node else {
         return Ok(None);

@@ -6,6 +6,7 @@
 mod command;
 mod driver;
 mod planner;
+mod repeated_names;
 mod sink;
 
 pub(crate) use command::{Command, Work, command_plan};

@@ -1,5 +1,6 @@
 //! The query planner that knows Alluvium's logical nodes.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use alluvium_spark::guard_failing_terms;
@@ -17,6 +18,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 
 use super::command::CommandNode;
 use super::driver::CommandExec;
+use super::repeated_names;
 use super::sink::SinkNode;
 use crate::error::Error;
 use crate::host;
@@ -42,6 +44,14 @@ impl QueryPlanner for DeltaPlanner {
         state: &dyn HostSession,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let plan = guard_failing_terms(host::pin_snapshots(plan).await?.into_owned())?;
+        let (plan, protected) = match state.as_any().downcast_ref::<SessionState>() {
+            Some(state) => {
+                let mut state = Cow::Borrowed(state);
+                (repeated_names::protect(plan, &mut state)?, Some(state))
+            }
+            None => (plan, None),
+        };
+        let state = protected.as_deref().map_or(state, |state| state as _);
         if !plan.exists(|node| Ok(is_ours(node)))? {
             return self.host.create_physical_plan(&plan, state).await;
         }

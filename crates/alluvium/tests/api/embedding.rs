@@ -332,3 +332,18 @@ async fn a_setting_without_effect_warns_once() {
     assert!(db.ctx.take_delta_warnings().is_empty());
     assert_eq!(db.ctx.delta_time_zone(), "Asia/Tokyo");
 }
+
+#[tokio::test]
+async fn a_filter_stays_with_its_column_where_a_join_repeats_a_name() {
+    let db = Fixture::new();
+    db.run("CREATE TABLE l AS SELECT * FROM VALUES (1, 0), (4, 2) v(a, b); CREATE TABLE r AS SELECT * FROM VALUES (1), (4), (9) v(b)")
+        .await;
+    let sql =
+        "SELECT l.a, r.b FROM l RIGHT JOIN r ON l.a = r.b WHERE coalesce(l.b, 5) > 1 ORDER BY r.b";
+    assert_eq!(db.host(sql).await, ["4 4", "NULL 9"]);
+    assert_eq!(
+        db.host(&sql.replace("l RIGHT JOIN r", "r LEFT JOIN l"))
+            .await,
+        ["4 4", "NULL 9"]
+    );
+}
