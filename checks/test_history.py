@@ -32,11 +32,16 @@ def history(engine, table, mode):
 def comparable(entry):
     """Leaves out what is the writer's choice: sizes, times, file counts, a predicate's text."""
     metrics = dict(entry["operationMetrics"])
+    counts = {name: n for name, n in metrics.items() if "Rows" in name or "Vectors" in name}
+    if entry["operation"] == "MERGE":
+        # With NOT MATCHED BY SOURCE, Spark also rewrites the files in which no row changes.
+        copied = int(counts.pop("numTargetRowsCopied"))
+        counts["numOutputRows"] = int(counts["numOutputRows"]) - copied
     return {
         **{name: entry[name] for name in ("version", "operation", "readVersion", "isBlindAppend")},
-        "parameters": {name for name, _ in entry["operationParameters"]},
+        "parameters": {name for name, value in entry["operationParameters"] if value is not None},
         "metrics": set(metrics),
-        "counts": {name: n for name, n in metrics.items() if "Rows" in name or "Vectors" in name},
+        "counts": counts,
     }
 
 

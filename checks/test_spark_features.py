@@ -52,7 +52,8 @@ def test_generated_columns(alluvium, spark, table):
 
 def test_widened_types(alluvium, spark, table, mode):
     spark.run(
-        f"""CREATE TABLE {table} TBLPROPERTIES ({mode}, 'delta.enableTypeWidening' = 'true') AS
+        f"""CREATE TABLE {table} TBLPROPERTIES ({mode}, 'delta.enableTypeWidening' = 'true',
+        'delta.feature.timestampNtz' = 'supported') AS
         SELECT CAST(id AS INT) AS id, 1.5 AS price, DATE '2024-01-31' AS at, array(0.5F) AS list
         FROM range(3)""",
         f"ALTER TABLE {table} ALTER COLUMN id TYPE BIGINT",

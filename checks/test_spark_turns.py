@@ -1,5 +1,7 @@
 """Alluvium and Spark take turns at one table, and each reads what the other wrote."""
 
+from uuid import uuid4
+
 import pytest
 
 from engines import ordered, rows
@@ -27,7 +29,7 @@ def assert_reads(engine, ledger):
 
 def drop_commits_before_last_checkpoint(table):
     """Leaves a reader no way round the checkpoint."""
-    last = max(int(file.name[:20]) for file in table.log.glob("*.checkpoint*"))
+    last = max(int(file.name[:20]) for file in table.log.glob("0*.checkpoint*"))
     assert last > table.version() - 3
     for file in table.log.glob("0*"):
         if int(file.name[:20]) < last or file.suffix == ".crc":
@@ -69,10 +71,13 @@ def test_change_feed_row_tracking_and_commit_times(pair, table, mode):
     commits = (table.actions("commitInfo", version)[0] for version in range(ledger.version + 1))
     times = [commit["inCommitTimestamp"] for commit in commits]
     assert times == sorted(set(times))
+    # Spark's `table_changes` takes no path.
+    name = f"feed_{uuid4().hex}"
     for engine in pair:
+        engine.run(f"CREATE TABLE {name} USING DELTA LOCATION '{table.path}'")
         feed = engine.query(
             f"""SELECT _commit_version, _change_type, id, zone, spot.qty,
-            unix_millis(_commit_timestamp) FROM table_changes('{table}', 0)"""
+            unix_millis(_commit_timestamp) FROM table_changes('{name}', 0)"""
         )
         assert rows(feed) == ordered([(*change, times[change[0]]) for change in ledger.changes])
 

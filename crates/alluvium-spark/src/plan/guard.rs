@@ -23,13 +23,14 @@ pub fn guard_failing_terms(plan: LogicalPlan) -> Result<LogicalPlan> {
         ) {
             return Ok(Transformed::no(node));
         }
+        let is_filter = !matches!(node, LogicalPlan::Projection(_));
         let names = NamePreserver::new(&node);
         node.map_expressions(|expr| {
             if !can_fail(&expr) {
                 return Ok(Transformed::no(expr));
             }
             let name = names.save(&expr);
-            Ok(Transformed::yes(name.restore(guard(expr)?)))
+            Ok(Transformed::yes(name.restore(guard(expr, is_filter)?)))
         })
     })?;
     Ok(guarded.data)
@@ -42,13 +43,14 @@ fn can_fail(expr: &Expr) -> bool {
     )
 }
 
+/// In a filter, a null term of `AND` decides as a false one does.
 #[recursive::recursive]
-fn guard(expr: Expr) -> Result<Expr> {
+fn guard(expr: Expr, is_filter: bool) -> Result<Expr> {
     let op = match &expr {
         Expr::BinaryExpr(run) if matches!(run.op, Operator::And | Operator::Or) => run.op,
         _ => {
             return Ok(expr
-                .map_children(|part| guard(part).map(Transformed::yes))?
+                .map_children(|part| guard(part, false).map(Transformed::yes))?
                 .data);
         }
     };
@@ -61,19 +63,17 @@ fn guard(expr: Expr) -> Result<Expr> {
     let (mut safe, mut failing) = (Vec::new(), Vec::new());
     for term in terms {
         match can_fail(&term) {
-            true => failing.push(guard(term)?),
+            true => failing.push(guard(term, is_filter)?),
             false => safe.push(term),
         }
     }
     // The optimizer may have moved terms, so each safe one guards, wherever it stands.
     let repeatable = safe.iter().filter(|term| !term.is_volatile());
     let guards = whole(repeatable.take(MAX_GUARDS).cloned().collect());
-    let is_open = |term: Expr| {
-        if op == Operator::And {
-            term.is_not_false()
-        } else {
-            term.is_not_true()
-        }
+    let is_open = |term: Expr| match op {
+        Operator::And if is_filter => term,
+        Operator::And => term.is_not_false(),
+        _ => term.is_not_true(),
     };
     let (mut earlier, mut terms) = (Vec::from_iter(guards), safe);
     for term in failing {

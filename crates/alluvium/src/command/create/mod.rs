@@ -225,7 +225,9 @@ impl CreateTable {
             let outcome = driver.write(&phase).await?;
             commit.extend(outcome.actions);
             commit.metrics(commit.files().write_metrics(outcome.counts.inserted));
-            commit.metrics(commit.files().removal_metrics());
+            if replaced.is_some() {
+ commit.metrics(commit.files().removal_metrics());
+}
         }
         commit.set_table(table);
         commit.finish(driver).await
