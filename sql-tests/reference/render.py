@@ -126,7 +126,7 @@ def value(item: Any, data_type: t.DataType) -> str:  # noqa: ANN401
             return str(item)
 
 
-def variant_json(item: Any) -> str:
+def variant_json(item: object) -> str:
     """As Spark's own `to_json` writes it. PySpark's `toJson` escapes more, and keeps zeros."""
     if isinstance(item, dict):
         fields = (f"{variant_json(key)}:{variant_json(field)}" for key, field in item.items())

@@ -347,3 +347,16 @@ async fn a_filter_stays_with_its_column_where_a_join_repeats_a_name() {
         ["4 4", "NULL 9"]
     );
 }
+
+#[tokio::test]
+async fn the_hosts_functions_are_found_and_datafusions_own_are_not() {
+    use alluvium::arrow::datatypes::DataType;
+    use alluvium::datafusion::logical_expr::{Volatility, create_udf};
+
+    let db = three_rows().await;
+    let same = std::sync::Arc::new(|args: &[_]| Ok(Clone::clone(&args[0])));
+    let host_function = create_udf("same", vec![DataType::Int64], DataType::Int64, Volatility::Immutable, same);
+    db.ctx.register_udf(host_function);
+    assert_eq!(db.run("SELECT SAME(id) / 2 FROM t WHERE id = 3").await, ["1.5"]);
+    assert_eq!(class_of(db.try_run("SELECT strpos(v, 'a') FROM t").await), "UNRESOLVED_ROUTINE");
+}

@@ -2,6 +2,7 @@
 
 mod concurrency;
 mod embedding;
+mod large_statements;
 mod memory;
 mod model;
 mod reading;
