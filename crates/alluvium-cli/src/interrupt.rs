@@ -1,4 +1,4 @@
-//! Ctrl-C.
+//! Ctrl-C. SIGTERM always ends the process, and as tidily.
 //!
 //! | when | effect |
 //! | --- | --- |
@@ -12,6 +12,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::runtime::Builder;
+#[cfg(unix)]
+use tokio::signal::unix;
 use tokio::sync::oneshot;
 
 use crate::error::{Error, Result};
@@ -22,6 +24,15 @@ enum Phase {
     Idle,
     Running(oneshot::Sender<()>),
     Stopping,
+}
+
+async fn termination() {
+    #[cfg(unix)]
+    if let Ok(mut signals) = unix::signal(unix::SignalKind::terminate()) {
+        signals.recv().await;
+        return;
+    }
+    std::future::pending().await
 }
 
 pub struct Interrupts {
@@ -35,7 +46,12 @@ impl Interrupts {
         let watched = Arc::clone(&phase);
         let runtime = Builder::new_current_thread().enable_io().build()?;
         let listen = async move {
-            while tokio::signal::ctrl_c().await.is_ok() {
+            let mut termination = std::pin::pin!(termination());
+            loop {
+                tokio::select! {
+                    Ok(()) = tokio::signal::ctrl_c() => {}
+                    () = &mut termination => return exit(),
+                }
                 let mut phase = watched.lock();
                 match std::mem::take(&mut *phase) {
                     Phase::Running(cancel) => {

@@ -31,6 +31,7 @@ pub struct Spool {
     batches: Vec<RecordBatch>,
     files: SpilledRows,
     rows: usize,
+    bytes: usize,
     reservation: MemoryReservation,
 }
 
@@ -45,6 +46,7 @@ impl Spool {
                 files: Vec::new(),
             },
             rows: 0,
+            bytes: 0,
             reservation: consumer.register(task.memory_pool()),
         };
         // Coalescing also frees the pages that a few surviving string views would pin.
@@ -68,6 +70,7 @@ impl Spool {
         while let Some(batch) = coalescer.next_completed_batch() {
             let size = get_record_batch_memory_size(&batch);
             self.rows += batch.num_rows();
+            self.bytes += size;
             self.batches.push(batch);
             if self.reservation.try_grow(size * HEADROOM).is_err() {
                 self.spill()?;
@@ -86,6 +89,11 @@ impl Spool {
 
     pub fn num_rows(&self) -> usize {
         self.rows
+    }
+
+    /// The memory that a row takes, on average.
+    pub fn row_bytes(&self) -> usize {
+        self.bytes.div_ceil(self.rows.max(1))
     }
 
     pub fn is_spilled(&self) -> bool {

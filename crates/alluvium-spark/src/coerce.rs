@@ -8,6 +8,7 @@ use crate::time_zone::Tz;
 use crate::types::{
     Arg, DAY_TIME, MAX_PRECISION, TIMESTAMP_NTZ, array_of, canonical, decimal_digits, is_datetime,
     is_day_time, is_interval, is_string, is_variant, map_of, map_types, struct_of, timestamp,
+    type_name,
 };
 
 /// The narrowest type to which both can be cast implicitly.
@@ -43,6 +44,11 @@ pub(crate) fn common_type(left: &DataType, right: &DataType) -> Option<DataType>
         }
         _ => None,
     }
+}
+
+/// Whether a value that is cast to `to` still compares equal to itself.
+pub fn can_widen(from: &DataType, to: &DataType) -> bool {
+    common_type(from, to).is_some_and(|common| type_name(&common) == type_name(to))
 }
 
 fn promote_string(other: &DataType) -> Option<DataType> {
@@ -130,7 +136,7 @@ pub(crate) fn implicit_cast(
     Err(Error::WrongArgumentType {
         function: function.into(),
         position,
-        expected: crate::types::type_name(to),
+        expected: type_name(to),
         actual: arg.data_type,
     }
     .into())

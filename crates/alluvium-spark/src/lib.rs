@@ -20,6 +20,7 @@ mod types;
 
 pub use binder::{Binder, CHAR_LENGTH_KEY, Relation, Relations, output_partitions_hint};
 pub use cast::{StructMatch, cast, store_assign, try_cast};
+pub use coerce::can_widen;
 pub use environment::{Environment, Parameters};
 pub use error::{Error, Result, nearest_names};
 pub use plan::{

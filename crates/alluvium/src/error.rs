@@ -113,6 +113,20 @@ pub(crate) enum Error {
     LocationMismatch(String, String),
     #[error("[{class}] {0} already holds files; choose an empty folder", class = self.class())]
     LocationInUse(String),
+    #[error("[{class}] {0} lies among the warehouse's managed tables, whose folders DROP TABLE deletes; choose another", class = self.class())]
+    LocationOverlap(String),
+    #[error("[{class}] another writer has just created {0}; run the statement again", class = self.class())]
+    CreatedMeanwhile(String),
+    #[error("[{class}] {0} is reserved, and cannot be a table property", class = self.class())]
+    ReservedProperty(String),
+    #[error("[{class}] there is no setting {0}; did you mean {1}?", class = self.class())]
+    MiscasedSetting(String, &'static str),
+    #[error("[{class}] the generated column {column} is {declared}, but its expression gives {found}; add a CAST", class = self.class())]
+    GeneratedType {
+        column: String,
+        declared: String,
+        found: String,
+    },
     #[error("[{class}] the statement and the table at that location have different {what}: ({stated}) and ({found})", class = self.class())]
     AdoptionMismatch {
         what: &'static str,
@@ -193,6 +207,11 @@ impl Error {
             Self::SchemaChanged(..) => "DELTA_SCHEMA_CHANGE_SINCE_ANALYSIS",
             Self::LocationMismatch(..) => "DELTA_TABLE_LOCATION_MISMATCH",
             Self::LocationInUse(..) => "DELTA_CREATE_TABLE_WITH_NON_EMPTY_LOCATION",
+            Self::LocationOverlap(..) => "LOCATION_OVERLAP",
+            Self::CreatedMeanwhile(..) => "DELTA_CONCURRENT_WRITE",
+            Self::ReservedProperty(..) => "UNSUPPORTED_FEATURE",
+            Self::MiscasedSetting(..) => "SQL_CONF_NOT_FOUND",
+            Self::GeneratedType { .. } => "DELTA_GENERATED_COLUMNS_EXPR_TYPE_MISMATCH",
             Self::AdoptionMismatch { .. } => "DELTA_CREATE_TABLE_SCHEME_MISMATCH",
             Self::NoColumns(..) => "DELTA_CREATE_EXTERNAL_TABLE_WITHOUT_TXN_LOG",
             Self::DropPath(..) => "UNSUPPORTED_FEATURE",

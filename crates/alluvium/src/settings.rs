@@ -106,6 +106,13 @@ fn choices(key: &str) -> Option<&'static [&'static str]> {
 }
 
 fn check(key: &str, value: &str) -> Result<Effect> {
+    let mut known = CHOICES
+        .iter()
+        .map(|(known, _)| *known)
+        .chain([TIME_ZONE, USER_METADATA]);
+    if let Some(known) = known.find(|known| *known != key && known.eq_ignore_ascii_case(key)) {
+        return Err(Error::MiscasedSetting(key.to_owned(), known).into());
+    }
     if let Some(values) = choices(key) {
         if !values.iter().any(|known| known.eq_ignore_ascii_case(value)) {
             return Err(Error::InvalidSetting {

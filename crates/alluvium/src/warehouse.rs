@@ -127,6 +127,20 @@ impl Warehouse {
         }
     }
 
+    /// Refuses a table that would go when a managed one is dropped.
+    pub fn check_apart(&self, entry: &TableEntry) -> Result<()> {
+        let managed = self
+            .catalog
+            .as_ref()
+            .and_then(|catalog| catalog.new_managed_location().join("..").ok());
+        match managed.is_some_and(|root| entry.location.as_str().starts_with(root.as_str())) {
+            true if !entry.managed => {
+                Err(Error::LocationOverlap(entry.location.to_string()).into())
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn location(&self, url: &Url) -> Result<TableLocation> {
         table_location(&self.runtime, url)
     }

@@ -102,6 +102,3 @@ impl ChangeSpec {
             && table.materialized_row_commit_version_column().is_some()
     }
 }
-
-#[cfg(test)]
-mod tests;

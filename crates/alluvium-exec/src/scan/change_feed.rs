@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use alluvium_log::{Add, ChangeFeed, DeltaLog, FileBatch, TableLocation};
+use alluvium_log::{Add, ChangeFeed, DeltaLog, FileBatch, TableDescriptor, TableLocation};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
@@ -37,6 +37,10 @@ impl ChangeFeedScan {
             schema: ScanSchema::new(&feed.table).with_change_columns()?,
             feed,
         })
+    }
+
+    pub fn table(&self) -> &TableDescriptor {
+        &self.feed.table
     }
 
     fn description(&self) -> String {

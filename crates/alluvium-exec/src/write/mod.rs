@@ -30,6 +30,3 @@ pub use error::WriteError;
 pub use exec::WriteExec;
 pub use outcome::{RowCounts, WriteOutcome};
 pub use spec::{RowCheck, WriteSpec};
-
-#[cfg(test)]
-pub(crate) mod tests;

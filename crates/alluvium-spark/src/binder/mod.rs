@@ -39,6 +39,7 @@ pub use self::hint::output_partitions_hint;
 pub use self::rows::CHAR_LENGTH_KEY;
 use self::rows::{Attribute, Rows};
 use self::scope::Scope;
+use crate::cast::StructMatch;
 use crate::environment::Environment;
 use crate::error::Result;
 
@@ -89,19 +90,22 @@ impl<'a> Binder<'a> {
 
     /// The plan's columns have the query's names, which may repeat.
     pub fn query(&self, query: &ast::Query) -> Result<LogicalPlan> {
-        let mut rows = self.bind_query(query, None)?;
-        rows.qualify(&[]);
-        rows.into_named_plan()
+        self.bind_query(query, None)?.into_named_plan()
     }
 
     /// The plan's columns have the names and qualifiers that expressions know them by.
     pub fn table_factor(&self, factor: &ast::TableFactor) -> Result<LogicalPlan> {
-        self.bind_factor(factor, None)?.into_named_plan()
+        self.bind_factor(factor, None)?.into_qualified_plan()
     }
 
     /// The rows of `INSERT ... VALUES`, each value stored as its column.
-    pub fn insert_values(&self, values: &ast::Values, columns: &[FieldRef]) -> Result<LogicalPlan> {
-        self.bind_values(values, Some(columns), None)?
+    pub fn insert_values(
+        &self,
+        values: &ast::Values,
+        columns: &[FieldRef],
+        structs: StructMatch,
+    ) -> Result<LogicalPlan> {
+        self.bind_values(values, Some((columns, structs)), None)?
             .into_named_plan()
     }
 

@@ -177,27 +177,33 @@ impl Rows {
 
     /// A plan of just the visible columns, under the names that the query gave them.
     pub fn into_named_plan(self) -> Result<LogicalPlan> {
-        let visible = self
-            .columns
-            .into_iter()
-            .filter(Attribute::is_visible)
-            .collect_vec();
-        let repeated: HashSet<_> = visible
-            .iter()
-            .map(|c| c.name.clone())
-            .duplicates()
-            .collect();
-        let mut taken = HashSet::new();
-        let exprs = visible.into_iter().map(|column| {
-            let mut table = column.qualifier.last().cloned();
-            // DataFusion lets a name repeat only under different qualifiers.
-            if repeated.contains(&column.name)
-                && (table.is_none() || !taken.insert((table.clone(), column.name.clone())))
-            {
-                table = Some(fresh_name(""));
-            }
-            let table = table.map(TableReference::bare);
-            column.value.expr.alias_qualified(table, column.name)
+        let names = self.columns.iter().map(|column| column.name.clone());
+        let repeated: HashSet<_> = names.duplicates().collect();
+        // DataFusion lets a name repeat only under different qualifiers.
+        self.into_plan(|column| {
+            repeated
+                .contains(&column.name)
+                .then(|| TableReference::bare(fresh_name("")))
+        })
+    }
+
+    /// The same with their qualifiers. A made-up catalog keeps each apart from all other columns.
+    pub fn into_qualified_plan(self) -> Result<LogicalPlan> {
+        self.into_plan(|column| {
+            let mut parts = column.qualifier.iter().rev().map(String::as_str);
+            let (table, schema) = (parts.next().unwrap_or(""), parts.next().unwrap_or(""));
+            Some(TableReference::full(fresh_name(""), schema, table))
+        })
+    }
+
+    fn into_plan(
+        self,
+        qualifier: impl Fn(&Attribute) -> Option<TableReference>,
+    ) -> Result<LogicalPlan> {
+        let visible = self.columns.into_iter().filter(Attribute::is_visible);
+        let exprs = visible.map(|column| {
+            let qualifier = qualifier(&column);
+            column.value.expr.alias_qualified(qualifier, column.name)
         });
         plan::projection(self.plan, exprs.collect())
     }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use alluvium_exec::external;
-use alluvium_exec::scan::DeltaScan;
+use alluvium_exec::scan::{ChangeFeedScan, DeltaScan};
 use alluvium_log::{
     Action, Add, DeltaLog, Operation, ReadSet, Snapshot, TableDescriptor, Transaction,
 };
 use alluvium_spark::subquery_of;
 use chrono::Utc;
+use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
@@ -97,8 +98,7 @@ impl Commit {
         let scanned = plan.apply_with_subqueries(|node| {
             if let LogicalPlan::TableScan(scan) = node
                 && let Ok(provider) = source_as_provider(&scan.source)
-                && let Some(scan) = provider.downcast_ref::<DeltaScan>()
-                && scan.snapshot().table().metadata().id == *id
+                && scanned_table(provider.as_ref()).is_some_and(|table| table.metadata().id == *id)
             {
                 return Ok(TreeNodeRecursion::Stop);
             }
@@ -181,6 +181,13 @@ impl Commit {
         };
         transaction.commit(operation).await.map_err(external)?;
         Ok(())
+    }
+}
+
+fn scanned_table(provider: &dyn TableProvider) -> Option<&TableDescriptor> {
+    match provider.downcast_ref::<DeltaScan>() {
+        Some(scan) => Some(scan.snapshot().table()),
+        None => provider.downcast_ref().map(ChangeFeedScan::table),
     }
 }
 

@@ -71,10 +71,25 @@ impl Command for Show {
 pub(super) async fn bind_alter(context: &Context<'_>, sql: AlterTableProperties) -> Result<Alter> {
     let table = context.open(&sql.table).await?;
     table.descriptor().check_writable().map_err(external)?;
+    if let PropertyChange::Set(entries) = &sql.change {
+        check_not_reserved(entries)?;
+    }
     Ok(Alter {
         table,
         change: sql.change,
     })
+}
+
+/// Spark gives these keys the meaning of clauses, or refuses them.
+pub(super) fn check_not_reserved(entries: &[(String, String)]) -> Result<()> {
+    const RESERVED: [&str; 5] = ["comment", "external", "location", "owner", "provider"];
+    match entries
+        .iter()
+        .find(|(key, _)| RESERVED.contains(&key.as_str()))
+    {
+        Some((key, _)) => Err(Error::ReservedProperty(key.clone()).into()),
+        None => Ok(()),
+    }
 }
 
 pub(super) struct Alter {
@@ -121,7 +136,10 @@ impl Command for Alter {
                 }
             };
             let set = set.iter().map(|(key, value)| (key, value));
-            commit.set_table(old.with_properties(set, unset).map_err(external)?);
+            let new = old.with_properties(set, unset).map_err(external)?;
+            if (new.metadata(), new.protocol()) != (old.metadata(), old.protocol()) {
+                commit.set_table(new);
+            }
             commit.finish(driver).await?;
             Ok(Vec::new())
         })

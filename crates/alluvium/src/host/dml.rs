@@ -21,7 +21,7 @@ use datafusion::logical_expr::{DmlStatement, Expr, ExprSchemable, LogicalPlan, W
 use datafusion::optimizer::AnalyzerRule;
 
 use super::LiveTable;
-use super::provider::{Snapshots, pin_to};
+use super::provider::{Snapshots, is_omitted, pin_to};
 use crate::bind::Context;
 use crate::command::{Clause, ClauseAction, Delete, Insert, InsertMode, Merge, Update};
 use crate::error::Error;
@@ -140,10 +140,15 @@ fn store<'a>(
 }
 
 fn insert(target: Target, source: &LogicalPlan, mode: InsertMode) -> Result<Box<dyn Command>> {
+    let all = 0..target.rules.fields().len();
+    let mut values = target
+        .rules
+        .store_columns(source, all, StructMatch::ByName)?;
+    if let LogicalPlan::Projection(row) = source {
+        values.retain(|&index, _| !is_omitted(&row.expr[index]));
+    }
     Ok(Box::new(Insert {
-        rows: target
-            .rules
-            .store_rows(source.clone(), StructMatch::ByName)?,
+        rows: target.rules.project_rows(source.clone(), values)?,
         target,
         mode,
         files_per_partition: None,

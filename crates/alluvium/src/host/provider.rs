@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use alluvium_catalog::TableEntry;
 use alluvium_exec::external;
@@ -11,7 +11,8 @@ use alluvium_log::{DeltaLog, Snapshot};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
-use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::error::Result;
 use datafusion::logical_expr::{
@@ -33,6 +34,18 @@ use crate::warehouse::{TableId, Warehouse, folder_url};
 pub(crate) struct LiveTable {
     opened: Table,
     scan: DeltaScan,
+}
+
+const OMITTED_KEY: &str = "alluvium.omitted";
+
+/// What DataFusion plans for a column that an INSERT leaves out. The table's rules then fill it.
+static OMITTED: LazyLock<Expr> = LazyLock::new(|| {
+    let mark = HashMap::from([(OMITTED_KEY.to_owned(), String::new())]);
+    Expr::Literal(ScalarValue::Null, Some(mark.into()))
+});
+
+pub(super) fn is_omitted(value: &Expr) -> bool {
+    value.exists(|part| Ok(*part == *OMITTED)).unwrap_or(false)
 }
 
 /// The snapshot that one run uses for each table.
@@ -131,6 +144,10 @@ impl TableProvider for LiveTable {
 
     fn table_type(&self) -> TableType {
         TableType::Base
+    }
+
+    fn get_column_default(&self, _: &str) -> Option<&Expr> {
+        Some(&OMITTED)
     }
 
     fn supports_filters_pushdown(

@@ -44,6 +44,16 @@ pub(super) fn has_length_limit(sql_type: &SqlType) -> bool {
     }
 }
 
+/// The field metadata by which the binder knows a `CHAR` column.
+pub(super) fn char_mark(field: &StructField) -> Result<Option<HashMap<String, String>>> {
+    Ok(match declared_type(field)? {
+        Some(SqlType::Char(length)) => {
+            Some([(CHAR_LENGTH_KEY.to_owned(), length.to_string())].into())
+        }
+        _ => None,
+    })
+}
+
 /// Marks the `CHAR` columns of `rows`, which begins with the table's columns.
 pub(crate) fn mark_char_columns(
     rows: LogicalPlanBuilder,
@@ -57,8 +67,7 @@ pub(crate) fn mark_char_columns(
         .collect();
     let mut marked = false;
     for (column, field) in columns.iter_mut().zip(&table.schema().fields) {
-        if let Some(SqlType::Char(length)) = declared_type(field)? {
-            let mark = HashMap::from([(CHAR_LENGTH_KEY.to_owned(), length.to_string())]);
+        if let Some(mark) = char_mark(field)? {
             let mark = Some(FieldMetadata::from(mark));
             *column = column.clone().alias_with_metadata(&field.name, mark);
             marked = true;

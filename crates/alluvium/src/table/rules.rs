@@ -6,9 +6,9 @@ use std::sync::Arc;
 use alluvium_exec::external;
 use alluvium_exec::write::{RowCheck, WriteSpec};
 use alluvium_log::TableDescriptor;
-use alluvium_spark::{StructMatch, Tz, store_assign};
+use alluvium_spark::{StructMatch, Tz, can_widen, store_assign, type_name};
 use alluvium_sql::{SqlType, parse_expr, quote_identifier};
-use arrow::datatypes::{DataType, FieldRef, Fields};
+use arrow::datatypes::{DataType, FieldRef, Fields, Schema};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
@@ -16,7 +16,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit};
 use url::Url;
 
-use super::char_varchar::{declared_type, fit_length};
+use super::char_varchar::{char_mark, declared_type, fit_length};
 use super::{NewValues, column_index};
 use crate::bind::Context;
 use crate::error::Error;
@@ -94,6 +94,19 @@ impl Rules {
             .expr_binder()
             .expr(&parse_expr(sql).map_err(external)?, scope)?;
         let (from, field) = (value.get_type(scope)?, &self.fields()[index]);
+        // Every engine checks that the stored value equals the expression's.
+        let is_generated = self.table.schema().fields[index]
+            .generation_expression()
+            .is_some();
+        if is_generated && !can_widen(&from, field.data_type()) {
+            let (declared, found) = (type_name(field.data_type()), type_name(&from));
+            return Err(Error::GeneratedType {
+                column: field.name().clone(),
+                declared,
+                found,
+            }
+            .into());
+        }
         store_assign(value, &from, field, StructMatch::ByPosition, self.time_zone)
     }
 
@@ -115,7 +128,18 @@ impl Rules {
 
     fn require_sql(&mut self, context: &Context, description: String, sql: &str) -> Result<()> {
         let parsed = parse_expr(sql).map_err(external)?;
-        let predicate = context.expr_binder().condition(&parsed, &self.row)?;
+        let marked =
+            self.fields()
+                .iter()
+                .zip(&self.table.schema().fields)
+                .map(|(field, stored)| {
+                    Ok(field
+                        .as_ref()
+                        .clone()
+                        .with_metadata(char_mark(stored)?.unwrap_or_default()))
+                });
+        let row = DFSchema::try_from(Schema::new(marked.collect::<Result<Fields>>()?))?;
+        let predicate = context.expr_binder().condition(&parsed, &row)?;
         self.require(VIOLATION, description, predicate);
         Ok(())
     }

@@ -132,3 +132,18 @@ async fn one_of_racing_creators_wins_and_the_others_leave_nothing() {
         1
     );
 }
+
+#[tokio::test]
+async fn no_table_is_made_where_dropping_another_would_delete_it() {
+    let db = Fixture::new();
+    let inside = db.path("warehouse/tables/some/folder");
+    for target in [
+        format!("x LOCATION '{}'", inside.display()),
+        format!("delta.`{}`", inside.display()),
+    ] {
+        let made = db
+            .try_run(&format!("CREATE TABLE {target} AS SELECT 1 AS id"))
+            .await;
+        assert_eq!(class_of(made), "LOCATION_OVERLAP");
+    }
+}

@@ -355,8 +355,33 @@ async fn the_hosts_functions_are_found_and_datafusions_own_are_not() {
 
     let db = three_rows().await;
     let same = std::sync::Arc::new(|args: &[_]| Ok(Clone::clone(&args[0])));
-    let host_function = create_udf("same", vec![DataType::Int64], DataType::Int64, Volatility::Immutable, same);
+    let host_function = create_udf(
+        "same",
+        vec![DataType::Int64],
+        DataType::Int64,
+        Volatility::Immutable,
+        same,
+    );
     db.ctx.register_udf(host_function);
-    assert_eq!(db.run("SELECT SAME(id) / 2 FROM t WHERE id = 3").await, ["1.5"]);
-    assert_eq!(class_of(db.try_run("SELECT strpos(v, 'a') FROM t").await), "UNRESOLVED_ROUTINE");
+    assert_eq!(
+        db.run("SELECT SAME(id) / 2 FROM t WHERE id = 3").await,
+        ["1.5"]
+    );
+    assert_eq!(
+        class_of(db.try_run("SELECT strpos(v, 'a') FROM t").await),
+        "UNRESOLVED_ROUTINE"
+    );
+}
+
+#[tokio::test]
+async fn plain_insert_fills_defaults_and_generated_columns() {
+    let db = Fixture::new();
+    db.run("CREATE TABLE t (id INT, v STRING DEFAULT 'none', twice INT GENERATED ALWAYS AS (id * 2)) TBLPROPERTIES ('delta.feature.allowColumnDefaults' = 'supported')")
+        .await;
+    db.host("INSERT INTO t (id) VALUES (1)").await;
+    db.host("INSERT INTO t (v, id) VALUES (NULL, 2)").await;
+    assert_eq!(
+        db.host("SELECT * FROM t ORDER BY id").await,
+        ["1 none 2", "2 NULL 4"]
+    );
 }

@@ -8,10 +8,21 @@ use crate::support::{Fixture, class_of};
 async fn long_lists_run() {
     let db = Fixture::new();
     let rows = (0..20_000).map(|n| format!("({n}, 'row {n}')")).join(", ");
-    db.run(&format!("CREATE TABLE t (id INT, s STRING); INSERT INTO t VALUES {rows}")).await;
+    db.run(&format!(
+        "CREATE TABLE t (id INT, s STRING); INSERT INTO t VALUES {rows}"
+    ))
+    .await;
     let odd = (0..20_000).map(|n| 2 * n + 1).join(", ");
-    assert_eq!(db.run(&format!("SELECT count(*) FROM t WHERE id IN ({odd})")).await, ["10000"]);
-    assert_eq!(db.run(&format!("DELETE FROM t WHERE id NOT IN ({odd})")).await, ["10000"]);
+    assert_eq!(
+        db.run(&format!("SELECT count(*) FROM t WHERE id IN ({odd})"))
+            .await,
+        ["10000"]
+    );
+    assert_eq!(
+        db.run(&format!("DELETE FROM t WHERE id NOT IN ({odd})"))
+            .await,
+        ["10000"]
+    );
 }
 
 #[tokio::test]
@@ -19,11 +30,22 @@ async fn long_runs_of_one_operator_run() {
     let db = Fixture::new();
     db.run("CREATE TABLE t AS SELECT id FROM range(10)").await;
     let any = (5..600).map(|n| format!("id + 1 = {n}")).join(" OR ");
-    assert_eq!(db.run(&format!("SELECT count(*) FROM t WHERE {any}")).await, ["6"]);
+    assert_eq!(
+        db.run(&format!("SELECT count(*) FROM t WHERE {any}")).await,
+        ["6"]
+    );
     let all = (5..600).map(|n| format!("id <> {n}")).join(" AND ");
-    assert_eq!(db.run(&format!("SELECT count(*) FROM t WHERE {all}")).await, ["5"]);
-    let union = (0..300).map(|n| format!("SELECT {n} AS n")).join(" UNION ALL ");
-    assert_eq!(db.run(&format!("SELECT max(n) FROM ({union})")).await, ["299"]);
+    assert_eq!(
+        db.run(&format!("SELECT count(*) FROM t WHERE {all}")).await,
+        ["5"]
+    );
+    let union = (0..300)
+        .map(|n| format!("SELECT {n} AS n"))
+        .join(" UNION ALL ");
+    assert_eq!(
+        db.run(&format!("SELECT max(n) FROM ({union})")).await,
+        ["299"]
+    );
 }
 
 #[tokio::test]
@@ -34,24 +56,35 @@ async fn the_deepest_statements_run_and_deeper_ones_are_refused() {
     assert_eq!(db.run(&sum(240)).await, ["240"]);
     assert!(db.try_run(&sum(100_000)).await.is_err());
 
-    let nested = (0..25).fold("t".to_owned(), |inner, _| format!("(SELECT id + 1 AS id FROM {inner})"));
+    let nested = (0..25).fold("t".to_owned(), |inner, _| {
+        format!("(SELECT id + 1 AS id FROM {inner})")
+    });
     assert_eq!(db.run(&format!("SELECT * FROM {nested}")).await, ["26"]);
 }
 
 #[tokio::test]
 async fn names_that_multiply_are_refused() {
     let db = Fixture::new();
-    let doubling = (0..60).map(|n| format!("c{n} + c{n} AS c{}", n + 1)).join(", ");
+    let doubling = (0..60)
+        .map(|n| format!("c{n} + c{n} AS c{}", n + 1))
+        .join(", ");
     let select = format!("SELECT id AS c0, {doubling} FROM range(1)");
     assert_eq!(class_of(db.try_run(&select).await), "QUERY_TOO_COMPLEX");
 
     let with = |count: usize, body: fn(usize) -> String| {
-        let steps = (0..count).map(|n| format!("t{} AS ({})", n + 1, body(n))).join(", ");
+        let steps = (0..count)
+            .map(|n| format!("t{} AS ({})", n + 1, body(n)))
+            .join(", ");
         format!("WITH t0 AS (SELECT * FROM range(1)), {steps} SELECT * FROM t{count}")
     };
-    let doubling = with(60, |n| format!("SELECT * FROM t{n} UNION ALL SELECT * FROM t{n}"));
+    let doubling = with(60, |n| {
+        format!("SELECT * FROM t{n} UNION ALL SELECT * FROM t{n}")
+    });
     assert_eq!(class_of(db.try_run(&doubling).await), "QUERY_TOO_COMPLEX");
     let chain = |count| with(count, |n| format!("SELECT id + 1 AS id FROM t{n}"));
     assert_eq!(db.run(&chain(100)).await, ["100"]);
-    assert_eq!(class_of(db.try_run(&chain(5000)).await), "QUERY_TOO_COMPLEX");
+    assert_eq!(
+        class_of(db.try_run(&chain(5000)).await),
+        "QUERY_TOO_COMPLEX"
+    );
 }

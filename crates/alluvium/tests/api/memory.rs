@@ -22,10 +22,7 @@ async fn a_merge_spills_its_source_and_cleans_up_whether_or_not_it_fails() {
     let runtime = RuntimeEnvBuilder::new()
         .with_memory_pool(Arc::new(FairSpillPool::new(32 << 20)))
         .with_temp_file_path(spill.path());
-    let mut config = SessionConfig::new()
-        .with_target_partitions(2)
-        .with_batch_size(1024);
-    config.options_mut().execution.sort_spill_reservation_bytes = 1 << 20;
+    let config = SessionConfig::new().with_target_partitions(8);
     let db = Fixture::on(SessionContext::new_with_config_rt(
         config,
         runtime.build_arc().unwrap(),
@@ -47,5 +44,23 @@ async fn a_merge_spills_its_source_and_cleans_up_whether_or_not_it_fails() {
         .await;
     assert_eq!(totals, ["90000 90000 30000"]);
     assert_eq!(files_in(spill.path()), [] as [std::path::PathBuf; 0]);
+    assert_eq!(db.ctx.runtime_env().memory_pool.reserved(), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_to_many_partitions_fits_a_small_pool() {
+    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(16 << 20)));
+    let config = SessionConfig::new().with_target_partitions(2);
+    let db = Fixture::on(SessionContext::new_with_config_rt(
+        config,
+        runtime.build_arc().unwrap(),
+    ));
+    db.run("CREATE TABLE t PARTITIONED BY (p) AS SELECT id, id % 300 AS p, lpad(id, 500, 'x') AS s FROM range(90000)")
+        .await;
+    let totals = "SELECT count(DISTINCT _metadata.file_path), count(DISTINCT id), count_if(p = id % 300 AND s = lpad(id, 500, 'x')) FROM t";
+    assert_eq!(
+        db.other_session(alluvium::Options::new()).run(totals).await,
+        ["300 90000 90000"]
+    );
     assert_eq!(db.ctx.runtime_env().memory_pool.reserved(), 0);
 }

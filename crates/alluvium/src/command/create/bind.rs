@@ -11,6 +11,7 @@ use datafusion::logical_expr::LogicalPlan;
 
 use super::{CreateTable, Query};
 use crate::bind::{Context, LoadedRelations};
+use crate::command::properties::check_not_reserved;
 use crate::error::Error;
 use crate::table::{Rules, check_distinct, nullable_schema, schema_of_columns};
 use crate::warehouse::{TableId, folder_url};
@@ -39,6 +40,7 @@ pub(in crate::command) fn bind(
         Some(source) => schema_of_query(source)?,
         None => schema_of_columns(&sql.columns)?,
     };
+    check_not_reserved(&sql.properties)?;
     let stated =
         (sql.properties.into_iter()).map(|(key, value)| (canonical_property_key(&key), value));
     let mut create = CreateTable {

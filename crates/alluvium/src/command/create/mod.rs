@@ -75,6 +75,7 @@ impl CreateTable {
     fn already_exists(&self) -> Result<()> {
         match self.mode {
             CreateMode::CreateIfNotExists => Ok(()),
+            CreateMode::CreateOrReplace => Err(Error::CreatedMeanwhile(self.id.to_string()).into()),
             _ => Err(Error::TableExists(self.id.to_string()).into()),
         }
     }
@@ -105,6 +106,7 @@ impl CreateTable {
                 let catalog = warehouse.catalog()?;
                 catalog.check_name(name).map_err(external)?;
                 let entry = self.new_entry(warehouse)?;
+                warehouse.check_apart(&entry)?;
                 if let Err(error) = self.create_at(&entry, driver).await {
                     return warehouse.discard(&entry).await.and(Err(error));
                 }
@@ -134,7 +136,11 @@ impl CreateTable {
             None if self.mode == CreateMode::Replace => {
                 return Err(Error::table_not_found(&self.id, None));
             }
-            None => check_empty(&log).await?,
+            None if is_named => check_empty(&log).await?,
+            None => {
+                driver.session.warehouse.check_apart(entry)?;
+                check_empty(&log).await?;
+            }
         }
         match self
             .commit(&log, existing.as_ref(), entry.managed, driver)
@@ -143,10 +149,13 @@ impl CreateTable {
             // Another writer created the table first.
             Err(error)
                 if self.mode == CreateMode::CreateIfNotExists
-                    && !is_named
+                    && (!is_named || self.query.is_none())
                     && error_class(&error) == Some(Conflict::ProtocolChanged.class()) =>
             {
-                Ok(())
+                match is_named {
+                    true => self.check_adoptable(&*log.latest().await.map_err(external)?),
+                    false => Ok(()),
+                }
             }
             result => result,
         }
@@ -226,8 +235,8 @@ impl CreateTable {
             commit.extend(outcome.actions);
             commit.metrics(commit.files().write_metrics(outcome.counts.inserted));
             if replaced.is_some() {
- commit.metrics(commit.files().removal_metrics());
-}
+                commit.metrics(commit.files().removal_metrics());
+            }
         }
         commit.set_table(table);
         commit.finish(driver).await

@@ -5,6 +5,7 @@ use alluvium_spark::{Binder, StructMatch, has_subquery, output_partitions_hint};
 use alluvium_sql::ast::{self, SetExpr};
 use alluvium_sql::{SourceExpr, is_default_keyword, parse_expr};
 
+use datafusion::common::Column;
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
@@ -14,7 +15,7 @@ use super::{Insert, InsertMode};
 use crate::bind::{Context, LoadedRelations};
 use crate::command::binder_with;
 use crate::error::Error;
-use crate::table::{Condition, NewValues, Target, check_distinct, require_column};
+use crate::table::{Condition, NewValues, Target, check_distinct, column_index, require_column};
 
 pub(in crate::command) async fn bind(
     context: &Context<'_>,
@@ -62,6 +63,10 @@ fn replace_where(
     predicate: &SourceExpr,
 ) -> Result<Condition> {
     let expr = binder.condition(&predicate.expr, &target.scope()?)?;
+    let is_stored = |column: &Column| column_index(target.descriptor(), &column.name).is_some();
+    if !expr.column_refs().into_iter().all(is_stored) {
+        return Err(Error::unsupported("`_metadata` in REPLACE WHERE"));
+    }
     if has_subquery(&expr) || expr.is_volatile() {
         return Err(Error::unsupported(
             "A subquery or a random value in REPLACE WHERE",
@@ -109,7 +114,7 @@ fn bind_rows(
             )
         };
         (
-            bind_source(binder, target, &mut sql.source, &columns)?,
+            bind_source(binder, target, &mut sql.source, &columns, structs)?,
             columns,
             structs,
         )
@@ -136,6 +141,7 @@ fn bind_source(
     target: &Target,
     source: &mut ast::Query,
     columns: &[usize],
+    structs: StructMatch,
 ) -> Result<LogicalPlan> {
     let fields: Vec<_> = columns
         .iter()
@@ -163,7 +169,7 @@ fn bind_source(
             }
         }
     }
-    binder.insert_values(values, &fields)
+    binder.insert_values(values, &fields, structs)
 }
 
 /// The rows of a query that is `VALUES` and nothing more.

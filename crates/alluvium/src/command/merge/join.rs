@@ -9,6 +9,7 @@ use alluvium_spark::columns_used;
 use datafusion::common::{Column, JoinType};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 
 use super::Merge;
@@ -16,6 +17,10 @@ use crate::table;
 
 /// True in every source row, so null where an outer join found none.
 pub(super) const FROM_SOURCE: &str = "__alluvium_from_source";
+
+/// A join by sorting takes one partition for so much of the memory pool.
+const PARTITION_BYTES: usize = 128 << 20;
+const BATCHES_PER_PARTITION: usize = 128;
 
 /// The source, cut down to the columns that the statement uses.
 pub(super) struct Source {
@@ -60,14 +65,28 @@ impl Source {
 /// A source in memory becomes one hash table that all cores probe. A hash join cannot spill, so
 /// a source on disk is joined by sorting.
 pub(super) fn state_for(spool: &Spool, state: &SessionState) -> SessionState {
+    let limit = state.runtime_env().memory_pool.memory_limit();
     let mut state = state.clone();
     let options = state.config_mut().options_mut();
     options.optimizer.prefer_hash_join = !spool.is_spilled();
     options.optimizer.repartition_joins = spool.is_spilled();
     options.optimizer.join_reordering = false;
-    if spool.is_spilled() {
+    if let (true, MemoryLimit::Finite(limit)) = (spool.is_spilled(), limit) {
+        let execution = &mut options.execution;
         // With one partition DataFusion plans a hash join whatever is preferred.
-        options.execution.target_partitions = options.execution.target_partitions.max(2);
+        execution.target_partitions = execution
+            .target_partitions
+            .min(limit / PARTITION_BYTES)
+            .max(2);
+        // Each sort needs room for a few batches, and sets its reserve aside for good.
+        let batch_bytes = limit / execution.target_partitions / BATCHES_PER_PARTITION;
+        let rows = (batch_bytes / spool.row_bytes().max(1)).max(16);
+        execution.sort_spill_reservation_bytes =
+            execution.sort_spill_reservation_bytes.min(4 * batch_bytes);
+        let config = state.config_mut();
+        *config = config
+            .clone()
+            .with_batch_size(rows.min(config.batch_size()));
     }
     state
 }
