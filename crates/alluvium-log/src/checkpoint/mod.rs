@@ -165,7 +165,12 @@ impl Checkpoint {
 }
 
 async fn read_json(table: &TableLocation, path: &Path) -> Result<Actions, Cause> {
-    Actions::parse(&table.store().get(path).await?.bytes().await?)
+    let actions = Actions::parse(&table.store().get(path).await?.bytes().await?)?;
+    // Nothing else shows that the file was cut between two lines.
+    if actions.state.protocol.is_none() || actions.state.metadata.is_none() {
+        return Err("it lacks the protocol or the metadata".into());
+    }
+    Ok(actions)
 }
 
 async fn open_all(files: Vec<(FileLocation, Option<u64>)>) -> Result<Vec<ParquetFile>> {

@@ -35,7 +35,8 @@ const FOOTER_PREFETCH: usize = 64 << 10;
 
 /// Actions, each with a member that it always has.
 pub(super) type Kinds = &'static [(&'static str, &'static str)];
-pub(super) const ADDS: Kinds = &[("add", "path")];
+/// Two members, so that files which lack one are found to be damaged instead of being passed over.
+pub(super) const ADDS: Kinds = &[("add", "path"), ("add", "size")];
 pub(super) const REMOVES: Kinds = &[("remove", "path")];
 pub(super) const TABLE_STATE: Kinds = &[
     ("protocol", "minReaderVersion"),
@@ -174,12 +175,10 @@ impl RowGroup {
             .collect();
         let nulls = |member| self.nulls(self.leaf(&["add", member])?);
         let all_have_json_stats = nulls("stats").is_some() && nulls("stats") == nulls("path");
-        // A member's first leaf is null only if all the member is null or empty: a map's key, say.
         let is_unused = |member: &[String]| {
-            let first = columns
-                .iter()
-                .position(|column| column.column_path().parts().starts_with(member));
-            first.is_some_and(|leaf| self.is_all_null(leaf))
+            (0..columns.len())
+                .filter(|leaf| path(*leaf).starts_with(member))
+                .all(|leaf| self.is_all_null(leaf))
         };
         let wanted = |leaf: &usize| match path(*leaf) {
             [action, ..] if !actions.contains(&action) => false,
