@@ -166,7 +166,7 @@ impl Listing {
 }
 
 /// The version in `_last_checkpoint`, which is only a hint: any fault in it means that there is none.
-async fn last_checkpoint(table: &TableLocation) -> Option<i64> {
+pub(crate) async fn last_checkpoint(table: &TableLocation) -> Option<i64> {
     #[derive(Deserialize)]
     struct Hint {
         version: i64,

@@ -98,7 +98,17 @@ impl DeltaLog {
         if snapshot.is_checkpointed() {
             return Ok(());
         }
-        let written = checkpoint::write(snapshot, self.clock.now_millis()).await?;
+        if !snapshot.is_in_log().await? {
+            return Err(Error::TableReplaced {
+                location: self.location.to_string(),
+            });
+        }
+        let write = || checkpoint::write(snapshot, self.clock.now_millis());
+        let written = match write().await {
+            // The old checkpoint's files may be in memory, but its tombstones never are.
+            Err(Error::DamagedCheckpoint { .. }) if snapshot.fall_back().await => write().await,
+            written => written,
+        }?;
         // Building on the checkpoint keeps the commits in memory from piling up.
         let rebased = snapshot.rebased(written);
         let mut newest = self.newest.lock();

@@ -16,7 +16,7 @@ use super::load;
 use super::tail::{Run, Tail};
 use crate::checkpoint::Checkpoint;
 use crate::log::listing::Avoid;
-use crate::{Error, FileBatch, Remove, Result, TableLocation};
+use crate::{Error, FileBatch, Remove, Result, TableDescriptor, TableLocation};
 
 type Batches = BoxStream<'static, Result<FileBatch>>;
 
@@ -24,6 +24,8 @@ type Batches = BoxStream<'static, Result<FileBatch>>;
 pub(super) struct FileSet {
     pub table: TableLocation,
     pub version: i64,
+    /// Tells this table from one that was later created in its place.
+    table_id: String,
     pub checkpoint: Option<Arc<Checkpoint>>,
     pub runs: Vec<Arc<Run>>,
     pub avoid: Avoid,
@@ -35,6 +37,7 @@ impl FileSet {
     pub fn new(
         table: TableLocation,
         version: i64,
+        descriptor: &TableDescriptor,
         checkpoint: Option<Arc<Checkpoint>>,
         runs: Vec<Arc<Run>>,
     ) -> Self {
@@ -42,6 +45,7 @@ impl FileSet {
         Self {
             table,
             version,
+            table_id: descriptor.metadata().id.clone(),
             checkpoint,
             runs,
             avoid: Avoid::default(),
@@ -138,21 +142,22 @@ impl FileSet {
                     .map(|row| batch.key(row).into_owned()),
             );
         }
+        let files = self.fall_back().await?.files();
+        Some(files.map_ok(move |batch| without(batch, &keys)).boxed())
+    }
+
+    /// Replays this version without its checkpoint, and uses that from now on.
+    pub async fn fall_back(&self) -> Option<&Arc<Self>> {
         let mut avoid = self.avoid.clone();
         avoid
             .checkpoints
             .push(self.checkpoint.as_ref()?.path().clone());
         let snapshot = load(&self.table, Some(self.version), avoid).await.ok()??;
-        let fallback = self
-            .fallback
-            .get_or_init(|| ready(Arc::clone(&snapshot.files)))
-            .await;
-        Some(
-            fallback
-                .files()
-                .map_ok(move |batch| without(batch, &keys))
-                .boxed(),
-        )
+        if snapshot.files.table_id != self.table_id {
+            return None;
+        }
+        let files = || ready(Arc::clone(&snapshot.files));
+        Some(self.fallback.get_or_init(files).await)
     }
 }
 

@@ -11,7 +11,7 @@ use super::file_set::FileSet;
 use super::tail::Run;
 use crate::checkpoint::Checkpoint;
 use crate::log::json::TableState;
-use crate::log::listing::{Avoid, Listing, Segment};
+use crate::log::listing::{Avoid, Listing, Segment, last_checkpoint};
 use crate::log::names;
 use crate::{Error, Result, TableDescriptor, TableLocation};
 
@@ -120,10 +120,11 @@ async fn replay(
     let protocol = state.protocol.take().ok_or_else(|| missing("protocol"))?;
     protocol.check_readable()?;
     let metadata = state.metadata.take().ok_or_else(|| missing("metaData"))?;
-    let mut files = FileSet::new(table.clone(), version, checkpoint, runs);
+    let descriptor = TableDescriptor::new(protocol, metadata)?;
+    let mut files = FileSet::new(table.clone(), version, &descriptor, checkpoint, runs);
     files.avoid = avoid.clone();
     Ok(Snapshot {
-        table: Arc::new(TableDescriptor::new(protocol, metadata)?),
+        table: Arc::new(descriptor),
         state: Arc::new(state),
         files: Arc::new(files),
         anchor,
@@ -145,18 +146,24 @@ pub(crate) enum Advance {
 impl Snapshot {
     /// Looks for the commits after this version by their names, without listing the log.
     pub(crate) async fn advance(&self) -> Result<Advance> {
-        let Some(commits) = self.probe().await? else {
+        let (commits, checkpoint) = futures::join!(self.probe(), last_checkpoint(self.location()));
+        let Some(commits) = commits? else {
             return Ok(Advance::Reload);
         };
+        let version = self.version() + commits.len() as i64;
         // Cleanup deletes the oldest commits first. So if ours is there after the probe, the one
-        // that the probe did not find was never written.
-        if !self.is_in_log().await? {
+        // that the probe did not find was never written. A later checkpoint gives away a cleanup
+        // in any other order.
+        let own_commit = names::commit(self.location(), self.version());
+        if checkpoint > Some(version)
+            || self.anchor.as_ref().map(|file| &file.location) != Some(&own_commit)
+            || !self.is_in_log().await?
+        {
             return Ok(Advance::Reload);
         }
         let Some(anchor) = commits.last().cloned() else {
             return Ok(Advance::Unchanged);
         };
-        let version = self.version() + commits.len() as i64;
 
         let base = self.files.effective();
         let (mut runs, mut newer) = (base.runs.clone(), TableState::default());
@@ -169,6 +176,7 @@ impl Snapshot {
         let mut files = FileSet::new(
             self.location().clone(),
             version,
+            &table,
             base.checkpoint.clone(),
             runs,
         );

@@ -49,7 +49,7 @@ impl Snapshot {
             adds: FileBatch::from_adds(&files),
             removes: Vec::new(),
         });
-        let files = Arc::new(FileSet::new(location, 0, None, vec![run]));
+        let files = Arc::new(FileSet::new(location, 0, &table, None, vec![run]));
         Ok(Self {
             table,
             state: Arc::default(),
@@ -129,11 +129,17 @@ impl Snapshot {
             .is_some_and(|checkpoint| checkpoint.version() == self.version())
     }
 
+    /// Stops using the checkpoint, if the log can rebuild this version without it.
+    pub(crate) async fn fall_back(&self) -> bool {
+        self.files.effective().fall_back().await.is_some()
+    }
+
     /// This version, read from its own checkpoint.
     pub(crate) fn rebased(&self, checkpoint: Checkpoint) -> Self {
         let files = FileSet::new(
             self.location().clone(),
             self.version(),
+            &self.table,
             Some(Arc::new(checkpoint)),
             Vec::new(),
         );
