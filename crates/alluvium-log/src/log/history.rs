@@ -68,7 +68,7 @@ impl DeltaLog {
             if timestamp <= latest
                 && let Some(index) = timeline.last_at_or_before(timestamp, era).await?
             {
-                return Ok(timeline.commits[index].0);
+                return timeline.version_in_force(index, timestamp).await;
             }
         }
         Err(Error::TimestampOutOfRange {
@@ -141,6 +141,18 @@ impl Timeline {
             }
             (_, file_time) => Ok(file_time),
         }
+    }
+
+    /// The version of the last commit found before `timestamp`, unless a missing one may be later.
+    async fn version_in_force(&self, index: usize, timestamp: i64) -> Result<i64> {
+        let version = self.commits[index].0;
+        if index + 1 < self.commits.len()
+            && let Err(gap) = self.file_time(version + 1)
+            && self.time_at(index).await? < timestamp
+        {
+            return Err(gap);
+        }
+        Ok(version)
     }
 
     async fn last_at_or_before(
