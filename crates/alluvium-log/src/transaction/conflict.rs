@@ -142,7 +142,9 @@ impl Footprint {
         let excused = match self.isolation {
             IsolationLevel::Serializable => false,
             IsolationLevel::WriteSerializable => {
-                info.is_blind_append == Some(true) && !self.redefines_table
+                info.is_blind_append == Some(true)
+                    && winner.removes.is_empty()
+                    && !self.redefines_table
             }
             IsolationLevel::SnapshotIsolation => true,
         };

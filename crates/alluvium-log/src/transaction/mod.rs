@@ -167,6 +167,10 @@ impl Transaction {
         let (Some(read), Some(_)) = (self.read.clone(), &self.new_table) else {
             return Ok(());
         };
+        if table.is_newly_defined() {
+            // A file added meanwhile would stay in the table, under a schema that is not its own.
+            self.record_read(ReadSet::default());
+        }
         if table.is_newly_defined()
             && let Some(configuration) = read.domain(CLUSTERING_DOMAIN)
         {
