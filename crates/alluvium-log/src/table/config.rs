@@ -43,6 +43,7 @@ impl TableConfig {
         let enabled = |key, feature| flag(key) == Some(true) && protocol.supports(feature);
         let assigns_row_ids = protocol.supports(Feature::ROW_TRACKING)
             && flag(key::ROW_TRACKING_SUSPENDED) != Some(true);
+        let stats_as_json = flag(key::STATS_AS_JSON).unwrap_or(true);
         Self {
             append_only: flag(key::APPEND_ONLY) == Some(true),
             change_data_feed: enabled(key::CHANGE_DATA_FEED, Feature::CHANGE_DATA_FEED),
@@ -67,8 +68,9 @@ impl TableConfig {
                 .unwrap_or(DEFAULT_CHECKPOINT_INTERVAL),
             v2_checkpoints: protocol.supports(Feature::V2_CHECKPOINT)
                 && text(key::CHECKPOINT_POLICY) == Some("v2"),
-            checkpoint_stats_as_json: flag(key::STATS_AS_JSON).unwrap_or(true),
-            checkpoint_stats_as_struct: flag(key::STATS_AS_STRUCT).unwrap_or(false),
+            checkpoint_stats_as_json: stats_as_json,
+            // Spark writes the struct by default, so a table that turns the JSON off counts on it.
+            checkpoint_stats_as_struct: flag(key::STATS_AS_STRUCT).unwrap_or(!stats_as_json),
             deleted_file_retention: text(key::DELETED_FILE_RETENTION)
                 .and_then(parse_interval)
                 .unwrap_or(DEFAULT_DELETED_FILE_RETENTION),

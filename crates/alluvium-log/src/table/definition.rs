@@ -5,14 +5,12 @@ use std::collections::{BTreeMap, HashSet};
 use itertools::Itertools;
 use uuid::Uuid;
 
-use super::properties::{self as key, canonical_property_key, parse_bool};
-use super::{Feature, TableDescriptor, stats_columns};
+use super::properties::{self as key, Properties, canonical_property_key, is_on};
+use super::{Feature, TableDescriptor, needs, stats_columns};
 use crate::schema::mapping::{self, PhysicalNames};
 use crate::{
     ColumnMappingMode, DataType, Error, Metadata, Protocol, Result, StructField, StructType,
 };
-
-type Properties = BTreeMap<String, String>;
 
 const CHANGE_FEED_COLUMNS: [&str; 3] = ["_change_type", "_commit_version", "_commit_timestamp"];
 
@@ -66,6 +64,11 @@ impl TableDescriptor {
             }
             None => Protocol::legacy(1, 2),
         };
+        if lowest.supports(Feature::CLUSTERING) && !partitions.is_empty() {
+            // The protocol forbids both at once, and replacing a table keeps its features.
+            let features = vec!["clustering (with partition columns)".to_owned()];
+            return Err(Error::UnsupportedWriterFeatures { features });
+        }
         let table = Self::with_derived_protocol(&lowest, metadata, &schema)?;
         Ok(Self {
             newly_defined: true,
@@ -148,11 +151,7 @@ impl TableDescriptor {
             version(key::MIN_READER_VERSION),
             version(key::MIN_WRITER_VERSION),
         );
-        let mut features = take_requested_features(properties)?;
-        features.extend(needed_features(schema, properties)?);
-        if features.contains(&Feature::ROW_TRACKING) {
-            features.push(Feature::DOMAIN_METADATA);
-        }
+        let features = needs::features(schema, properties)?;
         if is_on(properties, key::ROW_TRACKING) {
             name_row_tracking_columns(properties)?;
         }
@@ -299,87 +298,6 @@ fn check_columns(schema: &StructType, partitions: &[usize]) -> Result<()> {
     } else {
         Err(Error::NoDataColumns)
     }
-}
-
-fn is_on(properties: &Properties, key: &str) -> bool {
-    properties.get(key).and_then(|value| parse_bool(value)) == Some(true)
-}
-
-/// Removes the `delta.feature.*` properties, which are instructions and are not stored.
-fn take_requested_features(properties: &mut Properties) -> Result<Vec<Feature>> {
-    let requests = properties.extract_if(.., |key, _| key.starts_with(key::FEATURE_PREFIX));
-    let feature = |(key, value): (String, String)| {
-        // Clustering comes with its columns, which no property gives.
-        Feature::named(&key[key::FEATURE_PREFIX.len()..])
-            .filter(|feature| *feature != Feature::CLUSTERING)
-            .ok_or(Error::UnsupportedProperty { key, value })
-    };
-    requests.map(feature).collect()
-}
-
-fn needed_features(schema: &StructType, properties: &Properties) -> Result<Vec<Feature>> {
-    let fields = schema.all_fields();
-    let has_type = |wanted: DataType| {
-        schema
-            .fields
-            .iter()
-            .any(|f| f.data_type.contains(&|t| *t == wanted))
-    };
-    let has_metadata = |key| fields.iter().any(|field| field.metadata.contains_key(key));
-    let needs = [
-        (Feature::APPEND_ONLY, is_on(properties, key::APPEND_ONLY)),
-        (
-            Feature::CHANGE_DATA_FEED,
-            is_on(properties, key::CHANGE_DATA_FEED),
-        ),
-        (
-            Feature::DELETION_VECTORS,
-            is_on(properties, key::DELETION_VECTORS),
-        ),
-        (
-            Feature::IN_COMMIT_TIMESTAMP,
-            is_on(properties, key::IN_COMMIT_TIMESTAMPS),
-        ),
-        (Feature::ROW_TRACKING, is_on(properties, key::ROW_TRACKING)),
-        (
-            Feature::TYPE_WIDENING,
-            is_on(properties, key::TYPE_WIDENING),
-        ),
-        (
-            Feature::V2_CHECKPOINT,
-            properties
-                .get(key::CHECKPOINT_POLICY)
-                .is_some_and(|policy| policy == "v2"),
-        ),
-        (
-            Feature::COLUMN_MAPPING,
-            requested_mapping(properties)? != ColumnMappingMode::None,
-        ),
-        (
-            Feature::CHECK_CONSTRAINTS,
-            properties
-                .keys()
-                .any(|key| key.starts_with(key::CONSTRAINT_PREFIX)),
-        ),
-        (
-            Feature::INVARIANTS,
-            has_metadata(StructField::INVARIANTS) || fields.iter().any(|field| !field.nullable),
-        ),
-        (
-            Feature::GENERATED_COLUMNS,
-            has_metadata(StructField::GENERATION_EXPRESSION),
-        ),
-        (
-            Feature::COLUMN_DEFAULTS,
-            has_metadata(StructField::CURRENT_DEFAULT),
-        ),
-        (Feature::TIMESTAMP_NTZ, has_type(DataType::TimestampNtz)),
-        (Feature::VARIANT, has_type(DataType::Variant)),
-    ];
-    Ok(needs
-        .into_iter()
-        .filter_map(|(feature, needed)| needed.then_some(feature))
-        .collect())
 }
 
 fn name_row_tracking_columns(properties: &mut Properties) -> Result<()> {

@@ -35,6 +35,7 @@ impl Feature {
     pub const TYPE_WIDENING: Self = Self::reader("typeWidening");
     pub const V2_CHECKPOINT: Self = Self::reader("v2Checkpoint");
     pub const VARIANT: Self = Self::reader("variantType");
+    pub(crate) const VARIANT_SHREDDING: Self = Self::reader("variantShredding");
 
     const KNOWN: [Self; 22] = [
         Self::APPEND_ONLY,
@@ -55,7 +56,7 @@ impl Feature {
         Self::V2_CHECKPOINT,
         Self::VARIANT,
         // Shredding is optional for writers.
-        Self::reader("variantShredding"),
+        Self::VARIANT_SHREDDING,
         // These two bind VACUUM and log cleanup only.
         Self::reader("vacuumProtocolCheck"),
         Self::writer("checkpointProtection"),

@@ -3,6 +3,7 @@
 mod config;
 mod definition;
 mod features;
+mod needs;
 pub(crate) mod properties;
 mod stats_columns;
 

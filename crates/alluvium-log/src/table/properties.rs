@@ -1,9 +1,12 @@
 //! The `delta.*` table properties: their names, their values, and who may set them.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::config::{Compression, IsolationLevel};
 use crate::{ColumnMappingMode, Error, Result};
+
+pub(super) type Properties = BTreeMap<String, String>;
 
 pub(crate) const APPEND_ONLY: &str = "delta.appendOnly";
 pub(crate) const CHANGE_DATA_FEED: &str = "delta.enableChangeDataFeed";
@@ -219,6 +222,10 @@ pub(super) fn check_unset(key: &str) -> Result<()> {
         });
     }
     Ok(())
+}
+
+pub(super) fn is_on(properties: &Properties, key: &str) -> bool {
+    properties.get(key).and_then(|value| parse_bool(value)) == Some(true)
 }
 
 pub(super) fn parse_bool(text: &str) -> Option<bool> {

@@ -1,0 +1,98 @@
+//! The table features that a schema and its properties need.
+
+use super::Feature;
+use super::definition::requested_mapping;
+use super::properties::{self as key, Properties, is_on};
+use crate::{ColumnMappingMode, DataType, Error, Result, StructField, StructType};
+
+/// The features that are asked for or used, and those that they depend on.
+pub(super) fn features(schema: &StructType, properties: &mut Properties) -> Result<Vec<Feature>> {
+    let mut features = take_requested(properties)?;
+    features.extend(in_use(schema, properties)?);
+    for (feature, dependency) in [
+        (Feature::ROW_TRACKING, Feature::DOMAIN_METADATA),
+        (Feature::VARIANT_SHREDDING, Feature::VARIANT),
+    ] {
+        if features.contains(&feature) {
+            features.push(dependency);
+        }
+    }
+    Ok(features)
+}
+
+/// Removes the `delta.feature.*` properties, which are instructions and are not stored.
+fn take_requested(properties: &mut Properties) -> Result<Vec<Feature>> {
+    let requests = properties.extract_if(.., |key, _| key.starts_with(key::FEATURE_PREFIX));
+    let feature = |(key, value): (String, String)| {
+        // Clustering comes with its columns, which no property gives.
+        Feature::named(&key[key::FEATURE_PREFIX.len()..])
+            .filter(|feature| *feature != Feature::CLUSTERING)
+            .ok_or(Error::UnsupportedProperty { key, value })
+    };
+    requests.map(feature).collect()
+}
+
+fn in_use(schema: &StructType, properties: &Properties) -> Result<Vec<Feature>> {
+    let fields = schema.all_fields();
+    let has_type = |wanted: DataType| {
+        schema
+            .fields
+            .iter()
+            .any(|f| f.data_type.contains(&|t| *t == wanted))
+    };
+    let has_metadata = |key| fields.iter().any(|field| field.metadata.contains_key(key));
+    let needs = [
+        (Feature::APPEND_ONLY, is_on(properties, key::APPEND_ONLY)),
+        (
+            Feature::CHANGE_DATA_FEED,
+            is_on(properties, key::CHANGE_DATA_FEED),
+        ),
+        (
+            Feature::DELETION_VECTORS,
+            is_on(properties, key::DELETION_VECTORS),
+        ),
+        (
+            Feature::IN_COMMIT_TIMESTAMP,
+            is_on(properties, key::IN_COMMIT_TIMESTAMPS),
+        ),
+        (Feature::ROW_TRACKING, is_on(properties, key::ROW_TRACKING)),
+        (
+            Feature::TYPE_WIDENING,
+            is_on(properties, key::TYPE_WIDENING),
+        ),
+        (
+            Feature::V2_CHECKPOINT,
+            properties
+                .get(key::CHECKPOINT_POLICY)
+                .is_some_and(|policy| policy == "v2"),
+        ),
+        (
+            Feature::COLUMN_MAPPING,
+            requested_mapping(properties)? != ColumnMappingMode::None,
+        ),
+        (
+            Feature::CHECK_CONSTRAINTS,
+            properties
+                .keys()
+                .any(|key| key.starts_with(key::CONSTRAINT_PREFIX)),
+        ),
+        (
+            Feature::INVARIANTS,
+            has_metadata(StructField::INVARIANTS) || fields.iter().any(|field| !field.nullable),
+        ),
+        (
+            Feature::GENERATED_COLUMNS,
+            has_metadata(StructField::GENERATION_EXPRESSION),
+        ),
+        (
+            Feature::COLUMN_DEFAULTS,
+            has_metadata(StructField::CURRENT_DEFAULT),
+        ),
+        (Feature::TIMESTAMP_NTZ, has_type(DataType::TimestampNtz)),
+        (Feature::VARIANT, has_type(DataType::Variant)),
+    ];
+    Ok(needs
+        .into_iter()
+        .filter_map(|(feature, needed)| needed.then_some(feature))
+        .collect())
+}
