@@ -1,0 +1,96 @@
+//! A store in memory whose conditional puts fail as they can over a network.
+
+use std::collections::VecDeque;
+use std::fmt;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use object_store::memory::InMemory;
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult,
+    Result,
+};
+use parking_lot::Mutex;
+
+#[derive(Debug, Clone)]
+pub enum Fault {
+    LostRequest,
+    LostReply,
+    /// The client repeats a request that landed.
+    Repeated,
+    /// Another writer's commit, with this text, lands first.
+    Overtaken(String),
+}
+
+#[derive(Debug, Default)]
+pub struct FaultyStore {
+    files: InMemory,
+    /// One for each of the next conditional puts.
+    pub faults: Mutex<VecDeque<Fault>>,
+}
+
+impl fmt::Display for FaultyStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("FaultyStore")
+    }
+}
+
+#[async_trait]
+impl ObjectStore for FaultyStore {
+    async fn put_opts(
+        &self,
+        path: &Path,
+        data: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
+        let timeout = Error::Generic {
+            store: "FaultyStore",
+            source: "timed out".into(),
+        };
+        let fault = match options.mode {
+            PutMode::Create => self.faults.lock().pop_front(),
+            _ => None,
+        };
+        match fault {
+            Some(Fault::LostRequest) => return Err(timeout),
+            Some(Fault::LostReply) => return self.files.put(path, data).await.and(Err(timeout)),
+            Some(Fault::Repeated) => _ = self.files.put(path, data.clone()).await?,
+            Some(Fault::Overtaken(text)) => _ = self.files.put(path, text.into()).await?,
+            None => {}
+        }
+        self.files.put_opts(path, data, options).await
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        path: &Path,
+        options: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
+        self.files.put_multipart_opts(path, options).await
+    }
+
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        self.files.get_opts(path, options).await
+    }
+
+    fn delete_stream(
+        &self,
+        paths: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
+        self.files.delete_stream(paths)
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.files.list(prefix)
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.files.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        self.files.copy_opts(from, to, options).await
+    }
+}

@@ -1,0 +1,16 @@
+//! The log's behaviour, through the crate's public items.
+
+mod changes;
+mod checkpoints;
+mod commits;
+mod conflicts;
+mod damage;
+mod definitions;
+mod deletion_vectors;
+mod faulty_store;
+mod foreign_checkpoints;
+mod history;
+mod partitions;
+mod replay;
+mod statistics;
+mod support;
