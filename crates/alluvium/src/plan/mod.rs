@@ -5,6 +5,7 @@
 
 mod command;
 mod driver;
+mod exact_bounds;
 mod planner;
 mod repeated_names;
 mod sink;

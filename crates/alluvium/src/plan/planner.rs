@@ -18,8 +18,8 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 
 use super::command::CommandNode;
 use super::driver::CommandExec;
-use super::repeated_names;
 use super::sink::SinkNode;
+use super::{exact_bounds, repeated_names};
 use crate::error::Error;
 use crate::host;
 use crate::session::Session;
@@ -44,6 +44,7 @@ impl QueryPlanner for DeltaPlanner {
         state: &dyn HostSession,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let plan = guard_failing_terms(host::pin_snapshots(plan).await?.into_owned())?;
+        let plan = exact_bounds::offer(plan)?;
         let (plan, protected) = match state.as_any().downcast_ref::<SessionState>() {
             Some(state) => {
                 let mut state = Cow::Borrowed(state);

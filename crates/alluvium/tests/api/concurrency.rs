@@ -27,7 +27,7 @@ async fn a_blind_append_goes_on_after_any_change_of_rows() {
 
 #[tokio::test]
 async fn a_blind_append_fails_after_a_change_of_metadata() {
-    let winner = "ALTER TABLE t SET TBLPROPERTIES ('owner' = 'x')";
+    let winner = "ALTER TABLE t SET TBLPROPERTIES ('team' = 'x')";
     let (db, result) = overtaken("INSERT INTO t VALUES (4, 1)", winner).await;
     assert_eq!(class_of(result), "DELTA_METADATA_CHANGED");
     assert_eq!(db.run(ALL).await.len(), 3);

@@ -11,7 +11,7 @@ use crate::support::{Fixture, class_of, files_in};
 /// 60,000 rows of 200 bytes, every second of which matches.
 fn merge(value: &str) -> String {
     format!(
-        "MERGE INTO t USING (SELECT id, repeat('x', 200) AS s FROM range(30000, 90000)) s ON t.id = s.id
+        "MERGE INTO t USING (SELECT id, lpad(id, 200, 'x') AS s FROM range(30000, 90000)) s ON t.id = s.id
          WHEN MATCHED THEN UPDATE SET s = s.s WHEN NOT MATCHED THEN INSERT (id, s) VALUES ({value}, s.s)"
     )
 }
