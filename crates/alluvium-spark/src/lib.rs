@@ -15,6 +15,7 @@ mod interval;
 mod kernel;
 mod operators;
 mod plan;
+mod repair;
 mod time_zone;
 mod types;
 
@@ -23,8 +24,8 @@ pub use cast::{StructMatch, cast, store_assign, try_cast};
 pub use coerce::can_widen;
 pub use environment::{Environment, Parameters};
 pub use error::{Error, Result, nearest_names};
-pub use plan::{
-    columns_used, filter, guard_failing_terms, has_subquery, join, project, subquery_of,
-};
+pub use operators::opaque::unfenced;
+pub use plan::{columns_used, filter, has_subquery, join, project, subquery_of};
+pub use repair::repair;
 pub use time_zone::{Tz, parse_time_zone};
 pub use types::{arrow_type, is_variant, same_name, type_name};

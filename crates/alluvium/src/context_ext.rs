@@ -1,11 +1,14 @@
 //! The entry point of Spark's dialect.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use datafusion::common::ParamValues;
 use datafusion::error::Result;
 use datafusion::prelude::{DataFrame, SessionContext};
 
 use crate::bind;
+use crate::plan::SparkDialect;
 use crate::session::Session;
 use crate::settings::DEFAULT_TIME_ZONE;
 
@@ -42,6 +45,7 @@ impl DeltaSessionExt for SessionContext {
 
     async fn delta_sql_with_params(&self, sql: &str, params: ParamValues) -> Result<DataFrame> {
         let mut state = self.state();
+        state.config_mut().set_extension(Arc::new(SparkDialect));
         // That rule mixes up columns when it moves a struct's field below an alias.
         state
             .config_mut()

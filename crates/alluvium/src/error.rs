@@ -68,8 +68,10 @@ pub(crate) enum Error {
     UnknownLocalZone,
     #[error("[{class}] '{path}' is not a usable path: {reason}", class = self.class())]
     InvalidPath { path: String, reason: String },
-    #[error("[{class}] there is no Parquet file at {0}", class = self.class())]
+    #[error("[{class}] there is no Parquet file at {0}; name a file or a folder, without wildcards", class = self.class())]
     PathNotFound(String),
+    #[error("[{class}] {0} is a Delta table, whose folder holds removed rows too; read it as delta.`{0}`", class = self.class())]
+    DeltaAsParquet(String),
     #[error("[{class}] {file} cannot be read as Parquet: {cause}", class = self.class())]
     UnreadableParquet { file: String, cause: String },
     #[error("[{class}] column {column} is {found} in {file}, but {others} in other files", class = self.class())]
@@ -188,6 +190,7 @@ impl Error {
             Self::UnknownLocalZone => "INVALID_TIMEZONE",
             Self::InvalidPath { .. } => "INVALID_LOCATION",
             Self::PathNotFound(..) => "PATH_NOT_FOUND",
+            Self::DeltaAsParquet(..) => "DELTA_INVALID_FORMAT",
             Self::UnreadableParquet { .. } => "FAILED_READ_FILE",
             Self::ConflictingFiles { .. } => "CANNOT_MERGE_SCHEMAS",
             Self::ConflictingFolders(..) => "CONFLICTING_PARTITION_COLUMN_NAMES",

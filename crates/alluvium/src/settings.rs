@@ -1,6 +1,10 @@
 //! Session settings under Spark's names: which are honoured, refused or without effect.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
 
 use datafusion::error::Result;
 
@@ -56,17 +60,37 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub fn set(&mut self, key: &str, value: &str) -> Result<Effect> {
+        let (key, value) = match spark_key(key) {
+            own if own == key => (key, value),
+            other => (other, value.trim_matches('\'')),
+        };
         let effect = check(key, value)?;
         self.values.insert(key.to_owned(), value.to_owned());
         Ok(effect)
     }
 
+    /// `sql` with each `${key}` of a key that was set replaced by its value.
+    pub fn substitute<'a>(&self, sql: &'a str) -> Cow<'a, str> {
+        static VARIABLE: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"\$\{([^}]+)\}").expect("a valid pattern"));
+        if self.values.is_empty() || !sql.contains("${") {
+            return sql.into();
+        }
+        VARIABLE.replace_all(sql, |found: &Captures| {
+            self.values
+                .get(&found[1])
+                .map_or(&found[0], String::as_str)
+                .to_owned()
+        })
+    }
+
     pub fn reset(&mut self, key: &str) {
-        self.values.remove(key);
+        self.values.remove(spark_key(key));
     }
 
     /// The value that was set, or else the default.
     pub fn get(&self, key: &str) -> Option<&str> {
+        let key = spark_key(key);
         let default = || match key {
             TIME_ZONE => Some(DEFAULT_TIME_ZONE),
             _ => choices(key).map(|values| values[0]),
@@ -97,6 +121,16 @@ impl Settings {
             let property = key.strip_prefix(PROPERTY_DEFAULTS)?;
             Some((format!("delta.{property}"), value.to_owned()))
         })
+    }
+}
+
+/// The key that one of Databricks SQL's own names stands for, or `key` itself.
+fn spark_key(key: &str) -> &str {
+    match key.to_ascii_lowercase().as_str() {
+        "timezone" => TIME_ZONE,
+        "ansi_mode" => "spark.sql.ansi.enabled",
+        "legacy_time_parser_policy" => "spark.sql.legacy.timeParserPolicy",
+        _ => key,
     }
 }
 

@@ -4,15 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use alluvium_log::TableLocation;
-use arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::internal_datafusion_err;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::cache::cache_manager::FileMetadataCache;
-use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::projection::ProjectionExprs;
-use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{
     DynamicFilterTracking, EquivalenceProperties, PhysicalExprRef, PhysicalSortExpr,
     conjunction_opt, split_conjunction,
@@ -109,14 +106,7 @@ impl DeltaSource {
             return PushedDown::No;
         }
         if DynamicFilterTracking::classify(filter).contains_dynamic_filter() {
-            // A join's filter tells 0.0 from -0.0, which the join itself does not.
-            let is_float = |column: &Column| {
-                let field = self.schema.arrow().field_with_name(column.name());
-                field.is_ok_and(|field| has_floats(field.data_type()))
-            };
-            if !collect_columns(filter).iter().any(is_float) {
-                self.dynamic_filters.push(Arc::clone(filter));
-            }
+            self.dynamic_filters.push(Arc::clone(filter));
             return PushedDown::No;
         }
         self.filters
@@ -286,14 +276,6 @@ impl FileSource for DeltaSource {
     ) -> Result<TreeNodeRecursion> {
         let projection = self.projection.iter().map(|projected| &projected.expr);
         apply_expression_roots(self.all_filters().chain(projection), f)
-    }
-}
-
-fn has_floats(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::Struct(fields) => fields.iter().any(|field| has_floats(field.data_type())),
-        DataType::List(item) | DataType::Map(item, _) => has_floats(item.data_type()),
-        other => other.is_floating(),
     }
 }
 

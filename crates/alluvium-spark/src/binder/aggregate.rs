@@ -5,10 +5,11 @@ use std::sync::Arc;
 use alluvium_sql::ast::{self, GroupByExpr, GroupByWithModifier};
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::functions_aggregate::grouping::grouping_udaf;
 use datafusion::logical_expr::{
-    Aggregate, Expr, GroupingSet, LogicalPlan, LogicalPlanBuilder, cast, lit,
+    Aggregate, Expr, ExprSchemable, GroupingSet, LogicalPlan, LogicalPlanBuilder, cast, lit,
 };
 use itertools::Itertools;
 
@@ -18,6 +19,7 @@ use super::query::ordinal;
 use super::rows::Attribute;
 use super::scope::Scope;
 use crate::error::{Result, invalid_query, unsupported};
+use crate::operators::float::normalize_nested;
 use crate::plan::{self, columns_used};
 use crate::types::{Arg, is_orderable, type_name};
 
@@ -152,6 +154,18 @@ impl Scope<'_> {
     }
 }
 
+/// Whether `expr` reads columns only through `keys` and aggregates.
+pub(super) fn is_grouped(expr: &Expr, keys: &[Expr]) -> bool {
+    let end = expr.apply(|part| {
+        Ok(match part {
+            _ if is_aggregate(part) || keys.contains(part) => TreeNodeRecursion::Jump,
+            Expr::Column(_) => TreeNodeRecursion::Stop,
+            _ => TreeNodeRecursion::Continue,
+        })
+    });
+    !matches!(end, Ok(TreeNodeRecursion::Stop))
+}
+
 fn check_count(sets: usize) -> Result<()> {
     if sets > MAX_GROUPING_SETS {
         return Err(unsupported(format!(
@@ -192,11 +206,14 @@ impl Grouping {
         exprs: Vec<&mut Expr>,
     ) -> Result<LogicalPlan> {
         let (mut operands, mut calls) = (Named::default(), Named::default());
-        let keys = self.keys.iter().map(|key| match key {
-            Expr::Column(_) => key.clone(),
-            computed => operands.add(computed.clone(), "key"),
+        let keys = self.keys.iter().map(|key| {
+            let key = Arg::new(key.clone(), key.get_type(input.schema())?);
+            Ok(match normalize_nested(key).expr {
+                column @ Expr::Column(_) => column,
+                computed => operands.add(computed, "key"),
+            })
         });
-        let keys = keys.collect_vec();
+        let keys = keys.collect::<Result<Vec<_>>>()?;
         for expr in exprs {
             replace_parts(expr, |part| {
                 let key = self.keys.iter().position(|key| key == part);

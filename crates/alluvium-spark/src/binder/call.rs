@@ -145,6 +145,10 @@ impl Scope<'_> {
             Ok(metadata) if arguments_of(function).is_empty() => {
                 field(metadata.value.clone(), "file_path", self.zone()).map(Some)
             }
+            Err(several) if several.clone().next().is_some() => Err(invalid_query(
+                "MULTI_SOURCES_UNSUPPORTED_FOR_EXPRESSION",
+                "`input_file_name` cannot tell which table is meant. Use `t._metadata.file_path`.",
+            )),
             _ => Ok(None),
         }
     }
@@ -195,8 +199,6 @@ impl Scope<'_> {
         let inputs = inputs.map(|arg| &arg.expr).collect_vec();
         if is_plain_aggregate {
             check_aggregated(name, &inputs)?;
-        } else if function.over.is_some() && inputs.into_iter().any(has_window) {
-            return Err(unsupported("A window function in the arguments of another"));
         }
         Ok(call)
     }

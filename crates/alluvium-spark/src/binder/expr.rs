@@ -12,6 +12,7 @@ use crate::cast::try_cast;
 use crate::coerce::implicit_cast;
 use crate::error::{Error, Result, invalid_query, unsupported};
 use crate::operators::arithmetic::{Arithmetic, Op, bitwise, negative, positive};
+use crate::operators::lambda::reusing;
 use crate::operators::like::{LikeOptions, like};
 use crate::operators::opaque::opaque;
 use crate::operators::{access, compare};
@@ -43,7 +44,13 @@ impl Scope<'_> {
                 conditions,
                 else_result,
                 ..
-            } => self.case(operand.as_deref(), conditions, else_result.as_deref()),
+            } => {
+                let case = |operand| self.case(operand, conditions, else_result.as_deref());
+                match operand {
+                    Some(operand) => reusing(self.bind(operand)?, |operand| case(Some(operand))),
+                    None => case(None),
+                }
+            }
             E::Cast {
                 kind,
                 expr,
@@ -107,9 +114,12 @@ impl Scope<'_> {
             } => {
                 let value = self.bind(expr)?;
                 limits::check_expr(&value.expr)?;
-                let above = self.compare(value.clone(), Operator::GtEq, self.bind(low)?)?;
-                let below = self.compare(value, Operator::LtEq, self.bind(high)?)?;
-                negate(*negated, above.and(below))
+                let is_between = reusing(value, |value| {
+                    let above = self.compare(value.clone(), Operator::GtEq, self.bind(low)?)?;
+                    let below = self.compare(value, Operator::LtEq, self.bind(high)?)?;
+                    Ok(Arg::boolean(above.and(below)))
+                })?;
+                negate(*negated, is_between.expr)
             }
             E::InList {
                 expr,
@@ -152,7 +162,10 @@ impl Scope<'_> {
                     E::Tuple(patterns) if *any => patterns.as_slice(),
                     pattern => std::slice::from_ref(pattern),
                 };
-                self.like_any(&self.bind(value)?, patterns, options)?
+                reusing(self.bind(value)?, |value| {
+                    self.like_any(&value, patterns, options).map(Arg::boolean)
+                })?
+                .expr
             }
             E::RLike {
                 negated,

@@ -59,7 +59,7 @@ impl Generator {
             .iter()
             .filter_map(|column| column.value.expr.try_as_col());
         let names: Vec<Column> = names.cloned().collect();
-        let mut exprs = plan::columns_of(&input);
+        let mut exprs = plan::columns_without_keys(&input);
         exprs.extend(
             self.arrays
                 .iter()
@@ -102,6 +102,11 @@ impl Scope<'_> {
             (_, [collection]) => explode(name, collection, base == "posexplode")?,
             _ => return Err(wrong_count(name, "1", args.len())),
         };
+        if arrays.len() > 1 && base != "stack" && args[0].expr.is_volatile() {
+            return Err(unsupported(format!(
+                "`{name}` of a random value that no subquery has computed"
+            )));
+        }
         let column = |(name, array): &(String, Arg)| {
             let element = match &array.data_type {
                 DataType::List(item) => item.data_type().clone(),

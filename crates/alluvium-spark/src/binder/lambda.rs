@@ -4,15 +4,13 @@ use std::sync::Arc;
 
 use alluvium_sql::ast::{self, FunctionArg, FunctionArgExpr};
 use arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::logical_expr::Expr;
-use datafusion::logical_expr::expr::LambdaVariable;
 
 use super::call::{arguments_of, check_no_clauses, wrong_count};
 use super::rows::Attribute;
 use super::scope::Scope;
 use crate::cast::cast_arg;
 use crate::error::{Error, Result, invalid_query};
-use crate::operators::lambda::{Use, call};
+use crate::operators::lambda::{Use, call, variable};
 use crate::types::{Arg, array_of, map_of, map_types, nested_type, type_name};
 
 /// Each name, with what it does and whether it takes a map.
@@ -186,8 +184,7 @@ impl Scope<'_> {
                 data_type.clone(),
                 true,
             ));
-            let variable = LambdaVariable::new(field.name().clone(), Some(Arc::clone(&field)));
-            let value = Arg::new(Expr::LambdaVariable(variable), data_type.clone());
+            let value = variable(&field);
             variables.push(Attribute::new(
                 names.get(index).map_or("", |p| &p.name.value),
                 value,

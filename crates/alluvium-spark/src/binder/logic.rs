@@ -74,11 +74,10 @@ impl Scope<'_> {
 
     pub fn case(
         &self,
-        operand: Option<&ast::Expr>,
+        operand: Option<Arg>,
         branches: &[ast::CaseWhen],
         otherwise: Option<&ast::Expr>,
     ) -> Result<Arg> {
-        let operand = operand.map(|operand| self.bind(operand)).transpose()?;
         let condition = |branch: &ast::CaseWhen| {
             let value = self.bind(&branch.condition)?;
             match &operand {

@@ -137,12 +137,13 @@ impl<'a> Scope<'a> {
 
     /// The declared length, if `value` is a `CHAR` column.
     pub fn char_length(&self, value: &Arg) -> Option<i32> {
-        let mut columns = self
-            .columns
-            .iter()
-            .filter(|column| column.char_length.is_some());
+        let (Expr::Column(wanted) | Expr::OuterReferenceColumn(_, wanted)) = &value.expr else {
+            return None;
+        };
+        let scopes = std::iter::successors(Some(self), |scope| scope.outer);
+        let mut columns = scopes.flat_map(|scope| scope.columns);
         columns
-            .find(|column| column.value.expr == value.expr)?
+            .find(|column| column.value.expr.try_as_col() == Some(wanted))?
             .char_length
     }
 }

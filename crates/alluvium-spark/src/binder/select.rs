@@ -7,7 +7,7 @@ use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
 use itertools::Itertools;
 
-use super::aggregate::Grouping;
+use super::aggregate::{Grouping, is_grouped};
 use super::call::path_of;
 use super::generator::Generator;
 use super::operands::{Named, has_aggregate, has_window, replace_parts};
@@ -175,11 +175,15 @@ impl Clauses {
                 .filter(|alias| !is_key(&alias.name))
                 .cloned()
                 .collect_vec();
-            let having = Scope {
-                results: &results,
-                ..scope
-            }
-            .condition(having, "HAVING")?;
+            // A key such as `year(day)` keeps its meaning, though an alias be named `day`.
+            let having = match scope.condition(having, "HAVING") {
+                Ok(plain) if is_grouped(&plain, keys) => plain,
+                _ => Scope {
+                    results: &results,
+                    ..scope
+                }
+                .condition(having, "HAVING")?,
+            };
             if has_window(&having) {
                 return Err(invalid_query(
                     "UNSUPPORTED_EXPR_FOR_OPERATOR",

@@ -11,6 +11,7 @@ use super::rows::{Attribute, Rows};
 use crate::cast::cast_arg;
 use crate::coerce::common_type_of;
 use crate::error::{Result, invalid_query};
+use crate::operators::float::normalize_nested;
 use crate::plan::{self, fresh_name, named, number_rows, plain_join, same_values};
 use crate::time_zone::Tz;
 use crate::types::{Arg, is_orderable, type_name};
@@ -30,7 +31,11 @@ pub(super) fn combine(
         SetOperator::Intersect => JoinType::LeftSemi,
         _ => JoinType::LeftAnti,
     };
-    check_comparable(&left)?;
+    let (left, right) = (comparable(left)?, comparable(right)?);
+    let (left, right) = (
+        Rows::compute(left.plan, left.columns)?,
+        Rows::compute(right.plan, right.columns)?,
+    );
     // With ALL, the nth copy of a row is matched with the nth copy on the other side.
     let keyed = |rows: Rows| -> Result<_> {
         let mut keys = rows.values();
@@ -112,26 +117,25 @@ pub(super) fn union_all(mut parts: Vec<Rows>) -> Result<Rows> {
 }
 
 pub(super) fn distinct(rows: Rows) -> Result<Rows> {
-    check_comparable(&rows)?;
+    let rows = comparable(rows)?;
     let Rows { plan, columns } = Rows::compute(rows.plan, rows.columns)?;
     let plan = LogicalPlanBuilder::from(plan).distinct()?.build()?;
     Ok(Rows { plan, columns })
 }
 
-fn check_comparable(rows: &Rows) -> Result<()> {
-    match rows
-        .columns
-        .iter()
-        .find(|column| !is_orderable(&column.value.data_type))
-    {
-        Some(column) => Err(invalid_query(
-            "UNSUPPORTED_FEATURE.SET_OPERATION_ON_MAP_TYPE",
-            format!(
-                "Rows cannot be compared, since `{}` is {}.",
-                column.name,
-                type_name(&column.value.data_type)
-            ),
-        )),
-        None => Ok(()),
+fn comparable(mut rows: Rows) -> Result<Rows> {
+    for Attribute { name, value, .. } in &mut rows.columns {
+        if !is_orderable(&value.data_type) {
+            let message = format!(
+                "Rows cannot be compared, since `{name}` is {}.",
+                type_name(&value.data_type)
+            );
+            return Err(invalid_query(
+                "UNSUPPORTED_FEATURE.SET_OPERATION_ON_MAP_TYPE",
+                message,
+            ));
+        }
+        *value = normalize_nested(value.clone());
     }
+    Ok(rows)
 }

@@ -11,6 +11,7 @@ use crate::cast::cast_arg;
 use crate::coerce::common_type_of;
 use crate::error::{Result, invalid_query, unsupported};
 use crate::operators::compare::check_orderable;
+use crate::operators::float::normalize_nested;
 use crate::plan;
 use crate::types::Arg;
 
@@ -59,6 +60,9 @@ impl Scope<'_> {
             ast::Expr::Tuple(values) if rows.columns.len() > 1 => self.bind_all(values)?,
             value => vec![self.bind(value)?],
         };
+        if values.iter().any(|value| value.expr.is_volatile()) {
+            return Err(unsupported("A random value before IN and a subquery"));
+        }
         if values.len() != rows.columns.len() {
             let (left, right) = (values.len(), rows.columns.len());
             let message =
@@ -77,8 +81,8 @@ impl Scope<'_> {
                 types,
             )?;
             check_orderable(&common)?;
-            left.push(cast_arg(value, &common, self.zone())?.expr);
-            right.push(cast_arg(column.value, &common, self.zone())?.expr);
+            left.push(normalize_nested(cast_arg(value, &common, self.zone())?).expr);
+            right.push(normalize_nested(cast_arg(column.value, &common, self.zone())?).expr);
         }
         let query = plan::subquery(plan::projection(rows.plan, plan::rename("item", right).0)?);
         let value = if left.len() == 1 {

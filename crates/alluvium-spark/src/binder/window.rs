@@ -5,11 +5,12 @@ use arrow::datatypes::{DataType, IntervalMonthDayNano};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{
-    Expr, LogicalPlan, LogicalPlanBuilder, WindowFrame, WindowFrameBound, WindowFrameUnits, lit,
+    Expr, LogicalPlan, LogicalPlanBuilder, WindowFrame, WindowFrameBound, WindowFrameUnits,
+    WindowFunctionDefinition, lit,
 };
 
 use super::constant;
-use super::operands::{Named, has_window, is_window, replace_parts, split_calls};
+use super::operands::{Named, is_window, replace_parts, split_calls};
 use super::query::sorted;
 use super::scope::Scope;
 use crate::cast::cast_arg;
@@ -30,6 +31,8 @@ pub(super) fn plan_windows(input: LogicalPlan, exprs: Vec<&mut Expr>) -> Result<
     }
     let columns = plan::columns_of(&input);
     let (calls, results) = split_calls(calls, &mut operands)?;
+    let inner = operands.entries.iter_mut().map(|(operand, _)| operand);
+    let input = plan_windows(input, inner.collect())?;
     let windows = LogicalPlanBuilder::window_plan(operands.compute(input)?, calls)?;
     plan::projection(windows, [columns, results].concat())
 }
@@ -47,9 +50,6 @@ impl Scope<'_> {
         let key = |expr: &ast::Expr| {
             let key = self.bind(expr)?;
             check_orderable(&key.data_type)?;
-            if has_window(&key.expr) {
-                return Err(unsupported("A window function in the keys of a window"));
-            }
             Ok(key)
         };
         let partition_by = spec
@@ -85,7 +85,9 @@ impl Scope<'_> {
 
         replace_parts(&mut built, |part| {
             let mut function = match part {
-                Expr::WindowFunction(function) => function.as_ref().clone(),
+                // One that has its window already is an argument.
+                Expr::WindowFunction(function) if is_new(function) => function.as_ref().clone(),
+                Expr::WindowFunction(_) => return Ok(Some(part.clone())),
                 Expr::AggregateFunction(call) if !is_positional => {
                     let mut function =
                         WindowFunction::new(call.func.clone(), call.params.args.clone());
@@ -252,6 +254,11 @@ impl Scope<'_> {
             invalid_query("DATATYPE_MISMATCH.RANGE_FRAME_INVALID_TYPE", message)
         })
     }
+}
+
+fn is_new(function: &WindowFunction) -> bool {
+    matches!(function.fun, WindowFunctionDefinition::WindowUDF(_))
+        && function.params.order_by.is_empty()
 }
 
 fn row_distance(distance: ScalarValue) -> Result<(ScalarValue, f64)> {

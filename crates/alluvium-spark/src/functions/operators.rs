@@ -9,8 +9,9 @@ use super::{BIGINT, BINARY, BOOLEAN, Call, DATE, DOUBLE, Function, INT, STRING, 
 use crate::error::Result;
 use crate::operators::arithmetic::{Arithmetic, Op, negative, positive};
 use crate::operators::compare::compare;
+use crate::operators::lambda::reusing;
 use crate::operators::like::{LikeOptions, like};
-use crate::types::timestamp;
+use crate::types::{Arg, timestamp};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     scalar(&["mod"], 2..=2, |call| arithmetic(call, Op::Remainder)),
@@ -38,13 +39,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
         )
     }),
     scalar(&["nullif"], 2..=2, |mut call| {
-        let value = call.take(0);
-        let is_equal = compare(value.clone(), Operator::Eq, call.take(1), call.zone())?;
-        Ok(choose(
-            is_equal,
-            null_of(&value.data_type)?,
-            Some(value.expr),
-        ))
+        let unless_equal = reusing(call.take(0), |value| {
+            let is_equal = compare(value.clone(), Operator::Eq, call.take(1), call.zone())?;
+            let chosen = choose(is_equal, null_of(&value.data_type)?, Some(value.expr));
+            Ok(Arg::new(chosen, value.data_type))
+        });
+        Ok(unless_equal?.expr)
     }),
     scalar(&["like"], 2..=2, |call| matches(call, false)),
     scalar(&["ilike"], 2..=2, |call| matches(call, true)),

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
 use super::hash::murmur3;
@@ -34,11 +34,12 @@ fn seeded(call: Call, distribution: Distribution) -> Result<Expr> {
     let seed = i64::try_from(seed).unwrap_or(0);
     let function = ScalarUDF::from(Random {
         distribution,
+        seed,
         generator: Mutex::new(XorShift::new(seed)),
-        signature: Signature::any(1, Volatility::Volatile),
+        signature: Signature::nullary(Volatility::Volatile),
     });
-    // As an argument, the seed shows in plans and tells calls apart.
-    Ok(function.call(vec![lit(seed)]))
+    // With the seed as its argument, DataFusion would take the call for constant.
+    Ok(function.call(Vec::new()))
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -51,13 +52,14 @@ enum Distribution {
 #[derive(Debug)]
 struct Random {
     distribution: Distribution,
+    seed: i64,
     generator: Mutex<XorShift>,
     signature: Signature,
 }
 
 impl PartialEq for Random {
     fn eq(&self, other: &Self) -> bool {
-        self.distribution == other.distribution
+        (self.distribution, self.seed) == (other.distribution, other.seed)
     }
 }
 
@@ -65,7 +67,7 @@ impl Eq for Random {}
 
 impl Hash for Random {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.distribution.hash(state);
+        (self.distribution, self.seed).hash(state);
     }
 }
 

@@ -6,7 +6,8 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Operator, binary_expr};
 
 use super::arithmetic::wrong_operands;
-use super::opaque::opaque;
+use super::float::normalize_nested;
+use super::opaque::{null_safe_equal, opaque};
 use crate::cast::{Caster, cast_arg, widens};
 use crate::coerce::{common_type, common_type_of};
 use crate::error::{Result, invalid_query};
@@ -26,7 +27,12 @@ pub(crate) fn compare(left: Arg, op: Operator, right: Arg, tz: Tz) -> Result<Exp
         return Ok(binary_expr(left.remove(0), op, right));
     }
     let (left, mut right) = operands(left, vec![right], &common, tz)?;
-    Ok(binary_expr(left, op, right.remove(0)))
+    let right = right.remove(0);
+    Ok(match op {
+        Operator::IsNotDistinctFrom if right.as_literal().is_none() => null_safe_equal(left, right),
+        Operator::IsDistinctFrom if right.as_literal().is_none() => !null_safe_equal(left, right),
+        _ => binary_expr(left, op, right),
+    })
 }
 
 pub(crate) fn in_list(value: Arg, list: Vec<Arg>, negated: bool, tz: Tz) -> Result<Expr> {
@@ -74,7 +80,7 @@ fn operands(value: Arg, others: Vec<Arg>, common: &DataType, tz: Tz) -> Result<(
     };
     let others = others
         .into_iter()
-        .map(|other| Ok(cast_arg(other, common, tz)?.expr));
+        .map(|other| Ok(normalize_nested(cast_arg(other, common, tz)?).expr));
     let others = others.collect::<Result<Vec<_>>>()?;
     if value.data_type != *common && keeps_values_apart(&value.data_type, common, tz) {
         let narrowed = others
@@ -84,7 +90,7 @@ fn operands(value: Arg, others: Vec<Arg>, common: &DataType, tz: Tz) -> Result<(
             return Ok((value.expr, narrowed));
         }
     }
-    Ok((cast_arg(value, common, tz)?.expr, others))
+    Ok((normalize_nested(cast_arg(value, common, tz)?).expr, others))
 }
 
 /// Whether the cast keeps the order of values, and never makes two of them equal.

@@ -17,6 +17,15 @@ pub(crate) fn normalize_key(arg: Arg) -> Arg {
     }
 }
 
+/// For comparing and grouping, where DataFusion sees to plain floats itself.
+pub(crate) fn normalize_nested(arg: Arg) -> Arg {
+    if arg.data_type.is_nested() {
+        normalize_key(arg)
+    } else {
+        arg
+    }
+}
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Normalize;
 

@@ -12,7 +12,7 @@ use arrow::compute;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::internal_err;
-use datafusion::logical_expr::expr::{HigherOrderFunction, Lambda};
+use datafusion::logical_expr::expr::{HigherOrderFunction, Lambda, LambdaVariable};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, HigherOrderFunctionArgs, HigherOrderReturnFieldArgs, HigherOrderSignature,
     HigherOrderUDF, HigherOrderUDFImpl, LambdaArgument, LambdaParametersProgress, ValueOrLambda,
@@ -22,6 +22,7 @@ use datafusion::logical_expr::{
 use super::access::{elements, positions};
 use crate::cast::array::live_elements;
 use crate::error::{Result, invalid_value};
+use crate::plan::fresh_name;
 use crate::types::Arg;
 
 /// What a function does with its lambda's results.
@@ -63,6 +64,35 @@ pub(crate) fn call(
     });
     let call = HigherOrderFunction::new(Arc::new(function), args);
     Arg::new(Expr::HigherOrderFunction(call), result)
+}
+
+/// Builds an expression that uses `value` more than once. A random value is drawn once for all.
+pub(crate) fn reusing(value: Arg, build: impl FnOnce(Arg) -> Result<Arg>) -> Result<Arg> {
+    if !value.expr.is_volatile() {
+        return build(value);
+    }
+    let field = Arc::new(Field::new(
+        fresh_name("drawn"),
+        value.data_type.clone(),
+        true,
+    ));
+    let body = build(variable(&field))?;
+    Ok(call(
+        Use::Finish,
+        vec![value.expr],
+        vec![field],
+        body.expr,
+        body.data_type,
+    ))
+}
+
+/// A use of a lambda's parameter.
+pub(crate) fn variable(parameter: &FieldRef) -> Arg {
+    let variable = LambdaVariable::new(parameter.name().clone(), Some(Arc::clone(parameter)));
+    Arg::new(
+        Expr::LambdaVariable(variable),
+        parameter.data_type().clone(),
+    )
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -2,7 +2,7 @@
 //!
 //! It takes `x NOT IN (1) OR x NOT IN (2)` for true, `x IN (1) AND x IN (2)` for false and `x ^ x`
 //! for zero, though each is null where `x` is. So lists, and the runs of `OR` that it makes lists
-//! of, are fenced off, except where null and false mean the same.
+//! of, are fenced off, except where null and false mean the same. So is `<=>`, [for joins](crate::repair).
 
 use std::sync::Arc;
 
@@ -24,6 +24,24 @@ pub(crate) fn opaque(value: Arg) -> Arg {
     apply(Identity, vec![value.expr], value.data_type)
 }
 
+/// `left <=> right` of two values that a join could take for keys.
+pub(crate) fn null_safe_equal(left: Expr, right: Expr) -> Expr {
+    opaque(Arg::boolean(binary_expr(
+        left,
+        Operator::IsNotDistinctFrom,
+        right,
+    )))
+    .expr
+}
+
+/// What stands behind a fence, or `expr` itself.
+pub fn unfenced(expr: &Expr) -> &Expr {
+    match expr {
+        Expr::ScalarFunction(call) if call.name() == NAME => unfenced(&call.args[0]),
+        other => other,
+    }
+}
+
 /// Opens the fences that a filter does not need, so that scans and joins see its terms.
 pub(crate) fn as_filter(condition: Expr) -> Expr {
     open(condition, false)
@@ -33,6 +51,13 @@ pub(crate) fn as_filter(condition: Expr) -> Expr {
 fn open(expr: Expr, negated: bool) -> Expr {
     match expr {
         Expr::ScalarFunction(mut call) if call.name() == NAME => open(call.args.remove(0), negated),
+        Expr::BinaryExpr(BinaryExpr {
+            left,
+            op: Operator::IsNotDistinctFrom,
+            right,
+        }) if !negated && left.as_literal().is_none() && right.as_literal().is_none() => {
+            null_safe_equal(*left, *right)
+        }
         Expr::Not(inner) => open(*inner, !negated),
         Expr::BinaryExpr(BinaryExpr {
             left,

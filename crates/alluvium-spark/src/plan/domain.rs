@@ -16,10 +16,11 @@ use datafusion::logical_expr::{
 
 use super::subquery::{Joinable, Outer, or_empty_result};
 use super::{
-    as_outer, columns_of, fresh_name, keep, keeps_all, number_rows, plain_join, projection, rename,
-    same_values,
+    as_outer, columns_of, columns_without_keys, fresh_name, keep, keeps_all, number_rows,
+    plain_join, projection, rename, same_values,
 };
 use crate::error::{Result, unsupported};
+use crate::types::is_orderable;
 
 pub(super) fn rows(left: &LogicalPlan, query: &LogicalPlan) -> Result<Joinable> {
     if left.exists(|node| Ok(may_vary(node)))? {
@@ -31,6 +32,9 @@ pub(super) fn rows(left: &LogicalPlan, query: &LogicalPlan) -> Result<Joinable> 
     let outer = Outer(left.schema());
     let mut references = query.all_out_ref_exprs();
     references.retain(|reference| outer.is_read_by(reference));
+    if references.iter().any(|column| matches!(column, Expr::OuterReferenceColumn(field, _) if !is_orderable(field.data_type()))) {
+        return Err(unsupported("This kind of correlated subquery, if it reads an outer map or variant,"));
+    }
     let columns = references.iter().filter_map(as_outer).cloned().collect();
     let domain = Domain { left, columns };
     let Keyed { plan, keys } = domain.push(query)?;
@@ -137,9 +141,14 @@ impl Domain<'_> {
                 let rows = project(input, &columns_of(node))?;
                 LogicalPlanBuilder::from(rows).distinct()?.build()
             }
-            LogicalPlan::Unnest(unnest) => LogicalPlanBuilder::from(input)
-                .unnest_columns_with_options(unnest.exec_columns.clone(), unnest.options.clone())?
-                .build(),
+            LogicalPlan::Unnest(unnest) => {
+                LogicalPlanBuilder::from(projection(input.clone(), columns_without_keys(&input))?)
+                    .unnest_columns_with_options(
+                        unnest.exec_columns.clone(),
+                        unnest.options.clone(),
+                    )?
+                    .build()
+            }
             LogicalPlan::Window(window) => {
                 let functions = window.window_expr.iter().map(|function| {
                     let mut function = function.clone().unalias();

@@ -4,26 +4,29 @@
 //! correlated forms, and takes `IN` for false where it is null.
 
 mod domain;
-mod guard;
 mod pull_up;
 mod subquery;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use arrow::datatypes::FieldRef;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, JoinConstraint, JoinType, NullEquality, ScalarValue};
+use datafusion::common::{
+    Column, JoinConstraint, JoinType, NullEquality, ScalarValue, TableReference,
+};
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
-    Expr, FetchType, Filter, Join, Limit, LogicalPlan, Operator, Projection, SkipType, SortExpr,
-    Subquery, Window, WindowFrame, binary_expr,
+    Expr, FetchType, Filter, Join, Limit, LogicalPlan, Projection, SkipType, SortExpr, Subquery,
+    Window, WindowFrame,
 };
 
-pub use self::guard::guard_failing_terms;
 pub(crate) use self::subquery::{lateral_join, scalar_subquery, subquery};
 use crate::error::{Result, unsupported};
+use crate::operators::opaque::{null_safe_equal, opaque};
+use crate::types::Arg;
 
 /// The rows of `input` for which `predicate` is true.
 pub fn filter(input: LogicalPlan, predicate: Expr) -> Result<LogicalPlan> {
@@ -32,7 +35,16 @@ pub fn filter(input: LogicalPlan, predicate: Expr) -> Result<LogicalPlan> {
     let (nested, plain): (Vec<_>, Vec<_>) = conjuncts.partition(has_subquery);
     // Terms that refer to an outer query go on top, from where they can join it.
     let (correlated, plain): (Vec<_>, Vec<_>) = plain.into_iter().partition(Expr::contains_outer);
+    let (random, plain): (Vec<_>, Vec<_>) = plain.into_iter().partition(Expr::is_volatile);
     let mut rows = keep(input, plain)?;
+    if let Some(random) = conjunction(random) {
+        // As a filter it would move below joins, windows and aggregates. A column stays put.
+        let (drawn, is_kept) = rename("is_kept", [random]);
+        rows = keep(
+            projection(rows, [columns.clone(), drawn].concat())?,
+            is_kept,
+        )?;
+    }
     for conjunct in nested {
         rows = subquery::filter(rows, conjunct)?;
     }
@@ -60,8 +72,13 @@ pub fn join(
     let mut sides = [left, right];
     let (mut terms, mut after) = (Vec::new(), Vec::new());
     for term in split_conjunction_owned(on) {
-        match has_subquery(&term) {
+        match has_subquery(&term) || term.is_volatile() {
             true if kind == JoinType::Inner => after.push(term),
+            true if term.is_volatile() => {
+                return Err(unsupported(
+                    "A random value in the condition of an outer, semi or anti join",
+                ));
+            }
             true => terms.push(compute_before_join(term, &mut sides)?),
             false => terms.push(term),
         }
@@ -148,6 +165,25 @@ pub(crate) fn columns_of(plan: &LogicalPlan) -> Vec<Expr> {
     columns.into_iter().map(Expr::Column).collect()
 }
 
+/// The columns of a plan whose rows will be repeated. DataFusion would go on taking a unique key
+/// for unique, and so drop a DISTINCT or a sort key.
+pub(crate) fn columns_without_keys(plan: &LogicalPlan) -> Vec<Expr> {
+    let makes_key = |node: &LogicalPlan| {
+        Ok(matches!(node, LogicalPlan::Distinct(_))
+            || !node.schema().functional_dependencies().is_empty())
+    };
+    if !plan.exists(makes_key).unwrap_or(true) {
+        return columns_of(plan);
+    }
+    let hide = |(table, field): (Option<&TableReference>, &FieldRef)| {
+        let value = Arg::new(Expr::from((table, field)), field.data_type().clone());
+        opaque(value)
+            .expr
+            .alias_qualified(table.cloned(), field.name())
+    };
+    plan.schema().iter().map(hide).collect()
+}
+
 pub(crate) fn null_boolean() -> Expr {
     Expr::Literal(ScalarValue::Boolean(None), None)
 }
@@ -155,7 +191,7 @@ pub(crate) fn null_boolean() -> Expr {
 /// The terms that say that two rows are the same, nulls included.
 pub(crate) fn same_values(left: &[Expr], right: &[Expr]) -> Vec<Expr> {
     let pairs = left.iter().cloned().zip(right.iter().cloned());
-    let same = |(left, right)| binary_expr(left, Operator::IsNotDistinctFrom, right);
+    let same = |(left, right)| null_safe_equal(left, right);
     pairs.map(same).collect()
 }
 

@@ -22,8 +22,9 @@ pub(crate) async fn plan_sql(
     sql: &str,
     params: ParamValues,
 ) -> Result<LogicalPlan> {
-    let statement = alluvium_sql::parse_statement(sql).map_err(external)?;
     let context = Context::new(state, params)?;
+    let sql = context.settings.substitute(sql);
+    let statement = alluvium_sql::parse_statement(&sql).map_err(external)?;
     match statement {
         Statement::Explain {
             analyze,

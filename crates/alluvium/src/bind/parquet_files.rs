@@ -74,6 +74,14 @@ async fn list(warehouse: &Warehouse, path: &str) -> Result<(TableLocation, Vec<O
         return Ok((warehouse.location(&parent)?, vec![file]));
     }
     let mut objects: Vec<_> = named.store().list(Some(named.root())).try_collect().await?;
+    let is_log = |object| {
+        relative_parts(&named, object)
+            .first()
+            .is_some_and(|part| part == "_delta_log")
+    };
+    if objects.iter().any(is_log) {
+        return Err(Error::DeltaAsParquet(path.to_owned()).into());
+    }
     let is_hidden =
         |part: &String| part.starts_with('.') || (part.starts_with('_') && !part.contains('='));
     objects.retain(|object| !relative_parts(&named, object).iter().any(is_hidden));
@@ -119,6 +127,13 @@ async fn describe(folder: TableLocation, object: ObjectMeta) -> Result<File> {
     )
     .with_timezone(Some("UTC".into()))
     .coerce();
+    table::check_distinct(
+        footer
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| field.name().as_str()),
+    )?;
     let schema = table::nullable_schema(instants.as_ref().unwrap_or(footer.schema()))?;
 
     let unescape = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();

@@ -12,7 +12,7 @@ mod sink;
 
 pub(crate) use command::{Command, Work, command_plan};
 pub(crate) use driver::Driver;
-pub(crate) use planner::DeltaPlanner;
+pub(crate) use planner::{DeltaPlanner, SparkDialect};
 pub(crate) use sink::Sink;
 
 /// Gives a logical node the comparisons that DataFusion asks for. A node with side effects

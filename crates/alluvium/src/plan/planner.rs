@@ -1,13 +1,14 @@
 //! The query planner that knows Alluvium's logical nodes.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
-use alluvium_spark::guard_failing_terms;
+use alluvium_exec::scan::DeltaScan;
+use alluvium_spark::repair;
 use async_trait::async_trait;
 use datafusion::catalog::Session as HostSession;
 use datafusion::common::internal_datafusion_err;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
@@ -23,6 +24,9 @@ use super::{exact_bounds, repeated_names};
 use crate::error::Error;
 use crate::host;
 use crate::session::Session;
+
+/// Marks the state of a statement from `delta_sql`.
+pub(crate) struct SparkDialect;
 
 /// Plans what holds a node of ours, and leaves all else to the host's planner.
 #[derive(Debug)]
@@ -43,16 +47,20 @@ impl QueryPlanner for DeltaPlanner {
         plan: &LogicalPlan,
         state: &dyn HostSession,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let plan = guard_failing_terms(host::pin_snapshots(plan).await?.into_owned())?;
-        let plan = exact_bounds::offer(plan)?;
-        let (plan, protected) = match state.as_any().downcast_ref::<SessionState>() {
-            Some(state) => {
-                let mut state = Cow::Borrowed(state);
-                (repeated_names::protect(plan, &mut state)?, Some(state))
-            }
-            None => (plan, None),
-        };
-        let state = protected.as_deref().map_or(state, |state| state as _);
+        let mut plan = host::pin_snapshots(plan).await?.into_owned();
+        let mut adjusted = None;
+        if let Some(state) = state.as_any().downcast_ref::<SessionState>()
+            && (state.config().get_extension::<SparkDialect>().is_some() || reads_delta(&plan)?)
+        {
+            let options = &mut adjusted
+                .insert(state.clone())
+                .config_mut()
+                .options_mut()
+                .optimizer;
+            plan = repair(exact_bounds::offer(plan)?, options)?;
+            plan = repeated_names::protect(plan, options)?;
+        }
+        let state = adjusted.as_ref().map_or(state, |state| state as _);
         if !plan.exists(|node| Ok(is_ours(node)))? {
             return self.host.create_physical_plan(&plan, state).await;
         }
@@ -63,6 +71,20 @@ impl QueryPlanner for DeltaPlanner {
             .create_physical_plan(&plan, state)
             .await
     }
+}
+
+fn reads_delta(plan: &LogicalPlan) -> Result<bool> {
+    let end = plan.apply_with_subqueries(|node| {
+        Ok(match node {
+            LogicalPlan::TableScan(scan)
+                if source_as_provider(&scan.source).is_ok_and(|table| table.is::<DeltaScan>()) =>
+            {
+                TreeNodeRecursion::Stop
+            }
+            _ => TreeNodeRecursion::Continue,
+        })
+    })?;
+    Ok(end == TreeNodeRecursion::Stop)
 }
 
 fn is_ours(plan: &LogicalPlan) -> bool {

@@ -4,28 +4,15 @@
 //! The binder's own columns all have different names. This protects MERGE, whose clauses name
 //! both sides, and the host's SQL.
 
-use std::borrow::Cow;
-
-use alluvium_exec::scan::DeltaScan;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::datasource::source_as_provider;
+use datafusion::common::config::OptimizerOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
-use datafusion::execution::SessionState;
 use datafusion::functions::math::expr_fn::random;
 use datafusion::logical_expr::{LogicalPlan, lit, when};
 use itertools::Itertools;
 
-/// Keeps filters from passing such joins, in a plan that reads a Delta table.
-pub(super) fn protect(plan: LogicalPlan, state: &mut Cow<'_, SessionState>) -> Result<LogicalPlan> {
-    let mut reads_delta = false;
-    plan.apply_with_subqueries(|node| {
-        reads_delta |= matches!(node, LogicalPlan::TableScan(scan)
-            if source_as_provider(&scan.source).is_ok_and(|table| table.is::<DeltaScan>()));
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    if !reads_delta {
-        return Ok(plan);
-    }
+/// Keeps filters from passing such joins.
+pub(super) fn protect(plan: LogicalPlan, options: &mut OptimizerOptions) -> Result<LogicalPlan> {
     let protected = plan.transform_up_with_subqueries(|mut node| {
         let pushes_filter = matches!(
             node,
@@ -37,7 +24,6 @@ pub(super) fn protect(plan: LogicalPlan, state: &mut Cow<'_, SessionState>) -> R
         if !pushes_filter || !node.inputs().into_iter().any(repeats_a_name) {
             return Ok(Transformed::no(node));
         }
-        let options = &mut state.to_mut().config_mut().options_mut().optimizer;
         match &mut node {
             LogicalPlan::Filter(filter) => {
                 // A volatile filter stays where it is.

@@ -6,9 +6,10 @@ use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchO
 use arrow::compute::{FilterBuilder, concat_batches};
 use arrow::datatypes::Schema;
 use datafusion::error::Result;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection};
+use parquet::arrow::arrow_reader::RowSelection;
 
 use super::OpenFile;
+use super::data_file::Decoder;
 use super::rows::{Positions, positions};
 use super::source::{RawRows, Source};
 use crate::scan::ScanError;
@@ -17,7 +18,7 @@ pub(super) struct Cursor {
     file: Arc<OpenFile>,
     sources: Arc<[Source]>,
     /// Absent if no source is stored in the file.
-    decoder: Option<ParquetRecordBatchReader>,
+    decoder: Option<Decoder>,
     /// Decoded, but not yet taken.
     surplus: Option<RecordBatch>,
     positions: Option<Positions>,

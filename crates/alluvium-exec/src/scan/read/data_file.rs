@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use alluvium_log::{Add, FileLocation};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
+use arrow::error::ArrowError;
 use bytes::Bytes;
 use chrono::DateTime;
 use datafusion::execution::cache::cache_manager::FileMetadataCache;
@@ -12,9 +14,7 @@ use datafusion::physical_plan::metrics::Count;
 use datafusion_datasource_parquet::metadata::DFParquetMetadata;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use parquet::DecodeResult;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, RowSelection,
-};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
 use parquet::basic::Type as PhysicalType;
@@ -23,10 +23,13 @@ use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, ParquetMetaD
 use parquet::schema::types::ColumnDescPtr;
 use url::Url;
 
+use super::calendar::{Legacy, REFUSAL};
 use crate::scan::ScanError;
 
 /// Most footers arrive with the first request.
 const FOOTER_SIZE_HINT: usize = 64 * 1024;
+
+pub(super) type Decoder = Box<dyn Iterator<Item = Result<RecordBatch, ArrowError>> + Send>;
 
 pub(in crate::scan) struct DataFile {
     location: FileLocation,
@@ -127,7 +130,7 @@ impl DataFile {
         leaves: Vec<usize>,
         selection: RowSelection,
         batch_size: usize,
-    ) -> Result<ParquetRecordBatchReader, ScanError> {
+    ) -> Result<Decoder, ScanError> {
         let mut builder = ParquetPushDecoderBuilder::new_with_metadata(self.metadata.clone())
             .with_row_groups(vec![row_group])
             .with_projection(ProjectionMask::leaves(
@@ -144,7 +147,15 @@ impl DataFile {
                 .try_next_reader()
                 .map_err(|error| self.error(error))?
             {
-                DecodeResult::Data(reader) => return Ok(reader),
+                DecodeResult::Data(reader) => {
+                    let legacy = Legacy::of(self.footer());
+                    return Ok(Box::new(reader.map(move |rows| match rows {
+                        Ok(rows) if legacy.occurs_in(&rows) => {
+                            Err(ArrowError::ParquetError(REFUSAL.into()))
+                        }
+                        rows => rows,
+                    })));
+                }
                 DecodeResult::Finished => return Err(self.error("a row group is missing")),
                 DecodeResult::NeedsData(ranges) => {
                     let buffers = self.fetch(&ranges).await?;
@@ -179,6 +190,9 @@ async fn load_footer(
 /// Chooses the Arrow types to decode to. Those of the writer, kept in the footer, are ignored.
 fn prepare_decoding(footer: Arc<ParquetMetaData>) -> Result<ArrowReaderMetadata, ParquetError> {
     check_row_groups(&footer)?;
+    if Legacy::of(&footer).shows_in(&footer) {
+        return Err(ParquetError::General(REFUSAL.into()));
+    }
     let parquet_schema = footer.file_metadata().schema_descr();
     let mut leaves = parquet_schema.columns().iter();
     let decoded_field = |field: &FieldRef| {

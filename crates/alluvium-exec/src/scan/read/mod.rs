@@ -4,6 +4,7 @@
 //! type of an error raised by a pushed filter, and drops a pushed filter that no longer fits
 //! once columns are mapped.
 
+mod calendar;
 mod conversion;
 mod cursor;
 mod data_file;
@@ -96,6 +97,12 @@ pub(super) async fn read_file(
     let footer_rows = data
         .as_ref()
         .map(|data| data.footer().file_metadata().num_rows() as u64);
+    if let (Some(found), Some(logged)) = (footer_rows, file.num_records)
+        && found != logged
+    {
+        let cause = format!("it has {found} rows, but the log says {logged}");
+        return Err(ScanError::reading(&url, cause).into());
+    }
     let row_count = footer_rows.or(known_rows).unwrap_or(0);
     if let Some(position) = rows
         .last_position()

@@ -2,7 +2,7 @@
 //! lets the scan skip partitions, files, row groups and pages.
 
 use alluvium_exec::Spool;
-use alluvium_spark::has_subquery;
+use alluvium_spark::{has_subquery, unfenced};
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{cast, concat, filter, is_not_null, partition, sort};
 use arrow::datatypes::{DataType, Float64Type};
@@ -55,7 +55,7 @@ impl Merge {
         let target = self.target.scope()?;
         let mut keys = Vec::new();
         for term in split_conjunction(&self.on.expr) {
-            let Expr::BinaryExpr(BinaryExpr { left, op, right }) = term else {
+            let Expr::BinaryExpr(BinaryExpr { left, op, right }) = unfenced(term) else {
                 continue;
             };
             let is_equality = matches!(op, Operator::Eq | Operator::IsNotDistinctFrom);

@@ -7,36 +7,32 @@ use datafusion::logical_expr::utils::split_binary_owned;
 use datafusion::logical_expr::{Case, Expr, LogicalPlan, Operator, binary_expr};
 use itertools::Itertools;
 
-use super::any_part;
 use crate::error::Result;
+use crate::plan::any_part;
 
 /// So many terms before one that can fail are repeated as its guard.
 const MAX_GUARDS: usize = 32;
 
-/// Guards the terms that can fail. This comes after the optimizer, which merges filters and turns
-/// a boolean `CASE` into `AND` and `OR`. Plans without Spark's operators stay as they are.
-pub fn guard_failing_terms(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let guarded = plan.transform_up_with_subqueries(|node| {
-        if !matches!(
-            node,
-            LogicalPlan::Filter(_) | LogicalPlan::Projection(_) | LogicalPlan::Join(_)
-        ) {
-            return Ok(Transformed::no(node));
+/// The optimizer merges filters, and turns a boolean `CASE` into `AND` and `OR`, so a guard that
+/// came before it would be lost.
+pub(super) fn guard_failing_terms(node: LogicalPlan) -> Result<LogicalPlan> {
+    let is_filter = match node {
+        LogicalPlan::Filter(_) | LogicalPlan::Join(_) => true,
+        LogicalPlan::Projection(_) => false,
+        _ => return Ok(node),
+    };
+    let names = NamePreserver::new(&node);
+    let guarded = node.map_expressions(|expr| {
+        if !can_fail(&expr) {
+            return Ok(Transformed::no(expr));
         }
-        let is_filter = !matches!(node, LogicalPlan::Projection(_));
-        let names = NamePreserver::new(&node);
-        node.map_expressions(|expr| {
-            if !can_fail(&expr) {
-                return Ok(Transformed::no(expr));
-            }
-            let name = names.save(&expr);
-            Ok(Transformed::yes(name.restore(guard(expr, is_filter)?)))
-        })
+        let name = names.save(&expr);
+        Ok(Transformed::yes(name.restore(guard(expr, is_filter)?)))
     })?;
     Ok(guarded.data)
 }
 
-fn can_fail(expr: &Expr) -> bool {
+pub(super) fn can_fail(expr: &Expr) -> bool {
     any_part(
         expr,
         |part| matches!(part, Expr::ScalarFunction(f) if f.name().starts_with("checked_")),

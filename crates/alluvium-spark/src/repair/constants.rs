@@ -1,0 +1,90 @@
+//! DataFusion drops a column from sort keys and partitions if it holds it for constant.
+//!
+//! It goes on holding that where an outer join or a grouping set has added nulls. And the parts
+//! of a union share one top-k threshold, though each has dropped its own constants from the keys.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::{JoinType, ScalarValue};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, LogicalPlan, Projection, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, TypeSignature, Volatility,
+};
+
+use crate::error::Result;
+
+/// Puts a projection over `node` that hides what is known of the columns at risk.
+pub(super) fn hide(node: LogicalPlan, has_top_k: bool) -> Result<LogicalPlan> {
+    let width = node.schema().fields().len();
+    let at_risk = match &node {
+        LogicalPlan::Join(join) => match (join.join_type, join.left.schema().fields().len()) {
+            (JoinType::Left, left) => left..width,
+            (JoinType::Right, left) => 0..left,
+            (JoinType::Full, _) => 0..width,
+            _ => 0..0,
+        },
+        LogicalPlan::Aggregate(groups)
+            if matches!(groups.group_expr[..], [Expr::GroupingSet(_)]) =>
+        {
+            0..groups.group_expr_len()?
+        }
+        LogicalPlan::Union(_) if has_top_k => 0..width,
+        _ => 0..0,
+    };
+    if at_risk.is_empty() {
+        return Ok(node);
+    }
+    let schema = Arc::clone(node.schema());
+    let exprs = schema
+        .columns()
+        .into_iter()
+        .enumerate()
+        .map(|(index, column)| match at_risk.contains(&index) {
+            true => unknown(column.clone().into()).alias_qualified(column.relation, column.name),
+            false => column.into(),
+        });
+    Projection::try_new_with_schema(exprs.collect(), Arc::new(node), schema)
+        .map(LogicalPlan::Projection)
+}
+
+/// The same value, as an expression that is neither constant nor free to move.
+pub(super) fn unknown(value: Expr) -> Expr {
+    let function = ScalarUDF::new_from_impl(Unknown(Signature::one_of(
+        vec![TypeSignature::Nullary, TypeSignature::Any(2)],
+        Volatility::Volatile,
+    )));
+    // A call counts as constant if it has arguments and all of them are.
+    function.call(vec![value, function.call(Vec::new())])
+}
+
+/// Gives its first argument.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Unknown(Signature);
+
+impl ScalarUDFImpl for Unknown {
+    fn name(&self) -> &str {
+        "unknown"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        Ok(types.first().cloned().unwrap_or(DataType::Null))
+    }
+
+    fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
+        let nothing = || Field::new(self.name(), DataType::Null, true).into();
+        Ok(call.arg_fields.first().cloned().unwrap_or_else(nothing))
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        Ok(call
+            .args
+            .into_iter()
+            .next()
+            .unwrap_or(ScalarValue::Null.into()))
+    }
+}
