@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::common::ScalarValue;
+use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::sort_properties::{ExprProperties, SortProperties};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
 };
+use itertools::Itertools;
 
 use crate::error::Result;
 use crate::types::Arg;
@@ -88,6 +89,20 @@ struct KernelFunction<K> {
 impl<K: Kernel> ScalarUDFImpl for KernelFunction<K> {
     fn name(&self) -> &str {
         self.kernel.name()
+    }
+
+    /// The binder names all results. DataFusion asks for this at each level of each look at a
+    /// type, so spelling out the arguments would take cubic time in the depth.
+    fn schema_name(&self, args: &[Expr]) -> Result<String> {
+        let spell = |arg: &Expr| {
+            arg.try_as_col()
+                .map_or_else(|| "_".to_owned(), Column::flat_name)
+        };
+        Ok(format!(
+            "{}({})",
+            self.name(),
+            args.iter().map(spell).join(", ")
+        ))
     }
 
     fn signature(&self) -> &Signature {

@@ -94,8 +94,8 @@ impl Scope<'_> {
                 .map(|(left, right)| left.into_iter().chain(right).unique().collect())
                 .collect();
         }
-        grouping.sets =
-            (!is_plain && !(grouping.keys.is_empty() && sets.len() == 1)).then_some(sets);
+        let is_whole = grouping.keys.is_empty() && sets.len() == 1;
+        grouping.sets = (!is_plain && !is_whole).then_some(sets);
         Ok(Some(grouping))
     }
 

@@ -69,6 +69,14 @@ pub(super) fn evaluate(op: Op, operands: Operands) -> Outcome {
         Op::Subtract if s1 == scale && s2 == scale => {
             operands.map::<D, D, D>(|a, b| fitting(a.checked_sub(b)?))
         }
+        // The usual case, such as `1 - discount`: the result has room for both sides at its scale.
+        Op::Add | Op::Subtract
+            if precision < i32::from(MAX_PRECISION)
+                && let (Some(left), Some(right)) = (power_of_ten(up1), power_of_ten(up2)) =>
+        {
+            let right = if op == Op::Add { right } else { -right };
+            operands.map::<D, D, D>(|a, b| multiply(a, left)?.checked_add(multiply(b, right)?))
+        }
         Op::Add | Op::Subtract => operands.map::<D, D, D>(|a, b| {
             let b = if op == Op::Add { b } else { b.checked_neg()? };
             let narrow = || rescale(up(a, up1)?.checked_add(up(b, up2)?)?, scale - common);

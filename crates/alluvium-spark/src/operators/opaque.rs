@@ -9,6 +9,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::expr::InList;
+use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr};
 use itertools::Itertools;
 
@@ -19,6 +20,8 @@ use crate::types::Arg;
 const NAME: &str = "as_written";
 /// A `NOT IN` of up to so many items becomes inequalities, by which scans skip files.
 const MAX_INEQUALITIES: usize = 16;
+/// The optimizer takes quadratic time in the terms of `AND` that it sees.
+const MAX_OPEN_TERMS: usize = 128;
 
 pub(crate) fn opaque(value: Arg) -> Arg {
     apply(Identity, vec![value.expr], value.data_type)
@@ -44,7 +47,11 @@ pub fn unfenced(expr: &Expr) -> &Expr {
 
 /// Opens the fences that a filter does not need, so that scans and joins see its terms.
 pub(crate) fn as_filter(condition: Expr) -> Expr {
-    open(condition, false)
+    let mut terms = split_conjunction_owned(open(condition, false));
+    let all = |terms: Vec<Expr>| terms.into_iter().tree_reduce(Expr::and);
+    let rest = all(terms.split_off(terms.len().min(MAX_OPEN_TERMS)));
+    terms.extend(rest.map(|rest| opaque(Arg::boolean(rest)).expr));
+    all(terms).unwrap_or_default()
 }
 
 #[recursive::recursive]
