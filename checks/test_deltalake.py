@@ -37,9 +37,7 @@ def test_every_version_of_the_invoices(alluvium, table, invoices, mode):
     alluvium.run(
         f"""CREATE TABLE invoices PARTITIONED BY (category) LOCATION '{table.path}'
         TBLPROPERTIES ({mode}, 'delta.checkpointInterval' = '2')
-        AS SELECT * FROM parquet.`{invoices}/invoices_201_99457.parquet`
-        UNION ALL SELECT * FROM parquet.`{invoices}/invoices_101_200.parquet`
-        UNION ALL SELECT * FROM parquet.`{invoices}/invoices_1_100.parquet`"""
+        AS SELECT * FROM parquet.`{invoices}`"""
     )
     update = alluvium.query("UPDATE invoices SET price = price + 1 WHERE quantity = 5")
     delete = alluvium.query("DELETE FROM invoices WHERE age < 25 OR category = 'Books'")

@@ -68,7 +68,7 @@ pub(crate) enum Error {
     UnknownLocalZone,
     #[error("[{class}] '{path}' is not a usable path: {reason}", class = self.class())]
     InvalidPath { path: String, reason: String },
-    #[error("[{class}] there is no Parquet file at {0}; name a file or a folder, without wildcards", class = self.class())]
+    #[error("[{class}] there is no Parquet file at {0}", class = self.class())]
     PathNotFound(String),
     #[error("[{class}] {0} is a Delta table, whose folder holds removed rows too; read it as delta.`{0}`", class = self.class())]
     DeltaAsParquet(String),

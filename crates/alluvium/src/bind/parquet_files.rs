@@ -17,6 +17,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectMeta, ObjectStoreExt};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use percent_encoding::percent_decode_str;
+use regex::Regex;
 
 use crate::error::Error;
 use crate::table;
@@ -66,16 +67,37 @@ pub(super) async fn snapshot(warehouse: &Warehouse, path: &str) -> Result<Arc<Sn
     ))
 }
 
-/// The file that `path` names and its folder, or else the visible files below that folder.
+/// The files that `path` stands for, and the folder that they are below.
 async fn list(warehouse: &Warehouse, path: &str) -> Result<(TableLocation, Vec<ObjectMeta>)> {
     let url = folder_url(path)?;
     let named = warehouse.location(&url)?;
     if let (Ok(file), Ok(parent)) = (named.store().head(named.root()).await, url.join("..")) {
         return Ok((warehouse.location(&parent)?, vec![file]));
     }
-    let mut objects: Vec<_> = named.store().list(Some(named.root())).try_collect().await?;
+    let mut objects = data_files(&named, path).await?;
+    // A folder that really has a `*` in its name comes first.
+    let Some(wildcard) = path.find('*').filter(|_| objects.is_empty()) else {
+        return Ok((named, objects));
+    };
+    let (base, pattern) = path.split_at(path[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
+    let folder = warehouse.location(&folder_url(if base.is_empty() { "." } else { base })?)?;
+    let pattern = regex::escape(pattern.trim_end_matches('/')).replace(r"\*", "[^/]*");
+    let pattern = Regex::new(&format!("^{pattern}(/|$)"))
+        .map_err(|error| Error::invalid_path(path, error))?;
+    objects = data_files(&folder, base).await?;
+    objects.retain(|object| pattern.is_match(&relative_parts(&folder, object).join("/")));
+    Ok((folder, objects))
+}
+
+/// The files below `folder`, but for hidden ones and notes such as `README.md`.
+async fn data_files(folder: &TableLocation, path: &str) -> Result<Vec<ObjectMeta>> {
+    let mut objects: Vec<_> = folder
+        .store()
+        .list(Some(folder.root()))
+        .try_collect()
+        .await?;
     let is_log = |object| {
-        relative_parts(&named, object)
+        relative_parts(folder, object)
             .first()
             .is_some_and(|part| part == "_delta_log")
     };
@@ -84,9 +106,12 @@ async fn list(warehouse: &Warehouse, path: &str) -> Result<(TableLocation, Vec<O
     }
     let is_hidden =
         |part: &String| part.starts_with('.') || (part.starts_with('_') && !part.contains('='));
-    objects.retain(|object| !relative_parts(&named, object).iter().any(is_hidden));
+    objects.retain(|object| {
+        !matches!(object.location.extension(), Some("md" | "txt"))
+            && !relative_parts(folder, object).iter().any(is_hidden)
+    });
     objects.sort_by(|a, b| a.location.cmp(&b.location));
-    Ok((named, objects))
+    Ok(objects)
 }
 
 fn relative_parts(folder: &TableLocation, object: &ObjectMeta) -> Vec<String> {

@@ -129,3 +129,31 @@ async fn an_absolute_path_may_lead_out_of_the_table() {
         [format!("1 {url}")]
     );
 }
+
+#[tokio::test]
+async fn a_parquet_path_may_have_wildcards_and_its_folder_notes() {
+    let table = Table::new("(id INT)").await;
+    let folder = table.folder.path().join("files");
+    fs::create_dir_all(folder.join("old")).unwrap();
+    fs::write(folder.join("README.md"), "notes").unwrap();
+    for (id, name) in [(1, "a1.parquet"), (2, "b1.parquet"), (3, "old/a2.parquet")] {
+        write_parquet(
+            &folder.join(name),
+            vec![column("id", Int32Array::from(vec![id]))],
+            small_pages(),
+        );
+    }
+    for (path, ids) in [
+        ("", "1 2 3"),
+        ("*.parquet", "1 2"),
+        ("a*", "1"),
+        ("*/a*", "3"),
+        ("o*", "3"),
+    ] {
+        let sql = format!(
+            "SELECT id FROM parquet.`{}/{path}` ORDER BY id",
+            folder.display()
+        );
+        assert_eq!(table.rows(&sql).await.join(" "), ids, "{path}");
+    }
+}
