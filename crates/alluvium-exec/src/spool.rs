@@ -11,7 +11,7 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, SpillFile, TaskContext};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
@@ -24,6 +24,8 @@ use futures::{StreamExt, TryStreamExt};
 /// Rows stay in memory only while the pool could hold them this many times, which leaves room
 /// for a hash join's own copy and its table.
 const HEADROOM: usize = 3;
+/// A sort must hold a whole batch in its share of the pool, and nothing on the way cuts one.
+const SPILLED_BATCHES_PER_POOL: usize = 256;
 
 /// All rows are in `batches`, or all are in `files`. Dropping the spool deletes the files.
 #[derive(Debug)]
@@ -32,6 +34,7 @@ pub struct Spool {
     files: SpilledRows,
     rows: usize,
     bytes: usize,
+    spilled_batch_bytes: usize,
     reservation: MemoryReservation,
 }
 
@@ -47,6 +50,10 @@ impl Spool {
             },
             rows: 0,
             bytes: 0,
+            spilled_batch_bytes: match task.memory_pool().memory_limit() {
+                MemoryLimit::Finite(limit) => limit / SPILLED_BATCHES_PER_POOL,
+                _ => usize::MAX,
+            },
             reservation: consumer.register(task.memory_pool()),
         };
         // Coalescing also frees the pages that a few surviving string views would pin.
@@ -80,7 +87,12 @@ impl Spool {
     }
 
     fn spill(&mut self) -> Result<()> {
-        let batches = std::mem::take(&mut self.batches);
+        let rows = (self.spilled_batch_bytes / self.row_bytes().max(1)).max(1);
+        let cut = |batch: RecordBatch| {
+            let (total, starts) = (batch.num_rows(), (0..batch.num_rows()).step_by(rows));
+            starts.map(move |start| batch.slice(start, rows.min(total - start)))
+        };
+        let batches: Vec<_> = self.batches.drain(..).flat_map(cut).collect();
         let file = (self.files.manager).spill_record_batch_and_finish(&batches, "spooling rows")?;
         self.files.files.extend(file);
         self.reservation.free();

@@ -30,33 +30,38 @@ pub(crate) struct Driver {
 
 impl Driver {
     pub async fn stream(&self, phase: &LogicalPlan) -> Result<SendableRecordBatchStream> {
-        self.stream_with(&self.state, phase).await
+        self.start(&self.state, phase, Arc::clone(&self.task)).await
     }
 
     /// Runs a phase that ends in a [`Sink`](super::Sink).
     pub async fn write(&self, phase: &LogicalPlan) -> Result<WriteOutcome> {
-        self.write_with(&self.state, phase).await
+        outcome_of(self.stream(phase).await?).await
     }
 
-    /// Like [`write`](Self::write), planned under the options of `state`.
+    /// Like [`write`](Self::write), planned and run under the options of `state`.
     pub async fn write_with(
         &self,
         state: &SessionState,
         phase: &LogicalPlan,
     ) -> Result<WriteOutcome> {
-        let batches: Vec<_> = self.stream_with(state, phase).await?.try_collect().await?;
-        WriteOutcome::from_batches(&batches)
+        let task = TaskContext::from(state).with_runtime(self.task.runtime_env());
+        outcome_of(self.start(state, phase, Arc::new(task)).await?).await
     }
 
-    async fn stream_with(
+    async fn start(
         &self,
         state: &SessionState,
         phase: &LogicalPlan,
+        task: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let plan = state.create_physical_plan(phase).await?;
         self.phases.push(Arc::clone(&plan));
-        execute_stream(plan, Arc::clone(&self.task))
+        execute_stream(plan, task)
     }
+}
+
+async fn outcome_of(rows: SendableRecordBatchStream) -> Result<WriteOutcome> {
+    WriteOutcome::from_batches(&rows.try_collect::<Vec<_>>().await?)
 }
 
 /// The phases so far. They are the node's children, so that `EXPLAIN ANALYZE` shows their
