@@ -71,7 +71,7 @@ def test_change_feed_row_tracking_and_commit_times(pair, table, mode):
     commits = (table.actions("commitInfo", version)[0] for version in range(ledger.version + 1))
     times = [commit["inCommitTimestamp"] for commit in commits]
     assert times == sorted(set(times))
-    # Spark's `table_changes` takes no path.
+    # On a path, Spark takes no expression after TIMESTAMP AS OF.
     name = f"feed_{uuid4().hex}"
     for engine in pair:
         engine.run(f"CREATE TABLE {name} USING DELTA LOCATION '{table.path}'")
@@ -87,7 +87,5 @@ def test_change_feed_row_tracking_and_commit_times(pair, table, mode):
         for id, row_id, _ in found:
             assert row_id == row_ids[id] if id in row_ids else row_id > max(row_ids.values())
 
-        past = (
-            f"SELECT id, zone, spot.qty FROM {table} TIMESTAMP AS OF timestamp_millis({times[4]})"
-        )
+        past = f"SELECT id, zone, spot.qty FROM {name} TIMESTAMP AS OF timestamp_millis({times[4]})"
         assert rows(engine.query(past)) == halfway

@@ -39,7 +39,6 @@ pub use self::hint::output_partitions_hint;
 pub use self::rows::CHAR_LENGTH_KEY;
 use self::rows::{Attribute, Rows};
 use self::scope::Scope;
-use crate::cast::StructMatch;
 use crate::environment::Environment;
 use crate::error::Result;
 
@@ -99,13 +98,8 @@ impl<'a> Binder<'a> {
     }
 
     /// The rows of `INSERT ... VALUES`, each value stored as its column.
-    pub fn insert_values(
-        &self,
-        values: &ast::Values,
-        columns: &[FieldRef],
-        structs: StructMatch,
-    ) -> Result<LogicalPlan> {
-        self.bind_values(values, Some((columns, structs)), None)?
+    pub fn insert_values(&self, values: &ast::Values, columns: &[FieldRef]) -> Result<LogicalPlan> {
+        self.bind_values(values, Some(columns), None)?
             .into_named_plan()
     }
 

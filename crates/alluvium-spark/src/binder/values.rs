@@ -27,7 +27,7 @@ impl Binder<'_> {
     pub(super) fn bind_values(
         &self,
         values: &ast::Values,
-        targets: Option<(&[FieldRef], StructMatch)>,
+        targets: Option<&[FieldRef]>,
         outer: Option<&Scope>,
     ) -> Result<Rows> {
         let scope = Scope::empty(self, outer);
@@ -51,10 +51,7 @@ impl Binder<'_> {
             }
         }
         let columns = columns.into_iter().enumerate().map(|(index, cells)| {
-            self.convert(
-                cells,
-                targets.and_then(|(fields, structs)| Some((fields.get(index)?, structs))),
-            )
+            self.convert(cells, targets.and_then(|targets| targets.get(index)))
         });
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let name = |index: usize| format!("col{}", index + 1);
@@ -89,15 +86,17 @@ impl Binder<'_> {
         )
     }
 
-    fn convert(
-        &self,
-        cells: Vec<Arg>,
-        target: Option<(&FieldRef, StructMatch)>,
-    ) -> Result<Vec<Arg>> {
+    fn convert(&self, cells: Vec<Arg>, target: Option<&FieldRef>) -> Result<Vec<Arg>> {
         let zone = self.env.time_zone;
-        if let Some((target, structs)) = target {
+        if let Some(target) = target {
             let store = |cell: Arg| {
-                let stored = store_assign(cell.expr, &cell.data_type, target, structs, zone)?;
+                let stored = store_assign(
+                    cell.expr,
+                    &cell.data_type,
+                    target,
+                    StructMatch::ByPosition,
+                    zone,
+                )?;
                 Ok(Arg::new(stored, target.data_type().clone()))
             };
             return cells.into_iter().map(store).collect();

@@ -103,21 +103,14 @@ fn bind_rows(
             StructMatch::ByName,
         )
     } else {
-        let (columns, structs) = if sql.columns.is_empty() {
+        let columns = if sql.columns.is_empty() {
             let all = 0..target.rules.fields().len();
-            let rest = all.filter(|index| !values.contains_key(index));
-            (rest.collect(), StructMatch::ByPosition)
+            all.filter(|index| !values.contains_key(index)).collect()
         } else {
-            (
-                named_columns(target, &sql.columns, &values)?,
-                StructMatch::ByName,
-            )
+            named_columns(target, &sql.columns, &values)?
         };
-        (
-            bind_source(binder, target, &mut sql.source, &columns, structs)?,
-            columns,
-            structs,
-        )
+        let source = bind_source(binder, target, &mut sql.source, &columns)?;
+        (source, columns, StructMatch::ByPosition)
     };
 
     values.extend(target.rules.store_columns(&source, columns, structs)?);
@@ -141,7 +134,6 @@ fn bind_source(
     target: &Target,
     source: &mut ast::Query,
     columns: &[usize],
-    structs: StructMatch,
 ) -> Result<LogicalPlan> {
     let fields: Vec<_> = columns
         .iter()
@@ -169,7 +161,7 @@ fn bind_source(
             }
         }
     }
-    binder.insert_values(values, &fields, structs)
+    binder.insert_values(values, &fields)
 }
 
 /// The rows of a query that is `VALUES` and nothing more.
