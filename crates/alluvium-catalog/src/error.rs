@@ -2,8 +2,8 @@
 
 use url::Url;
 
-use crate::QualifiedName;
 use crate::format::FORMAT;
+use crate::{Namespace, QualifiedName};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -14,12 +14,19 @@ pub enum Error {
          CREATE OR REPLACE or IF NOT EXISTS", self.class()
     )]
     AlreadyExists { name: QualifiedName },
-    #[error(
-        "[{}] The schema `{catalog}`.`{schema}` does not exist: the only one is main.default",
-        self.class()
-    )]
-    SchemaNotFound { catalog: String, schema: String },
-    #[error("[{}] A table's name cannot be empty", self.class())]
+    #[error("[{}] The table or view {name} does not exist", self.class())]
+    NotFound { name: QualifiedName },
+    #[error("[{}] Another table is now named {name}: rename that one first", self.class())]
+    NameReused { name: QualifiedName },
+    #[error("[{}] The {} {} does not exist", self.class(), .0.kind(), .0)]
+    NamespaceNotFound(Namespace),
+    #[error("[{}] The {} {} already exists: use IF NOT EXISTS", self.class(), .0.kind(), .0)]
+    NamespaceExists(Namespace),
+    #[error("[{}] The {} {} is not empty: use CASCADE to drop all that it holds", self.class(), .0.kind(), .0)]
+    NotEmpty(Namespace),
+    #[error("[{}] The default {} {} cannot be dropped", self.class(), .0.kind(), .0)]
+    BuiltIn(Namespace),
+    #[error("[{}] A name cannot be empty", self.class())]
     EmptyName,
     #[error("[{}] {url} cannot be a warehouse: {source}", self.class())]
     InvalidWarehouse {
@@ -66,8 +73,15 @@ pub enum Damage {
 impl Error {
     pub fn class(&self) -> &'static str {
         match self {
-            Self::AlreadyExists { .. } => "TABLE_OR_VIEW_ALREADY_EXISTS",
-            Self::SchemaNotFound { .. } => "SCHEMA_NOT_FOUND",
+            Self::AlreadyExists { .. } | Self::NameReused { .. } => "TABLE_OR_VIEW_ALREADY_EXISTS",
+            Self::NotFound { .. } => "TABLE_OR_VIEW_NOT_FOUND",
+            Self::NamespaceNotFound(name) if name.schema.is_some() => "SCHEMA_NOT_FOUND",
+            Self::NamespaceNotFound(_) => "CATALOG_NOT_FOUND",
+            Self::NamespaceExists(name) if name.schema.is_some() => "SCHEMA_ALREADY_EXISTS",
+            Self::NamespaceExists(_) => "CATALOG_ALREADY_EXISTS",
+            Self::NotEmpty(name) if name.schema.is_some() => "SCHEMA_NOT_EMPTY",
+            Self::NotEmpty(_) => "CATALOG_NOT_EMPTY",
+            Self::BuiltIn(_) => "UNSUPPORTED_FEATURE",
             Self::EmptyName => "INVALID_SCHEMA_OR_RELATION_NAME",
             Self::InvalidWarehouse { .. } | Self::InvalidManagedLocation { .. } => {
                 "INVALID_LOCATION"

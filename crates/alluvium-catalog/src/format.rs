@@ -11,6 +11,7 @@ use url::Url;
 use uuid::Uuid;
 
 use crate::error::{Damage, Error, Result};
+use crate::{FileTable, Loan, Namespace, Notes, QualifiedName, View};
 
 /// The highest format that this version reads.
 pub(crate) const FORMAT: u64 = 1;
@@ -33,10 +34,23 @@ pub(crate) struct File {
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub(crate) enum Record {
     CreateTable(Table),
+    UpdateTable(Table),
     DropTable {
         #[serde(with = "Text")]
         id: Uuid,
         dropped_ms: u64,
+    },
+    PutNamespace {
+        name: Namespace,
+        notes: Notes,
+    },
+    DropNamespace {
+        name: Namespace,
+    },
+    PutLoan(Loan),
+    DropLoan {
+        #[serde(with = "Text")]
+        id: Uuid,
     },
 }
 
@@ -49,8 +63,25 @@ pub(crate) struct Table {
     pub catalog: String,
     pub schema: String,
     pub name: String,
-    pub location: Location,
+    /// A view has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub location: Option<Location>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files: Option<Box<FileTable>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub view: Option<Box<View>>,
     pub created_ms: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dropped_ms: Option<u64>,
+    /// It cannot come back, and some of its files may be gone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub purged: bool,
+}
+
+impl Table {
+    pub fn qualified_name(&self) -> QualifiedName {
+        QualifiedName::new(&self.catalog, &self.schema, &self.name)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -146,14 +177,17 @@ fn to_json(value: &impl Serialize) -> String {
 }
 
 /// Stores a value as its text.
-struct Text;
+pub(crate) struct Text;
 
 impl Text {
-    fn serialize<S: Serializer>(value: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {
+    pub fn serialize<S: Serializer>(
+        value: &impl Display,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         serializer.collect_str(value)
     }
 
-    fn deserialize<'de, T, D>(deserializer: D) -> Result<T, D::Error>
+    pub fn deserialize<'de, T, D>(deserializer: D) -> Result<T, D::Error>
     where
         T: FromStr<Err: Display>,
         D: Deserializer<'de>,

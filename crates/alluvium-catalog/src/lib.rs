@@ -1,4 +1,4 @@
-//! Table names to locations, kept in the warehouse.
+//! Schemas, tables and views by name, kept in the warehouse.
 //!
 //! This crate is internal to Alluvium and has no stable API. Its files do last:
 //! `docs/catalog.md` specifies them.
@@ -7,12 +7,14 @@
 //! number of processes can share it on any store without a lock.
 
 mod catalog;
+mod entry;
 mod error;
 mod format;
 mod log;
 mod name;
 mod state;
 
-pub use catalog::{Catalog, TableEntry};
+pub use catalog::{Catalog, UNDROP_PERIOD};
+pub use entry::{Content, Entry, FileTable, Folder, Loan, Notes, Pin, View, ViewColumn};
 pub use error::{Damage, Error, Result};
-pub use name::{DEFAULT_CATALOG, DEFAULT_SCHEMA, QualifiedName};
+pub use name::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Namespace, QualifiedName};

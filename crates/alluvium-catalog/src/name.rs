@@ -1,11 +1,70 @@
-//! Three-part names.
+//! Names of catalogs, schemas and tables.
+//!
+//! They are kept in lower case, since names ignore case. Any text is safe: names never reach a path.
 
 use std::fmt;
+
+use serde::{Deserialize, Serialize};
 
 pub const DEFAULT_CATALOG: &str = "main";
 pub const DEFAULT_SCHEMA: &str = "default";
 
-/// Kept in lower case, since names ignore case. Any text is safe: names never reach a path.
+/// A schema, or without one the catalog itself.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Namespace {
+    pub catalog: String,
+    pub schema: Option<String>,
+}
+
+impl Namespace {
+    pub fn catalog(catalog: &str) -> Self {
+        Self {
+            catalog: catalog.to_lowercase(),
+            schema: None,
+        }
+    }
+
+    pub fn schema(catalog: &str, schema: &str) -> Self {
+        Self {
+            schema: Some(schema.to_lowercase()),
+            ..Self::catalog(catalog)
+        }
+    }
+
+    /// Whether `other` is this, or a schema of this catalog.
+    pub fn contains(&self, other: &Self) -> bool {
+        self.catalog == other.catalog && (self.schema.is_none() || self.schema == other.schema)
+    }
+
+    /// The last part of the name.
+    pub fn name(&self) -> &str {
+        self.schema.as_ref().unwrap_or(&self.catalog)
+    }
+
+    pub(crate) fn kind(&self) -> &'static str {
+        if self.schema.is_some() {
+            "schema"
+        } else {
+            "catalog"
+        }
+    }
+
+    pub(crate) fn built_in() -> [Self; 2] {
+        [
+            Self::catalog(DEFAULT_CATALOG),
+            Self::schema(DEFAULT_CATALOG, DEFAULT_SCHEMA),
+        ]
+    }
+}
+
+impl fmt::Display for Namespace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_parts(f, [&self.catalog].into_iter().chain(&self.schema))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub struct QualifiedName {
@@ -22,17 +81,28 @@ impl QualifiedName {
             table: table.to_lowercase(),
         }
     }
+
+    pub fn namespace(&self) -> Namespace {
+        Namespace::schema(&self.catalog, &self.schema)
+    }
 }
 
 impl fmt::Display for QualifiedName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = [&self.catalog, &self.schema, &self.table].map(|part| {
-            if !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-                part.clone()
-            } else {
-                format!("`{}`", part.replace('`', "``"))
-            }
-        });
-        f.write_str(&parts.join("."))
+        write_parts(f, [&self.catalog, &self.schema, &self.table].into_iter())
     }
+}
+
+fn write_parts<'a>(
+    f: &mut fmt::Formatter<'_>,
+    parts: impl Iterator<Item = &'a String>,
+) -> fmt::Result {
+    let parts = parts.map(|part| {
+        if !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            part.clone()
+        } else {
+            format!("`{}`", part.replace('`', "``"))
+        }
+    });
+    f.write_str(&parts.collect::<Vec<_>>().join("."))
 }

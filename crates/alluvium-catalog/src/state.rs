@@ -1,19 +1,36 @@
 //! The catalog's content at one position of its log.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use uuid::Uuid;
 
-use crate::QualifiedName;
 use crate::error::Damage;
 use crate::format::{File, Position, Record, Table};
+use crate::{Error, Loan, Namespace, Notes, QualifiedName, Result};
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct State {
     /// `None` before the first entry.
     position: Option<Position>,
-    tables: BTreeMap<QualifiedName, Table>,
-    names: HashMap<Uuid, QualifiedName>,
+    pub namespaces: BTreeMap<Namespace, Notes>,
+    /// Dropped ones too.
+    pub tables: BTreeMap<Uuid, Table>,
+    names: BTreeMap<QualifiedName, Uuid>,
+    pub loans: BTreeMap<Uuid, Loan>,
+}
+
+impl Default for State {
+    fn default() -> Self {
+        Self {
+            position: None,
+            namespaces: Namespace::built_in()
+                .map(|name| (name, Notes::default()))
+                .into(),
+            tables: BTreeMap::new(),
+            names: BTreeMap::new(),
+            loans: BTreeMap::new(),
+        }
+    }
 }
 
 impl State {
@@ -27,43 +44,90 @@ impl State {
     }
 
     pub fn table(&self, name: &QualifiedName) -> Option<&Table> {
-        self.tables.get(name)
+        self.tables.get(self.names.get(name)?)
     }
 
-    pub fn has_id(&self, id: Uuid) -> bool {
-        self.names.contains_key(&id)
+    /// The tables and views that are not dropped, in the order of their names.
+    pub fn tables_in(&self, namespace: &Namespace) -> impl Iterator<Item = &Table> {
+        let named = self
+            .names
+            .iter()
+            .filter(|(name, _)| namespace.contains(&name.namespace()));
+        named.filter_map(|(_, id)| self.tables.get(id))
     }
 
-    /// In the order of their names.
-    pub fn tables(&self) -> impl Iterator<Item = &Table> {
-        self.tables.values()
+    pub fn namespace(&self, name: &Namespace) -> Result<&Notes> {
+        let catalog = Namespace::catalog(&name.catalog);
+        self.namespaces
+            .get(name)
+            .ok_or_else(|| match self.namespaces.contains_key(&catalog) {
+                true => Error::NamespaceNotFound(name.clone()),
+                false => Error::NamespaceNotFound(catalog),
+            })
+    }
+
+    /// Refuses a name that no new table can have.
+    pub fn check_free(&self, name: &QualifiedName) -> Result<()> {
+        if name.table.is_empty() {
+            return Err(Error::EmptyName);
+        }
+        self.namespace(&name.namespace())?;
+        match self.table(name) {
+            Some(_) => Err(Error::AlreadyExists { name: name.clone() }),
+            None => Ok(()),
+        }
     }
 
     /// Takes the state by value, since a failure leaves it between two positions.
     pub fn apply(mut self, file: File) -> Result<Self, Damage> {
-        let contradiction = |id: Uuid| Damage::Contradiction { id: id.to_string() };
         for record in file.records {
             match record {
-                Record::CreateTable(table) => {
-                    let name = QualifiedName::new(&table.catalog, &table.schema, &table.name);
-                    if self.has_id(table.id) || self.tables.contains_key(&name) {
-                        return Err(contradiction(table.id));
-                    }
-                    self.names.insert(table.id, name.clone());
-                    self.tables.insert(name, table);
+                Record::CreateTable(table) => self.insert(table)?,
+                Record::UpdateTable(table) => {
+                    self.remove(table.id)?;
+                    self.insert(table)?;
                 }
-                Record::DropTable { id, .. } => {
-                    let name = self.names.remove(&id).ok_or_else(|| contradiction(id))?;
-                    self.tables.remove(&name);
+                Record::DropTable { id, .. } => self.remove(id)?,
+                Record::PutNamespace { name, notes } => _ = self.namespaces.insert(name, notes),
+                Record::DropNamespace { name } => {
+                    self.namespaces.retain(|other, _| !name.contains(other))
                 }
+                Record::PutLoan(loan) => _ = self.loans.insert(loan.id, loan),
+                Record::DropLoan { id } => _ = self.loans.remove(&id),
             }
         }
         self.position = Some(file.position);
         Ok(self)
     }
 
+    fn insert(&mut self, table: Table) -> Result<(), Damage> {
+        let id = table.id;
+        let is_taken =
+            table.dropped_ms.is_none() && self.names.insert(table.qualified_name(), id).is_some();
+        match self.tables.insert(id, table).is_some() || is_taken {
+            true => Err(contradiction(id)),
+            false => Ok(()),
+        }
+    }
+
+    fn remove(&mut self, id: Uuid) -> Result<(), Damage> {
+        let table = self.tables.remove(&id).ok_or_else(|| contradiction(id))?;
+        if table.dropped_ms.is_none() {
+            self.names.remove(&table.qualified_name());
+        }
+        Ok(())
+    }
+
     /// The records that build this state from nothing.
     pub fn records(&self) -> Vec<Record> {
-        self.tables().cloned().map(Record::CreateTable).collect()
+        let namespaces = self.namespaces.clone().into_iter();
+        let namespaces = namespaces.map(|(name, notes)| Record::PutNamespace { name, notes });
+        let tables = self.tables.values().cloned().map(Record::CreateTable);
+        let loans = self.loans.values().cloned().map(Record::PutLoan);
+        namespaces.chain(tables).chain(loans).collect()
     }
+}
+
+fn contradiction(id: Uuid) -> Damage {
+    Damage::Contradiction { id: id.to_string() }
 }

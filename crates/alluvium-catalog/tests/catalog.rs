@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use alluvium_catalog::{Catalog, Error, QualifiedName, TableEntry};
+use alluvium_catalog::{
+    Catalog, Content, Error, Folder, Namespace, Pin, QualifiedName, UNDROP_PERIOD,
+};
 use futures::TryStreamExt;
 use futures::future::join_all;
 use object_store::local::LocalFileSystem;
@@ -21,15 +23,18 @@ fn open(store: &Arc<impl ObjectStore>) -> Catalog {
 }
 
 async fn create(catalog: &Catalog, table: &str) -> Result<(), Error> {
-    let entry = TableEntry {
-        location: catalog.new_managed_location(),
-        managed: true,
-    };
-    catalog.create_table(name(table), entry).await
+    let content = Content::Delta(catalog.new_managed_folder());
+    catalog.create(&name(table), &content, 0).await
 }
 
 async fn tables(catalog: &Catalog) -> Result<Vec<String>, Error> {
-    catalog.list("main", "default").await
+    let entries = catalog.list(&Namespace::schema("main", "default")).await?;
+    Ok(entries.into_iter().map(|entry| entry.name.table).collect())
+}
+
+async fn folder_of(catalog: &Catalog, table: &str) -> Folder {
+    let entry = catalog.get(&name(table)).await.unwrap().unwrap();
+    entry.content.folder().unwrap().clone()
 }
 
 async fn store_with(count: usize) -> Arc<InMemory> {
@@ -60,12 +65,12 @@ async fn format_1_stays_readable_wherever_the_warehouse_is_moved() {
     let warehouse = Url::from_directory_path(warehouse).unwrap();
     let catalog = Catalog::new(Arc::new(LocalFileSystem::new()), warehouse.clone()).unwrap();
     assert_eq!(tables(&catalog).await.unwrap(), ["café", "orders"]);
-    let orders = catalog.get(&name("ORDERS")).await.unwrap().unwrap();
+    let orders = folder_of(&catalog, "ORDERS").await;
     let folder = warehouse
         .join("tables/7c9e6679-7425-40de-944b-e07fc1f90ae7/")
         .unwrap();
     assert_eq!((orders.location, orders.managed), (folder, true));
-    let cafe = catalog.get(&name("CAFÉ")).await.unwrap().unwrap();
+    let cafe = folder_of(&catalog, "CAFÉ").await;
     assert_eq!(
         (cafe.location.as_str(), cafe.managed),
         ("s3://bucket/a%20b/", false)
@@ -77,19 +82,14 @@ async fn processes_see_each_other() {
     let store = store_with(0).await;
     let (one, other) = (open(&store), open(&store));
     let odd = "../a\n\"b`";
-    assert_eq!(one.drop_table(&name(odd)).await.unwrap(), None);
+    assert_eq!(one.get(&name(odd)).await.unwrap(), None);
     assert!(files(&store, "").await.is_empty());
     create(&other, odd).await.unwrap();
-    let entry = one.get(&name(odd)).await.unwrap();
-    assert!(
-        entry
-            .as_ref()
-            .unwrap()
-            .location
-            .as_str()
-            .starts_with("s3://bucket/w/tables/")
-    );
-    assert_eq!(one.drop_table(&name(odd)).await.unwrap(), entry);
+    let location = folder_of(&one, odd).await.location;
+    assert!(location.as_str().starts_with("s3://bucket/w/tables/"));
+    let id = one.get(&name(odd)).await.unwrap().unwrap().id;
+    assert!(one.drop_entry(id, false, 0).await.unwrap());
+    assert!(!other.drop_entry(id, false, 0).await.unwrap());
     assert_eq!(other.get(&name(odd)).await.unwrap(), None);
 }
 
@@ -112,8 +112,13 @@ async fn of_racing_writers_one_wins_each_name_and_none_is_lost() {
     );
     assert_eq!(tables(&open(&store)).await.unwrap().len(), 30);
 
-    let drops = join_all((0..5).map(async |_| open(&store).drop_table(&name("t0")).await.unwrap()));
-    assert_eq!(drops.await.into_iter().flatten().count(), 1);
+    let id = open(&store).get(&name("t0")).await.unwrap().unwrap().id;
+    let drops =
+        join_all((0..5).map(async |_| open(&store).drop_entry(id, false, 0).await.unwrap()));
+    assert_eq!(
+        drops.await.into_iter().filter(|dropped| *dropped).count(),
+        1
+    );
 }
 
 #[tokio::test]
@@ -199,8 +204,8 @@ async fn a_recreated_warehouse_is_noticed() {
 #[tokio::test]
 async fn impossible_tables_are_refused() {
     let catalog = open(&store_with(1).await);
-    let taken = catalog.get(&name("t0")).await.unwrap().unwrap();
-    let outside = TableEntry {
+    let taken = folder_of(&catalog, "t0").await;
+    let outside = Folder {
         location: Url::parse("file:///data/7c9e6679-7425-40de-944b-e07fc1f90ae7/").unwrap(),
         managed: true,
     };
@@ -214,7 +219,51 @@ async fn impossible_tables_are_refused() {
         (name("t"), &taken, "INVALID_LOCATION"),
         (name("t"), &outside, "INVALID_LOCATION"),
     ] {
-        let error = catalog.create_table(name, entry.clone()).await.unwrap_err();
+        let error = catalog
+            .create(&name, &Content::Delta(entry.clone()), 0)
+            .await
+            .unwrap_err();
         assert_eq!(error.class(), class);
     }
+}
+
+#[tokio::test]
+async fn schemas_dropped_tables_and_loans_survive_a_checkpoint() {
+    let store = store_with(2).await;
+    let catalog = open(&store);
+    let schema = Namespace::schema("main", "s");
+    catalog
+        .create_namespace(&schema, &Default::default())
+        .await
+        .unwrap();
+    let [source, clone] = [
+        folder_of(&catalog, "t0").await,
+        folder_of(&catalog, "t1").await,
+    ];
+    let pin = Pin {
+        table: source.location.clone(),
+        version: 3,
+        since_ms: 0,
+    };
+    let loans = catalog.borrow(&clone.location, &pin).await.unwrap();
+    let id = catalog.get(&name("t1")).await.unwrap().unwrap().id;
+    catalog.drop_entry(id, false, 5).await.unwrap();
+    for table in 2..20 {
+        create(&catalog, &format!("t{table}")).await.unwrap();
+    }
+    store.delete(&file("log/0/1")).await.unwrap();
+
+    let catalog = open(&store);
+    catalog.namespace(&schema).await.unwrap();
+    assert_eq!(catalog.loans().await.unwrap(), loans);
+    let last_moment = 5 + UNDROP_PERIOD.as_millis() as u64;
+    assert_eq!(catalog.dropped(last_moment).await.unwrap()[0].id, id);
+    assert!(catalog.purged(last_moment).await.unwrap().is_empty());
+    let purged = catalog.purged(last_moment + 1).await.unwrap();
+    assert!(
+        !catalog.undrop(|_, _| true, 5).await.unwrap(),
+        "its files may be going"
+    );
+    catalog.forget(&purged[0]).await.unwrap();
+    assert!(catalog.loans().await.unwrap().is_empty());
 }

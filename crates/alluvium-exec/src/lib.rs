@@ -1,8 +1,9 @@
-//! Physical plan nodes for Delta tables: scan, write and row-level change.
+//! Physical plan nodes for Delta tables: scan, write, row-level change and layout.
 //!
 //! This crate is internal to Alluvium and has no stable API. Use `alluvium`.
 
 pub mod change;
+pub mod layout;
 pub mod scan;
 mod spool;
 mod stores;
@@ -11,7 +12,8 @@ pub mod write;
 use datafusion::error::DataFusionError;
 
 pub use spool::Spool;
-pub use stores::table_location;
+pub use stores::SessionStores;
+use stores::table_location;
 
 /// Carries a typed error through DataFusion, so that callers can downcast to it.
 pub fn external(error: impl std::error::Error + Send + Sync + 'static) -> DataFusionError {

@@ -2,27 +2,22 @@
 
 use std::sync::Arc;
 
-use alluvium_log::{LocalStores, StoreRegistry, TableLocation};
+use alluvium_log::{StoreRegistry, TableLocation};
+use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
-use datafusion::execution::runtime_env::RuntimeEnv;
-use object_store::ObjectStore;
+use datafusion::execution::TaskContext;
 use url::Url;
 
 use crate::external;
 
-pub fn table_location(runtime: &Arc<RuntimeEnv>, url: &Url) -> Result<TableLocation> {
-    TableLocation::new(url.clone(), Arc::new(RuntimeStores(Arc::clone(runtime)))).map_err(external)
-}
-
-/// The host's stores, except for local files: DataFusion's store for those never syncs.
+/// The extension of a session's configuration through which plan nodes reach its stores.
+/// DataFusion's own registry will not do: sessions with different credentials may share it.
 #[derive(Debug)]
-struct RuntimeStores(Arc<RuntimeEnv>);
+pub struct SessionStores(pub Arc<dyn StoreRegistry>);
 
-impl StoreRegistry for RuntimeStores {
-    fn store(&self, url: &Url) -> alluvium_log::Result<Arc<dyn ObjectStore>> {
-        LocalStores.store(url).or_else(|unknown| {
-            let registry = &self.0.object_store_registry;
-            registry.get_store(url).map_err(|_| unknown)
-        })
-    }
+pub(crate) fn table_location(context: &TaskContext, url: &Url) -> Result<TableLocation> {
+    let stores = context.session_config().get_extension::<SessionStores>();
+    let stores =
+        stores.ok_or_else(|| internal_datafusion_err!("this session has no Delta stores"))?;
+    TableLocation::new(url.clone(), Arc::clone(&stores.0)).map_err(external)
 }

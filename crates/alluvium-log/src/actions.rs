@@ -155,7 +155,12 @@ impl Add {
         }
     }
 
-    pub(crate) fn key(&self) -> Cow<'_, str> {
+    pub fn tag(&self, name: &str) -> Option<&str> {
+        self.tags.as_ref()?.get(name)?.as_deref()
+    }
+
+    /// What identifies the file in replay: its path and its deletion vector.
+    pub fn key(&self) -> Cow<'_, str> {
         file_key(&self.path, self.deletion_vector.as_ref())
     }
 }
@@ -186,6 +191,20 @@ pub struct Remove {
 }
 
 impl Remove {
+    /// The file as it was, as far as this action tells.
+    pub fn into_add(self) -> Add {
+        Add {
+            path: self.path,
+            partition_values: self.partition_values.unwrap_or_default(),
+            size: self.size.unwrap_or_default(),
+            stats: self.stats,
+            deletion_vector: self.deletion_vector,
+            base_row_id: self.base_row_id,
+            default_row_commit_version: self.default_row_commit_version,
+            ..Add::default()
+        }
+    }
+
     pub(crate) fn key(&self) -> Cow<'_, str> {
         file_key(&self.path, self.deletion_vector.as_ref())
     }

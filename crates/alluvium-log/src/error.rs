@@ -6,6 +6,9 @@ use arrow::error::ArrowError;
 use chrono::{DateTime, SecondsFormat};
 use parquet::errors::ParquetError;
 
+use crate::Totals;
+use crate::table::MAX_CLUSTERING_COLUMNS;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The failure of a decoder, kept as the cause of an error that names the file.
@@ -203,6 +206,56 @@ pub enum Error {
     )]
     ChangesSchemaMismatch { version: i64, read_version: i64 },
 
+    #[error("[{}] the table has no column or field `{column}`", self.class())]
+    ColumnNotFound { column: String },
+    #[error("[{}] the table already has a column or field `{column}`", self.class())]
+    ColumnExists { column: String },
+    #[error("[{}] `{column}` is {data_type} and has no fields; those in an array lie below `element`, and those in a map below `key` and `value`", self.class())]
+    NotAStruct { column: String, data_type: String },
+    #[error("[{}] column `{column}` cannot change from {from} to {to}, as that is no widening; rewrite the table with CREATE OR REPLACE TABLE ... AS SELECT", self.class())]
+    CannotChangeType {
+        column: String,
+        from: String,
+        to: String,
+    },
+    #[error("[{}] to widen column `{column}` from {from} to {to}, first set the table property 'delta.enableTypeWidening' = 'true'", self.class())]
+    WideningOff {
+        column: String,
+        from: String,
+        to: String,
+    },
+    #[error("[{}] {statement} needs column mapping; first set the table property 'delta.columnMapping.mode' = 'name'", self.class())]
+    MappingNeeded { statement: &'static str },
+    #[error("[{}] `{column}` is a partition column, and cannot be dropped", self.class())]
+    DropPartitionColumn { column: String },
+    #[error("[{}] `{column}` is the last field of its struct or table, and cannot be dropped", self.class())]
+    DropLastField { column: String },
+    #[error("[{}] `{column}` is a partition column, so each file has one value of it already; order by other columns", self.class())]
+    LayoutOnPartitionColumn { column: String },
+    #[error("[{}] files cannot be skipped by `{column}`, which is {data_type}; name a column or struct field of a simple type", self.class())]
+    LayoutKeyType { column: String, data_type: String },
+    #[error("[{}] `{column}` has no statistics, so ordering by it would skip no file; list it in 'delta.dataSkippingStatsColumns'", self.class())]
+    LayoutKeyWithoutStatistics { column: String },
+    #[error("[{}] a table has at most {MAX_CLUSTERING_COLUMNS} clustering keys, not {count}; keep those that queries filter by most", self.class())]
+    TooManyClusteringColumns { count: usize },
+    #[error("[{}] a table that is or was clustered cannot be partitioned, nor the other way round; create a new table, and cluster by the partition columns", self.class())]
+    ClusteringWithPartitions,
+    #[error("[{}] readers of a manifest would see the rows that deletion vectors hide; set 'delta.enableDeletionVectors' = 'false', and run REORG TABLE ... APPLY (PURGE)", self.class())]
+    ManifestWithVectors,
+    #[error("[{}] readers of a manifest would not find mapped columns; run ALTER TABLE ... DROP FEATURE columnMapping", self.class())]
+    ManifestWithMapping,
+    #[error(
+        "[{}] {file} records {} files of {} bytes, but the log gives {} of {}; restore the log, or delete that file if the log is right",
+        self.class(), .recorded.num_files, .recorded.table_size_bytes, .found.num_files, .found.table_size_bytes
+    )]
+    ChecksumMismatch {
+        file: String,
+        recorded: Totals,
+        found: Totals,
+    },
+    #[error("[{}] the log of {location} begins at {}, and no longer tells which files were in use before; choose a shorter retention", self.class(), instant(*.earliest))]
+    HistoryTooShort { location: String, earliest: i64 },
+
     #[error("[{}] {}", self.class(), .0)]
     Storage(#[from] object_store::Error),
 
@@ -273,6 +326,30 @@ impl Error {
             Self::ChangesAfterLatest { .. } => "DELTA_CDC_START_VERSION_AFTER_LATEST",
             Self::ChangesNotRecorded { .. } => "DELTA_MISSING_CHANGE_DATA",
             Self::ChangesSchemaMismatch { .. } => "DELTA_CHANGE_DATA_FEED_INCOMPATIBLE_DATA_SCHEMA",
+            Self::ColumnNotFound { .. } => "FIELD_NOT_FOUND",
+            Self::ColumnExists { .. } => "FIELD_ALREADY_EXISTS",
+            Self::NotAStruct { .. } => "INVALID_FIELD_NAME",
+            Self::CannotChangeType { .. } => "DELTA_UNSUPPORTED_ALTER_TABLE_CHANGE_COL_OP",
+            Self::WideningOff { .. } => "DELTA_UNSUPPORTED_ALTER_TABLE_CHANGE_COL_OP",
+            Self::MappingNeeded {
+                statement: "DROP COLUMN",
+            } => "DELTA_UNSUPPORTED_DROP_COLUMN",
+            Self::MappingNeeded { .. } => "DELTA_UNSUPPORTED_RENAME_COLUMN",
+            Self::DropPartitionColumn { .. } => "DELTA_UNSUPPORTED_DROP_PARTITION_COLUMN",
+            Self::DropLastField { .. } => "DELTA_UNSUPPORTED_DROP_COLUMN",
+            Self::LayoutOnPartitionColumn { .. } => "DELTA_ZORDERING_ON_PARTITION_COLUMN",
+            Self::LayoutKeyType { .. } => "DELTA_CLUSTERING_COLUMNS_DATATYPE_NOT_SUPPORTED",
+            Self::LayoutKeyWithoutStatistics { .. } => "DELTA_CLUSTERING_COLUMN_MISSING_STATS",
+            Self::TooManyClusteringColumns { .. } => "DELTA_CLUSTER_BY_INVALID_NUM_COLUMNS",
+            Self::ClusteringWithPartitions => {
+                "SPECIFY_CLUSTER_BY_WITH_PARTITIONED_BY_IS_NOT_ALLOWED"
+            }
+            Self::ManifestWithVectors => "DELTA_UNSUPPORTED_GENERATE_WITH_DELETION_VECTORS",
+            Self::ManifestWithMapping => {
+                "DELTA_UNSUPPORTED_MANIFEST_GENERATION_WITH_COLUMN_MAPPING"
+            }
+            Self::ChecksumMismatch { .. } => "DELTA_TXN_LOG_FAILED_INTEGRITY",
+            Self::HistoryTooShort { .. } => "DELTA_VACUUM_HISTORY_TOO_SHORT",
             Self::Storage(_) => "STORAGE_ERROR",
             Self::Arrow(_) | Self::Parquet(_) | Self::Json(_) | Self::Task(_) => "INTERNAL_ERROR",
         }
@@ -285,10 +362,20 @@ pub enum Conflict {
     ProtocolChanged,
     MetadataChanged,
     Append,
-    DeleteRead { file: String },
-    DeleteDelete { file: String },
-    Transaction { app_id: String },
-    Domain { domain: String },
+    /// Any commit, for a transaction that allows none.
+    Write,
+    DeleteRead {
+        file: String,
+    },
+    DeleteDelete {
+        file: String,
+    },
+    Transaction {
+        app_id: String,
+    },
+    Domain {
+        domain: String,
+    },
 }
 
 impl Conflict {
@@ -297,6 +384,7 @@ impl Conflict {
             Self::ProtocolChanged => "DELTA_PROTOCOL_CHANGED",
             Self::MetadataChanged => "DELTA_METADATA_CHANGED",
             Self::Append => "DELTA_CONCURRENT_APPEND",
+            Self::Write => "DELTA_CONCURRENT_WRITE",
             Self::DeleteRead { .. } => "DELTA_CONCURRENT_DELETE_READ",
             Self::DeleteDelete { .. } => "DELTA_CONCURRENT_DELETE_DELETE",
             Self::Transaction { .. } | Self::Domain { .. } => "DELTA_CONCURRENT_TRANSACTION",
@@ -310,6 +398,7 @@ impl fmt::Display for Conflict {
         match self {
             Self::ProtocolChanged => f.write_str("created the table or changed its protocol"),
             Self::MetadataChanged => f.write_str("changed the table's schema or properties"),
+            Self::Write => f.write_str("changed the table"),
             Self::Append => f.write_str("added rows that this statement should have read"),
             Self::DeleteRead { file } => write!(f, "changed {file}, which this statement read,"),
             Self::DeleteDelete { file } => write!(f, "changed {file}, as this statement does,"),

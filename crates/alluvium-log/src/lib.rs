@@ -17,30 +17,36 @@ mod storage;
 mod table;
 mod text;
 mod transaction;
+mod upkeep;
 
 pub use actions::{
     Action, Add, Cdc, CommitInfo, DomainMetadata, Format, Metadata, PartitionValues, Protocol,
     Remove, Tags, Txn,
 };
-pub use clock::{Clock, SystemClock};
-pub use deletion_vector::{DeletionVectorDescriptor, DeletionVectorWriter};
+pub use clock::{Clock, SystemClock, before};
+pub use deletion_vector::{DeletionVectorDescriptor, DeletionVectorWriter, load_or_empty};
 pub use error::{Cause, Conflict, Error, Result};
 pub use files::FileBatch;
 pub use log::{
-    ChangeFeed, ChangeFile, ChangeKind, ChangedRows, CommitChanges, DeltaLog, HistoryEntry,
+    ChangeFeed, ChangeFile, ChangeKind, ChangedRows, CommitChanges, DeltaLog, FileNames,
+    HistoryEntry,
 };
 pub use partition::{format_partition_value, parse_partition_values, partition_directory};
 pub use schema::{
-    ArrayType, ColumnMappingMode, DataType, MapType, StructField, StructType, is_variant,
-    variant_arrow_type,
+    ArrayType, ColumnMappingMode, DataType, Evolution, Identity, MapType, StructField, StructType,
+    is_variant, variant_arrow_type,
 };
 pub use snapshot::Snapshot;
 pub use stats::{ColumnStats, FileStats, StatsColumn};
 pub use storage::{
-    DurableLocalStore, FileLocation, LocalStores, StoreRegistry, TableLocation, encode_path,
+    DurableLocalStore, FileLocation, LocalStores, StoreRegistry, TableLocation, canonical_path,
+    encode_path, is_absolute,
 };
 pub use table::{
-    Compression, Feature, IsolationLevel, TableConfig, TableDefinition, TableDescriptor,
-    canonical_property_key,
+    CLUSTERING_DOMAIN, Compression, Feature, IsolationLevel, Place, TableConfig, TableDefinition,
+    TableDescriptor, TableEdit, canonical_property_key, parse_size,
 };
-pub use transaction::{FileMatcher, Operation, ReadSet, Transaction};
+pub use transaction::{
+    Operation, ROW_TRACKING_DOMAIN, ReadSet, Relocator, RowMatcher, Transaction,
+};
+pub use upkeep::checksum::Totals;

@@ -248,7 +248,7 @@ fn has_same_values(ours: &ColumnDescriptor, theirs: &ColumnDescriptor) -> bool {
 }
 
 /// One spelling for a leaf's type, which writers annotate in several ways.
-fn arrow_type(leaf: &ColumnDescriptor) -> Option<DataType> {
+pub(crate) fn arrow_type(leaf: &ColumnDescriptor) -> Option<DataType> {
     let root = Type::group_type_builder("leaf").with_fields(vec![leaf.self_type_ptr()]);
     let schema = SchemaDescriptor::new(Arc::new(root.build().ok()?));
     let schema = parquet_to_arrow_schema(&schema, None).ok()?;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::basic::{Compression, ConvertedType, Repetition, Type as PhysicalType};
+use parquet::errors::ParquetError;
 use parquet::file::properties::{WriterProperties, WriterPropertiesPtr};
 use parquet::schema::types::{SchemaDescPtr, SchemaDescriptor, Type, TypePtr};
 
@@ -62,6 +63,33 @@ impl FileFormat {
 
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
+    }
+
+    /// Whether row groups of one format can stand in a file of the other.
+    pub fn stores_like(&self, other: &Self) -> bool {
+        (&self.parquet, self.page_index) == (&other.parquet, other.page_index)
+    }
+
+    /// A format of the columns that get statistics, or else of the first one, and their places here.
+    pub fn measured_columns(&self) -> Result<(Self, Vec<usize>)> {
+        let is_measured = |place: &usize| {
+            self.statistics
+                .iter()
+                .any(|path| path[0] == *self.schema.field(*place).name())
+        };
+        let mut places: Vec<_> = (0..self.leaves.len()).filter(is_measured).collect();
+        if places.is_empty() {
+            places.push(0);
+        }
+        let schema = self.schema.project(&places).map_err(ParquetError::from)?;
+        Ok((
+            Self::new(
+                Arc::new(schema),
+                Compression::UNCOMPRESSED,
+                self.statistics.clone(),
+            )?,
+            places,
+        ))
     }
 
     pub(crate) fn column_type(&self, column: usize) -> &TypePtr {

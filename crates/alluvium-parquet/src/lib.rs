@@ -21,6 +21,7 @@ pub use encode::{RowGroupEncoder, batch_size};
 pub use error::{Error, Result};
 pub use format::FileFormat;
 pub use source::SourceFile;
+pub use statistics::footer_statistics;
 pub use writer::{FileWriter, WrittenFile};
 
 #[cfg(test)]

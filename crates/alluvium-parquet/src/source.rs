@@ -55,6 +55,14 @@ impl SourceFile {
         size.try_into().unwrap_or(0)
     }
 
+    pub fn has_page_index(&self) -> bool {
+        self.metadata.offset_index().is_some()
+    }
+
+    pub fn may_have_legacy_dates(&self) -> bool {
+        may_have_legacy_dates(&self.metadata)
+    }
+
     pub(crate) async fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let Object { store, path } = &self.object;
         let fetched = store.get_ranges(path, ranges).await;
@@ -64,6 +72,22 @@ impl SourceFile {
     pub(crate) fn failed(&self, error: ParquetError) -> Error {
         self.object.failed(error)
     }
+}
+
+/// Whether Spark may have counted old days in the Julian calendar, which only the footer tells.
+pub(crate) fn may_have_legacy_dates(footer: &ParquetMetaData) -> bool {
+    let mut entries = footer
+        .file_metadata()
+        .key_value_metadata()
+        .into_iter()
+        .flatten();
+    entries.any(|entry| match entry.key.strip_prefix("org.apache.spark.") {
+        Some("version") => entry
+            .value
+            .as_deref()
+            .is_some_and(|version| version < "3.0"),
+        key => key == Some("legacyDateTime"),
+    })
 }
 
 #[derive(Debug)]

@@ -5,15 +5,20 @@
 
 use std::fmt::Write;
 
+use arrow::datatypes::TimeUnit;
 use arrow::datatypes::{DataType, Decimal128Type, DecimalType, Field};
 use arrow::temporal_conversions::date32_to_datetime;
 use chrono::{DateTime, Datelike, NaiveDateTime};
-use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
+use parquet::file::statistics::Statistics;
+use parquet::schema::types::ColumnDescPtr;
 use serde_json::Value;
 
 use crate::FileFormat;
 use crate::bound::{Bounds, cut_maximum, cut_minimum};
+use crate::copy::arrow_type;
 use crate::format::leaf_count;
+use crate::source::may_have_legacy_dates;
 
 const STRING_CHARACTERS: usize = 32;
 
@@ -39,6 +44,64 @@ pub(crate) fn to_json(format: &FileFormat, row_groups: &[RowGroupMetaData]) -> S
     format!(
         r#"{{"numRecords":{rows},"minValues":{minima},"maxValues":{maxima},"nullCount":{nulls}}}"#
     )
+}
+
+/// The `stats` of another writer's file, for the fields at `paths`, as far as its footer tells.
+pub fn footer_statistics(footer: &ParquetMetaData, paths: &[Vec<String>]) -> String {
+    let [mut minima, mut maxima, mut nulls] = <[Object; 3]>::default();
+    let leaves = footer.file_metadata().schema_descr().columns();
+    for path in paths {
+        let is_wanted =
+            |leaf: &ColumnDescPtr| leaf.path().parts() == path && leaf.max_rep_level() == 0;
+        let Some(leaf) = leaves.iter().position(is_wanted) else {
+            continue;
+        };
+        let chunks = || footer.row_groups().iter().map(|group| group.column(leaf));
+        let null_count = chunks()
+            .map(|chunk| chunk.statistics()?.null_count_opt())
+            .sum();
+        nulls.insert(path, Option::<u64>::map(null_count, |n| n.to_string()));
+        // Old writers compared bytes as signed numbers.
+        let is_ordered = |statistics: &Statistics| {
+            !statistics.is_min_max_deprecated()
+                || matches!(statistics, Statistics::Int32(_) | Statistics::Int64(_))
+        };
+        if chunks().all(|chunk| chunk.statistics().is_some_and(is_ordered))
+            && let Some((bounds, data_type)) = file_bounds(chunks()).zip(arrow_type(&leaves[leaf]))
+            && !(data_type.is_temporal() && may_have_legacy_dates(footer))
+        {
+            let [min, max] = foreign_bounds(bounds, &data_type);
+            minima.insert(path, min);
+            maxima.insert(path, max);
+        }
+    }
+    let rows = footer.file_metadata().num_rows();
+    format!(
+        r#"{{"numRecords":{rows},"minValues":{minima},"maxValues":{maxima},"nullCount":{nulls}}}"#
+    )
+}
+
+fn foreign_bounds(bounds: Bounds, data_type: &DataType) -> [Option<String>; 2] {
+    match (&bounds, data_type) {
+        // NaN is above every number, and the footer does not tell whether there is one.
+        (Bounds::Float(..), _) => {
+            let [min, _] = bounds_to_json(&bounds, data_type);
+            [min, None]
+        }
+        (&Bounds::Integer(min, max), DataType::Timestamp(unit, _)) => {
+            let micros = |ticks: i128| match unit {
+                TimeUnit::Second => ticks * 1_000_000,
+                TimeUnit::Millisecond => ticks * 1000,
+                TimeUnit::Microsecond => ticks,
+                TimeUnit::Nanosecond => ticks.div_euclid(1000),
+            };
+            bounds_to_json(&Bounds::Integer(micros(min), micros(max)), data_type)
+        }
+        (Bounds::Integer(..), DataType::Decimal128(..) | DataType::Date32)
+        | (Bounds::Text(..), _) => bounds_to_json(&bounds, data_type),
+        _ if data_type.is_signed_integer() => bounds_to_json(&bounds, data_type),
+        _ => [None, None],
+    }
 }
 
 /// A field with statistics, and where the file keeps it.

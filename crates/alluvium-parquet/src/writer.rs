@@ -32,16 +32,24 @@ pub struct FileWriter {
     format: Arc<FileFormat>,
     file: SerializedFileWriter<Blocks>,
     group: RowGroupEncoder,
-    upload: Upload,
+    upload: Option<Upload>,
 }
 
 impl FileWriter {
     pub fn new(format: Arc<FileFormat>, store: Arc<dyn ObjectStore>, path: Path) -> Result<Self> {
+        Ok(Self {
+            upload: Some(Upload::new(store, path)),
+            ..Self::discarding(format)?
+        })
+    }
+
+    /// A writer that stores nothing, for the sake of its statistics.
+    pub fn discarding(format: Arc<FileFormat>) -> Result<Self> {
         let root = format.parquet.root_schema_ptr();
         Ok(Self {
             file: SerializedFileWriter::new(Blocks::new(), root, Arc::clone(&format.properties))?,
             group: Self::next_group(&format),
-            upload: Upload::new(store, path),
+            upload: None,
             format,
         })
     }
@@ -97,20 +105,25 @@ impl FileWriter {
 
     /// The bytes held in memory.
     pub fn memory_size(&self) -> usize {
-        self.group.memory_size() + self.upload.memory_size()
+        self.group.memory_size() + self.upload.as_ref().map_or(0, Upload::memory_size)
     }
 
     /// Frees memory, by ending the row group early and waiting for its upload.
     pub async fn flush(&mut self) -> Result<()> {
         self.end_group().await?;
-        self.upload.wait(0).await
+        match &mut self.upload {
+            Some(upload) => upload.wait(0).await,
+            None => Ok(()),
+        }
     }
 
     pub async fn finish(mut self) -> Result<WrittenFile> {
         self.append_open_group().await?;
         let metadata = self.file.finish()?;
         self.send().await?;
-        self.upload.finish().await?;
+        if let Some(upload) = self.upload {
+            upload.finish().await?;
+        }
         Ok(WrittenFile {
             size: self.file.bytes_written() as u64,
             rows: metadata.file_metadata().num_rows() as u64,
@@ -118,7 +131,8 @@ impl FileWriter {
         })
     }
 
-    async fn end_group(&mut self) -> Result<()> {
+    /// Makes the next row the first of a row group.
+    pub async fn end_group(&mut self) -> Result<()> {
         self.append_open_group().await?;
         self.send().await
     }
@@ -146,7 +160,10 @@ impl FileWriter {
     async fn send(&mut self) -> Result<()> {
         self.file.flush().map_err(ParquetError::from)?;
         let blocks = std::mem::replace(self.file.inner_mut(), Blocks::new());
-        self.upload.send(blocks.0.freeze()).await
+        match &mut self.upload {
+            Some(upload) => upload.send(blocks.0.freeze()).await,
+            None => Ok(()),
+        }
     }
 }
 

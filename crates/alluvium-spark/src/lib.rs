@@ -16,6 +16,7 @@ mod kernel;
 mod operators;
 mod plan;
 mod repair;
+pub mod text;
 mod time_zone;
 mod types;
 

@@ -27,6 +27,11 @@ pub fn parse_statement(sql: &str) -> Result<Statement> {
     Parser::parse_all(sql, Parser::terminated_statement)
 }
 
+/// Parses one query, such as the stored text of a view.
+pub fn parse_query(sql: &str) -> Result<Box<ast::Query>> {
+    Parser::parse_all(sql, Parser::query)
+}
+
 /// Parses one expression, such as a constraint stored in a table's log.
 pub fn parse_expr(sql: &str) -> Result<ast::Expr> {
     Parser::parse_all(sql, Parser::expr)

@@ -109,8 +109,7 @@ impl fmt::Display for SqlField {
             f.write_str(" NOT NULL")?;
         }
         if let Some(comment) = &self.comment {
-            let escaped = comment.replace('\\', r"\\").replace('\'', r"\'");
-            write!(f, " COMMENT '{escaped}'")?;
+            write!(f, " COMMENT {}", crate::quote_string(comment))?;
         }
         Ok(())
     }

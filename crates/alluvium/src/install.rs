@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use alluvium_exec::SessionStores;
+use alluvium_log::{Clock, SystemClock};
 use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionContext;
@@ -11,6 +13,7 @@ use crate::error::Error;
 use crate::host;
 use crate::plan::DeltaPlanner;
 use crate::session::Session;
+use crate::stores::Stores;
 use crate::warehouse::Warehouse;
 
 /// How [`install`] sets a session up.
@@ -27,7 +30,7 @@ impl Options {
         Self::default()
     }
 
-    /// The folder of the catalog and the managed tables. It is created when first written.
+    /// The folder or URL of the catalog and the managed tables. It is created when first written.
     pub fn with_warehouse(mut self, folder: impl AsRef<Path>) -> Self {
         self.warehouse = Some(folder.as_ref().to_owned());
         self
@@ -52,7 +55,11 @@ pub fn install(ctx: &SessionContext, options: Options) -> Result<()> {
     if Session::of(&*state).is_ok() {
         return Err(Error::AlreadyInstalled.into());
     }
-    let warehouse = Warehouse::new(options.warehouse.as_deref(), state.runtime_env())?;
+    let stores = Arc::new(Stores::new(Arc::clone(state.runtime_env())));
+    // Simulations bring a clock of their own.
+    let clock = state.config().get_extension::<Arc<dyn Clock>>();
+    let clock = clock.map_or_else(|| Arc::new(SystemClock) as _, Arc::unwrap_or_clone);
+    let warehouse = Warehouse::new(options.warehouse.as_deref(), Arc::clone(&stores), clock)?;
     let warehouse = Arc::new(warehouse);
     let session = Session::new(
         Arc::clone(&warehouse),
@@ -62,6 +69,9 @@ pub fn install(ctx: &SessionContext, options: Options) -> Result<()> {
 
     let mut installed = with_delta_planner(&state)?;
     installed.config_mut().set_extension(Arc::new(session));
+    installed
+        .config_mut()
+        .set_extension(Arc::new(SessionStores(stores)));
     host::register(&mut installed, &warehouse)?;
     *state = installed;
     Ok(())

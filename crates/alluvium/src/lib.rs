@@ -33,15 +33,17 @@ mod command;
 mod context_ext;
 mod error;
 mod host;
+mod inspect;
 mod install;
 mod plan;
 mod session;
 mod settings;
+mod stores;
 mod table;
 mod warehouse;
 
 pub use arrow;
 pub use context_ext::{DeltaSessionExt, split_script};
 pub use datafusion;
-pub use error::{error_class, error_message};
+pub use error::{conflicting_version, error_class, error_message};
 pub use install::{Options, install};

@@ -3,28 +3,30 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
-use alluvium_sql::CreateTempView;
+use alluvium_catalog::View;
 use datafusion::catalog::Session as HostSession;
 use datafusion::common::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
-use crate::error::Error;
+use crate::error::{Error, error_message};
 use crate::settings::Settings;
-use crate::warehouse::Warehouse;
+use crate::stores::StoreOptions;
+use crate::warehouse::{CurrentSchema, Warehouse};
 
 /// A host that never takes its warnings must not grow without bound.
 const MAX_WARNINGS: usize = 100;
 
 /// Temporary views by lower-case name. They are kept as text and bound afresh on each use.
-pub(crate) type Views = BTreeMap<String, Arc<CreateTempView>>;
+pub(crate) type Views = BTreeMap<String, Arc<View>>;
 
 #[derive(Debug)]
 pub(crate) struct Session {
     pub warehouse: Arc<Warehouse>,
     pub read_only: bool,
     settings: Mutex<Arc<Settings>>,
+    current_schema: Mutex<CurrentSchema>,
     views: Mutex<Views>,
     warnings: Mutex<Vec<String>>,
     host: Weak<RwLock<SessionState>>,
@@ -40,6 +42,7 @@ impl Session {
             warehouse,
             read_only,
             settings: Mutex::default(),
+            current_schema: Mutex::default(),
             views: Mutex::default(),
             warnings: Mutex::default(),
             host,
@@ -56,7 +59,10 @@ impl Session {
     }
 
     pub fn change_settings<T>(&self, change: impl FnOnce(&mut Settings) -> T) -> T {
-        change(Arc::make_mut(&mut self.settings.lock()))
+        let mut settings = self.settings.lock();
+        let outcome = change(Arc::make_mut(&mut settings));
+        self.warehouse.configure_stores(StoreOptions::of(&settings));
+        outcome
     }
 
     /// Changes DataFusion's own options, for the statements that follow.
@@ -68,6 +74,10 @@ impl Session {
         change(host.write().config_mut().options_mut())
     }
 
+    pub fn current_schema(&self) -> MutexGuard<'_, CurrentSchema> {
+        self.current_schema.lock()
+    }
+
     pub fn views(&self) -> MutexGuard<'_, Views> {
         self.views.lock()
     }
@@ -77,6 +87,13 @@ impl Session {
         let mut warnings = self.warnings.lock();
         if warnings.len() < MAX_WARNINGS {
             warnings.push(warning);
+        }
+    }
+
+    /// Reports the failure of work that must not fail its statement.
+    pub fn warn_of<T>(&self, what: &str, outcome: Result<T>) {
+        if let Err(error) = outcome {
+            self.warn(format!("{what}: {}", error_message(&error)));
         }
     }
 

@@ -2,49 +2,113 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::LazyLock;
 
+use alluvium_log::parse_size;
 use regex::{Captures, Regex};
 
 use datafusion::error::Result;
 
 use crate::error::Error;
+use crate::stores;
 
 pub(crate) const TIME_ZONE: &str = "spark.sql.session.timeZone";
 pub(crate) const DEFAULT_TIME_ZONE: &str = "UTC";
+pub(crate) const ASSUME_VACUUM_ENDED: &str = "alluvium.vacuum.assumeEnded";
+pub(crate) const AUTO_COMPACT: &str = "spark.databricks.delta.autoCompact.enabled";
+pub(crate) const AUTO_COMPACT_FILES: &str = "spark.databricks.delta.autoCompact.minNumFiles";
+pub(crate) const AUTO_COMPACT_MAX: &str = "spark.databricks.delta.autoCompact.maxFileSize";
+pub(crate) const AUTO_COMPACT_MIN: &str = "spark.databricks.delta.autoCompact.minFileSize";
+pub(crate) const AUTO_MERGE: &str = "spark.databricks.delta.schema.autoMerge.enabled";
+pub(crate) const INSTANCE_CREDENTIALS: &str = "alluvium.stores.instanceCredentials";
+pub(crate) const MAX_RETRIES: &str = "alluvium.transaction.maxRetries";
+pub(crate) const OPTIMIZE_BATCH: &str = "spark.databricks.delta.optimize.batchSize";
+pub(crate) const OPTIMIZE_MAX: &str = "spark.databricks.delta.optimize.maxFileSize";
+pub(crate) const OPTIMIZE_MIN: &str = "spark.databricks.delta.optimize.minFileSize";
+pub(crate) const OPTIMIZE_WRITE: &str = "spark.databricks.delta.optimizeWrite.enabled";
+pub(crate) const RETENTION_CHECK: &str = "spark.databricks.delta.retentionDurationCheck.enabled";
+pub(crate) const TXN_APP_ID: &str = "spark.databricks.delta.write.txnAppId";
+pub(crate) const TXN_AUTO_RESET: &str = "spark.databricks.delta.write.txnVersion.autoReset.enabled";
+pub(crate) const TXN_VERSION: &str = "spark.databricks.delta.write.txnVersion";
+pub(crate) const USER_METADATA: &str = "spark.databricks.delta.commitInfo.userMetadata";
 const OVERWRITE_MODE: &str = "spark.sql.sources.partitionOverwriteMode";
-const USER_METADATA: &str = "spark.databricks.delta.commitInfo.userMetadata";
 const PROPERTY_DEFAULTS: &str = "spark.databricks.delta.properties.defaults.";
 
-/// Settings that decide results, with the values that Alluvium implements, the default first.
-/// Accepting another value would give an answer that the user did not ask for.
-const CHOICES: &[(&str, &[&str])] = &[
-    (OVERWRITE_MODE, &["STATIC", "DYNAMIC"]),
-    ("spark.sql.ansi.enabled", &["true"]),
-    ("spark.sql.ansi.doubleQuotedIdentifiers", &["false"]),
-    ("spark.sql.caseSensitive", &["false"]),
-    ("spark.sql.decimalOperations.allowPrecisionLoss", &["true"]),
-    ("spark.sql.groupByOrdinal", &["true"]),
-    ("spark.sql.mapKeyDedupPolicy", &["EXCEPTION"]),
-    ("spark.sql.orderByOrdinal", &["true"]),
-    ("spark.sql.parser.escapedStringLiterals", &["false"]),
-    ("spark.sql.storeAssignmentPolicy", &["ANSI"]),
-    ("spark.sql.timestampType", &["TIMESTAMP_LTZ"]),
-    ("spark.sql.legacy.timeParserPolicy", &["CORRECTED"]),
-    ("spark.databricks.delta.autoCompact.enabled", &["false"]),
-    ("spark.databricks.delta.optimizeWrite.enabled", &["false"]),
+#[derive(Clone, Copy)]
+enum Values {
+    /// Those that Alluvium implements, the default first. Accepting another would give an answer
+    /// that the user did not ask for.
+    OneOf(&'static [&'static str]),
+    /// Unless one is set, a table's property decides.
+    Override(&'static [&'static str]),
+    /// With its default.
+    Count(Option<&'static str>),
+    Size,
+    Text,
+    Zone,
+}
+
+const OFF: Values = Values::OneOf(&["false", "true"]);
+
+const KNOWN: &[(&str, Values)] = &[
+    (ASSUME_VACUUM_ENDED, OFF),
     (
-        "spark.databricks.delta.schema.autoMerge.enabled",
-        &["false"],
+        AUTO_COMPACT,
+        Values::Override(&["true", "false", "auto", "legacy"]),
+    ),
+    (AUTO_COMPACT_FILES, Values::Count(Some("50"))),
+    (AUTO_COMPACT_MAX, Values::Size),
+    (AUTO_COMPACT_MIN, Values::Size),
+    (AUTO_MERGE, OFF),
+    (INSTANCE_CREDENTIALS, OFF),
+    (MAX_RETRIES, Values::Count(Some("20"))),
+    (OPTIMIZE_BATCH, Values::Size),
+    (OPTIMIZE_MAX, Values::Size),
+    (OPTIMIZE_MIN, Values::Size),
+    (OPTIMIZE_WRITE, Values::Override(&["true", "false"])),
+    (OVERWRITE_MODE, Values::OneOf(&["STATIC", "DYNAMIC"])),
+    (RETENTION_CHECK, Values::OneOf(&["true", "false"])),
+    (TIME_ZONE, Values::Zone),
+    (TXN_APP_ID, Values::Text),
+    (TXN_AUTO_RESET, OFF),
+    (TXN_VERSION, Values::Count(None)),
+    (USER_METADATA, Values::Text),
+    ("spark.sql.ansi.enabled", Values::OneOf(&["true"])),
+    (
+        "spark.sql.ansi.doubleQuotedIdentifiers",
+        Values::OneOf(&["false"]),
+    ),
+    ("spark.sql.caseSensitive", Values::OneOf(&["false"])),
+    (
+        "spark.sql.decimalOperations.allowPrecisionLoss",
+        Values::OneOf(&["true"]),
+    ),
+    ("spark.sql.groupByOrdinal", Values::OneOf(&["true"])),
+    ("spark.sql.mapKeyDedupPolicy", Values::OneOf(&["EXCEPTION"])),
+    ("spark.sql.orderByOrdinal", Values::OneOf(&["true"])),
+    (
+        "spark.sql.parser.escapedStringLiterals",
+        Values::OneOf(&["false"]),
+    ),
+    ("spark.sql.storeAssignmentPolicy", Values::OneOf(&["ANSI"])),
+    ("spark.sql.timestampType", Values::OneOf(&["TIMESTAMP_LTZ"])),
+    (
+        "spark.sql.legacy.timeParserPolicy",
+        Values::OneOf(&["CORRECTED"]),
     ),
     (
         "spark.databricks.delta.replaceWhere.constraintCheck.enabled",
-        &["true"],
+        Values::OneOf(&["true"]),
     ),
 ];
 
-/// Families of settings that would change results or guarantees, and are not implemented.
-const REFUSED_PREFIXES: &[&str] = &["spark.sql.legacy.", "spark.databricks.delta.write.txn"];
+/// Families in which an unknown setting would be meant to change results or guarantees.
+const REFUSED_PREFIXES: &[&str] = &[
+    "alluvium.",
+    "spark.sql.legacy.",
+    "spark.databricks.delta.write.txn",
+];
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Effect {
@@ -53,9 +117,20 @@ pub(crate) enum Effect {
     None,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Settings {
     values: BTreeMap<String, String>,
+}
+
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map()
+            .entries(
+                self.iter()
+                    .map(|(key, value)| (key, stores::shown(key, value))),
+            )
+            .finish()
+    }
 }
 
 impl Settings {
@@ -69,7 +144,7 @@ impl Settings {
         Ok(effect)
     }
 
-    /// `sql` with each `${key}` of a key that was set replaced by its value.
+    /// `sql` with each `${key}` of a key that was set replaced by its value, unless that is secret.
     pub fn substitute<'a>(&self, sql: &'a str) -> Cow<'a, str> {
         static VARIABLE: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"\$\{([^}]+)\}").expect("a valid pattern"));
@@ -79,6 +154,7 @@ impl Settings {
         VARIABLE.replace_all(sql, |found: &Captures| {
             self.values
                 .get(&found[1])
+                .filter(|_| !stores::is_secret(&found[1]))
                 .map_or(&found[0], String::as_str)
                 .to_owned()
         })
@@ -91,11 +167,30 @@ impl Settings {
     /// The value that was set, or else the default.
     pub fn get(&self, key: &str) -> Option<&str> {
         let key = spark_key(key);
-        let default = || match key {
-            TIME_ZONE => Some(DEFAULT_TIME_ZONE),
-            _ => choices(key).map(|values| values[0]),
+        let default = || match known(key)? {
+            Values::OneOf(values) => Some(values[0]),
+            Values::Count(default) => default,
+            Values::Zone => Some(DEFAULT_TIME_ZONE),
+            Values::Override(_) | Values::Size | Values::Text => None,
         };
         self.values.get(key).map(String::as_str).or_else(default)
+    }
+
+    pub fn flag(&self, key: &str) -> Option<bool> {
+        self.get(key)
+            .map(|value| !value.eq_ignore_ascii_case("false"))
+    }
+
+    pub fn is_on(&self, key: &str) -> bool {
+        self.flag(key) == Some(true)
+    }
+
+    pub fn count(&self, key: &str) -> Option<i64> {
+        self.get(key)?.parse().ok()
+    }
+
+    pub fn size(&self, key: &str) -> Option<u64> {
+        parse_size(self.get(key)?)
     }
 
     /// The settings that were set, by key.
@@ -109,10 +204,6 @@ impl Settings {
 
     pub fn overwrites_partitions_dynamically(&self) -> bool {
         (self.get(OVERWRITE_MODE)).is_some_and(|mode| mode.eq_ignore_ascii_case("dynamic"))
-    }
-
-    pub fn user_metadata(&self) -> Option<&str> {
-        self.get(USER_METADATA)
     }
 
     /// The `delta.*` properties that new tables get unless they say otherwise.
@@ -134,63 +225,59 @@ fn spark_key(key: &str) -> &str {
     }
 }
 
-fn choices(key: &str) -> Option<&'static [&'static str]> {
-    let (_, values) = CHOICES.iter().find(|(known, _)| *known == key)?;
-    Some(values)
+fn known(key: &str) -> Option<Values> {
+    KNOWN
+        .iter()
+        .find(|(known, _)| *known == key)
+        .map(|(_, values)| *values)
 }
 
 fn check(key: &str, value: &str) -> Result<Effect> {
-    let mut known = CHOICES
-        .iter()
-        .map(|(known, _)| *known)
-        .chain([TIME_ZONE, USER_METADATA]);
-    if let Some(known) = known.find(|known| *known != key && known.eq_ignore_ascii_case(key)) {
-        return Err(Error::MiscasedSetting(key.to_owned(), known).into());
-    }
-    if let Some(values) = choices(key) {
-        if !values.iter().any(|known| known.eq_ignore_ascii_case(value)) {
-            return Err(Error::InvalidSetting {
-                key: key.to_owned(),
-                value: value.to_owned(),
-                expected: values.join(" or "),
-            }
-            .into());
+    let expected = match known(key) {
+        None => return check_unknown(key),
+        Some(Values::OneOf(values) | Values::Override(values))
+            if !values.iter().any(|known| known.eq_ignore_ascii_case(value)) =>
+        {
+            values.join(" or ")
         }
-    } else if key == TIME_ZONE {
-        alluvium_spark::parse_time_zone(value)?;
+        Some(Values::Count(_)) if !value.parse().is_ok_and(|count: i64| count >= 0) => {
+            "a whole number from 0 up".to_owned()
+        }
+        Some(Values::Size) if parse_size(value).is_none() => {
+            "a size such as 104857600 or 100mb".to_owned()
+        }
+        Some(Values::Zone) => {
+            return alluvium_spark::parse_time_zone(value).map(|_| Effect::Honoured);
+        }
+        Some(_) => return Ok(Effect::Honoured),
+    };
+    let (key, value) = (key.to_owned(), value.to_owned());
+    Err(Error::InvalidSetting {
+        key,
+        value,
+        expected,
+    }
+    .into())
+}
+
+fn check_unknown(key: &str) -> Result<Effect> {
+    if let Some((known, _)) = KNOWN
+        .iter()
+        .find(|(known, _)| known.eq_ignore_ascii_case(key))
+    {
+        Err(Error::MiscasedSetting(key.to_owned(), known).into())
+    } else if stores::is_setting(key) {
+        stores::check_setting(key).map(|()| Effect::Honoured)
     } else if REFUSED_PREFIXES
         .iter()
         .any(|prefix| key.starts_with(prefix))
     {
-        return Err(Error::unsupported(format!("The setting {key}")));
-    } else if key != USER_METADATA
-        && !key.starts_with(PROPERTY_DEFAULTS)
+        Err(Error::unsupported(format!("The setting {key}")))
+    } else if !key.starts_with(PROPERTY_DEFAULTS)
         && (key.starts_with("spark.") || key.starts_with("delta."))
     {
-        return Ok(Effect::None);
-    }
-    Ok(Effect::Honoured)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_refused_value_leaves_the_old_one() {
-        let mut settings = Settings::default();
-        settings.set(OVERWRITE_MODE, "dynamic").unwrap();
-        assert!(settings.set(OVERWRITE_MODE, "sometimes").is_err());
-        assert!(settings.overwrites_partitions_dynamically());
-        settings.reset(OVERWRITE_MODE);
-        assert_eq!(settings.get(OVERWRITE_MODE), Some("STATIC"));
-    }
-
-    #[test]
-    fn only_unknown_engine_settings_lack_effect() {
-        let effect = |key| check(key, "8").unwrap();
-        assert_eq!(effect("spark.sql.shuffle.partitions"), Effect::None);
-        assert_eq!(effect("my.own.variable"), Effect::Honoured);
-        assert!(check("spark.databricks.delta.write.txnVersion", "8").is_err());
+        Ok(Effect::None)
+    } else {
+        Ok(Effect::Honoured)
     }
 }

@@ -1,15 +1,17 @@
 //! A data file in which a statement deletes or updates rows.
 
-use alluvium_log::Add;
-use alluvium_parquet::SourceFile;
+use alluvium_log::{Add, load_or_empty};
+use arrow::array::RecordBatch;
 use datafusion::error::Result;
+use futures::stream::BoxStream;
 use roaring::RoaringTreemap;
 
 use super::ChangeError;
 use super::marks::FileMarks;
 use super::run::Run;
 use crate::external;
-use crate::write::WriteError;
+
+pub(super) type OldRows = BoxStream<'static, Result<RecordBatch>>;
 
 pub(super) struct ChangedFile {
     pub id: u32,
@@ -18,22 +20,26 @@ pub(super) struct ChangedFile {
 }
 
 impl ChangedFile {
-    pub async fn open(&self, run: &Run) -> Result<SourceFile> {
-        let file = run
-            .data
-            .location
-            .resolve(&self.add.path)
-            .map_err(external)?;
-        let source = SourceFile::open(file.store, file.path, self.add.size as u64).await;
-        Ok(source.map_err(WriteError::from)?)
+    pub fn read(
+        &self,
+        run: &Run,
+        columns: &[usize],
+        row_tracking: bool,
+        positions: RoaringTreemap,
+    ) -> Result<OldRows> {
+        run.reader.read_exactly(
+            &self.add,
+            columns,
+            row_tracking,
+            positions,
+            &run.data.context,
+        )
     }
 
     /// The positions, among the file's `rows`, that it has lost before or loses now.
     pub async fn removed_rows(&self, run: &Run, rows: u64) -> Result<RoaringTreemap> {
-        let mut removed = match &self.add.deletion_vector {
-            Some(vector) => vector.load(&run.data.location).await.map_err(external)?,
-            None => RoaringTreemap::new(),
-        };
+        let before = load_or_empty(self.add.deletion_vector.as_ref(), &run.data.location).await;
+        let mut removed = before.map_err(external)?;
         removed |= &self.marks.deleted;
         if removed.max().max(self.marks.updated.max()) >= Some(rows) {
             return Err(self.rows_missing().into());

@@ -18,11 +18,12 @@ use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use arrow::compute::interleave;
 use arrow::datatypes::DataType;
 use datafusion::error::Result;
+use futures::TryStreamExt;
 use roaring::RoaringTreemap;
 use roaring::treemap::IntoIter;
 
-use super::file::ChangedFile;
-use super::rows::{OldRows, all_of};
+use super::file::{ChangedFile, OldRows};
+use super::rows::all_of;
 use super::run::Run;
 use super::updates::{UpdateCursor, Updates};
 use crate::write::WriteError;
@@ -30,7 +31,7 @@ use crate::write::memory::Allowance;
 
 /// Writes the copy, unless no row is left, and returns the number of unchanged rows in it.
 pub(super) async fn rewrite(run: &Run, file: &ChangedFile, updates: &Updates) -> Result<u64> {
-    let source = file.open(run).await?;
+    let source = run.data.open(&file.add).await?;
     let groups = row_groups(run, file, &source).await?;
     let live: u64 = groups.iter().map(|group| group.live.len()).sum();
     let updated: u64 = groups.iter().map(|group| group.updated.len()).sum();
@@ -40,9 +41,10 @@ pub(super) async fn rewrite(run: &Run, file: &ChangedFile, updates: &Updates) ->
     let by_id = run.spec.write.table.column_mapping() == ColumnMappingMode::Id;
     let copier = Copier::new(source, &run.data.layout.format, &reuse(run, &groups), by_id);
     let copier = copier.map_err(WriteError::from)?;
-    let mut copy = run
-        .data
-        .create(&partition_values(run, file), copier.format())?;
+    let mut copy = run.data.create(
+        &run.spec.write.table.partition_texts(&file.add),
+        copier.format(),
+    )?;
     let mut rewriter = Rewriter {
         run,
         file,
@@ -102,13 +104,6 @@ fn reuse(run: &Run, groups: &[RowGroup]) -> Vec<Reuse> {
                 true => Reuse::Unchanged,
             },
         )
-        .collect()
-}
-
-fn partition_values(run: &Run, file: &ChangedFile) -> Vec<Option<String>> {
-    let names = run.data.partition_names().into_iter();
-    names
-        .map(|name| file.add.partition_values.get(name).cloned().flatten())
         .collect()
 }
 
@@ -183,7 +178,7 @@ struct PatchedRows<'a> {
     run: &'a Run,
     /// The file's columns to produce.
     places: Vec<usize>,
-    old: OldRows<'a>,
+    old: OldRows,
     live: IntoIter,
     updated: Peekable<IntoIter>,
 }
@@ -201,20 +196,14 @@ impl<'a> PatchedRows<'a> {
         Ok(Self {
             run,
             places,
-            old: OldRows::read(
-                run,
-                file,
-                &columns,
-                run.spec.tracks_rows(),
-                group.live.clone(),
-            )?,
+            old: file.read(run, &columns, run.spec.tracks_rows(), group.live.clone())?,
             live: group.live.into_iter(),
             updated: group.updated.into_iter().peekable(),
         })
     }
 
     async fn next(&mut self, new_values: &mut UpdateCursor<'_>) -> Result<Option<RecordBatch>> {
-        let Some(old) = self.old.next().await? else {
+        let Some(old) = self.old.try_next().await? else {
             return Ok(None);
         };
         let mut columns = old.columns().to_vec();

@@ -5,7 +5,6 @@ use std::ops::Range;
 use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::DataType;
 use datafusion::error::Result;
-use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 use itertools::Itertools;
 use roaring::RoaringTreemap;
@@ -14,7 +13,6 @@ use super::file::ChangedFile;
 use super::outputs::{ChangeType, Outputs};
 use super::run::Run;
 use super::updates::{BUCKET_ROWS, Updates};
-use crate::scan::Rows;
 use crate::write::validate::check_rows;
 
 /// The positions that one job covers, so that a large file is shared among cores.
@@ -74,8 +72,8 @@ pub(super) async fn complete(
 ) -> Result<()> {
     let all_columns: Vec<usize> = (0..run.spec.write.table.schema().fields.len()).collect();
     if !span.deleted.is_empty() {
-        let mut rows = OldRows::read(run, file, &all_columns, false, span.deleted)?;
-        while let Some(old) = rows.next().await? {
+        let mut rows = file.read(run, &all_columns, false, span.deleted)?;
+        while let Some(old) = rows.try_next().await? {
             outputs
                 .write_change(old.columns(), ChangeType::Delete)
                 .await?;
@@ -87,9 +85,9 @@ pub(super) async fn complete(
     let is_needed = |c: &usize| run.change_data.is_some() || !run.spec.assigned.contains(c);
     let columns: Vec<usize> = all_columns.into_iter().filter(is_needed).collect();
     let keeps_ids = run.spec.tracks_rows() && run.spec.moves_updates();
-    let mut rows = OldRows::read(run, file, &columns, keeps_ids, span.updated)?;
+    let mut rows = file.read(run, &columns, keeps_ids, span.updated)?;
     let mut new_values = updates.read(file.id, span.positions);
-    while let Some(old) = rows.next().await? {
+    while let Some(old) = rows.try_next().await? {
         let (values, tracking) = old.columns().split_at(columns.len());
         let mut new = merge(run, &columns, values, new_values.next(old.num_rows())?);
         outputs
@@ -129,43 +127,4 @@ fn merge(run: &Run, columns: &[usize], old: &[ArrayRef], new: Vec<ArrayRef>) -> 
     both.dedup_by(|(a, _), (b, _)| a == b)
         .map(|(_, values)| values)
         .collect()
-}
-
-/// Rows of a changed file by position, with a check that every one of them arrives.
-pub(super) struct OldRows<'a> {
-    batches: SendableRecordBatchStream,
-    missing: u64,
-    file: &'a ChangedFile,
-}
-
-impl<'a> OldRows<'a> {
-    pub fn read(
-        run: &Run,
-        file: &'a ChangedFile,
-        columns: &[usize],
-        row_tracking: bool,
-        positions: RoaringTreemap,
-    ) -> Result<Self> {
-        let missing = positions.len();
-        let rows = Rows::Only(positions);
-        let batches = run
-            .reader
-            .read(&file.add, columns, row_tracking, rows, &run.data.context)?;
-        Ok(Self {
-            batches,
-            missing,
-            file,
-        })
-    }
-
-    pub async fn next(&mut self) -> Result<Option<RecordBatch>> {
-        let batch = self.batches.try_next().await?;
-        let rows = batch.as_ref().map(|batch| batch.num_rows() as u64);
-        match (rows, self.missing) {
-            (None, 0) => {}
-            (Some(rows), missing) if rows <= missing => self.missing -= rows,
-            _ => return Err(self.file.rows_missing().into()),
-        }
-        Ok(batch)
-    }
 }

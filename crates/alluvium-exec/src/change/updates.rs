@@ -46,12 +46,7 @@ impl UpdateBuffer {
         let addresses = file_ids.values().iter().zip(positions(&rows));
         let groups = group_rows(addresses.map(|(file, position)| key(*file, *position as u64)));
         self.buffer.push(rows, groups)?;
-        let size = self.buffer.memory_size();
-        if size > self.allowance.buffer_limit() || !self.allowance.allows(size) {
-            self.buffer.spill()?;
-            self.allowance.allows(0);
-        }
-        Ok(())
+        self.buffer.spill_beyond(&mut self.allowance)
     }
 }
 

@@ -50,7 +50,7 @@ async fn new_vector(run: &Run, file: &ChangedFile) -> Result<Option<(Add, Roarin
     let (add, rows) = match file.add.num_records() {
         Some(rows) => (file.add.clone(), rows as u64),
         None => {
-            let rows = file.open(run).await?.rows();
+            let rows = run.data.open(&file.add).await?.rows();
             (file.add.with_num_records(rows as i64), rows)
         }
     };

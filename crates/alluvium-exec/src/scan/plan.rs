@@ -11,7 +11,6 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion_datasource::file_groups::FileGroup;
 use datafusion_datasource::file_scan_config::FileScanConfigBuilder;
 use datafusion_datasource::source::DataSourceExec;
-use url::Position;
 
 use super::schema::{ScanColumn, ScanSchema};
 use super::skipping::is_decided_by_partition;
@@ -57,7 +56,8 @@ pub(super) fn scan_plan(
     statistics: Statistics,
     session: &dyn Session,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let store_url = ObjectStoreUrl::parse(&planned.location.url()[..Position::BeforePath])?;
+    // DataFusion must find this in its registry, but the source never uses it.
+    let store_url = ObjectStoreUrl::local_filesystem();
 
     let groups = file_groups(&planned, session.config().target_partitions());
     let footers = session

@@ -3,18 +3,22 @@
 use std::sync::Arc;
 
 use alluvium_log::{Add, TableDescriptor};
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::{TryStreamExt, stream};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+use roaring::RoaringTreemap;
 use url::Url;
 
 use super::file::ScanFile;
 use super::metrics::ReadMetrics;
 use super::read::{Query, ReadRequest, Rows, read_file};
 use super::schema::ScanSchema;
+use crate::change::ChangeError;
 use crate::table_location;
 
 /// Reads the files of the table at one location.
@@ -30,6 +34,31 @@ impl RowReader {
             schema: ScanSchema::new(&table).with_row_tracking(),
             root,
         }
+    }
+
+    /// Like [`read`](Self::read) for these `positions`, and fails unless every one of them arrives.
+    pub fn read_exactly(
+        &self,
+        file: &Add,
+        columns: &[usize],
+        row_tracking: bool,
+        positions: RoaringTreemap,
+        context: &TaskContext,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let missing = positions.len();
+        let batches = self.read(file, columns, row_tracking, Rows::Only(positions), context)?;
+        let next = |(mut batches, missing, path): (SendableRecordBatchStream, u64, String)| async move {
+            match (batches.try_next().await?, missing) {
+                (None, 0) => Ok(None),
+                (Some(batch), _)
+                    if let Some(missing) = missing.checked_sub(batch.num_rows() as u64) =>
+                {
+                    Ok(Some((batch, (batches, missing, path))))
+                }
+                _ => Err(ChangeError::RowsMissing { path }.into()),
+            }
+        };
+        Ok(stream::try_unfold((batches, missing, file.path.clone()), next).boxed())
     }
 
     /// Streams `rows` of `file` in their order, whether or not its deletion vector lists them.
@@ -61,7 +90,7 @@ impl RowReader {
         let runtime = context.runtime_env();
         let request = ReadRequest::new(
             query,
-            table_location(&runtime, &self.root)?,
+            table_location(context, &self.root)?,
             runtime.cache_manager.get_file_metadata_cache(),
             ReadMetrics::default(),
             context.session_config().batch_size(),

@@ -15,6 +15,7 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::disk_manager::DiskManager;
 use datafusion::physical_plan::metrics::SpillMetrics;
 
+use super::memory::Allowance;
 use super::spill::{Segment, Spill};
 
 const BATCH_ROWS: usize = 8192;
@@ -131,6 +132,16 @@ impl KeyedBuffer {
 
     pub fn into_backlogs(self) -> BTreeMap<u64, Backlog> {
         self.backlogs
+    }
+
+    /// Reserves what is held, or spills it if that is more than `allowance` gives.
+    pub fn spill_beyond(&mut self, allowance: &mut Allowance) -> Result<()> {
+        let size = self.memory_size();
+        if size > allowance.buffer_limit() || !allowance.allows(size) {
+            self.spill()?;
+            allowance.allows(0);
+        }
+        Ok(())
     }
 
     /// Moves every row that is in memory to disk.

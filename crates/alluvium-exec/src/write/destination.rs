@@ -5,7 +5,7 @@ use std::sync::Arc;
 use alluvium_log::{
     Action, Add, Cdc, Compression, PartitionValues, TableLocation, encode_path, partition_directory,
 };
-use alluvium_parquet::{FileFormat, FileWriter};
+use alluvium_parquet::{FileFormat, FileWriter, SourceFile};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::metrics::{
@@ -19,6 +19,7 @@ use uuid::Uuid;
 
 use super::layout::{Extra, Layout};
 use super::{WriteError, WriteSpec};
+use crate::layout::{CUBE_TAG, KEYS_TAG, LIQUID, TARGET_TAG};
 use crate::{external, table_location};
 
 const CHANGE_DATA_FOLDER: &str = "_change_data/";
@@ -60,7 +61,7 @@ impl Destination {
         Ok(Arc::new(Self {
             spec: spec.clone(),
             layout: Layout::new(&spec.table, extra)?,
-            location: table_location(&context.runtime_env(), &spec.root)?,
+            location: table_location(context, &spec.root)?,
             context: Arc::clone(context),
             spill_metrics: SpillMetrics::new(metrics, 0),
             change_data,
@@ -77,7 +78,7 @@ impl Destination {
     }
 
     /// The physical names of the partition columns, in partitioning order.
-    pub fn partition_names(&self) -> Vec<&str> {
+    fn partition_names(&self) -> Vec<&str> {
         let table = &self.spec.table;
         let columns = table.partition_columns().iter();
         columns
@@ -118,6 +119,45 @@ impl Destination {
 
     /// Completes a file, records its action, and returns its number of rows.
     pub async fn close(&self, file: OpenFile) -> Result<u64> {
+        self.close_as(
+            file,
+            Add {
+                data_change: true,
+                ..Add::default()
+            },
+        )
+        .await
+    }
+
+    /// Completes a compacted file, or a clustered one of this `cube`, and returns its path in the log.
+    pub async fn close_rearranged(&self, file: OpenFile, cube: Option<&str>) -> Result<String> {
+        let (path, clustering) = (file.log_path.clone(), self.spec.clustering.as_ref());
+        let tags = [
+            (TARGET_TAG, Some(self.spec.target_file_size.to_string())),
+            (CUBE_TAG, cube.map(str::to_owned)),
+            (KEYS_TAG, clustering.map(|clustering| clustering.tag())),
+        ];
+        let tags = tags.into_iter().filter(|(_, value)| value.is_some());
+        let marks = Add {
+            data_change: self.spec.adds_rows,
+            tags: Some(tags.map(|(name, value)| (name.to_owned(), value)).collect()),
+            clustering_provider: clustering
+                .filter(|clustering| clustering.liquid)
+                .map(|_| LIQUID.to_owned()),
+            ..Add::default()
+        };
+        self.close_as(file, marks).await?;
+        Ok(path)
+    }
+
+    /// The footer of one of the table's files.
+    pub async fn open(&self, file: &Add) -> Result<SourceFile> {
+        let found = self.location.resolve(&file.path).map_err(external)?;
+        let source = SourceFile::open(found.store, found.path, file.size as u64).await;
+        Ok(source.map_err(WriteError::from)?)
+    }
+
+    async fn close_as(&self, file: OpenFile, marks: Add) -> Result<u64> {
         let written = file.writer.finish().await.map_err(WriteError::from)?;
         self.files_written.add(1);
         self.rows_written.add(written.rows as usize);
@@ -134,9 +174,8 @@ impl Destination {
                 partition_values: file.partition_values,
                 size: written.size as i64,
                 modification_time: chrono::Utc::now().timestamp_millis(),
-                data_change: true,
                 stats: Some(written.statistics),
-                ..Add::default()
+                ..marks
             }),
         };
         self.actions.lock().push(action);

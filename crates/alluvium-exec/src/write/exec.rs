@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::utils::take_function_args;
 use datafusion::error::Result;
@@ -13,7 +14,8 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, ExecutionPlanProperties,
     InputDistributionRequirements, PlanProperties, execute_stream_partitioned,
 };
-use futures::TryStreamExt;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::destination::Destination;
 use super::layout::Extra;
@@ -21,6 +23,7 @@ use super::task::{outcome_properties, outcome_stream, run_all};
 use super::validate::check_input_types;
 use super::writer::{Leftovers, TableWriter, write_leftovers};
 use super::{RowCounts, WriteOutcome, WriteSpec};
+use crate::layout::cluster::{Landed, write_new};
 
 /// Writes its input as data files, and emits a [`WriteOutcome`]. It commits nothing.
 ///
@@ -82,7 +85,9 @@ impl ExecutionPlan for WriteExec {
     }
 
     fn input_distribution_requirements(&self) -> InputDistributionRequirements {
-        let is_serial = self.ordering.is_some() || self.spec.files_per_partition.is_some();
+        let is_serial = self.ordering.is_some()
+            || self.spec.files_per_partition.is_some()
+            || self.spec.optimized;
         InputDistributionRequirements::new(vec![match is_serial {
             true => Distribution::SinglePartition,
             false => Distribution::UnspecifiedDistribution,
@@ -151,6 +156,18 @@ async fn write_all(
     destination: &Arc<Destination>,
     inputs: Vec<SendableRecordBatchStream>,
 ) -> Result<u64> {
+    let mut inputs: Vec<_> = inputs.into_iter().map(StreamExt::boxed).collect();
+    if destination.spec.clustering.is_some() {
+        match write_new(
+            destination,
+            stream::iter(inputs).flatten_unordered(None).boxed(),
+        )
+        .await?
+        {
+            Landed::Clustered(rows) => return Ok(rows),
+            Landed::Unwritten(rows) => inputs = vec![stream::iter(rows).boxed()],
+        }
+    }
     let count = inputs.len();
     let tasks = inputs
         .into_iter()
@@ -163,7 +180,7 @@ async fn write_all(
 
 async fn drain(
     destination: Arc<Destination>,
-    mut input: SendableRecordBatchStream,
+    mut input: BoxStream<'static, Result<RecordBatch>>,
     writers: usize,
 ) -> Result<(u64, Leftovers)> {
     let mut writer = TableWriter::new(&destination, writers)?;

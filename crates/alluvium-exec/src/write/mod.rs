@@ -21,7 +21,7 @@ mod outcome;
 mod partition;
 mod rolling;
 mod spec;
-mod spill;
+pub(crate) mod spill;
 pub(crate) mod task;
 pub(crate) mod validate;
 pub(crate) mod writer;

@@ -10,6 +10,8 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::apply_expression_roots;
 use url::Url;
 
+use crate::layout::Clustering;
+
 const DEFAULT_TARGET_FILE_SIZE: u64 = 128 << 20;
 
 /// A condition that every new or updated row must meet.
@@ -31,6 +33,10 @@ pub struct WriteSpec {
     pub(crate) checks: Vec<RowCheck>,
     pub(crate) target_file_size: u64,
     pub(crate) files_per_partition: Option<NonZeroUsize>,
+    pub(crate) optimized: bool,
+    pub(crate) clustering: Option<Clustering>,
+    /// Whether the rows are new to the table, rather than moved within it.
+    pub(crate) adds_rows: bool,
 }
 
 impl WriteSpec {
@@ -42,6 +48,9 @@ impl WriteSpec {
             checks: Vec::new(),
             target_file_size: target_file_size.unwrap_or(DEFAULT_TARGET_FILE_SIZE),
             files_per_partition: None,
+            optimized: false,
+            clustering: None,
+            adds_rows: true,
         }
     }
 
@@ -60,7 +69,19 @@ impl WriteSpec {
     /// Deals each partition's rows to this many files, as a `REPARTITION` hint asks. A file is
     /// still cut at the target size, and none is empty.
     pub fn with_files_per_partition(mut self, files: usize) -> Self {
-        self.files_per_partition = NonZeroUsize::new(files);
+        self.files_per_partition = NonZeroUsize::new(files).filter(|_| !self.optimized);
+        self
+    }
+
+    /// Asks for as few files as the target size allows, whatever the input's parallelism or hint.
+    pub fn with_optimized(mut self, optimized: bool) -> Self {
+        self.optimized = optimized;
+        self
+    }
+
+    /// Orders a rewrite's rows, and those of a large write, by up to four keys.
+    pub fn with_clustering(mut self, clustering: Option<Clustering>) -> Self {
+        self.clustering = clustering;
         self
     }
 

@@ -19,7 +19,7 @@ use datafusion::execution::spill_file::{SpillFile, SpillWriter};
 use super::WriteError;
 
 /// The file is deleted when this and all its segments are dropped.
-pub(super) struct Spill {
+pub(crate) struct Spill {
     file: Arc<dyn SpillFile>,
     writer: Box<dyn SpillWriter>,
     length: u64,
@@ -28,7 +28,7 @@ pub(super) struct Spill {
 
 /// One batch in a spill file, as an Arrow stream of its own.
 #[derive(Clone)]
-pub(super) struct Segment {
+pub(crate) struct Segment {
     file: Arc<dyn SpillFile>,
     offset: u64,
     pub length: usize,

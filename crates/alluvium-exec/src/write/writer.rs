@@ -38,6 +38,8 @@ pub(crate) struct TableWriter {
     buffer: KeyedBuffer,
     /// The key that has had the latest batches to itself, and their size.
     streak: (u64, usize),
+    /// Whether all rows wait, to share their files with those of the other writers.
+    pools_rows: bool,
     allowance: Allowance,
 }
 
@@ -56,6 +58,7 @@ impl TableWriter {
             open: Vec::new(),
             buffer: KeyedBuffer::new(&destination.context, destination.spill_metrics.clone()),
             streak: (0, 0),
+            pools_rows: destination.spec.optimized && buffers > 1,
             allowance: Allowance::new(&destination.context, "DeltaWriter", buffers),
         })
     }
@@ -132,6 +135,9 @@ impl TableWriter {
     /// Room is made only for input that arrives one partition after another. On other input,
     /// closing files early would just multiply them.
     async fn try_open(&mut self, key: u64) -> Result<()> {
+        if self.pools_rows {
+            return Ok(());
+        }
         let room = (self.allowance.buffer_limit() / FILE_BYTES).clamp(1, MAX_OPEN_FILES);
         if self.open.len() == room {
             if self.streak.0 != key || self.streak.1 < OPEN_BYTES {

@@ -106,6 +106,10 @@ impl Checkpoint {
         &self.path
     }
 
+    pub fn sidecars(&self) -> impl Iterator<Item = &Path> {
+        self.deferred.iter().map(|file| &file.path)
+    }
+
     pub fn adds(self: Arc<Self>) -> BoxStream<'static, Result<FileBatch>> {
         let inline = stream::iter(self.inline.as_ref().map(|(adds, _)| Ok(adds.clone())));
         let stored = async move {

@@ -3,7 +3,6 @@
 //! A classic checkpoint is one Parquet file. A V2 checkpoint is a JSON file and one sidecar.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
@@ -19,20 +18,22 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::{Checkpoint, schema};
+use crate::clock::before;
 use crate::log::json::{Sidecar, write_line};
 use crate::log::names;
 use crate::{Action, FileBatch, Remove, Result, Snapshot};
 
 const ROW_GROUP_BYTES: usize = 16 << 20;
 
-/// Writes the checkpoint of `snapshot` and points `_last_checkpoint` at it.
-pub(crate) async fn write(snapshot: &Snapshot, now: i64) -> Result<Checkpoint> {
+/// Writes the checkpoint of `snapshot` and points `_last_checkpoint` at it. It keeps the
+/// tombstones of files removed after `cutoff`.
+pub(crate) async fn write(snapshot: &Snapshot, now: i64, cutoff: i64) -> Result<Checkpoint> {
     let (table, version) = (snapshot.location(), snapshot.version());
     let state = state_actions(snapshot, now);
     let (path, data_file, counts) = if snapshot.table().config().v2_checkpoints {
         let name = format!("{}.parquet", Uuid::new_v4());
         let sidecar = table.log_dir().join(names::SIDECARS).join(name.as_str());
-        let counts = write_parquet(snapshot, &sidecar, &[], now).await?;
+        let counts = write_parquet(snapshot, &sidecar, &[], cutoff).await?;
         let file = table.store().head(&sidecar).await?;
         let sidecar_action = Sidecar {
             path: name,
@@ -46,7 +47,7 @@ pub(crate) async fn write(snapshot: &Snapshot, now: i64) -> Result<Checkpoint> {
         )
     } else {
         let path = names::versioned(table, version, ".checkpoint.parquet");
-        let counts = write_parquet(snapshot, &path, &state, now).await?;
+        let counts = write_parquet(snapshot, &path, &state, cutoff).await?;
         (path.clone(), path, counts)
     };
     let hint = json!({"version": version, "size": state.len() + counts.adds + counts.removes, "numOfAddFiles": counts.adds});
@@ -86,10 +87,6 @@ fn state_actions(snapshot: &Snapshot, now: i64) -> Vec<Action> {
     .collect()
 }
 
-fn before(now: i64, duration: Duration) -> i64 {
-    now.saturating_sub(duration.as_millis().try_into().unwrap_or(i64::MAX))
-}
-
 async fn write_manifest(snapshot: &Snapshot, state: &[Action], sidecar: Sidecar) -> Result<Path> {
     let mut text = Vec::new();
     write_line(
@@ -119,7 +116,7 @@ async fn write_parquet(
     snapshot: &Snapshot,
     path: &Path,
     state: &[Action],
-    now: i64,
+    cutoff: i64,
 ) -> Result<Counts> {
     let table = snapshot.table();
     let mut writer = ActionWriter::new(snapshot, path, !state.is_empty())?;
@@ -135,7 +132,6 @@ async fn write_parquet(
     }
     writer.file.flush().await?;
 
-    let cutoff = before(now, table.config().deleted_file_retention);
     let mut tombstones = snapshot.tombstones();
     while let Some(removes) = tombstones.try_next().await? {
         let unexpired = removes

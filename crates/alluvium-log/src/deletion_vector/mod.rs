@@ -30,6 +30,47 @@ pub struct DeletionVectorDescriptor {
 }
 
 impl DeletionVectorDescriptor {
+    /// A vector that carries its own data, unless that is too large.
+    pub(crate) fn inline(rows: &RoaringTreemap) -> Option<Self> {
+        let mut data = bitmap::encode(rows);
+        let size_in_bytes = data.len().try_into().ok()?;
+        data.resize(data.len().next_multiple_of(4), 0);
+        Some(Self {
+            storage_type: "i".to_owned(),
+            path_or_inline_dv: z85::encode(data),
+            offset: None,
+            size_in_bytes,
+            cardinality: rows.len().cast_signed(),
+        })
+    }
+
+    /// The same vector, for a table other than `table`.
+    pub fn absolute(&self, table: &TableLocation) -> Result<Self> {
+        Ok(match self.file(table)? {
+            Some(file) => Self {
+                storage_type: "p".to_owned(),
+                path_or_inline_dv: file.url.into(),
+                ..self.clone()
+            },
+            None => self.clone(),
+        })
+    }
+
+    /// The same vector, in a copy of its file that has the same name and lies in a table's root.
+    pub fn copied(&self, file_name: &str) -> Option<Self> {
+        let id = Uuid::try_parse(
+            file_name
+                .strip_prefix("deletion_vector_")?
+                .strip_suffix(".bin")?,
+        )
+        .ok()?;
+        Some(Self {
+            storage_type: "u".to_owned(),
+            path_or_inline_dv: z85::encode(id.as_bytes()),
+            ..self.clone()
+        })
+    }
+
     pub fn unique_id(&self) -> String {
         let Self {
             storage_type,
@@ -122,6 +163,17 @@ impl DeletionVectorDescriptor {
             ));
         }
         Ok(rows)
+    }
+}
+
+/// The deleted positions of a file that may have no vector.
+pub async fn load_or_empty(
+    vector: Option<&DeletionVectorDescriptor>,
+    table: &TableLocation,
+) -> Result<RoaringTreemap> {
+    match vector {
+        Some(vector) => vector.load(table).await,
+        None => Ok(RoaringTreemap::new()),
     }
 }
 

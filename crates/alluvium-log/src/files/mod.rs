@@ -223,12 +223,13 @@ impl FileBatch {
         &self.columns
     }
 
-    pub(crate) fn key(&self, row: usize) -> Cow<'_, str> {
+    /// As [`Add::key`].
+    pub fn key(&self, row: usize) -> Cow<'_, str> {
         file_key(self.paths().value(row), self.deletion_vector(row).as_ref())
     }
 
     /// This batch with only those rows live that pass `keep` too.
-    pub(crate) fn retain(&self, mut keep: impl FnMut(usize) -> bool) -> Self {
+    pub fn retain(&self, mut keep: impl FnMut(usize) -> bool) -> Self {
         self.masked(&BooleanBuffer::collect_bool(self.len(), |row| {
             self.live.value(row) && keep(row)
         }))
@@ -242,7 +243,7 @@ impl FileBatch {
         self.columns.column(DELETION_VECTOR).as_struct()
     }
 
-    fn deletion_vector(&self, row: usize) -> Option<DeletionVectorDescriptor> {
+    pub fn deletion_vector(&self, row: usize) -> Option<DeletionVectorDescriptor> {
         let vectors = self.deletion_vectors();
         vectors.is_valid(row).then(|| DeletionVectorDescriptor {
             storage_type: vectors.column(0).as_string::<i32>().value(row).to_owned(),

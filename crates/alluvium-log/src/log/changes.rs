@@ -208,7 +208,7 @@ impl DeltaLog {
                         .is_some_and(|values| !values.is_empty()))
         };
         if removes.iter().all(is_complete) {
-            return Ok(removes.into_iter().map(removed_file).collect());
+            return Ok(removes.into_iter().map(Remove::into_add).collect());
         }
         let keys: HashSet<_> = removes.iter().map(Remove::key).collect();
         let mut found = Vec::new();
@@ -241,19 +241,6 @@ fn cdc_file(
         },
         ChangeKind::Cdc,
     )
-}
-
-fn removed_file(remove: Remove) -> Add {
-    Add {
-        path: remove.path,
-        partition_values: remove.partition_values.unwrap_or_default(),
-        size: remove.size.unwrap_or_default(),
-        stats: remove.stats,
-        deletion_vector: remove.deletion_vector,
-        base_row_id: remove.base_row_id,
-        default_row_commit_version: remove.default_row_commit_version,
-        ..Add::default()
-    }
 }
 
 /// Spark's MERGE may rewrite files although it changed no row, and then writes no change data.

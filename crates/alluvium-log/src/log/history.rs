@@ -3,7 +3,7 @@
 //! A commit's time is its in-commit timestamp where the table has those, and otherwise its file's
 //! modification time, raised where needed so that times increase strictly.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -45,6 +45,12 @@ impl DeltaLog {
             .await
     }
 
+    /// The provenance of the commits `versions`, oldest first.
+    pub async fn commit_infos(&self, versions: RangeInclusive<i64>) -> Result<Vec<CommitInfo>> {
+        let reads = stream::iter(versions).map(|version| read_commit_info(&self.location, version));
+        reads.buffered(CONCURRENT_READS).try_collect().await
+    }
+
     /// The last version committed at or before an instant, in milliseconds since the epoch.
     ///
     /// An instant after the last commit is an error, as its answer could still change.
@@ -82,7 +88,7 @@ impl DeltaLog {
 pub(super) struct Timeline {
     table: TableLocation,
     /// Each commit's version and adjusted file time, oldest first.
-    commits: Vec<(i64, i64)>,
+    pub commits: Vec<(i64, i64)>,
     earliest_version: i64,
     in_commit_from: Option<i64>,
 }
@@ -134,7 +140,7 @@ impl Timeline {
         self.in_commit_from.is_some_and(|first| version >= first)
     }
 
-    async fn time_at(&self, index: usize) -> Result<i64> {
+    pub async fn time_at(&self, index: usize) -> Result<i64> {
         match self.commits[index] {
             (version, _) if self.is_in_commit(version) => {
                 self.time_of(version, &read_commit_info(&self.table, version).await?)
@@ -155,7 +161,7 @@ impl Timeline {
         Ok(version)
     }
 
-    async fn last_at_or_before(
+    pub async fn last_at_or_before(
         &self,
         timestamp: i64,
         mut range: Range<usize>,

@@ -72,7 +72,7 @@ impl Listing {
         Self::all(table).await
     }
 
-    fn new(table: &TableLocation, files: Vec<ObjectMeta>) -> Self {
+    pub fn new(table: &TableLocation, files: Vec<ObjectMeta>) -> Self {
         let mut listing = Self::default();
         let mut multipart = BTreeMap::<(i64, i64), Vec<ObjectMeta>>::new();
         let folder = format!("{}/", table.log_dir());
@@ -158,6 +158,16 @@ impl Listing {
             checkpoint: checkpoint.cloned(),
             tail,
         })
+    }
+
+    pub fn checkpoints(&self) -> &[CheckpointFiles] {
+        &self.checkpoints
+    }
+
+    pub fn checkpoint_at_or_before(&self, version: i64) -> Option<&CheckpointFiles> {
+        self.checkpoints
+            .iter()
+            .rfind(|checkpoint| checkpoint.version <= version)
     }
 
     pub fn has_compactions(&self) -> bool {

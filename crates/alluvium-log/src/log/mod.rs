@@ -5,16 +5,19 @@ mod history;
 pub(crate) mod json;
 pub(crate) mod listing;
 pub(crate) mod names;
+mod retained;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 
 use parking_lot::Mutex;
 
 pub use self::changes::{ChangeFeed, ChangeFile, ChangeKind, ChangedRows, CommitChanges};
 pub use self::history::HistoryEntry;
 use self::listing::Avoid;
+pub use self::retained::FileNames;
 use crate::snapshot::{Advance, load};
-use crate::{Clock, Error, Result, Snapshot, SystemClock, TableLocation, checkpoint};
+use crate::{Clock, Error, Result, Snapshot, SystemClock, TableLocation, before, checkpoint};
 
 /// Keep one for each table: it caches the newest snapshot, and queues this process's commits.
 #[derive(Debug)]
@@ -24,6 +27,8 @@ pub struct DeltaLog {
     newest: Mutex<Option<Arc<Snapshot>>>,
     /// A fair lock, so that writers in one process take turns instead of racing for a version.
     pub(crate) commit_turn: tokio::sync::Mutex<()>,
+    /// The cutoff of this process's last cleanup of the log.
+    pub(crate) cleaned_until: AtomicI64,
 }
 
 impl DeltaLog {
@@ -37,6 +42,7 @@ impl DeltaLog {
             clock,
             newest: Mutex::default(),
             commit_turn: tokio::sync::Mutex::default(),
+            cleaned_until: AtomicI64::new(i64::MIN),
         })
     }
 
@@ -92,6 +98,18 @@ impl DeltaLog {
             .ok_or_else(|| self.not_a_table())
     }
 
+    /// A version that is likely to be the newest.
+    pub async fn just_committed(&self, version: i64) -> Result<Arc<Snapshot>> {
+        match self.latest().await? {
+            latest if latest.version() == version => Ok(latest),
+            _ => self.at_version(version).await,
+        }
+    }
+
+    pub(crate) fn forget_snapshot(&self) {
+        *self.newest.lock() = None;
+    }
+
     /// Writes a checkpoint of `snapshot`, of the kind that its table asks for.
     pub async fn checkpoint(&self, snapshot: &Snapshot) -> Result<()> {
         snapshot.table().protocol().check_writable()?;
@@ -103,7 +121,11 @@ impl DeltaLog {
                 location: self.location.to_string(),
             });
         }
-        let write = || checkpoint::write(snapshot, self.clock.now_millis());
+        // A checkpoint would make the loss of a file permanent.
+        snapshot.verify_checksum().await?;
+        let now = self.clock.now_millis();
+        let cutoff = before(now, snapshot.table().config().deleted_file_retention);
+        let write = || checkpoint::write(snapshot, now, cutoff);
         let written = match write().await {
             // The old checkpoint's files may be in memory, but its tombstones never are.
             Err(Error::DamagedCheckpoint { .. }) if snapshot.fall_back().await => write().await,

@@ -1,7 +1,4 @@
 //! The names of the files in `_delta_log`.
-//!
-//! Version checksums (`.crc`) are passed over: they repeat what the log says, and where the two
-//! disagree the log is right.
 
 use object_store::path::Path;
 use uuid::Uuid;
@@ -44,6 +41,15 @@ pub(super) fn parse(name: &str) -> Option<(i64, Kind)> {
         _ => return None,
     };
     Some((number(version, 20)?, kind))
+}
+
+/// The version that any file's name starts with, even that of Hadoop's hidden checksum files.
+pub(crate) fn leading_version(name: &str) -> Option<i64> {
+    number(name.trim_start_matches('.').split_once('.')?.0, 20)
+}
+
+pub(crate) fn checksum(table: &TableLocation, version: i64) -> Path {
+    versioned(table, version, ".crc")
 }
 
 pub(super) fn is_compaction(file: &Path) -> bool {

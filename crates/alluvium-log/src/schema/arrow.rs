@@ -155,6 +155,16 @@ impl StructType {
         )
     }
 
+    /// The schema of rows in any Arrow layout. Every field may be null, whatever they promise.
+    pub fn nullable_from_arrow(schema: &Schema) -> Result<Self> {
+        let mut nullable = Self::try_from_arrow(schema)?;
+        nullable
+            .fields
+            .iter_mut()
+            .for_each(|field| field.nullable = true);
+        Ok(nullable)
+    }
+
     /// Columns keep their nullability; nested fields all become nullable.
     pub fn try_from_arrow(schema: &Schema) -> Result<Self> {
         let column =

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use serde_json::Value;
 use uuid::Uuid;
 
 use super::{StructField, StructType};
@@ -60,18 +59,18 @@ pub(crate) enum PhysicalNames {
     Logical,
 }
 
-/// Gives every field a physical name and an id above `max_id`, which it advances.
+/// Gives each field that has none a physical name, and an id above `max_id`, which it advances.
 pub(crate) fn assign(schema: &mut StructType, names: PhysicalNames, max_id: &mut i64) {
     for field in &mut schema.fields {
-        *max_id = max_id.saturating_add(1);
-        let name = match names {
-            PhysicalNames::Fresh => format!("col-{}", Uuid::new_v4()),
-            PhysicalNames::Logical => field.name.clone(),
-        };
-        field.metadata.insert(ID.to_owned(), Value::from(*max_id));
-        field
-            .metadata
-            .insert(PHYSICAL_NAME.to_owned(), Value::from(name));
+        if !field.metadata.contains_key(PHYSICAL_NAME) {
+            *max_id = max_id.saturating_add(1);
+            let name = match names {
+                PhysicalNames::Fresh => format!("col-{}", Uuid::new_v4()),
+                PhysicalNames::Logical => field.name.clone(),
+            };
+            field.set_metadata(ID, Some(*max_id));
+            field.set_metadata(PHYSICAL_NAME, Some(name));
+        }
         for inner in field.data_type.structs_mut() {
             assign(inner, names, max_id);
         }

@@ -1,8 +1,11 @@
 //! A table's schema, as the protocol defines it.
 
 mod arrow;
+mod evolution;
+mod identity;
 mod json;
 pub(crate) mod mapping;
+pub(crate) mod path;
 pub(crate) mod widening;
 
 use std::fmt;
@@ -12,6 +15,8 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 pub use self::arrow::{is_variant, variant_arrow_type};
+pub use self::evolution::Evolution;
+pub use self::identity::Identity;
 pub use self::mapping::ColumnMappingMode;
 use crate::Result;
 
@@ -105,7 +110,7 @@ impl DataType {
         }
     }
 
-    fn structs_mut(&mut self) -> Vec<&mut StructType> {
+    pub fn structs_mut(&mut self) -> Vec<&mut StructType> {
         match self {
             Self::Array(array) => array.element_type.structs_mut(),
             Self::Map(map) => {
@@ -220,6 +225,14 @@ impl StructField {
         self
     }
 
+    /// Sets, or with `None` removes, an entry of the metadata.
+    pub fn set_metadata(&mut self, key: &str, value: Option<impl Into<Value>>) {
+        match value {
+            Some(value) => self.metadata.insert(key.to_owned(), value.into()),
+            None => self.metadata.shift_remove(key),
+        };
+    }
+
     pub fn comment(&self) -> Option<&str> {
         self.text(Self::COMMENT)
     }
@@ -239,7 +252,7 @@ impl StructField {
         self.text(Self::CHAR_VARCHAR_TYPE)
     }
 
-    pub fn is_identity(&self) -> bool {
+    pub(crate) fn is_identity(&self) -> bool {
         self.metadata
             .keys()
             .any(|key| key.starts_with("delta.identity."))

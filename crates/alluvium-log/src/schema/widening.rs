@@ -3,7 +3,7 @@
 use super::{DataType, StructType};
 use crate::{Error, Result};
 
-const TYPE_CHANGES: &str = "delta.typeChanges";
+pub(super) const TYPE_CHANGES: &str = "delta.typeChanges";
 
 impl DataType {
     /// Whether the protocol lets a column change from this type to `wider`.
@@ -20,6 +20,23 @@ impl DataType {
             }
             _ => false,
         }
+    }
+}
+
+impl StructType {
+    /// Whether some data files may hold narrower types than this.
+    pub fn was_widened(&self) -> bool {
+        self.all_fields()
+            .iter()
+            .any(|field| field.metadata.contains_key(TYPE_CHANGES))
+    }
+}
+
+/// Forgets the changes of type, once no file is narrower than the schema.
+pub(crate) fn strip(schema: &mut StructType) {
+    for field in &mut schema.fields {
+        field.metadata.shift_remove(TYPE_CHANGES);
+        field.data_type.structs_mut().into_iter().for_each(strip);
     }
 }
 

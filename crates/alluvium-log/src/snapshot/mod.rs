@@ -11,7 +11,7 @@ use object_store::ObjectMeta;
 
 use self::file_set::FileSet;
 pub(crate) use self::loading::{Advance, load};
-use self::tail::Run;
+pub(crate) use self::tail::Run;
 use crate::checkpoint::Checkpoint;
 use crate::log::json::{TableState, read_commit_info};
 use crate::{Add, Error, FileBatch, Remove, Result, TableDescriptor, TableLocation};
@@ -59,6 +59,17 @@ impl Snapshot {
         })
     }
 
+    /// The same files under a definition that is yet to be committed, for reading only.
+    pub fn redefined(&self, table: Arc<TableDescriptor>) -> Self {
+        Self {
+            table,
+            state: Arc::clone(&self.state),
+            files: Arc::clone(&self.files),
+            anchor: self.anchor.clone(),
+            listed_version: self.listed_version,
+        }
+    }
+
     pub fn version(&self) -> i64 {
         self.files.version
     }
@@ -84,13 +95,8 @@ impl Snapshot {
     }
 
     /// The last version that an application recorded for its writes.
-    pub async fn txn_version(&self, app_id: &str) -> Result<Option<i64>> {
-        Ok(self.state.txns.get(app_id).map(|txn| txn.version))
-    }
-
-    /// The configuration of a metadata domain.
-    pub async fn domain_metadata(&self, domain: &str) -> Result<Option<String>> {
-        Ok(self.domain(domain).map(String::from))
+    pub fn txn_version(&self, app_id: &str) -> Option<i64> {
+        self.state.txns.get(app_id).map(|txn| txn.version)
     }
 
     /// When this version was committed, in milliseconds since the epoch.
@@ -108,13 +114,20 @@ impl Snapshot {
             .map_or(0, |file| file.last_modified.timestamp_millis()))
     }
 
-    pub(crate) fn domain(&self, name: &str) -> Option<&str> {
+    /// The configuration of a metadata domain.
+    pub fn domain(&self, name: &str) -> Option<&str> {
         let domain = self
             .state
             .domains
             .get(name)
             .filter(|domain| !domain.removed)?;
         Some(&domain.configuration)
+    }
+
+    /// The names of the metadata domains.
+    pub fn domains(&self) -> impl Iterator<Item = &str> {
+        let live = self.state.domains.values().filter(|domain| !domain.removed);
+        live.map(|domain| domain.domain.as_str())
     }
 
     pub(crate) fn state(&self) -> &TableState {

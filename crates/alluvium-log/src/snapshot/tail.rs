@@ -17,7 +17,7 @@ const SMALL_BATCH: usize = 4096;
 
 /// What a few consecutive commits did to the files, net.
 #[derive(Debug)]
-pub(super) struct Run {
+pub(crate) struct Run {
     pub adds: FileBatch,
     pub removes: Vec<Remove>,
 }
@@ -40,7 +40,7 @@ impl Run {
         Ok(())
     }
 
-    fn replay(mut commits: Vec<Actions>) -> (Self, TableState) {
+    pub fn replay(mut commits: Vec<Actions>) -> (Self, TableState) {
         let mut state = TableState::default();
         commits
             .iter_mut()

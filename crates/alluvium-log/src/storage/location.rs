@@ -98,6 +98,16 @@ impl TableLocation {
         &self.root
     }
 
+    /// The folder above, unless this is its store's root.
+    pub fn parent(&self) -> Option<Self> {
+        let url = self.url.join("..").ok().filter(|url| *url != self.url)?;
+        Some(Self {
+            root: store_path(&url).ok()?,
+            url,
+            ..self.clone()
+        })
+    }
+
     /// Finds the file that a path in the log means: a URI, relative to the root or absolute.
     pub fn resolve(&self, log_path: &str) -> Result<FileLocation> {
         // Writers leave characters unescaped to which a URL parser gives a meaning of their own.
@@ -127,6 +137,23 @@ impl TableLocation {
             url,
             store,
         })
+    }
+
+    /// The path under which a listing of this folder gives `file`, if the file lies in it.
+    ///
+    /// A store or a local folder can go by several names, and a file must not be taken for unused
+    /// because a log spells it another way.
+    pub fn own_path(&self, file: FileLocation) -> Option<Path> {
+        if file.path.prefix_matches(&self.root) && bucket(&file.url) == bucket(&self.url) {
+            return Some(file.path);
+        }
+        let real = |url: &Url| {
+            (url.scheme() == "file").then(|| url.to_file_path().ok()?.canonicalize().ok())?
+        };
+        let (folder, root) = (real(&file.url.join(".").ok()?)?, real(&self.url)?);
+        let below = folder.strip_prefix(root).ok()?.to_str()?;
+        Path::parse(format!("{}/{below}/{}", self.root, file.path.filename()?).replace("//", "/"))
+            .ok()
     }
 
     pub(crate) fn log_dir(&self) -> Path {
@@ -164,7 +191,7 @@ pub fn encode_path(relative: &str) -> String {
 }
 
 /// One spelling for all the ways in which writers escape a path of the log.
-pub(crate) fn canonical_path(log_path: &str) -> Cow<'_, str> {
+pub fn canonical_path(log_path: &str) -> Cow<'_, str> {
     let path = match log_path.strip_prefix("file:") {
         Some(local) if local.starts_with("///") => &local[2..],
         Some(local) if local.starts_with('/') => local,
@@ -178,7 +205,8 @@ pub(crate) fn canonical_path(log_path: &str) -> Cow<'_, str> {
         .unwrap_or(path.into())
 }
 
-pub(crate) fn is_absolute(log_path: &str) -> bool {
+/// Whether a path of the log does not depend on the table's root.
+pub fn is_absolute(log_path: &str) -> bool {
     log_path.starts_with('/') || has_scheme(log_path)
 }
 
@@ -189,6 +217,14 @@ fn has_scheme(log_path: &str) -> bool {
                 .chars()
                 .all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
     })
+}
+
+/// An Azure container is the user in `abfss://container@account`, and the host in `az://container`.
+fn bucket(url: &Url) -> &str {
+    Some(url.username())
+        .filter(|name| !name.is_empty())
+        .or(url.host_str())
+        .unwrap_or_default()
 }
 
 fn store_path(url: &Url) -> Result<Path> {

@@ -6,4 +6,4 @@ mod location;
 pub use self::durable::DurableLocalStore;
 pub(crate) use self::durable::is_unsynced;
 pub use self::location::{FileLocation, LocalStores, StoreRegistry, TableLocation, encode_path};
-pub(crate) use self::location::{canonical_path, is_absolute};
+pub use self::location::{canonical_path, is_absolute};

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::properties::{self as key, parse_bool, parse_interval, parse_size};
+use super::properties::{self as key, parse_auto_compact, parse_bool, parse_interval, parse_size};
 use crate::{Feature, Protocol};
 
 const DEFAULT_CHECKPOINT_INTERVAL: i64 = 10;
+const DEFAULT_LOG_RETENTION: Duration = Duration::from_hours(30 * 24);
 const DEFAULT_DELETED_FILE_RETENTION: Duration = Duration::from_hours(7 * 24);
 
 /// A switch is on only if the protocol has its feature too. A value that does not parse counts as
@@ -33,6 +34,13 @@ pub struct TableConfig {
     pub checkpoint_stats_as_struct: bool,
     pub deleted_file_retention: Duration,
     pub transaction_retention: Option<Duration>,
+    /// `None` keeps the whole log.
+    pub log_retention: Option<Duration>,
+    /// The log before this version may only be deleted all at once.
+    pub checkpoints_protected_before: i64,
+    pub optimize_write: bool,
+    pub auto_compact: bool,
+    pub symlink_manifest: bool,
 }
 
 impl TableConfig {
@@ -75,6 +83,15 @@ impl TableConfig {
                 .and_then(parse_interval)
                 .unwrap_or(DEFAULT_DELETED_FILE_RETENTION),
             transaction_retention: text(key::TRANSACTION_RETENTION).and_then(parse_interval),
+            log_retention: (text(key::LOG_RETENTION)
+                .map_or(Some(DEFAULT_LOG_RETENTION), parse_interval))
+            .filter(|_| flag(key::LOG_CLEANUP) != Some(false)),
+            checkpoints_protected_before: number(key::PROTECTED_BEFORE).unwrap_or(0),
+            optimize_write: flag(key::OPTIMIZE_WRITE).or(flag(key::AUTO_OPTIMIZE)) == Some(true),
+            auto_compact: (text(key::AUTO_COMPACT).and_then(parse_auto_compact))
+                .or(flag(key::AUTO_OPTIMIZE))
+                == Some(true),
+            symlink_manifest: flag(key::SYMLINK_MANIFEST) == Some(true),
         }
     }
 }
@@ -92,7 +109,7 @@ pub enum Compression {
 }
 
 impl Compression {
-    pub(super) fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         Some(match text.to_ascii_lowercase().as_str() {
             "uncompressed" | "none" => Self::Uncompressed,
             "snappy" => Self::Snappy,

@@ -8,6 +8,7 @@ use uuid::Uuid;
 use super::properties::{self as key, Properties, canonical_property_key, is_on};
 use super::{Feature, TableDescriptor, needs, stats_columns};
 use crate::schema::mapping::{self, PhysicalNames};
+use crate::schema::widening;
 use crate::{
     ColumnMappingMode, DataType, Error, Metadata, Protocol, Result, StructField, StructType,
 };
@@ -21,6 +22,8 @@ pub struct TableDefinition {
     pub partition_columns: Vec<String>,
     pub properties: BTreeMap<String, String>,
     pub description: Option<String>,
+    /// Whether the commit will name clustering keys.
+    pub clustered: bool,
 }
 
 impl TableDescriptor {
@@ -31,6 +34,7 @@ impl TableDescriptor {
             partition_columns,
             properties,
             description,
+            clustered,
         } = definition;
         let mut configuration = Properties::new();
         for (key, value) in properties {
@@ -39,6 +43,12 @@ impl TableDescriptor {
             configuration.insert(key, value);
         }
         mapping::strip(&mut schema);
+        widening::strip(&mut schema);
+        // The history that it protects stays.
+        let protection =
+            replaced.and_then(|old| old.metadata.configuration.get(key::PROTECTED_BEFORE));
+        configuration
+            .extend(protection.map(|version| (key::PROTECTED_BEFORE.to_owned(), version.clone())));
         if requested_mapping(&configuration)? != ColumnMappingMode::None {
             let used = replaced.map_or(0, Self::max_column_id);
             map_columns(&mut schema, PhysicalNames::Fresh, used, &mut configuration);
@@ -64,11 +74,15 @@ impl TableDescriptor {
             }
             None => Protocol::legacy(1, 2),
         };
-        if lowest.supports(Feature::CLUSTERING) && !partitions.is_empty() {
-            // The protocol forbids both at once, and replacing a table keeps its features.
-            let features = vec!["clustering (with partition columns)".to_owned()];
-            return Err(Error::UnsupportedWriterFeatures { features });
+        // The protocol forbids both at once, and replacing a table keeps its features.
+        if (clustered || lowest.supports(Feature::CLUSTERING)) && !partitions.is_empty() {
+            return Err(Error::ClusteringWithPartitions);
         }
+        let needed = [Feature::CLUSTERING, Feature::DOMAIN_METADATA];
+        let lowest = lowest.upgraded(
+            &Protocol::legacy(1, 1),
+            if clustered { &needed } else { &[] },
+        );
         let table = Self::with_derived_protocol(&lowest, metadata, &schema)?;
         Ok(Self {
             newly_defined: true,
@@ -116,6 +130,7 @@ impl TableDescriptor {
         ) {
             (from, to) if from == to => {}
             (ColumnMappingMode::None, ColumnMappingMode::Name) => {
+                mapping::strip(&mut schema);
                 map_columns(
                     &mut schema,
                     PhysicalNames::Logical,
@@ -134,7 +149,7 @@ impl TableDescriptor {
         Self::with_derived_protocol(&self.protocol, metadata, &schema)
     }
 
-    fn with_derived_protocol(
+    pub(super) fn with_derived_protocol(
         lowest: &Protocol,
         mut metadata: Metadata,
         schema: &StructType,
@@ -157,11 +172,30 @@ impl TableDescriptor {
         }
         let table = Self::new(lowest.upgraded(&floor, &features), metadata)?;
         table.check_names()?;
+        if table.config.symlink_manifest {
+            table.check_plain_files()?;
+        }
         if let Some(list) = table.metadata.configuration.get(key::STATS_COLUMNS) {
             stats_columns::validate(schema, &table.partition_columns, list)?;
         }
         table.check_writable()?;
         Ok(table)
+    }
+
+    /// Refuses a table whose data files may not be read without its log.
+    pub fn check_plain_files(&self) -> Result<()> {
+        match (self.config.deletion_vectors, self.column_mapping) {
+            (true, _) => Err(Error::ManifestWithVectors),
+            (false, ColumnMappingMode::None) => Ok(()),
+            (false, _) => Err(Error::ManifestWithMapping),
+        }
+    }
+
+    /// The properties that a user could have stated when defining the table.
+    pub fn stated_properties(&self) -> BTreeMap<String, String> {
+        let mut properties = self.metadata.configuration.clone();
+        properties.retain(|key, value| key::check_set(key, value).is_ok());
+        properties
     }
 
     fn check_names(&self) -> Result<()> {
@@ -188,7 +222,7 @@ impl TableDescriptor {
         }
     }
 
-    fn max_column_id(&self) -> i64 {
+    pub(super) fn max_column_id(&self) -> i64 {
         let recorded = self
             .metadata
             .configuration
@@ -214,7 +248,7 @@ pub(super) fn requested_mapping(properties: &Properties) -> Result<ColumnMapping
     })
 }
 
-fn map_columns(
+pub(super) fn map_columns(
     schema: &mut StructType,
     names: PhysicalNames,
     mut max_id: i64,
@@ -261,7 +295,7 @@ pub(super) fn partition_indexes(schema: &StructType, names: &[String]) -> Result
 }
 
 /// Refuses columns that could not be written to a Parquet file.
-fn check_columns(schema: &StructType, partitions: &[usize]) -> Result<()> {
+pub(super) fn check_columns(schema: &StructType, partitions: &[usize]) -> Result<()> {
     if schema.fields.is_empty() {
         return Err(Error::EmptySchema);
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::properties as key;
 use crate::{Error, Protocol, Result};
 
 const LISTED_READER_VERSION: i32 = 3;
@@ -35,6 +36,8 @@ impl Feature {
     pub const TYPE_WIDENING: Self = Self::reader("typeWidening");
     pub const V2_CHECKPOINT: Self = Self::reader("v2Checkpoint");
     pub const VARIANT: Self = Self::reader("variantType");
+    pub const CHECKPOINT_PROTECTION: Self = Self::writer("checkpointProtection");
+    pub const VACUUM_PROTOCOL_CHECK: Self = Self::reader("vacuumProtocolCheck");
     pub(crate) const VARIANT_SHREDDING: Self = Self::reader("variantShredding");
 
     const KNOWN: [Self; 22] = [
@@ -57,9 +60,8 @@ impl Feature {
         Self::VARIANT,
         // Shredding is optional for writers.
         Self::VARIANT_SHREDDING,
-        // These two bind VACUUM and log cleanup only.
-        Self::reader("vacuumProtocolCheck"),
-        Self::writer("checkpointProtection"),
+        Self::VACUUM_PROTOCOL_CHECK,
+        Self::CHECKPOINT_PROTECTION,
         // Writable while no column is collated, which the table's descriptor checks.
         Self::writer("collations"),
         Self::writer("collations-preview"),
@@ -91,8 +93,33 @@ impl Feature {
         self.name
     }
 
+    pub fn is_for_readers(self) -> bool {
+        self.for_readers
+    }
+
+    /// The properties that turn it on, or that only it gives a meaning.
+    pub(super) fn properties(self) -> &'static [&'static str] {
+        match self {
+            Self::APPEND_ONLY => &[key::APPEND_ONLY],
+            Self::CHANGE_DATA_FEED => &[key::CHANGE_DATA_FEED],
+            Self::CHECKPOINT_PROTECTION => &[key::PROTECTED_BEFORE],
+            Self::COLUMN_MAPPING => &[key::COLUMN_MAPPING_MODE, key::MAX_COLUMN_ID],
+            Self::DELETION_VECTORS => &[key::DELETION_VECTORS],
+            Self::IN_COMMIT_TIMESTAMP => &[key::IN_COMMIT_TIMESTAMPS],
+            Self::ROW_TRACKING => &[
+                key::ROW_TRACKING,
+                key::ROW_TRACKING_SUSPENDED,
+                key::ROW_ID_COLUMN,
+                key::ROW_COMMIT_VERSION_COLUMN,
+            ],
+            Self::TYPE_WIDENING => &[key::TYPE_WIDENING],
+            Self::V2_CHECKPOINT => &[key::CHECKPOINT_POLICY],
+            _ => &[],
+        }
+    }
+
     /// The feature of this name, in any case and under its preview name too.
-    pub(crate) fn named(name: &str) -> Option<Self> {
+    pub fn named(name: &str) -> Option<Self> {
         let name = match name {
             "typeWidening-preview" | "variantType-preview" | "variantShredding-preview" => {
                 name.trim_end_matches("-preview")
@@ -166,6 +193,14 @@ impl Protocol {
         } else {
             Err(Error::UnsupportedWriterFeatures { features })
         }
+    }
+
+    /// The lowest protocol that has all of this one's features but `dropped`.
+    pub(crate) fn without(&self, dropped: Feature) -> Self {
+        let features = self.feature_names().into_iter().filter_map(Feature::named);
+        let kept: Vec<_> = features.filter(|feature| *feature != dropped).collect();
+        let lowest = Self::legacy(1, 1);
+        lowest.upgraded(&lowest, &kept)
     }
 
     /// The lowest protocol that has all of this one, all that `floor`'s versions imply, and `needed`.

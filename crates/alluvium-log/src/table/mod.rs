@@ -1,7 +1,10 @@
 //! What a table is, apart from its files: protocol, schema and properties.
 
+mod clustering;
 mod config;
+mod copy;
 mod definition;
+mod edit;
 mod features;
 mod needs;
 pub(crate) mod properties;
@@ -12,14 +15,16 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use serde_json::Value;
 
+pub use self::clustering::{CLUSTERING_DOMAIN, MAX_CLUSTERING_COLUMNS};
 pub use self::config::{Compression, IsolationLevel, TableConfig};
 pub use self::definition::TableDefinition;
+pub use self::edit::{Place, TableEdit};
 pub use self::features::Feature;
-pub use self::properties::canonical_property_key;
+pub use self::properties::{canonical_property_key, parse_size};
 use crate::log::json::TableState;
 use crate::schema::{mapping, widening};
 use crate::{
-    ColumnMappingMode, Error, Metadata, Protocol, Result, StatsColumn, StructField, StructType,
+    Add, ColumnMappingMode, Error, Metadata, Protocol, Result, StatsColumn, StructField, StructType,
 };
 
 /// A protocol and metadata that we can read, parsed and validated.
@@ -98,6 +103,24 @@ impl TableDescriptor {
         &self.partition_columns
     }
 
+    /// A file's partition values as the log spells them, in partitioning order.
+    pub fn partition_texts(&self, file: &Add) -> Vec<Option<String>> {
+        let text = |index: &usize| {
+            let (name, values) = (
+                self.schema.fields[*index].physical_name(self.column_mapping),
+                &file.partition_values,
+            );
+            let any_case = || {
+                values
+                    .iter()
+                    .find(|(key, _)| key.eq_ignore_ascii_case(name))
+                    .map(|(_, value)| value)
+            };
+            values.get(name).or_else(any_case)?.clone()
+        };
+        self.partition_columns.iter().map(text).collect()
+    }
+
     pub fn column_mapping(&self) -> ColumnMappingMode {
         self.column_mapping
     }
@@ -138,7 +161,9 @@ impl TableDescriptor {
     pub fn check_writable(&self) -> Result<()> {
         self.protocol.check_writable()?;
         for field in self.schema.all_fields() {
-            let feature = if field.is_identity() {
+            let feature = if field.is_identity()
+                && field.identity().is_none_or(|identity| identity.step == 0)
+            {
                 Feature::IDENTITY_COLUMNS.name()
             } else if field.is_collated() {
                 // A statement would choose its rows by comparing bytes, and so change the wrong ones.

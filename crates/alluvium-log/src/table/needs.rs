@@ -88,6 +88,10 @@ fn in_use(schema: &StructType, properties: &Properties) -> Result<Vec<Feature>> 
             Feature::COLUMN_DEFAULTS,
             has_metadata(StructField::CURRENT_DEFAULT),
         ),
+        (
+            Feature::IDENTITY_COLUMNS,
+            fields.iter().any(|field| field.is_identity()),
+        ),
         (Feature::TIMESTAMP_NTZ, has_type(DataType::TimestampNtz)),
         (Feature::VARIANT, has_type(DataType::Variant)),
     ];

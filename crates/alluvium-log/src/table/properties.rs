@@ -9,6 +9,8 @@ use crate::{ColumnMappingMode, Error, Result};
 pub(super) type Properties = BTreeMap<String, String>;
 
 pub(crate) const APPEND_ONLY: &str = "delta.appendOnly";
+pub(crate) const AUTO_COMPACT: &str = "delta.autoOptimize.autoCompact";
+pub(crate) const AUTO_OPTIMIZE: &str = "delta.autoOptimize";
 pub(crate) const CHANGE_DATA_FEED: &str = "delta.enableChangeDataFeed";
 pub(crate) const CHECKPOINT_INTERVAL: &str = "delta.checkpointInterval";
 pub(crate) const CHECKPOINT_POLICY: &str = "delta.checkpointPolicy";
@@ -21,9 +23,13 @@ pub(crate) const IN_COMMIT_TIMESTAMPS_SINCE: &str = "delta.inCommitTimestampEnab
 pub(crate) const IN_COMMIT_TIMESTAMPS_VERSION: &str = "delta.inCommitTimestampEnablementVersion";
 pub(crate) const INDEXED_COLUMNS: &str = "delta.dataSkippingNumIndexedCols";
 pub(crate) const ISOLATION_LEVEL: &str = "delta.isolationLevel";
+pub(crate) const LOG_CLEANUP: &str = "delta.enableExpiredLogCleanup";
+pub(crate) const LOG_RETENTION: &str = "delta.logRetentionDuration";
 pub(crate) const MAX_COLUMN_ID: &str = "delta.columnMapping.maxColumnId";
 pub(crate) const MIN_READER_VERSION: &str = "delta.minReaderVersion";
 pub(crate) const MIN_WRITER_VERSION: &str = "delta.minWriterVersion";
+pub(crate) const OPTIMIZE_WRITE: &str = "delta.autoOptimize.optimizeWrite";
+pub(crate) const PROTECTED_BEFORE: &str = "delta.requireCheckpointProtectionBeforeVersion";
 pub(crate) const ROW_COMMIT_VERSION_COLUMN: &str =
     "delta.rowTracking.materializedRowCommitVersionColumnName";
 pub(crate) const ROW_ID_COLUMN: &str = "delta.rowTracking.materializedRowIdColumnName";
@@ -32,6 +38,7 @@ pub(crate) const ROW_TRACKING_SUSPENDED: &str = "delta.rowTrackingSuspended";
 pub(crate) const STATS_AS_JSON: &str = "delta.checkpoint.writeStatsAsJson";
 pub(crate) const STATS_AS_STRUCT: &str = "delta.checkpoint.writeStatsAsStruct";
 pub(crate) const STATS_COLUMNS: &str = "delta.dataSkippingStatsColumns";
+pub(crate) const SYMLINK_MANIFEST: &str = "delta.compatibility.symlinkFormatManifest.enabled";
 pub(crate) const TARGET_FILE_SIZE: &str = "delta.targetFileSize";
 pub(crate) const TRANSACTION_RETENTION: &str = "delta.setTransactionRetentionDuration";
 pub(crate) const TYPE_WIDENING: &str = "delta.enableTypeWidening";
@@ -136,14 +143,20 @@ const RULES: &[(&str, Rule)] = &[
     ),
     (TRANSACTION_RETENTION, INTERVAL),
     (TYPE_WIDENING, BOOLEAN),
-    // These say how long the log must be kept at least, and we delete none of it.
+    (LOG_CLEANUP, BOOLEAN),
+    (LOG_RETENTION, INTERVAL),
+    (AUTO_OPTIMIZE, BOOLEAN),
+    (
+        AUTO_COMPACT,
+        Rule::Valid(
+            |v| parse_auto_compact(v).is_some(),
+            "true, false, auto or legacy",
+        ),
+    ),
+    (OPTIMIZE_WRITE, BOOLEAN),
+    (SYMLINK_MANIFEST, BOOLEAN),
+    // How long checkpoints are kept at least. We keep them as long as their commits.
     ("delta.checkpointRetentionDuration", INTERVAL),
-    ("delta.enableExpiredLogCleanup", BOOLEAN),
-    ("delta.logRetentionDuration", INTERVAL),
-    ("delta.autoOptimize", OFF),
-    ("delta.autoOptimize.autoCompact", OFF),
-    ("delta.autoOptimize.optimizeWrite", OFF),
-    ("delta.compatibility.symlinkFormatManifest.enabled", OFF),
     ("delta.dataSkippingStringPrefixLength", Rule::Only("32")),
     ("delta.enableChangeDataCapture", OFF),
     ("delta.enableIcebergCompatV1", OFF),
@@ -155,10 +168,7 @@ const RULES: &[(&str, Rule)] = &[
     ("delta.parquet.format.version", Rule::Only("1.0.0")),
     ("delta.randomPrefixLength", Rule::Unsupported),
     ("delta.randomizeFilePrefixes", OFF),
-    (
-        "delta.requireCheckpointProtectionBeforeVersion",
-        Rule::ReadOnly,
-    ),
+    (PROTECTED_BEFORE, Rule::ReadOnly),
     ("delta.tuneFileSizesForRewrites", OFF),
     ("delta.universalFormat.enabledFormats", Rule::Only("")),
     ("delta.writePartitionColumnsToParquet", OFF),
@@ -232,6 +242,13 @@ pub(super) fn parse_bool(text: &str) -> Option<bool> {
     text.to_ascii_lowercase().parse().ok()
 }
 
+pub(super) fn parse_auto_compact(text: &str) -> Option<bool> {
+    let is_mode = ["auto", "legacy"]
+        .iter()
+        .any(|mode| text.eq_ignore_ascii_case(mode));
+    is_mode.then_some(true).or(parse_bool(text))
+}
+
 /// Parses `[interval] n unit [n unit ...]`.
 pub(super) fn parse_interval(text: &str) -> Option<Duration> {
     let text = text.to_ascii_lowercase();
@@ -257,7 +274,7 @@ pub(super) fn parse_interval(text: &str) -> Option<Duration> {
 }
 
 /// Parses a positive number of bytes, with an optional binary unit.
-pub(super) fn parse_size(text: &str) -> Option<u64> {
+pub fn parse_size(text: &str) -> Option<u64> {
     let text = text.trim().to_ascii_lowercase();
     let (count, unit) = text.split_at(
         text.find(|c: char| !c.is_ascii_digit())

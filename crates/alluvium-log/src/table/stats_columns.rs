@@ -44,6 +44,17 @@ pub(super) fn select(
     leaves.into_iter().filter_map(column).collect()
 }
 
+impl StructType {
+    /// The leaves that get statistics in a table without partitions, properties or column mapping.
+    pub fn default_stats_paths(&self) -> Vec<Vec<String>> {
+        let columns = select(self, &[], ColumnMappingMode::None, &BTreeMap::new());
+        columns
+            .into_iter()
+            .map(|column| column.physical_path)
+            .collect()
+    }
+}
+
 /// Checks that a list of statistics columns names only data columns of the table.
 pub(super) fn validate(schema: &StructType, partition_columns: &[usize], list: &str) -> Result<()> {
     let leaves = data_leaves(schema, partition_columns);

@@ -3,14 +3,16 @@
 //! | the winner | the loser fails if |
 //! | --- | --- |
 //! | changed the protocol or the metadata | always |
-//! | added data | it read where those rows lie; under WriteSerializable a blind append is excused, unless the loser redefines the table |
-//! | removed a file | it read that file or the whole table, or removes that file too |
+//! | added rows | one of them meets what it was reading for; under WriteSerializable a blind append is excused, unless the loser redefines the table or a later winner built on it |
+//! | deleted rows | one of them meets what it was reading for |
+//! | changed a file that the loser changes too | [`rebase`](super::rebase) cannot combine the two |
 //! | recorded a `txn` or a domain | it records the same one |
 
 use std::collections::HashSet;
 
-use super::{FileMatcher, Transaction, row_ids};
-use crate::log::json::{Actions, read_commit_info};
+use super::winner::Winner;
+use super::{RowMatcher, Transaction, row_ids};
+use crate::log::json::read_commit_info;
 use crate::storage::canonical_path;
 use crate::{
     Action, Add, CommitInfo, Conflict, Error, IsolationLevel, Result, TableDescriptor,
@@ -23,41 +25,50 @@ pub(super) struct Footprint {
     pub isolation: IsolationLevel,
     /// It only adds files, and did not read the table.
     pub is_blind_append: bool,
+    is_exclusive: bool,
     redefines_table: bool,
     read_whole_table: bool,
-    matchers: Vec<FileMatcher>,
+    matchers: Vec<RowMatcher>,
+    /// The files that may hold rows which it read.
     read_files: HashSet<String>,
-    removed_files: HashSet<String>,
     app_ids: HashSet<String>,
     domains: HashSet<String>,
+    /// The blind appends that count as coming after it, oldest first.
+    postponed: Vec<Append>,
+}
+
+struct Append {
+    version: i64,
+    info: CommitInfo,
+    files: Vec<Add>,
 }
 
 impl Footprint {
     pub fn new(transaction: &Transaction, table: &TableDescriptor) -> Self {
         let mut footprint = Self {
             redefines_table: transaction.new_table.is_some(),
+            is_exclusive: transaction.is_exclusive,
             ..Self::default()
         };
         for read in &transaction.reads {
             footprint.read_whole_table |= read.matches.is_none();
             footprint.matchers.extend(read.matches.clone());
-            footprint.read_files.extend(
-                read.files
-                    .iter()
-                    .map(|path| canonical_path(path).into_owned()),
-            );
+            let paths = read
+                .files
+                .iter()
+                .map(|path| canonical_path(path).into_owned());
+            footprint.read_files.extend(paths);
         }
-        let (mut changes_data, mut has_files) = (false, false);
+        let (mut changes_data, mut has_files, mut only_appends) = (false, false, true);
         for action in &transaction.actions {
             match action {
                 Action::Add(add) => {
-                    (changes_data, has_files) = (changes_data || add.data_change, true)
+                    (changes_data, has_files) = (changes_data || add.data_change, true);
+                    only_appends &= add.data_change;
                 }
                 Action::Remove(remove) => {
                     (changes_data, has_files) = (changes_data || remove.data_change, true);
-                    footprint
-                        .removed_files
-                        .insert(canonical_path(&remove.path).into_owned());
+                    only_appends = false;
                 }
                 Action::Txn(txn) => _ = footprint.app_ids.insert(txn.app_id.clone()),
                 Action::DomainMetadata(domain) => {
@@ -67,7 +78,7 @@ impl Footprint {
             }
         }
         footprint.is_blind_append =
-            transaction.reads.is_empty() && footprint.removed_files.is_empty();
+            transaction.reads.is_empty() && only_appends && !footprint.is_exclusive;
         let only_rearranges = has_files && !changes_data && !footprint.redefines_table;
         footprint.isolation = if only_rearranges {
             IsolationLevel::SnapshotIsolation
@@ -82,113 +93,153 @@ impl Footprint {
         self.is_blind_append && self.app_ids.is_empty() && self.domains.is_empty()
     }
 
-    pub fn check(&self, version: i64, winner: &Actions) -> Result<()> {
-        let info = winner.commit_info();
-        match self.conflict(winner, &info) {
-            Some(conflict) => Err(conflict_error(conflict, version, info)),
-            None => Ok(()),
-        }
-    }
-
-    fn conflict(&self, winner: &Actions, info: &CommitInfo) -> Option<Conflict> {
-        let state = &winner.state;
+    /// Checks all but the files that both change.
+    pub async fn conflict(&mut self, winner: &Winner<'_>) -> Result<Option<Conflict>> {
+        let state = &winner.actions.state;
         if state.changes_table() {
             // Our files were written for the old protocol, whose duties may have been fewer.
-            return Some(if state.metadata.is_some() {
-                Conflict::MetadataChanged
-            } else {
-                Conflict::ProtocolChanged
-            });
-        }
-        if self.missed_rows(winner, info) {
-            return Some(Conflict::Append);
-        }
-        let removed = |hits: &dyn Fn(&str) -> bool| {
-            winner
-                .removes
-                .iter()
-                .find(|remove| hits(&canonical_path(&remove.path)))
-                .map(|remove| remove.path.clone())
-        };
-        if let Some(file) = removed(&|path| self.read_whole_table || self.read_files.contains(path))
-        {
-            return Some(Conflict::DeleteRead { file });
-        }
-        if let Some(file) = removed(&|path| self.removed_files.contains(path)) {
-            return Some(Conflict::DeleteDelete { file });
-        }
-        if let Some(file) = self.given_row_ids(winner) {
-            return Some(Conflict::DeleteRead { file });
+            return Ok(Some(match state.metadata {
+                Some(_) => Conflict::MetadataChanged,
+                None => Conflict::ProtocolChanged,
+            }));
         }
         if let Some(app_id) = state
             .txns
             .keys()
             .find(|app_id| self.app_ids.contains(*app_id))
         {
-            return Some(Conflict::Transaction {
+            return Ok(Some(Conflict::Transaction {
                 app_id: app_id.clone(),
-            });
+            }));
         }
-        let domain = state
-            .domains
-            .keys()
-            .find(|domain| *domain != row_ids::DOMAIN && self.domains.contains(*domain))?;
-        Some(Conflict::Domain {
-            domain: domain.clone(),
-        })
+        let is_ours =
+            |domain: &&String| *domain != row_ids::DOMAIN && self.domains.contains(*domain);
+        if let Some(domain) = state.domains.keys().find(is_ours) {
+            return Ok(Some(Conflict::Domain {
+                domain: domain.clone(),
+            }));
+        }
+        if self.missed_rows(winner).await? {
+            return Ok(Some(Conflict::Append));
+        }
+        if let Some(file) = self.read_deleted_rows(winner).await? {
+            return Ok(Some(Conflict::DeleteRead { file }));
+        }
+        self.follow_moved_rows(winner);
+        Ok(self.is_exclusive.then_some(Conflict::Write))
     }
 
-    fn missed_rows(&self, winner: &Actions, info: &CommitInfo) -> bool {
-        let excused = match self.isolation {
-            IsolationLevel::Serializable => false,
-            IsolationLevel::WriteSerializable => {
-                info.is_blind_append == Some(true)
-                    && winner.removes.is_empty()
-                    && !self.redefines_table
+    fn has_reads(&self) -> bool {
+        self.read_whole_table || !self.matchers.is_empty()
+    }
+
+    async fn missed_rows(&mut self, winner: &Winner<'_>) -> Result<bool> {
+        if self.isolation == IsolationLevel::SnapshotIsolation || !self.has_reads() {
+            return Ok(false);
+        }
+        let files = winner.added_rows().await?;
+        if self.isolation == IsolationLevel::WriteSerializable
+            && winner.is_blind_append()
+            && !self.redefines_table
+        {
+            let (version, info) = (winner.version, winner.info.clone());
+            self.postponed.push(Append {
+                version,
+                info,
+                files,
+            });
+            return Ok(false);
+        }
+        Ok(self.matches(files).await)
+    }
+
+    /// A winner that saw an append comes after it, and before us. So that append can no longer
+    /// count as later than we are, and we must not have missed its rows.
+    pub async fn check_appends_seen_by(&mut self, winner: &Winner<'_>) -> Result<()> {
+        if winner.is_blind_append() || !winner.changes_rows() {
+            return Ok(());
+        }
+        let last = winner.info.read_version.unwrap_or(i64::MAX);
+        let count = self
+            .postponed
+            .partition_point(|append| append.version <= last);
+        let seen: Vec<_> = self.postponed.drain(..count).collect();
+        for append in seen {
+            if self.matches(append.files).await {
+                return Err(conflict_error(
+                    Conflict::Append,
+                    append.version,
+                    &append.info,
+                ));
             }
-            IsolationLevel::SnapshotIsolation => true,
+        }
+        Ok(())
+    }
+
+    async fn read_deleted_rows(&self, winner: &Winner<'_>) -> Result<Option<String>> {
+        let was_read = |path: &str| {
+            self.read_whole_table || self.read_files.contains(canonical_path(path).as_ref())
         };
-        if excused || self.is_blind_append {
+        let removes = winner.actions.removes.iter();
+        let removes: Vec<_> = removes
+            .filter(|remove| remove.data_change && was_read(&remove.path))
+            .collect();
+        let mut deleted = Vec::new();
+        for remove in &removes {
+            match winner.deleted_rows(remove).await? {
+                Some(rows) => deleted.push(rows),
+                None => return Ok(Some(remove.path.clone())),
+            }
+        }
+        let overlaps = self.matches(deleted).await;
+        Ok(removes
+            .first()
+            .filter(|_| overlaps)
+            .map(|remove| remove.path.clone()))
+    }
+
+    async fn matches(&self, files: Vec<Add>) -> bool {
+        if files.is_empty() {
             return false;
         }
-        let added: Vec<Add> = winner
-            .adds
-            .iter()
-            .filter(|add| add.data_change)
-            .cloned()
-            .collect();
-        !added.is_empty()
-            && (self.read_whole_table || self.matchers.iter().any(|matches| matches(&added)))
+        for matcher in &self.matchers {
+            if matcher(files.clone()).await {
+                return true;
+            }
+        }
+        self.read_whole_table
     }
 
-    /// A file that we remove, and that the winner added again without removing it: a backfill of
-    /// row ids does so, and our new action for the file would undo it.
-    fn given_row_ids(&self, winner: &Actions) -> Option<String> {
-        let mut backfilled = winner.adds.iter().filter(|add| add.base_row_id.is_some());
-        backfilled
-            .find(|add| {
-                self.removed_files
-                    .contains(canonical_path(&add.path).as_ref())
-            })
-            .map(|add| add.path.clone())
+    /// After a compaction, the rows that we read are in its new files.
+    fn follow_moved_rows(&mut self, winner: &Winner<'_>) {
+        let was_read = |path: &str| self.read_files.contains(canonical_path(path).as_ref());
+        if winner
+            .actions
+            .removes
+            .iter()
+            .any(|remove| was_read(&remove.path))
+        {
+            let moved = winner.actions.adds.iter().filter(|add| !add.data_change);
+            self.read_files
+                .extend(moved.map(|add| canonical_path(&add.path).into_owned()));
+        }
     }
 }
 
 /// The error for a transaction that set out to create a table which now exists.
 pub(super) async fn created_by_another(table: &TableLocation) -> Error {
-    conflict_error(
-        Conflict::ProtocolChanged,
-        0,
-        read_commit_info(table, 0).await.unwrap_or_default(),
-    )
+    let winner = read_commit_info(table, 0).await.unwrap_or_default();
+    conflict_error(Conflict::ProtocolChanged, 0, &winner)
 }
 
-fn conflict_error(conflict: Conflict, version: i64, winner: CommitInfo) -> Error {
+pub(super) fn conflict_error(conflict: Conflict, version: i64, winner: &CommitInfo) -> Error {
+    let operation = winner
+        .operation
+        .as_deref()
+        .unwrap_or("an unnamed operation");
     Error::Conflict {
         conflict,
         version,
-        operation: winner
-            .operation
-            .unwrap_or_else(|| "an unnamed operation".to_owned()),
+        operation: operation.to_owned(),
     }
 }

@@ -3,26 +3,33 @@
 
 mod conflict;
 mod publish;
+mod rebase;
 mod row_ids;
 mod stamp;
+mod winner;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
+use futures::future::BoxFuture;
+use roaring::RoaringTreemap;
 use uuid::Uuid;
 
-use self::conflict::Footprint;
+use self::conflict::{Footprint, conflict_error};
 use self::publish::{Outcome, publish};
+pub use self::row_ids::DOMAIN as ROW_TRACKING_DOMAIN;
+use self::stamp::Rendered;
+use self::winner::Winner;
 use crate::log::json::read_commits;
+use crate::upkeep::checksum::{self, Totals};
 use crate::{
-    Action, Add, CommitInfo, DeltaLog, DomainMetadata, Error, Feature, IsolationLevel, Result,
-    Snapshot, TableDescriptor,
+    Action, Add, CLUSTERING_DOMAIN, CommitInfo, DeltaLog, DomainMetadata, Error, Feature,
+    IsolationLevel, Result, Snapshot, TableDescriptor,
 };
 
 const ENGINE: &str = concat!("Alluvium/", env!("CARGO_PKG_VERSION"));
-const CLUSTERING_DOMAIN: &str = "delta.clustering";
 
 /// What the table's history will say of a commit.
 #[derive(Debug, Clone, Default)]
@@ -31,10 +38,19 @@ pub struct Operation {
     pub parameters: BTreeMap<String, String>,
     pub metrics: BTreeMap<String, String>,
     pub user_metadata: Option<String>,
+    pub user_name: Option<String>,
 }
 
-/// Whether any of these files may hold a row that a read was looking for.
-pub type FileMatcher = Arc<dyn Fn(&[Add]) -> bool + Send + Sync>;
+/// Whether a live row of these files may be one that a read was looking for.
+pub type RowMatcher = Arc<dyn Fn(Vec<Add>) -> BoxFuture<'static, bool> + Send + Sync>;
+
+/// For some positions of removed files, or all of a file's, the new files and positions to which a
+/// rewrite moved those rows. `None` if that cannot be told.
+pub type Relocator = Box<
+    dyn Fn(&HashMap<String, Option<RoaringTreemap>>) -> Option<Vec<(String, RoaringTreemap)>>
+        + Send
+        + Sync,
+>;
 
 /// One read of the table. The default is a read of all of it.
 #[derive(Clone, Default)]
@@ -42,7 +58,7 @@ pub struct ReadSet {
     /// The paths of the files that were read, as in the log.
     pub files: Vec<String>,
     /// `None` means that the whole table was read.
-    pub matches: Option<FileMatcher>,
+    pub matches: Option<RowMatcher>,
 }
 
 impl fmt::Debug for ReadSet {
@@ -54,13 +70,14 @@ impl fmt::Debug for ReadSet {
     }
 }
 
-#[derive(Debug)]
 pub struct Transaction {
     log: Arc<DeltaLog>,
     read: Option<Arc<Snapshot>>,
     new_table: Option<Arc<TableDescriptor>>,
     actions: Vec<Action>,
     reads: Vec<ReadSet>,
+    is_exclusive: bool,
+    relocator: Option<Relocator>,
 }
 
 impl Transaction {
@@ -72,6 +89,8 @@ impl Transaction {
             new_table: None,
             actions: Vec::new(),
             reads: Vec::new(),
+            is_exclusive: false,
+            relocator: None,
         }
     }
 
@@ -90,38 +109,85 @@ impl Transaction {
         self.reads.push(read);
     }
 
+    /// Makes any other commit since the read a conflict.
+    pub fn set_exclusive(&mut self) {
+        self.is_exclusive = true;
+    }
+
+    /// Lets a rewrite commit although rows of its files were deleted meanwhile.
+    pub fn set_relocator(&mut self, relocator: Relocator) {
+        self.relocator = Some(relocator);
+    }
+
     /// Commits, and returns the new version. Losing the race is an error only on a real conflict.
     pub async fn commit(mut self, operation: Operation) -> Result<i64> {
         let table = self.table()?;
         self.validate(&table)?;
         self.complete(&table).await?;
-        let footprint = Footprint::new(&self, &table);
+        // Moved rows can only be hidden by a deletion vector.
+        self.relocator.take_if(|_| !table.config().deletion_vectors);
+        let mut footprint = Footprint::new(&self, &table);
         let info = self.commit_info(operation, &footprint);
-        let log = Arc::clone(&self.log);
 
+        let log = Arc::clone(&self.log);
         let turn = log.commit_turn.lock().await;
         let mut checked = self.read.clone();
         // Each round that is lost was won by someone, so there is no need for a bound.
-        let version = loop {
+        let (previous, commit) = loop {
             let latest = log.try_latest().await?;
-            self.check_winners(&footprint, checked.as_deref(), latest.as_deref())
+            self.check_winners(&mut footprint, checked.as_deref(), latest.as_deref())
                 .await?;
-            let version = latest.as_ref().map_or(0, |latest| latest.version() + 1);
-            let text = self.render(&table, info.clone(), latest.as_deref()).await?;
-            match publish(log.location(), version, text, &info).await? {
-                Outcome::Won => break version,
+            self.stamp_removes();
+            let commit = self.render(&table, info.clone(), latest.as_deref()).await?;
+            match publish(log.location(), commit.version, commit.text.clone(), &info).await? {
+                Outcome::Won => break (latest, commit),
                 Outcome::Lost => checked = latest,
             }
         };
+        let totals = confirm(previous.as_deref(), commit.version).await?;
+        // In turn, so that the next commit of this process finds the checksum to build on.
+        let summed = self.write_checksum(&table, &commit, totals).await;
         drop(turn);
-
-        if version > 0
-            && version % table.config().checkpoint_interval == 0
-            && let Err(error) = self.checkpoint(version).await
-        {
-            tracing::warn!(%error, version, "the commit succeeded, but its checkpoint failed");
+        if let Err(error) = summed.and(log.keep_up(commit.version, table.config()).await) {
+            tracing::warn!(%error, commit.version, "the commit succeeded, but the log's upkeep failed");
         }
-        Ok(version)
+        Ok(commit.version)
+    }
+
+    /// `previous` has the totals of the version before, if it has a checksum.
+    async fn write_checksum(
+        &self,
+        table: &TableDescriptor,
+        commit: &Rendered,
+        previous: Option<Totals>,
+    ) -> Result<()> {
+        let is_due = commit.version % table.config().checkpoint_interval == 0;
+        let backfills = self.new_table.is_some() && table.config().row_tracking;
+        let totals = match previous.map(|totals| totals.after(&self.actions).filter(|_| !backfills))
+        {
+            Some(Some(totals)) => totals,
+            // Counting waits for the checkpoint, which reads all files anyway.
+            None if !is_due => return Ok(()),
+            _ => {
+                self.log
+                    .just_committed(commit.version)
+                    .await?
+                    .totals()
+                    .await?
+            }
+        };
+        let definition = (
+            table.protocol(),
+            commit.metadata.as_ref().unwrap_or(table.metadata()),
+        );
+        checksum::write(
+            self.log.location(),
+            commit.version,
+            totals,
+            &commit.info,
+            definition,
+        )
+        .await
     }
 
     /// The table as it will be after the commit.
@@ -171,7 +237,9 @@ impl Transaction {
             // A file added meanwhile would stay in the table, under a schema that is not its own.
             self.record_read(ReadSet::default());
         }
+        let sets_keys = |action: &Action| matches!(action, Action::DomainMetadata(set) if set.domain == CLUSTERING_DOMAIN);
         if table.is_newly_defined()
+            && !self.actions.iter().any(sets_keys)
             && let Some(configuration) = read.domain(CLUSTERING_DOMAIN)
         {
             let (domain, configuration) = (CLUSTERING_DOMAIN.to_owned(), configuration.to_owned());
@@ -195,6 +263,7 @@ impl Transaction {
             operation_parameters: operation.parameters,
             operation_metrics: operation.metrics,
             user_metadata: operation.user_metadata,
+            user_name: operation.user_name,
             read_version: self.read.as_ref().map(|read| read.version()),
             isolation_level: Some(IsolationLevel::as_str(footprint.isolation).to_owned()),
             is_blind_append: Some(footprint.is_blind_append),
@@ -206,14 +275,13 @@ impl Transaction {
 
     /// Checks the commits after `checked`, up to `latest`.
     async fn check_winners(
-        &self,
-        footprint: &Footprint,
+        &mut self,
+        footprint: &mut Footprint,
         checked: Option<&Snapshot>,
         latest: Option<&Snapshot>,
     ) -> Result<()> {
-        let replaced = || Error::TableReplaced {
-            location: self.log.location().to_string(),
-        };
+        let location = self.log.location().to_string();
+        let replaced = || Error::TableReplaced { location };
         let (checked, latest) = match (checked, latest) {
             (None, None) => return Ok(()),
             (None, Some(_)) => return Err(conflict::created_by_another(self.log.location()).await),
@@ -233,19 +301,33 @@ impl Transaction {
         let mut winners = read_commits(self.log.location(), versions.clone());
         for version in versions {
             if let Some(winner) = winners.try_next().await? {
-                footprint.check(version, &winner)?;
+                let winner = Winner::new(version, &winner, latest.location());
+                let conflict = match footprint.conflict(&winner).await? {
+                    None => self.rebase(&winner).await?,
+                    found => found,
+                };
+                if let Some(conflict) = conflict {
+                    return Err(conflict_error(conflict, version, &winner.info));
+                }
+                footprint.check_appends_seen_by(&winner).await?;
             }
         }
         latest.table().protocol().check_writable()
     }
+}
 
-    async fn checkpoint(&self, version: i64) -> Result<()> {
-        let latest = self.log.latest().await?;
-        let snapshot = if latest.version() == version {
-            latest
-        } else {
-            self.log.at_version(version).await?
-        };
-        self.log.checkpoint(&snapshot).await
+/// Makes sure that the log still reaches the commit just made, and returns the totals before it.
+///
+/// Had the log been truncated since `previous` was checked, the name that we took might have been
+/// another commit's, in a part of the log that nobody reads.
+async fn confirm(previous: Option<&Snapshot>, version: i64) -> Result<Option<Totals>> {
+    let Some(previous) = previous else {
+        return Ok(Some(Totals::default()));
+    };
+    let totals = checksum::read(previous.location(), previous.version()).await;
+    if totals.is_none() && matches!(previous.is_in_log().await, Ok(false)) {
+        let cause = "the log before it was deleted meanwhile".into();
+        return Err(Error::CommitOutcomeUnknown { version, cause });
     }
+    Ok(totals)
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{Action, Add, DomainMetadata, Error, Result, Snapshot};
 
-pub(super) const DOMAIN: &str = "delta.rowTracking";
+pub const DOMAIN: &str = "delta.rowTracking";
 const NONE_ASSIGNED: i64 = -1;
 
 pub(super) struct RowIds {

@@ -8,14 +8,32 @@ use crate::log::json::write_line;
 use crate::table::properties::{IN_COMMIT_TIMESTAMPS_SINCE, IN_COMMIT_TIMESTAMPS_VERSION};
 use crate::{Action, CommitInfo, Metadata, Result, Snapshot, TableDescriptor, Txn};
 
+pub(super) struct Rendered {
+    pub version: i64,
+    pub text: Bytes,
+    pub info: CommitInfo,
+    /// Set if the commit has new metadata.
+    pub metadata: Option<Metadata>,
+}
+
 impl Transaction {
-    /// The text of the commit that follows `previous`.
+    /// Retention counts from the commit, however long the statement ran before it.
+    pub(super) fn stamp_removes(&mut self) {
+        let now = self.log.clock().now_millis();
+        for action in &mut self.actions {
+            if let Action::Remove(remove) = action {
+                remove.deletion_timestamp = Some(now);
+            }
+        }
+    }
+
+    /// The commit that follows `previous`.
     pub(super) async fn render(
         &self,
         table: &TableDescriptor,
         mut info: CommitInfo,
         previous: Option<&Snapshot>,
-    ) -> Result<Bytes> {
+    ) -> Result<Rendered> {
         let version = previous.map_or(0, |previous| previous.version() + 1);
         let mut now = self.log.clock().now_millis();
         if table.config().in_commit_timestamps_from.is_some() {
@@ -27,15 +45,14 @@ impl Transaction {
         info.timestamp = Some(now);
 
         let mut text = Vec::new();
-        write_line(&mut text, &Action::CommitInfo(info))?;
-        if self.new_table.is_some() {
+        write_line(&mut text, &Action::CommitInfo(info.clone()))?;
+        let metadata =
+            (self.new_table.as_ref()).map(|table| stamped_metadata(table, previous, now));
+        if let Some(metadata) = &metadata {
             if self.changes_protocol() {
                 write_line(&mut text, &Action::Protocol(table.protocol().clone()))?;
             }
-            write_line(
-                &mut text,
-                &Action::Metadata(stamped_metadata(table, previous, now)),
-            )?;
+            write_line(&mut text, &Action::Metadata(metadata.clone()))?;
         }
         let mut row_ids = table
             .config()
@@ -62,7 +79,12 @@ impl Transaction {
         if let Some(high_water_mark) = row_ids.and_then(RowIds::finish) {
             write_line(&mut text, &high_water_mark)?;
         }
-        Ok(text.into())
+        Ok(Rendered {
+            version,
+            text: text.into(),
+            info,
+            metadata,
+        })
     }
 
     pub(super) fn changes_protocol(&self) -> bool {

@@ -140,6 +140,9 @@ impl Caster {
             return Err(self.cannot_cast(array.data_type(), &DataType::Struct(to.clone())));
         };
         let columns = sources.into_iter().zip(to).map(|(source, field)| {
+            let Some(source) = source else {
+                return Ok(new_null_array(field.data_type(), array.len()));
+            };
             let column = with_parent_nulls(array.column(source), array.nulls())?;
             self.cast(&column, field.data_type())
         });

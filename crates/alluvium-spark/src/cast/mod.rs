@@ -26,6 +26,8 @@ use crate::types::{
 pub enum StructMatch {
     ByPosition,
     ByName,
+    /// Fields that the source lacks become null.
+    ByNameOrNull,
 }
 
 /// `CAST(expr AS to)`. The result has exactly the Arrow type `to`.
@@ -144,7 +146,10 @@ impl Caster {
                 .is_some_and(|(from, to)| self.allows(from.0, to.0) && self.allows(from.1, to.1)),
             (Struct(from), Struct(to)) => self.field_sources(from, to).is_some_and(|sources| {
                 let mut pairs = sources.into_iter().zip(to);
-                pairs.all(|(source, to)| self.allows(from[source].data_type(), to.data_type()))
+                pairs.all(|(source, to)| {
+                    source
+                        .is_none_or(|source| self.allows(from[source].data_type(), to.data_type()))
+                })
             }),
             (Utf8 | Utf8View, _) => !to.is_nested() && !matches!(to, Null | &CALENDAR_INTERVAL),
             (Boolean | Timestamp(_, Some(_)), other) | (other, Boolean | Timestamp(_, Some(_)))
@@ -163,15 +168,17 @@ impl Caster {
     }
 
     /// For each field of `to`, the position of the field of `from` that fills it.
-    fn field_sources(&self, from: &Fields, to: &Fields) -> Option<Vec<usize>> {
-        if from.len() != to.len() {
-            return None;
-        }
+    fn field_sources(&self, from: &Fields, to: &Fields) -> Option<Vec<Option<usize>>> {
         let by_name = |name: &str| from.iter().position(|field| same_name(field.name(), name));
-        match self.structs {
-            StructMatch::ByPosition => Some((0..to.len()).collect()),
-            StructMatch::ByName => to.iter().map(|field| by_name(field.name())).collect(),
-        }
+        let sources: Vec<_> = match self.structs {
+            StructMatch::ByPosition => (0..to.len())
+                .map(|index| (index < from.len()).then_some(index))
+                .collect(),
+            _ => to.iter().map(|field| by_name(field.name())).collect(),
+        };
+        let filled = sources.iter().flatten().count();
+        (filled == from.len() && (filled == to.len() || self.structs == StructMatch::ByNameOrNull))
+            .then_some(sources)
     }
 }
 

@@ -68,7 +68,7 @@ fn trim(text: &str) -> &str {
     text.trim_matches(|c: char| c <= ' ' || c == '\x7f')
 }
 
-fn boolean(text: &str) -> Option<bool> {
+pub fn boolean(text: &str) -> Option<bool> {
     let is_one_of = |words: [&str; 5]| words.iter().any(|w| w.eq_ignore_ascii_case(trim(text)));
     if is_one_of(["true", "t", "yes", "y", "1"]) {
         return Some(true);
@@ -80,7 +80,7 @@ fn integer<T: FromStr>(text: &str) -> Option<T> {
     trim(text).parse().ok()
 }
 
-fn float<T: FromStr>(text: &str) -> Option<T> {
+pub fn float<T: FromStr>(text: &str) -> Option<T> {
     let text = match trim(text) {
         // The sign of a NaN would change its place in Arrow's order.
         "-NaN" => "NaN",
@@ -150,7 +150,7 @@ pub(super) fn is_number(text: &str) -> bool {
     Digits::parse(text).is_some()
 }
 
-pub(crate) fn decimal(text: &str, precision: u8, scale: i8) -> Option<i128> {
+pub fn decimal(text: &str, precision: u8, scale: i8) -> Option<i128> {
     let value = Digits::parse(text)?.unscaled(scale)?;
     fits(value, precision).then_some(value)
 }
@@ -167,10 +167,16 @@ pub(crate) fn timestamp(text: &str, tz: Tz) -> Option<i64> {
 }
 
 /// `date[( |T)h[:m[:s[.fraction][zone]]]]`, as a wall-clock time and its zone.
-pub(crate) fn datetime(text: &str) -> Option<(i64, Option<Tz>)> {
-    let (days, Some(mut rest)) = date_prefix(trim(text))? else {
+pub fn datetime(text: &str) -> Option<(i64, Option<Tz>)> {
+    let (days, Some(time)) = date_prefix(trim(text))? else {
         return Some((join_day(date(text)?, 0)?, None));
     };
+    let (micros, zone) = time_of_day(time)?;
+    Some((join_day(days, micros)?, zone))
+}
+
+/// `h[:m[:s[.fraction][zone]]]`, as microseconds since midnight and their zone.
+pub fn time_of_day(mut rest: &str) -> Option<(i64, Option<Tz>)> {
     let mut seconds = 0;
     for (limit, unit) in [(24, 3600), (60, 60), (60, 1)] {
         seconds += i64::from(digits(&mut rest, 1, 2).filter(|value| *value < limit)?) * unit;
@@ -195,7 +201,7 @@ pub(crate) fn datetime(text: &str) -> Option<(i64, Option<Tz>)> {
         "" => None,
         zone => Some(Tz::parse(zone)?),
     };
-    Some((join_day(days, micros)?, zone))
+    Some((micros, zone))
 }
 
 /// The date, and the text after its separator if it has one.

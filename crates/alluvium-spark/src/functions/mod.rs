@@ -34,6 +34,8 @@ use arrow::datatypes::DataType;
 use datafusion::logical_expr::Expr;
 
 pub(crate) use self::call::{Call, SortedArg};
+pub(crate) use self::datetime::pattern::Pattern;
+pub use self::json::{Json, JsonReader, Shape};
 pub(crate) use self::json::{from_variant, to_variant};
 pub(crate) use self::keys::{has_floats, normalize};
 use crate::error::{Error, Result, invalid_query};

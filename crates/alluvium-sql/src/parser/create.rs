@@ -1,21 +1,20 @@
-//! `CREATE TABLE`, `REPLACE TABLE` and temporary views.
+//! `CREATE TABLE`, `REPLACE TABLE` and `CREATE VIEW`.
 
-use std::collections::HashSet;
+use sqlparser::ast::Query;
 
 use super::Parser;
 use crate::lexer::Kind;
 use crate::{
-    ColumnDefinition, CreateMode, CreateTable, CreateTempView, ErrorKind, Result, SourceExpr,
-    Statement,
+    CloneSource, ColumnDefinition, ColumnPath, CreateMode, CreateTable, CreateView, FileFormat,
+    Properties, Result, SqlField, SqlType, Statement, TableName, TableSource, TimeTravel,
+    parse_query, quote_identifier, quote_string,
 };
 
 #[rustfmt::skip]
 const UNSUPPORTED_TABLE_CLAUSES: &[&str] = &[
-    "CLUSTER BY", "CLUSTERED BY", "CLONE", "SHALLOW CLONE", "DEEP CLONE", "LIKE", "OPTIONS",
-    "STORED AS", "STORED BY", "ROW FORMAT", "SKEWED BY", "DEFAULT COLLATION", "WITH ROW FILTER",
+    "CLUSTERED BY", "STORED AS", "STORED BY", "ROW FORMAT", "SKEWED BY", "DEFAULT COLLATION",
+    "WITH ROW FILTER",
 ];
-
-const UNSUPPORTED_CONSTRAINTS: &[&str] = &["PRIMARY KEY", "FOREIGN KEY", "UNIQUE (", "CHECK ("];
 
 enum Partitioning {
     Names(Vec<String>),
@@ -26,14 +25,20 @@ enum Partitioning {
 impl Parser<'_> {
     /// Parses from after `CREATE`.
     pub(super) fn create(&mut self) -> Result<Statement> {
+        if self.sees_namespace_kind() {
+            return self.create_namespace();
+        }
         let or_replace = self.eat("OR REPLACE");
-        if self.eat_any(&["TEMPORARY VIEW", "TEMP VIEW"]).is_some() {
-            return self.temp_view(or_replace).map(Statement::CreateTempView);
-        }
-        let external = self.eat("EXTERNAL TABLE");
-        if !external && !self.eat("TABLE") {
-            return self.unsupported_object("CREATE", "TABLE or TEMPORARY VIEW");
-        }
+        let objects = [
+            "TEMPORARY VIEW",
+            "TEMP VIEW",
+            "VIEW",
+            "EXTERNAL TABLE",
+            "TABLE",
+        ];
+        let Some(object) = self.eat_any(&objects) else {
+            return self.unsupported_object("CREATE", "TABLE, VIEW, SCHEMA or CATALOG");
+        };
         let mode = if or_replace {
             CreateMode::CreateOrReplace
         } else if self.eat("IF NOT EXISTS") {
@@ -41,33 +46,58 @@ impl Parser<'_> {
         } else {
             CreateMode::Create
         };
+        if self.sees("IF NOT EXISTS") {
+            return self.incompatible("IF NOT EXISTS", "REPLACE");
+        }
+        if object.ends_with("VIEW") {
+            let name = self.table_name()?;
+            return self.view(mode, name, object != "VIEW");
+        }
         let table = self.create_table(mode)?;
-        if external && table.location.is_none() {
+        if object != "TABLE" && table.location.is_none() {
             return self.expected("the LOCATION of the external table");
         }
         Ok(Statement::CreateTable(table))
     }
 
-    /// Parses from the table's name.
-    pub(super) fn create_table(&mut self, mode: CreateMode) -> Result<Box<CreateTable>> {
-        if self.sees("IF NOT EXISTS") {
-            return self.incompatible("IF NOT EXISTS", "REPLACE");
-        }
-        let name = self.table_name()?;
-        let has_columns = self.sees("(") && !self.sees_subquery();
-        let columns = has_columns.then(|| self.parenthesized_list(Self::table_element));
-        let mut columns = columns.transpose()?.unwrap_or_default();
+    pub(super) fn replace_table(&mut self) -> Result<Statement> {
+        self.expect("TABLE")?;
+        self.create_table(CreateMode::Replace)
+            .map(Statement::CreateTable)
+    }
 
-        let (mut format, mut partitioning, mut location) = (None, None, None);
-        let (mut comment, mut properties) = (None, None);
-        while self.once("USING", &mut format, Self::delta_format)?
+    /// Parses from the table's name.
+    fn create_table(&mut self, mode: CreateMode) -> Result<Box<CreateTable>> {
+        let name = self.table_name()?;
+        let (mut columns, mut constraints) = (Vec::new(), Vec::new());
+        self.optional_list(|p| {
+            match p.sees_constraint() {
+                true => constraints.push(p.constraint()?),
+                false => columns.push(p.column_definition()?),
+            }
+            Ok(())
+        })?;
+        let mut source = self.other_table()?;
+        let (mut format, mut partitioning, mut clustering, mut location) = (None, None, None, None);
+        let (mut comment, mut properties, mut options) = (None, None, None);
+        while self.once("USING", &mut format, Self::table_format)?
             || self.once("PARTITIONED BY", &mut partitioning, Self::partitioning)?
+            || self.once("CLUSTER BY", &mut clustering, Self::clustering)?
             || self.once("LOCATION", &mut location, Self::string)?
             || self.once("COMMENT", &mut comment, Self::string)?
             || self.once("TBLPROPERTIES", &mut properties, Self::properties)?
+            || self.once("OPTIONS", &mut options, Self::properties)?
         {}
         self.refuse(UNSUPPORTED_TABLE_CLAUSES)?;
-
+        let mut options = options.unwrap_or_default();
+        if let Some(path) = take_option(&mut options, "path")
+            && location.replace(path).is_some()
+        {
+            return self.incompatible("The option path", "LOCATION");
+        }
+        if source.is_some() && (partitioning.is_some() || clustering.is_some()) {
+            return self.incompatible("LIKE or CLONE", "PARTITIONED BY or CLUSTER BY");
+        }
         let partitioned_by = match partitioning {
             None => Vec::new(),
             Some(Partitioning::Names(names)) => names,
@@ -77,72 +107,60 @@ impl Parser<'_> {
                 names
             }
         };
-        let has_query = self.eat("AS") || self.starts_query(self.at);
-        if has_query && !columns.is_empty() {
-            return self.incompatible("AS query", "column definitions");
+        let has_query = source.is_none() && (self.eat("AS") || self.starts_query(self.at));
+        if (has_query || source.is_some()) && !(columns.is_empty() && constraints.is_empty()) {
+            return self.incompatible("AS query, LIKE or CLONE", "column definitions");
+        }
+        if has_query {
+            source = Some(TableSource::Query(self.query()?));
         }
         Ok(Box::new(CreateTable {
             mode,
             name,
+            format: format.flatten(),
             columns,
+            constraints,
             partitioned_by,
+            clustered_by: clustering.unwrap_or_default(),
             location,
             comment,
             properties: properties.unwrap_or_default(),
-            query: has_query.then(|| self.query()).transpose()?,
+            options,
+            source,
         }))
     }
 
-    fn delta_format(&mut self) -> Result<()> {
-        let format = self.name()?;
-        if !format.eq_ignore_ascii_case("delta") {
-            self.at -= 1;
-            return self.unsupported(format!("A table USING {format} rather than DELTA"));
-        }
-        Ok(())
+    fn other_table(&mut self) -> Result<Option<TableSource>> {
+        Ok(
+            match self.eat_any(&["LIKE", "SHALLOW CLONE", "DEEP CLONE", "CLONE"]) {
+                None => None,
+                Some("LIKE") => Some(TableSource::Like(self.table_name()?)),
+                Some(kind) => Some(TableSource::Clone(Box::new(CloneSource {
+                    table: self.table_name()?,
+                    travel: self.time_travel()?.as_ref().map(TimeTravel::from_version),
+                    shallow: kind == "SHALLOW CLONE",
+                }))),
+            },
+        )
     }
 
-    fn table_element(&mut self) -> Result<ColumnDefinition> {
-        let names_constraint = self
-            .ahead(2)
-            .is_any(&["CHECK", "PRIMARY", "FOREIGN", "UNIQUE"]);
-        if self.sees("CONSTRAINT") && names_constraint {
-            return self.unsupported("CONSTRAINT");
+    fn table_format(&mut self) -> Result<Option<FileFormat>> {
+        match self.eat("DELTA") {
+            true => Ok(None),
+            false => self.file_format().map(Some),
         }
-        self.refuse(UNSUPPORTED_CONSTRAINTS)?;
-        self.column_definition()
     }
 
-    fn column_definition(&mut self) -> Result<ColumnDefinition> {
-        let name = self.name()?;
-        let data_type = self.data_type()?;
-        let (mut not_null, mut comment, mut default, mut generated) = (None, None, None, None);
-        while self.once("NOT NULL", &mut not_null, |_| Ok(()))?
-            || self.once("COMMENT", &mut comment, Self::string)?
-            || self.once("DEFAULT", &mut default, Self::source_expr)?
-            || self.once("GENERATED", &mut generated, Self::generation)?
-        {}
-        self.refuse(UNSUPPORTED_CONSTRAINTS)?;
-        self.refuse(&["CONSTRAINT", "REFERENCES", "UNIQUE", "MASK"])?;
-        if default.is_some() && generated.is_some() {
-            return self.incompatible("DEFAULT", "GENERATED ALWAYS AS");
-        }
-        Ok(ColumnDefinition {
-            name,
-            data_type,
-            nullable: not_null.is_none(),
-            comment,
-            default,
-            generated,
-        })
-    }
-
-    fn generation(&mut self) -> Result<SourceExpr> {
-        if self.sees("ALWAYS AS IDENTITY") || self.sees("BY DEFAULT AS IDENTITY") {
-            return self.unsupported("An identity column");
-        }
-        self.expect("ALWAYS AS")?;
-        self.parenthesized(Self::source_expr)
+    pub(super) fn file_format(&mut self) -> Result<FileFormat> {
+        let start = self.at;
+        let name = self.property_value()?;
+        FileFormat::named(&name).map_or_else(
+            || {
+                self.at = start;
+                self.unsupported(format!("The format {name}"))
+            },
+            Ok,
+        )
     }
 
     /// The first entry decides whether all have types.
@@ -158,61 +176,100 @@ impl Parser<'_> {
         Ok(Partitioning::Names(names))
     }
 
-    pub(super) fn properties(&mut self) -> Result<Vec<(String, String)>> {
-        let mut seen = HashSet::new();
-        self.parenthesized_list(|p| {
-            let start = p.at;
-            let key = p.property_key()?;
-            if !seen.insert(key.clone()) {
-                return p.fail_at(start, ErrorKind::RepeatedKey { key });
+    /// Parses from after `CLUSTER BY`.
+    pub(super) fn clustering(&mut self) -> Result<Vec<ColumnPath>> {
+        self.refuse_after("CLUSTER BY", &["AUTO"])?;
+        match self.eat("NONE") {
+            true => Ok(Vec::new()),
+            false => self.parenthesized_list(Self::dotted_names),
+        }
+    }
+
+    /// Parses from after the view's name.
+    pub(super) fn view(
+        &mut self,
+        mode: CreateMode,
+        name: TableName,
+        temporary: bool,
+    ) -> Result<Statement> {
+        let after_list = self.token(self.closers[self.at.min(self.closers.len() - 1)] + 1);
+        let (mut columns, mut fields) = (Vec::new(), Vec::new());
+        if temporary && self.sees("(") && after_list.is("USING") {
+            fields = self.parenthesized_list(Self::field)?;
+        } else {
+            columns = self.optional_list(|p| Ok((p.name()?, p.after("COMMENT", Self::string)?)))?;
+        }
+        let (mut comment, mut properties) = (None, None);
+        while self.once("COMMENT", &mut comment, Self::string)?
+            || self.once("TBLPROPERTIES", &mut properties, Self::properties)?
+        {}
+        self.refuse(&["WITH SCHEMA"])?;
+        if temporary {
+            let faults = [
+                (mode == CreateMode::CreateIfNotExists, "IF NOT EXISTS"),
+                (name.0.len() > 1, "A qualified name"),
+                (properties.is_some(), "TBLPROPERTIES"),
+            ];
+            if let Some((_, clause)) = faults.into_iter().find(|(found, _)| *found) {
+                return self.incompatible(clause, "a temporary view");
             }
-            p.eat("=");
-            Ok((key, p.property_value()?))
-        })
-    }
-
-    pub(super) fn property_key(&mut self) -> Result<String> {
-        // A single token, because the value may follow without `=`.
-        if self.peek().is_string() {
-            return Ok(self.advance().value());
         }
-        Ok(self.dotted_names()?.join("."))
-    }
-
-    fn property_value(&mut self) -> Result<String> {
-        let token = self.peek();
-        match token.kind {
-            Kind::String | Kind::RawString => self.string(),
-            _ if token.is_any(&["TRUE", "FALSE"]) => Ok(self.advance().text.to_ascii_lowercase()),
-            Kind::Number | Kind::Word | Kind::QuotedName => Ok(self.advance().value()),
-            _ if self.sees_negative_number() => {
-                self.advance();
-                Ok(format!("-{}", self.advance().text))
+        let (query, sql) = match temporary && self.eat("USING") {
+            true => self.files_as_query(&fields)?,
+            false => {
+                self.expect("AS")?;
+                let first = self.at;
+                (self.query()?, self.text_since(first).to_owned())
             }
-            _ => self.expected("the property's value"),
-        }
-    }
-
-    fn temp_view(&mut self, or_replace: bool) -> Result<CreateTempView> {
-        if self.sees("IF NOT EXISTS") {
-            return self.incompatible("IF NOT EXISTS", "a temporary view");
-        }
-        let name = self.name()?;
-        if self.sees(".") {
-            return self.incompatible("A qualified name", "a temporary view");
-        }
-        let columns = self.sees("(").then(|| self.parenthesized_list(Self::name));
-        let columns = columns.transpose()?.unwrap_or_default();
-        if self.peek().is_any(&["USING", "COMMENT", "TBLPROPERTIES"]) {
-            let clause = self.peek().text.to_ascii_uppercase();
-            return self.unsupported(format!("{clause} on a temporary view"));
-        }
-        self.expect("AS")?;
-        Ok(CreateTempView {
+        };
+        Ok(Statement::CreateView(Box::new(CreateView {
+            mode,
             name,
-            or_replace,
+            temporary,
             columns,
-            query: self.query()?,
-        })
+            comment,
+            properties: properties.unwrap_or_default(),
+            query,
+            sql,
+        })))
     }
+
+    /// `USING format OPTIONS (path ...)`, as a call of `read_files` with the defaults of a table.
+    fn files_as_query(&mut self, fields: &[SqlField]) -> Result<(Box<Query>, String)> {
+        let format = self.file_format()?;
+        self.expect("OPTIONS")?;
+        let mut options = self.properties()?;
+        let Some(path) = take_option(&mut options, "path") else {
+            return self.expected("the option path");
+        };
+        if !fields.is_empty() {
+            options.push((
+                "schema".to_owned(),
+                SqlType::Struct(fields.to_vec()).to_string(),
+            ));
+        }
+        if format == FileFormat::Csv {
+            for key in ["header", "inferSchema"] {
+                let value = take_option(&mut options, key).unwrap_or_else(|| "false".to_owned());
+                options.push((key.to_owned(), value));
+            }
+        }
+        let named = |(key, value): &(String, String)| {
+            format!(", {} => {}", quote_identifier(key), quote_string(value))
+        };
+        let sql = format!(
+            "SELECT * FROM read_files({}, format => '{}'{})",
+            quote_string(&path),
+            format.name(),
+            options.iter().map(named).collect::<String>()
+        );
+        Ok((parse_query(&sql)?, sql))
+    }
+}
+
+pub(super) fn take_option(options: &mut Properties, key: &str) -> Option<String> {
+    let index = options
+        .iter()
+        .position(|(name, _)| name.eq_ignore_ascii_case(key))?;
+    Some(options.remove(index).1)
 }

@@ -16,6 +16,7 @@ impl Parser<'_> {
         let with = self.with()?;
         Ok(
             match self.eat_any(&["INSERT", "DELETE", "UPDATE", "MERGE"]) {
+                Some("INSERT") if self.sees_directory() => self.insert_directory(with)?,
                 Some("INSERT") => Statement::Insert(Box::new(self.insert(with)?)),
                 Some("DELETE") => Statement::Delete(Box::new(self.delete(with)?)),
                 Some("UPDATE") => Statement::Update(Box::new(self.update(with)?)),
@@ -26,16 +27,12 @@ impl Parser<'_> {
     }
 
     fn insert(&mut self, with: Option<With>) -> Result<Insert> {
-        self.refuse_schema_evolution()?;
+        let evolves_schema = self.eat("WITH SCHEMA EVOLUTION");
         let mut mode = match self.eat_any(&["INTO", "OVERWRITE"]) {
             Some("INTO") => InsertMode::Append,
             Some(_) => InsertMode::Overwrite,
             None => return self.expected("INTO or OVERWRITE"),
         };
-        let directory = self.sees("DIRECTORY") && self.ahead(1).is_string();
-        if directory || self.sees("LOCAL DIRECTORY") || self.sees("DIRECTORY USING") {
-            return self.unsupported("INSERT OVERWRITE DIRECTORY");
-        }
         self.eat("TABLE");
         let table = self.changed_table()?;
         let partition = self.partition_spec(false)?;
@@ -66,12 +63,9 @@ impl Parser<'_> {
             partition,
             columns: columns.unwrap_or_default(),
             by_name,
+            evolves_schema,
             source: self.query()?,
         })
-    }
-
-    fn refuse_schema_evolution(&self) -> Result<()> {
-        self.refuse(&["WITH SCHEMA EVOLUTION"])
     }
 
     /// `PARTITION (a = 1, b)`, or an empty list.
@@ -141,7 +135,7 @@ impl Parser<'_> {
     }
 
     fn merge(&mut self, with: Option<With>) -> Result<Merge> {
-        self.refuse_schema_evolution()?;
+        let evolves_schema = self.eat("WITH SCHEMA EVOLUTION");
         self.expect("INTO")?;
         let target = self.target()?;
         self.expect("USING")?;
@@ -150,6 +144,7 @@ impl Parser<'_> {
         let mut merge = Merge {
             with,
             target,
+            evolves_schema,
             source,
             on: self.expr()?,
             matched: Vec::new(),

@@ -6,17 +6,25 @@
 //! sqlparser's own parser offers neither, has no hook for Spark's forms of `FROM`, and reads
 //! `a IS DISTINCT FROM b OR c` as `a IS DISTINCT FROM (b OR c)`. Only its tree is used.
 
+mod alter;
 mod call;
+mod catalog;
+mod column;
 mod command;
 mod create;
 mod data_type;
 mod dml;
+mod export;
 mod expr;
+mod inspect;
 mod literal;
+mod maintenance;
 mod primary;
+mod properties;
 mod query;
 mod relation;
 mod select;
+mod set;
 
 use std::str::FromStr;
 
@@ -170,6 +178,22 @@ impl<'a> Parser<'a> {
         item: impl FnMut(&mut Self) -> Result<T>,
     ) -> Result<Vec<T>> {
         Ok(self.after(phrase, |p| p.list(item))?.unwrap_or_default())
+    }
+
+    /// A list in parentheses if one comes next, or else an empty one.
+    fn optional_list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        match self.sees("(") && !self.sees_subquery() {
+            true => self.parenthesized_list(item),
+            false => Ok(Vec::new()),
+        }
+    }
+
+    /// A list whose parentheses may be left out.
+    fn loose_list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        match self.sees("(") {
+            true => self.parenthesized_list(item),
+            false => self.list(item),
+        }
     }
 
     fn parenthesized<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {

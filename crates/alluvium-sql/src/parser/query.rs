@@ -59,7 +59,7 @@ impl Parser<'_> {
         self.peek().is("(") && self.starts_query(self.at + 1)
     }
 
-    pub(super) fn query(&mut self) -> Result<Box<Query>> {
+    pub(crate) fn query(&mut self) -> Result<Box<Query>> {
         self.nested_by(QUERY_LEVELS, |p| {
             let with = p.with()?;
             p.query_after(with)

@@ -89,7 +89,7 @@ impl Parser<'_> {
             })
         } else if self.sees("(") {
             if self.ahead(1).is_any(&["DESCRIBE", "DESC"]) {
-                return self.unsupported("DESCRIBE as a subquery");
+                return self.described_table();
             }
             Ok(TableFactor::NestedJoin {
                 table_with_joins: Box::new(

@@ -85,34 +85,20 @@ fn malformed_statements_have_a_class() {
 #[test]
 fn what_is_not_built_is_refused_by_name() {
     for (sql, feature) in [
-        ("OPTIMIZE t ZORDER BY (a)", "OPTIMIZE"),
-        ("EXPLAIN VACUUM t", "VACUUM"),
-        ("RESTORE TABLE t TO VERSION AS OF 1", "RESTORE"),
-        ("CREATE TABLE c SHALLOW CLONE t", "SHALLOW CLONE"),
-        (
-            "CREATE TABLE t (a INT) USING DELTA CLUSTER BY (a)",
-            "CLUSTER BY",
-        ),
-        ("CREATE TABLE t (a INT) USING csv", "USING csv"),
-        ("CREATE TABLE t (a INT) OPTIONS (path 'p')", "OPTIONS"),
+        ("EXPLAIN GRANT SELECT ON t TO u", "GRANT"),
+        ("CREATE TABLE t (a INT) CLUSTER BY AUTO", "CLUSTER BY AUTO"),
+        ("CREATE TABLE t (a INT) USING orc", "orc"),
         ("CREATE TABLE t (a INT PRIMARY KEY)", "PRIMARY KEY"),
-        (
-            "CREATE TABLE t (a INT, CONSTRAINT c CHECK (a > 0))",
-            "CONSTRAINT",
-        ),
-        (
-            "CREATE TABLE t (a LONG GENERATED ALWAYS AS IDENTITY)",
-            "identity",
-        ),
         ("CREATE TABLE t (a STRING COLLATE UTF8_LCASE)", "COLLATE"),
-        ("CREATE OR REPLACE VIEW v AS SELECT 1", "CREATE VIEW"),
-        ("DROP SCHEMA s", "DROP SCHEMA"),
-        ("ALTER TABLE t ADD COLUMN a INT", "ALTER TABLE ... ADD"),
+        ("CREATE SCHEMA s LOCATION '/s'", "LOCATION"),
+        (
+            "ALTER TABLE t SET LOCATION '/t'",
+            "ALTER TABLE ... SET LOCATION",
+        ),
+        ("VACUUM t USING INVENTORY i", "USING INVENTORY"),
         ("TRUNCATE TABLE t PARTITION (a = 1)", "PARTITION"),
-        ("MERGE WITH SCHEMA EVOLUTION INTO t", "SCHEMA EVOLUTION"),
-        ("INSERT OVERWRITE DIRECTORY 'd' SELECT 1", "DIRECTORY"),
         ("SELECT * FROM t PIVOT (sum(a) FOR b IN (1))", "PIVOT"),
-        ("SELECT * FROM (DESCRIBE HISTORY t)", "DESCRIBE"),
+        ("SELECT * FROM (DESCRIBE t)", "DESCRIBE"),
         ("WITH RECURSIVE c AS (SELECT 1) TABLE c", "RECURSIVE"),
     ] {
         let error = refused(sql);

@@ -41,8 +41,8 @@ fn create_table_takes_its_clauses_in_any_order() {
     };
     assert_eq!((&id.data_type, id.nullable), (&SqlType::BigInt, false));
     assert_eq!(id.comment.as_deref(), Some("key"));
-    assert_eq!(note.default.as_ref().unwrap().sql, r"'a\\' || 'b'");
-    assert_eq!(day.generated.as_ref().unwrap().sql, "CAST(at AS date)");
+    assert_eq!(note.expression().unwrap().sql, r"'a\\' || 'b'");
+    assert_eq!(day.expression().unwrap().sql, "CAST(at AS date)");
     assert_eq!(table.partitioned_by, [zone.name.as_str()]);
     assert_eq!(
         table.properties,
@@ -72,7 +72,7 @@ fn create_table_from_a_query() {
     ] {
         let table = parsed_as!(CreateTable, sql);
         assert_eq!(table.mode, mode);
-        assert!(table.query.is_some() && table.columns.is_empty());
+        assert!(table.source.is_some() && table.columns.is_empty());
     }
 }
 
@@ -163,64 +163,51 @@ fn every_table_factor_is_visited() {
 }
 
 #[test]
-fn describe_and_show() {
-    let history = parsed_as!(DescribeHistory, "DESC HISTORY '/p' LIMIT 2");
+fn keywords_can_be_names_too() {
+    let (table, limit) = (name(&["delta", "/p"]), Some(2));
     assert_eq!(
-        (history.table, history.limit),
-        (name(&["delta", "/p"]), Some(2))
+        parsed_as!(Describe, "DESC HISTORY '/p' LIMIT 2"),
+        Describe::History { table, limit }
+    );
+    for word in ["history", "detail", "schema", "extended", "query"] {
+        let (table, extended) = (name(&[word]), false);
+        assert_eq!(
+            parsed_as!(Describe, &format!("DESCRIBE {word}")),
+            Describe::Table { table, extended }
+        );
+    }
+    assert_eq!(
+        parsed_as!(Use, "USE catalog"),
+        Use::Either("catalog".into())
     );
     assert_eq!(
-        parsed_as!(DescribeDetail, "DESCRIBE DETAIL t").table,
-        name(&["t"])
+        parsed_as!(Use, "SET CATALOG c"),
+        Use::Namespace(Namespace::Catalog("c".into()))
     );
-    assert_eq!(
-        parsed_as!(DescribeTable, "DESCRIBE history").table,
-        name(&["history"])
-    );
-    assert!(parsed_as!(DescribeTable, "DESCRIBE TABLE EXTENDED t").extended);
-    let tables = parsed_as!(ShowTables, "SHOW TABLES IN a.b LIKE 'c*'");
-    assert_eq!(
-        (tables.schema, tables.pattern),
-        (Some(name(&["a", "b"])), Some("c*".into()))
-    );
-    assert_eq!(
-        parsed_as!(ShowPartitions, "SHOW PARTITIONS t PARTITION (a = 1)")
-            .partition
-            .len(),
-        1
-    );
-    assert_eq!(
-        parsed_as!(ShowTableProperties, "SHOW TBLPROPERTIES t (a.b)")
-            .key
-            .unwrap(),
-        "a.b"
-    );
+    let alter = parsed_as!(AlterTable, "ALTER TABLE t ALTER COLUMN type TYPE INT");
+    let change = (vec!["type".to_owned()], ColumnChange::Type(SqlType::Int));
+    assert_eq!(alter.change, Alteration::ChangeColumns(vec![change]));
 }
 
 #[test]
-fn drops_views_and_properties() {
-    let drop = parsed_as!(DropTable, "DROP TABLE IF EXISTS t PURGE");
-    assert!(drop.if_exists && drop.purge);
-    assert!(!parsed_as!(DropView, "DROP VIEW v").if_exists);
+fn a_view_keeps_its_text_as_written() {
     let view = parsed_as!(
-        CreateTempView,
-        "CREATE OR REPLACE TEMP VIEW v (a) AS SELECT 1"
+        CreateView,
+        r"CREATE VIEW v (a COMMENT 'x') AS  SELECT 'a\\' -- end"
+    );
+    assert_eq!(view.sql, r"SELECT 'a\\'");
+    assert_eq!(view.columns, [("a".to_owned(), Some("x".to_owned()))]);
+}
+
+#[test]
+fn options_of_a_file_view_stay_text() {
+    let view = parsed_as!(
+        CreateView,
+        r"CREATE TEMP VIEW v USING json OPTIONS (path 'a\') --', 'b`' 1)"
     );
     assert_eq!(
-        (view.or_replace, view.columns),
-        (true, vec!["a".to_owned()])
-    );
-    let alter = parsed_as!(
-        AlterTableProperties,
-        "ALTER TABLE t UNSET TBLPROPERTIES IF EXISTS ('a')"
-    );
-    let keys = vec!["a".to_owned()];
-    assert_eq!(
-        alter.change,
-        PropertyChange::Unset {
-            keys,
-            if_exists: true
-        }
+        view.sql,
+        r"SELECT * FROM read_files('a\') --', format => 'json', `b``` => '1')"
     );
 }
 

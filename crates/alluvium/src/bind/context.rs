@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use alluvium_catalog::{Content, FileTable, Folder, QualifiedName, View};
 use alluvium_exec::external;
 use alluvium_log::{DeltaLog, Snapshot};
 use alluvium_spark::{Binder, Environment, Parameters, parse_time_zone};
-use alluvium_sql::{TableName, ast};
+use alluvium_sql::{FileFormat, TableName, ast};
 use chrono::Utc;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{ParamValues, ScalarValue, TableReference};
@@ -18,46 +20,110 @@ use url::Url;
 
 use super::LoadedRelations;
 use crate::error::{Error, nearest};
-use crate::host::LiveTable;
+use crate::host::{self, LiveTable};
 use crate::session::Session;
 use crate::settings::Settings;
 use crate::table::Table;
-use crate::warehouse::{DEFAULT_CATALOG, DEFAULT_SCHEMA, TableId};
+use crate::warehouse::{CurrentSchema, TableId};
 
+/// All that gives a statement's text its meaning, apart from the tables.
+#[derive(Clone)]
+pub(crate) struct Meaning {
+    settings: Arc<Settings>,
+    current: CurrentSchema,
+    params: ParamValues,
+}
+
+impl Meaning {
+    pub fn of(session: &Session, params: ParamValues) -> Self {
+        Self {
+            settings: session.settings(),
+            current: session.current_schema().clone(),
+            params,
+        }
+    }
+}
+
+/// What a name stands for.
+pub(crate) enum Found {
+    Delta {
+        id: TableId,
+        managed: bool,
+        log: Arc<DeltaLog>,
+    },
+    Files(QualifiedName, Folder, Box<FileTable>),
+    /// A temporary one has no name in the catalog.
+    View(Option<QualifiedName>, Arc<View>),
+    Path(FileFormat, String),
+    Host(Arc<dyn TableProvider>),
+}
+
+/// What a statement has read, through views too.
+#[derive(Default)]
+struct Seen {
+    snapshots: Mutex<HashMap<Url, Arc<Snapshot>>>,
+    has_one_shot_input: AtomicBool,
+}
+
+#[derive(Clone)]
 pub(crate) struct Context<'a> {
     pub state: &'a SessionState,
     pub session: Arc<Session>,
     pub settings: Arc<Settings>,
+    pub current: CurrentSchema,
     pub env: Environment,
-    snapshots: Mutex<HashMap<Url, Arc<Snapshot>>>,
-    no_relations: LoadedRelations,
+    /// A lasting view sees neither temporary views nor the host's tables.
+    sees_session: bool,
+    seen: Arc<Seen>,
+    no_relations: Arc<LoadedRelations>,
 }
 
 impl<'a> Context<'a> {
-    pub fn new(state: &'a SessionState, params: ParamValues) -> Result<Self> {
-        let session = Session::of(state)?;
-        let settings = session.settings();
+    pub fn new(state: &'a SessionState, meaning: Meaning) -> Result<Self> {
+        let Meaning {
+            settings,
+            current,
+            params,
+        } = meaning;
         let start = state.execution_props().query_execution_start_time;
         let env = Environment {
             time_zone: parse_time_zone(settings.time_zone())?,
             now: start.unwrap_or_else(Utc::now),
-            catalog: DEFAULT_CATALOG.to_owned(),
-            schema: DEFAULT_SCHEMA.to_owned(),
+            catalog: current.catalog.clone(),
+            schema: current.schema.clone(),
             user: user_name(),
             parameters: parameters(params),
         };
         Ok(Self {
             state,
-            session,
+            session: Session::of(state)?,
             settings,
+            current,
             env,
-            snapshots: Mutex::default(),
-            no_relations: LoadedRelations::default(),
+            sees_session: true,
+            seen: Arc::default(),
+            no_relations: Arc::default(),
         })
     }
 
     pub fn without_params(state: &'a SessionState) -> Result<Self> {
-        Self::new(state, ParamValues::List(Vec::new()))
+        Self::new(
+            state,
+            Meaning::of(&*Session::of(state)?, ParamValues::List(Vec::new())),
+        )
+    }
+
+    /// The context of a view's own query.
+    pub fn within(&self, view: &View, is_temporary: bool) -> Self {
+        let current = CurrentSchema {
+            catalog: view.catalog.clone(),
+            schema: view.schema.clone(),
+        };
+        Self {
+            current,
+            sees_session: is_temporary,
+            ..self.clone()
+        }
     }
 
     pub fn binder<'b>(&'b self, relations: &'b LoadedRelations) -> Binder<'b> {
@@ -76,42 +142,88 @@ impl<'a> Context<'a> {
     /// The newest snapshot, and the same one each time that this statement asks.
     pub async fn latest(&self, log: &DeltaLog) -> Result<Arc<Snapshot>> {
         let url = log.location().url();
-        if let Some(snapshot) = self.snapshots.lock().get(url) {
+        if let Some(snapshot) = self.seen.snapshots.lock().get(url) {
             return Ok(Arc::clone(snapshot));
         }
         let snapshot = log.latest().await.map_err(external)?;
-        self.snapshots
+        self.seen
+            .snapshots
             .lock()
             .insert(url.clone(), Arc::clone(&snapshot));
         Ok(snapshot)
     }
 
-    /// The Delta table that a command acts on.
-    pub async fn open(&self, name: &TableName) -> Result<Table> {
-        if self.view(name).is_some() {
-            return Err(Error::NotATable(name.to_string()).into());
+    /// The snapshots that [`latest`](Self::latest) has given.
+    pub fn snapshots(&self) -> HashMap<Url, Arc<Snapshot>> {
+        self.seen.snapshots.lock().clone()
+    }
+
+    pub fn note_one_shot_input(&self) {
+        self.seen.has_one_shot_input.store(true, Ordering::Relaxed);
+    }
+
+    pub fn has_one_shot_input(&self) -> bool {
+        self.seen.has_one_shot_input.load(Ordering::Relaxed)
+    }
+
+    pub async fn find(&self, name: &TableName) -> Result<Found> {
+        if let Some(view) = self.temporary_view(name).filter(|_| self.sees_session) {
+            return Ok(Found::View(None, view));
         }
-        let id = TableId::parse(name)?;
-        let warehouse = &self.session.warehouse;
-        let (log, managed) = match warehouse.entry(&id).await? {
-            Some(entry) => (warehouse.log(&entry.location)?, entry.managed),
-            None => match self.host_table(name).await? {
-                Some(provider) => match provider.downcast_ref::<LiveTable>() {
-                    Some(table) => (Arc::clone(table.log()), false),
-                    None => return Err(Error::NotATable(name.to_string()).into()),
-                },
-                None => return Err(self.not_found(name).await),
+        if let [format, path] = name.0.as_slice()
+            && let Some(format) = FileFormat::named(format)
+        {
+            return Ok(Found::Path(format, path.clone()));
+        }
+        let (id, warehouse) = (self.current.table(name)?, &self.session.warehouse);
+        Ok(match (warehouse.content(&id).await?, id) {
+            (Some(Content::Delta(folder)), id) => Found::Delta {
+                id,
+                managed: folder.managed,
+                log: warehouse.log(&folder.location)?,
             },
-        };
-        Ok(Table {
-            id,
-            managed,
-            snapshot: self.latest(&log).await?,
-            log,
+            (Some(Content::Files(folder, table)), TableId::Named(name)) => {
+                Found::Files(name, folder, table)
+            }
+            (Some(Content::View(view)), TableId::Named(name)) => {
+                Found::View(Some(name), view.into())
+            }
+            (_, id) => match self.host_table(name).await? {
+                Some(provider) if self.sees_session => match provider.downcast_ref::<LiveTable>() {
+                    Some(table) => Found::Delta {
+                        id,
+                        managed: false,
+                        log: Arc::clone(table.log()),
+                    },
+                    None => Found::Host(provider),
+                },
+                None if self.temporary_view(name).is_none() => {
+                    return Err(self.not_found(name).await);
+                }
+                _ => return Err(Error::TemporaryInView(name.to_string()).into()),
+            },
         })
     }
 
-    pub fn view(&self, name: &TableName) -> Option<Arc<alluvium_sql::CreateTempView>> {
+    /// The Delta table that a command acts on.
+    pub async fn open(&self, name: &TableName) -> Result<Table> {
+        self.open_found(name, self.find(name).await?).await
+    }
+
+    pub async fn open_found(&self, name: &TableName, found: Found) -> Result<Table> {
+        match found {
+            Found::Delta { id, managed, log } => Ok(Table {
+                id,
+                managed,
+                snapshot: self.latest(&log).await?,
+                log,
+            }),
+            Found::Files(..) | Found::Path(..) => Err(Error::PlainFiles(name.to_string()).into()),
+            Found::View(..) | Found::Host(_) => Err(Error::NotATable(name.to_string()).into()),
+        }
+    }
+
+    pub fn temporary_view(&self, name: &TableName) -> Option<Arc<View>> {
         match name.0.as_slice() {
             [name] => self.session.views().get(&name.to_lowercase()).cloned(),
             _ => None,
@@ -119,7 +231,7 @@ impl<'a> Context<'a> {
     }
 
     /// A table that the host registered, under the name as written or in lower case.
-    pub async fn host_table(&self, name: &TableName) -> Result<Option<Arc<dyn TableProvider>>> {
+    async fn host_table(&self, name: &TableName) -> Result<Option<Arc<dyn TableProvider>>> {
         let lowered: Vec<_> = name.0.iter().map(|part| part.to_lowercase()).collect();
         for parts in [&name.0, &lowered].into_iter().dedup() {
             let reference = match parts.as_slice() {
@@ -131,7 +243,7 @@ impl<'a> Context<'a> {
                 _ => break,
             };
             if let Ok(schema) = self.state.schema_for_ref(reference.clone())
-                && let Some(table) = schema.table(reference.table()).await?
+                && let Some(table) = host::own_part(&schema).table(reference.table()).await?
             {
                 return Ok(Some(table));
             }
@@ -139,15 +251,17 @@ impl<'a> Context<'a> {
         Ok(None)
     }
 
-    pub async fn not_found(&self, name: &TableName) -> DataFusionError {
-        if let [format, _] = name.0.as_slice()
-            && format.eq_ignore_ascii_case("parquet")
-        {
-            return Error::NotATable(name.to_string()).into();
-        }
-        let warehouse = &self.session.warehouse;
-        let tables = warehouse.table_names(DEFAULT_CATALOG, DEFAULT_SCHEMA).await;
-        let mut known = tables.unwrap_or_default();
+    async fn not_found(&self, name: &TableName) -> DataFusionError {
+        let entries = self
+            .session
+            .warehouse
+            .entries(&self.current.namespace(None))
+            .await;
+        let mut known: Vec<_> = entries
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.name.table)
+            .collect();
         known.extend(self.session.views().keys().cloned());
         let wanted = name.0.last().map_or("", String::as_str);
         let nearest = nearest(wanted, known.iter().map(String::as_str));
@@ -169,7 +283,7 @@ fn parameters(params: ParamValues) -> Parameters {
     parameters
 }
 
-fn user_name() -> String {
+pub(crate) fn user_name() -> String {
     let mut names = ["USER", "LOGNAME", "USERNAME"].into_iter();
     (names.find_map(|name| std::env::var(name).ok())).unwrap_or_else(|| "unknown".to_owned())
 }

@@ -1,43 +1,138 @@
 //! From text to a logical plan: parse, load each table once, then bind.
 
 mod context;
-mod parquet_files;
+pub(crate) mod files;
 mod relations;
-mod time_travel;
+mod table_functions;
+pub(crate) mod time_travel;
+pub(crate) mod views;
+
+use std::fmt;
 
 use alluvium_exec::external;
 use alluvium_sql::Statement;
-use datafusion::common::ParamValues;
-use datafusion::error::Result;
+use arrow::array::ArrayRef;
+use arrow::datatypes::Schema;
+use datafusion::common::{ParamValues, internal_err};
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 
-pub(crate) use context::Context;
-pub(crate) use relations::LoadedRelations;
-
-use crate::command;
+use self::context::Meaning;
+pub(crate) use self::context::{Context, Found, user_name};
+pub(crate) use self::relations::{LoadedRelations, relation_of};
+use crate::command::{self, Bound};
+use crate::error::Error;
+use crate::plan::{Command, Driver, Work, command_plan, run_until_committed};
+use crate::session::Session;
+use crate::stores;
 
 pub(crate) async fn plan_sql(
     state: &SessionState,
     sql: &str,
     params: ParamValues,
 ) -> Result<LogicalPlan> {
-    let context = Context::new(state, params)?;
+    let meaning = Meaning::of(&*Session::of(state)?, params);
+    let context = Context::new(state, meaning.clone())?;
     let sql = context.settings.substitute(sql);
-    let statement = alluvium_sql::parse_statement(&sql).map_err(external)?;
-    match statement {
+    match alluvium_sql::parse_statement(&sql).map_err(|error| parse_error(&sql, error))? {
         Statement::Explain {
             analyze,
             verbose,
             statement,
-        } => LogicalPlanBuilder::from(plan_statement(&context, *statement).await?)
+        } => LogicalPlanBuilder::from(plan_statement(&context, meaning, *statement).await?)
             .explain(verbose, analyze)?
             .build(),
-        statement => plan_statement(&context, statement).await,
+        statement => plan_statement(&context, meaning, statement).await,
     }
 }
 
-async fn plan_statement(context: &Context<'_>, statement: Statement) -> Result<LogicalPlan> {
-    let relations = LoadedRelations::of_statement(context, &statement).await;
-    command::bind(context, &relations, statement).await
+/// A parser's error quotes the line, which must not happen to a secret.
+fn parse_error(sql: &str, error: alluvium_sql::Error) -> DataFusionError {
+    let mut words = sql
+        .split(|c: char| c.is_whitespace() || c == '=')
+        .filter(|word| !word.is_empty());
+    let key = words
+        .find(|word| word.eq_ignore_ascii_case("set"))
+        .and_then(|_| words.next());
+    match key.filter(|key| stores::is_setting(key) && stores::is_secret(key)) {
+        Some(key) => Error::UnreadableSecret(key.to_owned()).into(),
+        None => external(error),
+    }
+}
+
+async fn plan_statement(
+    context: &Context<'_>,
+    meaning: Meaning,
+    statement: Statement,
+) -> Result<LogicalPlan> {
+    match bind(context, &statement).await? {
+        Bound::Rows(plan) => Ok(plan),
+        Bound::Command(first) => {
+            let can_run_again = !context.has_one_shot_input();
+            command_plan(BoundStatement {
+                first,
+                statement,
+                meaning,
+                can_run_again,
+            })
+        }
+    }
+}
+
+fn bind<'a>(context: &'a Context<'a>, statement: &'a Statement) -> Work<'a, Bound> {
+    Box::pin(async move {
+        let relations = LoadedRelations::of_statement(context, statement).await;
+        command::bind(context, &relations, statement).await
+    })
+}
+
+/// A command that keeps its statement, so that it can be bound again after a conflict.
+struct BoundStatement {
+    first: Box<dyn Command>,
+    statement: Statement,
+    meaning: Meaning,
+    can_run_again: bool,
+}
+
+impl BoundStatement {
+    fn bind_again<'a>(&'a self, state: &'a SessionState) -> Work<'a, Box<dyn Command>> {
+        Box::pin(async move {
+            match bind(&Context::new(state, self.meaning.clone())?, &self.statement).await? {
+                Bound::Command(command) => Ok(command),
+                Bound::Rows(_) => internal_err!("{self} is no longer a command"),
+            }
+        })
+    }
+}
+
+impl fmt::Display for BoundStatement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.first.fmt(f)
+    }
+}
+
+impl Command for BoundStatement {
+    fn result_schema(&self) -> Schema {
+        self.first.result_schema()
+    }
+
+    fn writes(&self) -> bool {
+        self.first.writes()
+    }
+
+    fn preview<'a>(&'a self, state: &'a SessionState) -> Work<'a, Option<LogicalPlan>> {
+        self.first.preview(state)
+    }
+
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        match self.can_run_again {
+            true => Box::pin(run_until_committed(
+                self.first.as_ref(),
+                move || self.bind_again(&driver.state),
+                driver,
+            )),
+            false => self.first.run(driver),
+        }
+    }
 }

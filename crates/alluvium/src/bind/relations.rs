@@ -4,26 +4,23 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use alluvium_exec::scan::{ChangeFeedScan, DeltaScan, METADATA_COLUMN};
-use alluvium_log::{DeltaLog, Snapshot};
+use alluvium_exec::scan::{DeltaScan, METADATA_COLUMN};
+use alluvium_log::Snapshot;
 use alluvium_spark::{Relation, Relations};
 use alluvium_sql::ast::{self, TableFactor, Visit, Visitor};
-use alluvium_sql::{CreateTempView, Statement, TableName, TimeTravel};
+use alluvium_sql::{Statement, TableName, TimeTravel};
 use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::error::{DataFusionError, Result};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::{Context, parquet_files, time_travel};
+use super::{Context, Found, files, table_functions, time_travel, views};
 use crate::error::{Error, error_class};
-use crate::host::LiveTable;
+use crate::inspect::information_schema;
+use crate::plan::can_be_read_again;
 use crate::table;
-use crate::warehouse::TableId;
-
-/// Views may stand on views this deep.
-const MAX_VIEW_DEPTH: usize = 32;
 
 const NO_TABLE: &str = "DELTA_MISSING_DELTA_TABLE";
 
@@ -73,31 +70,38 @@ pub(crate) struct LoadedRelations(HashMap<Reference, Result<Relation, Arc<DataFu
 impl LoadedRelations {
     pub async fn of_statement(context: &Context<'_>, statement: &Statement) -> Self {
         let mut references = References::default();
-        statement.walk(&mut references);
-        let open_views = match statement {
-            Statement::CreateTempView(view) => vec![view.name.to_lowercase()],
-            _ => Vec::new(),
-        };
-        let loader = Loader {
-            context,
-            open_views,
-        };
-        loader.load_all(references).await
+        // A view's query is loaded as the view will see it.
+        if !matches!(statement, Statement::CreateView(_)) {
+            statement.walk(&mut references);
+        }
+        Self::load(context, references, &[]).await
     }
 
-    /// The rows of a view, under its own column names.
-    pub fn bind_view(&self, context: &Context<'_>, view: &CreateTempView) -> Result<LogicalPlan> {
-        let plan = context.binder(self).query(&view.query)?;
-        let columns = plan.schema().columns();
-        let names: Vec<&String> = match view.columns.len() {
-            0 => columns.iter().map(|column| &column.name).collect(),
-            count if count == columns.len() => view.columns.iter().collect(),
-            named => return Err(Error::ViewArity(view.name.clone(), named, columns.len()).into()),
-        };
-        table::check_distinct(names.iter().map(|name| name.as_str()))?;
-        let renamed = (columns.iter().zip(names))
-            .map(|(column, name)| Expr::Column(column.clone()).alias(name));
-        LogicalPlanBuilder::from(plan).project(renamed)?.build()
+    /// `open_views` are being expanded, outermost first.
+    pub(super) async fn of_query(
+        context: &Context<'_>,
+        query: &ast::Query,
+        open_views: &[String],
+    ) -> Self {
+        let mut references = References::default();
+        let _ = query.visit(&mut references);
+        Self::load(context, references, open_views).await
+    }
+
+    fn load<'a>(
+        context: &'a Context<'a>,
+        references: References,
+        open_views: &'a [String],
+    ) -> BoxFuture<'a, Self> {
+        async move {
+            let mut loaded = HashMap::new();
+            for (reference, travel) in references.0 {
+                let relation = load(context, &reference, travel.as_ref(), open_views).await;
+                loaded.insert(reference, relation.map_err(Arc::new));
+            }
+            Self(loaded)
+        }
+        .boxed()
     }
 }
 
@@ -113,130 +117,74 @@ impl Relations for LoadedRelations {
     }
 }
 
-struct Loader<'a> {
-    context: &'a Context<'a>,
-    /// The views being expanded, outermost first.
-    open_views: Vec<String>,
+async fn load(
+    context: &Context<'_>,
+    reference: &Reference,
+    travel: Option<&TimeTravel>,
+    open_views: &[String],
+) -> Result<Relation> {
+    let name = &reference.name;
+    let computed = match &reference.args {
+        Some(args) => Some(table_functions::call(context, name, args).await?),
+        None => information_schema::find(context, name).await?.map(plain),
+    };
+    let mut relation = match computed {
+        Some(_) if travel.is_some() => {
+            return Err(Error::TimeTravelOnOther(name.to_string()).into());
+        }
+        Some(relation) => relation,
+        None => relation_of(context, name, context.find(name).await?, travel, open_views).await?,
+    };
+    let qualifier = TableReference::bare(name.0.last().map_or("", String::as_str));
+    relation.plan = LogicalPlanBuilder::from(relation.plan)
+        .alias(qualifier)?
+        .build()?;
+    Ok(relation)
 }
 
-impl Loader<'_> {
-    fn load_all(&self, references: References) -> BoxFuture<'_, LoadedRelations> {
-        async move {
-            let mut loaded = HashMap::new();
-            for (reference, travel) in references.0 {
-                let relation = self.load(&reference, travel.as_ref()).await;
-                loaded.insert(reference, relation.map_err(Arc::new));
+pub(crate) async fn relation_of(
+    context: &Context<'_>,
+    name: &TableName,
+    found: Found,
+    travel: Option<&TimeTravel>,
+    open_views: &[String],
+) -> Result<Relation> {
+    match found {
+        Found::Delta { log, .. } => {
+            let snapshot = match time_travel::snapshot(context, &log, travel).await {
+                Err(error) if travel.is_none() && error_class(&error) == Some(NO_TABLE) => {
+                    time_travel::by_path_suffix(context, name)
+                        .await?
+                        .ok_or(error)?
+                }
+                found => found?,
+            };
+            delta_relation(&name.to_string(), snapshot)
+        }
+        _ if travel.is_some() => Err(Error::TimeTravelOnOther(name.to_string()).into()),
+        Found::Files(name, folder, table) => files::of_table(context, &name, &folder, &table).await,
+        Found::Path(format, path) => files::of_path(context, format, &path).await,
+        Found::View(Some(lasting), view) => {
+            views::expand(context, &lasting.to_string(), &view, false, open_views)
+                .await
+                .map(plain)
+        }
+        Found::View(None, view) => {
+            views::expand(context, &name.to_string(), &view, true, open_views)
+                .await
+                .map(plain)
+        }
+        Found::Host(provider) => {
+            let relation = scan(name.to_string(), provider)?;
+            if !can_be_read_again(&relation.plan)? {
+                context.note_one_shot_input();
             }
-            LoadedRelations(loaded)
+            Ok(relation)
         }
-        .boxed()
-    }
-
-    async fn load(&self, reference: &Reference, travel: Option<&TimeTravel>) -> Result<Relation> {
-        let name = &reference.name;
-        let refuse_travel = || match travel {
-            Some(_) => Err(Error::TimeTravelOnOther(name.to_string())),
-            None => Ok(()),
-        };
-        let mut relation = match self.find(reference).await? {
-            Found::Delta(log) => {
-                let snapshot = match time_travel::snapshot(self.context, &log, travel).await {
-                    Err(error) if travel.is_none() && error_class(&error) == Some(NO_TABLE) => {
-                        time_travel::by_path_suffix(self.context, name)
-                            .await?
-                            .ok_or(error)?
-                    }
-                    found => found?,
-                };
-                delta_relation(&name.to_string(), snapshot)?
-            }
-            Found::Other(relation) => {
-                refuse_travel()?;
-                relation
-            }
-        };
-        let qualifier = TableReference::bare(name.0.last().map_or("", String::as_str));
-        relation.plan = LogicalPlanBuilder::from(relation.plan)
-            .alias(qualifier)?
-            .build()?;
-        Ok(relation)
-    }
-
-    async fn find(&self, reference: &Reference) -> Result<Found> {
-        let (context, name) = (self.context, &reference.name);
-        if let Some(args) = &reference.args {
-            return self.table_function(name, args).await.map(Found::Other);
-        }
-        if let Some(view) = context.view(name) {
-            return self.expand_view(&view).await.map(plain).map(Found::Other);
-        }
-        let warehouse = &context.session.warehouse;
-        if let [format, path] = name.0.as_slice() {
-            if format.eq_ignore_ascii_case("parquet") {
-                let files = parquet_files::snapshot(warehouse, path).await?;
-                return delta_relation(&name.to_string(), files).map(Found::Other);
-            } else if ["csv", "json"].contains(&format.to_lowercase().as_str()) {
-                return Err(Error::unsupported(format!("Reading {format} files")));
-            }
-        }
-        if let Some(entry) = warehouse.entry(&TableId::parse(name)?).await? {
-            return warehouse.log(&entry.location).map(Found::Delta);
-        }
-        match context.host_table(name).await? {
-            Some(provider) => match provider.downcast_ref::<LiveTable>() {
-                Some(table) => Ok(Found::Delta(Arc::clone(table.log()))),
-                None => scan(name.to_string(), provider).map(Found::Other),
-            },
-            None => Err(context.not_found(name).await),
-        }
-    }
-
-    async fn expand_view(&self, view: &CreateTempView) -> Result<LogicalPlan> {
-        let name = view.name.to_lowercase();
-        let recursive = self.open_views.contains(&name);
-        let open_views = [self.open_views.as_slice(), &[name]].concat();
-        if recursive {
-            return Err(Error::RecursiveView(open_views.join(" -> ")).into());
-        } else if open_views.len() > MAX_VIEW_DEPTH {
-            return Err(Error::ViewTooDeep(view.name.clone(), MAX_VIEW_DEPTH).into());
-        }
-        let mut references = References::default();
-        let _ = view.query.visit(&mut references);
-        let loader = Loader {
-            context: self.context,
-            open_views,
-        };
-        let relations = loader.load_all(references).await;
-        relations.bind_view(self.context, view)
-    }
-
-    async fn table_function(
-        &self,
-        name: &TableName,
-        args: &ast::TableFunctionArgs,
-    ) -> Result<Relation> {
-        if !name.to_string().eq_ignore_ascii_case("table_changes") {
-            return Err(Error::UnknownTableFunction(name.to_string()).into());
-        }
-        let (table, from, to) = time_travel::change_range(self.context, args)?;
-        let table = self.context.open(&table).await?;
-        // The statement's snapshot ends an open range, so that all its parts agree.
-        let to = to.unwrap_or(table.snapshot.version().max(from));
-        let feed = ChangeFeedScan::new(table.log, from, Some(to)).await?;
-        scan(
-            format!("table_changes({}, {from}, {to})", table.id),
-            Arc::new(feed),
-        )
     }
 }
 
-enum Found {
-    Delta(Arc<DeltaLog>),
-    /// Anything without versions.
-    Other(Relation),
-}
-
-fn delta_relation(name: &str, snapshot: Arc<Snapshot>) -> Result<Relation> {
+pub(super) fn delta_relation(name: &str, snapshot: Arc<Snapshot>) -> Result<Relation> {
     let provider = DeltaScan::new(Arc::clone(&snapshot)).with_metadata_column();
     let has_own_column = table::column_index(snapshot.table(), METADATA_COLUMN).is_some();
     // DataFusion tells scans apart by name alone, so two versions must not share one.
@@ -250,11 +198,11 @@ fn delta_relation(name: &str, snapshot: Arc<Snapshot>) -> Result<Relation> {
     })
 }
 
-fn scan(name: String, provider: Arc<dyn TableProvider>) -> Result<Relation> {
+pub(super) fn scan(name: String, provider: Arc<dyn TableProvider>) -> Result<Relation> {
     table::scan(name, provider)?.build().map(plain)
 }
 
-fn plain(plan: LogicalPlan) -> Relation {
+pub(super) fn plain(plan: LogicalPlan) -> Relation {
     Relation {
         plan,
         hidden: Vec::new(),

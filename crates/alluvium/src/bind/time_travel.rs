@@ -1,11 +1,10 @@
-//! From `AS OF` clauses and the arguments of `table_changes` to versions.
+//! From `AS OF` clauses to versions.
 
 use std::sync::Arc;
 
 use alluvium_exec::external;
 use alluvium_log::{DeltaLog, Snapshot};
-use alluvium_sql::ast::{self, FunctionArg, FunctionArgExpr};
-use alluvium_sql::{TableName, TimeTravel, parse_version_suffix};
+use alluvium_sql::{TableName, TimeTravel, ast, parse_version_suffix};
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
@@ -14,7 +13,7 @@ use super::Context;
 use crate::error::Error;
 use crate::warehouse::folder_url;
 
-pub(super) async fn snapshot(
+pub(crate) async fn snapshot(
     context: &Context<'_>,
     log: &DeltaLog,
     travel: Option<&TimeTravel>,
@@ -44,7 +43,7 @@ pub(super) async fn by_path_suffix(
     snapshot(context, &log, Some(&travel)).await.map(Some)
 }
 
-fn version(context: &Context<'_>, expr: &ast::Expr) -> Result<i64> {
+pub(super) fn version(context: &Context<'_>, expr: &ast::Expr) -> Result<i64> {
     let value = context.constant(expr)?;
     let version = match value.try_as_str() {
         Some(text) => text.and_then(|text| text.trim().parse().ok()),
@@ -70,48 +69,4 @@ fn epoch_millis(context: &Context<'_>, expr: &ast::Expr) -> Result<i64> {
         ScalarValue::TimestampMicrosecond(Some(micros), _) => Ok(micros.div_euclid(1000)),
         _ => Err(invalid().into()),
     }
-}
-
-/// The arguments of `table_changes(table, from [, to])`.
-pub(super) fn change_range(
-    context: &Context<'_>,
-    args: &ast::TableFunctionArgs,
-) -> Result<(TableName, i64, Option<i64>)> {
-    let positional = args.args.iter().map(|arg| match arg {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
-        _ => None,
-    });
-    let (table, from, to) = match positional.collect::<Option<Vec<_>>>().as_deref() {
-        Some(&[table, from]) => (table, from, None),
-        Some(&[table, from, to]) => (table, from, Some(to)),
-        _ => return Err(Error::TableChangesArguments.into()),
-    };
-    let table = match identifier(table) {
-        Some(name) => name,
-        None => {
-            let text = context.constant(table)?;
-            let text = text
-                .try_as_str()
-                .flatten()
-                .ok_or(Error::TableChangesArguments)?;
-            let parsed = alluvium_sql::parse_expr(text).ok();
-            parsed
-                .as_ref()
-                .and_then(identifier)
-                .ok_or(Error::TableChangesArguments)?
-        }
-    };
-    let to = to.map(|to| version(context, to)).transpose()?;
-    Ok((table, version(context, from)?, to))
-}
-
-fn identifier(expr: &ast::Expr) -> Option<TableName> {
-    let parts = match expr {
-        ast::Expr::Identifier(part) => std::slice::from_ref(part),
-        ast::Expr::CompoundIdentifier(parts) => parts,
-        _ => return None,
-    };
-    Some(TableName(
-        parts.iter().map(|part| part.value.clone()).collect(),
-    ))
 }

@@ -1,26 +1,33 @@
 //! What a command gathers for its commit: actions, reads and the history entry.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use alluvium_exec::external;
 use alluvium_exec::scan::{ChangeFeedScan, DeltaScan};
 use alluvium_log::{
-    Action, Add, DeltaLog, Operation, ReadSet, Snapshot, TableDescriptor, Transaction,
+    Action, Add, DeltaLog, Error as LogError, FileLocation, Operation, ReadSet, Relocator,
+    Snapshot, TableDescriptor, Transaction, Txn,
 };
 use alluvium_spark::subquery_of;
-use chrono::Utc;
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectStoreExt;
 use serde_json::json;
 
+use super::file_counts::FileCounts;
+use super::layout::AutoCompaction;
+use super::maintain::Manifests;
+use crate::bind::user_name;
+use crate::error::Error;
 use crate::plan::Driver;
-use crate::table::{Condition, Table};
+use crate::settings::{TXN_APP_ID, TXN_AUTO_RESET, TXN_VERSION, USER_METADATA};
+use crate::table::{Condition, Table, Target};
 
 pub(super) struct Commit {
     name: String,
@@ -28,7 +35,9 @@ pub(super) struct Commit {
     base: Option<Arc<Snapshot>>,
     new_table: Option<TableDescriptor>,
     actions: Vec<Action>,
-    reads: Vec<ReadSet>,
+    transaction: Transaction,
+    /// The files that only this commit would name.
+    written: Vec<FileLocation>,
     parameters: BTreeMap<String, String>,
     metrics: BTreeMap<String, String>,
     started: Instant,
@@ -43,7 +52,8 @@ impl Commit {
             base: base.cloned(),
             new_table: None,
             actions: Vec::new(),
-            reads: Vec::new(),
+            transaction: Transaction::new(Arc::clone(log), base.cloned()),
+            written: Vec::new(),
             parameters: BTreeMap::new(),
             metrics: BTreeMap::new(),
             started: Instant::now(),
@@ -58,12 +68,62 @@ impl Commit {
         self.new_table = Some(table);
     }
 
-    pub fn extend(&mut self, actions: Vec<Action>) {
+    /// Records the application and version of an idempotent write. Returns false if the table
+    /// has that write already, so that the statement must do nothing.
+    pub fn claim_version(&mut self, driver: &Driver) -> Result<bool> {
+        let (app_id, version) = match (
+            driver.settings.get(TXN_APP_ID),
+            driver.settings.count(TXN_VERSION),
+        ) {
+            (Some(app_id), Some(version)) => (app_id, version),
+            (None, None) => return Ok(true),
+            _ => return Err(Error::HalfIdempotent.into()),
+        };
+        let is_new = self.base.as_ref().and_then(|base| base.txn_version(app_id)) < Some(version);
+        if is_new {
+            self.actions.push(Action::Txn(Txn {
+                app_id: app_id.to_owned(),
+                version,
+                last_updated: None,
+            }));
+        } else {
+            driver.session.warn(format!("Nothing was written, as the table has version {version} of the application {app_id} already"));
+            reset_version(driver);
+        }
+        Ok(is_new)
+    }
+
+    /// Makes any other commit since the base a conflict.
+    pub fn exclude_others(&mut self) {
+        self.transaction.set_exclusive();
+    }
+
+    pub fn set_relocator(&mut self, relocator: Relocator) {
+        self.transaction.set_relocator(relocator);
+    }
+
+    pub fn extend(&mut self, actions: impl IntoIterator<Item = Action>) {
+        self.actions.extend(actions);
+    }
+
+    /// Adds the actions of a phase that wrote files, which go again if the commit is refused.
+    pub fn add_written(&mut self, actions: Vec<Action>) {
+        let table = self.log.location();
+        self.written
+            .extend(actions.iter().filter_map(|action| match action {
+                Action::Add(Add {
+                    deletion_vector: Some(vector),
+                    ..
+                }) => vector.file(table).ok()?,
+                Action::Add(file) => table.resolve(&file.path).ok(),
+                Action::Cdc(file) => table.resolve(&file.path).ok(),
+                _ => None,
+            }));
         self.actions.extend(actions);
     }
 
     pub fn remove(&mut self, files: &[Add]) {
-        let now = Utc::now().timestamp_millis();
+        let now = self.log.clock().now_millis();
         let removes = files.iter().map(|file| file.to_remove(now, true));
         self.actions.extend(removes.map(Action::Remove));
     }
@@ -81,7 +141,7 @@ impl Commit {
     }
 
     pub fn read(&mut self, read: ReadSet) {
-        self.reads.push(read);
+        self.transaction.record_read(read);
     }
 
     pub fn read_all(&mut self) {
@@ -160,27 +220,98 @@ impl Commit {
         FileCounts::of(&self.actions)
     }
 
-    /// Commits, unless nothing changed.
-    pub async fn finish(self, driver: &Driver) -> Result<()> {
-        if self.actions.is_empty() && self.new_table.is_none() {
-            return Ok(());
+    /// Commits, unless nothing changed, and returns the version.
+    pub async fn finish(self, driver: &Driver) -> Result<Option<i64>> {
+        match self.actions.is_empty() && self.new_table.is_none() {
+            true => Ok(None),
+            false => self.finish_even_if_empty(driver).await.map(Some),
         }
-        let mut transaction = Transaction::new(self.log, self.base);
+    }
+
+    pub async fn finish_even_if_empty(mut self, driver: &Driver) -> Result<i64> {
+        let now = self.log.clock().now_millis();
+        for action in &mut self.actions {
+            if let Action::Remove(remove) = action {
+                remove.deletion_timestamp = Some(now);
+            }
+        }
+        let manifests =
+            Manifests::outdated_by(self.base.as_deref(), self.new_table.as_ref(), &self.actions);
         if let Some(table) = self.new_table {
-            transaction.set_table(table);
+            self.transaction.set_table(table);
         }
-        transaction.extend(self.actions);
-        for read in self.reads {
-            transaction.record_read(read);
-        }
+        self.transaction.extend(self.actions);
         let operation = Operation {
             name: self.name,
             parameters: self.parameters,
             metrics: self.metrics,
-            user_metadata: driver.session.settings().user_metadata().map(str::to_owned),
+            user_metadata: driver.settings.get(USER_METADATA).map(str::to_owned),
+            user_name: Some(user_name()),
         };
-        transaction.commit(operation).await.map_err(external)?;
+        let version = match self.transaction.commit(operation).await {
+            Ok(version) => version,
+            Err(error) => {
+                discard(self.written, &error).await;
+                return Err(external(error));
+            }
+        };
+        if let Some(manifests) = manifests {
+            driver.session.warn_of(
+                "The commit succeeded, but the manifest is out of date",
+                manifests.write(&self.log).await,
+            );
+        }
+        Ok(version)
+    }
+
+    /// Commits a statement that changes rows, and does what follows a write.
+    pub async fn finish_write(self, driver: &Driver) -> Result<()> {
+        let table = self
+            .new_table
+            .as_ref()
+            .or(self.base.as_ref().map(|base| base.table().as_ref()));
+        let compaction =
+            table.and_then(|table| AutoCompaction::after(table, &self.actions, &driver.settings));
+        let log = Arc::clone(&self.log);
+        self.finish(driver).await?;
+        reset_version(driver);
+        if let Some(compaction) = compaction {
+            driver.session.warn_of(
+                "The write succeeded, but its auto compaction failed",
+                compaction.run(log, driver).await,
+            );
+        }
         Ok(())
+    }
+
+    /// Like [`finish_write`](Self::finish_write), with the evolved schema and the identity values.
+    pub async fn finish_on(mut self, target: &Target, driver: &Driver) -> Result<()> {
+        self.new_table = target.new_definition()?;
+        self.finish_write(driver).await
+    }
+}
+
+fn reset_version(driver: &Driver) {
+    if driver.settings.is_on(TXN_AUTO_RESET) {
+        driver
+            .session
+            .change_settings(|settings| settings.reset(TXN_VERSION));
+    }
+}
+
+/// Deletes the files of a commit that is known not to have landed. VACUUM finds any that stay.
+async fn discard(files: Vec<FileLocation>, cause: &LogError) {
+    const CONCURRENT_DELETES: usize = 16;
+    if matches!(
+        cause,
+        LogError::Conflict { .. }
+            | LogError::TableReplaced { .. }
+            | LogError::Storage(object_store::Error::NotSupported { .. })
+    ) {
+        let delete = |file: FileLocation| async move { _ = file.store.delete(&file.path).await };
+        stream::iter(files)
+            .for_each_concurrent(CONCURRENT_DELETES, delete)
+            .await;
     }
 }
 
@@ -188,89 +319,5 @@ fn scanned_table(provider: &dyn TableProvider) -> Option<&TableDescriptor> {
     match provider.downcast_ref::<DeltaScan>() {
         Some(scan) => Some(scan.snapshot().table()),
         None => provider.downcast_ref().map(ChangeFeedScan::table),
-    }
-}
-
-/// A file that only gets a new deletion vector counts as neither added nor removed.
-#[derive(Debug, Default)]
-pub(super) struct FileCounts {
-    pub added: u64,
-    pub added_bytes: u64,
-    pub removed: u64,
-    pub removed_bytes: u64,
-    pub change_files: u64,
-    pub change_bytes: u64,
-    pub vectors_added: u64,
-    pub vectors_removed: u64,
-    pub vectors_updated: u64,
-}
-
-impl FileCounts {
-    fn of(actions: &[Action]) -> Self {
-        let mut counts = Self::default();
-        let mut kept = HashSet::new();
-        for action in actions {
-            match action {
-                Action::Add(add) if add.deletion_vector.is_some() => {
-                    counts.vectors_added += 1;
-                    kept.insert(&add.path);
-                }
-                Action::Add(add) => {
-                    counts.added += 1;
-                    counts.added_bytes += add.size.unsigned_abs();
-                }
-                Action::Cdc(changes) => {
-                    counts.change_files += 1;
-                    counts.change_bytes += changes.size.unsigned_abs();
-                }
-                _ => {}
-            }
-        }
-        for action in actions {
-            let Action::Remove(remove) = action else {
-                continue;
-            };
-            let had_vector = u64::from(remove.deletion_vector.is_some());
-            counts.vectors_removed += had_vector;
-            if kept.contains(&remove.path) {
-                counts.vectors_updated += had_vector;
-            } else {
-                counts.removed += 1;
-                counts.removed_bytes += remove.size.unwrap_or(0).unsigned_abs();
-            }
-        }
-        counts
-    }
-
-    pub fn write_metrics(&self, rows: u64) -> [(&'static str, u64); 3] {
-        [
-            ("numFiles", self.added),
-            ("numOutputRows", rows),
-            ("numOutputBytes", self.added_bytes),
-        ]
-    }
-
-    pub fn removal_metrics(&self) -> [(&'static str, u64); 2] {
-        [
-            ("numRemovedFiles", self.removed),
-            ("numRemovedBytes", self.removed_bytes),
-        ]
-    }
-
-    /// The metrics that DELETE and UPDATE share.
-    pub fn change_metrics(
-        &self,
-        copied_rows: u64,
-    ) -> impl Iterator<Item = (&'static str, u64)> + use<> {
-        let own = [
-            ("numCopiedRows", copied_rows),
-            ("numAddedFiles", self.added),
-            ("numAddedBytes", self.added_bytes),
-            ("numAddedChangeFiles", self.change_files),
-            ("numDeletionVectorsAdded", self.vectors_added),
-            ("numDeletionVectorsRemoved", self.vectors_removed),
-            ("numDeletionVectorsUpdated", self.vectors_updated),
-        ];
-        own.into_iter().chain(self.removal_metrics())
     }
 }

@@ -17,12 +17,12 @@ use super::results::{AFFECTED_ROWS, counts, schema_of};
 use super::{binder_with, where_clause};
 use crate::bind::{Context, LoadedRelations};
 use crate::plan::{Command, Driver, Sink, Work};
-use crate::table::{Candidates, Condition, NewValues, Target};
+use crate::table::{Candidates, Condition, NewValues, Table, Target};
 
 pub(super) async fn bind(
     context: &Context<'_>,
     relations: &LoadedRelations,
-    sql: alluvium_sql::Delete,
+    sql: &alluvium_sql::Delete,
 ) -> Result<Delete> {
     let target = Target::open(context, &sql.target).await?;
     let binder = binder_with(context, relations, sql.with.as_ref())?;
@@ -62,8 +62,8 @@ impl Deletion {
     }
 
     /// Removes the whole files, and returns how many rows they held.
-    pub fn begin(&self, commit: &mut Commit) -> u64 {
-        commit.read(self.candidates.read_set());
+    pub fn begin(&self, commit: &mut Commit, state: &SessionState) -> u64 {
+        commit.read(self.candidates.read_set(state));
         commit.remove(&self.whole);
         let live_rows = |file: &Add| file.num_records().unwrap_or(0) - file.deleted_rows();
         self.whole.iter().map(live_rows).sum::<i64>().unsigned_abs()
@@ -87,6 +87,10 @@ impl fmt::Display for Delete {
 }
 
 impl Command for Delete {
+    fn target(&self) -> Option<&Table> {
+        Some(&self.target.table)
+    }
+
     fn result_schema(&self) -> Schema {
         schema_of(DataType::Int64, &[AFFECTED_ROWS])
     }
@@ -105,19 +109,22 @@ impl Command for Delete {
         Box::pin(async move {
             self.target.table.check_removable()?;
             let mut commit = Commit::to(&self.target.table, "DELETE");
+            if !commit.claim_version(driver)? {
+                return Ok(counts(&[0]));
+            }
             let condition = self.condition.as_ref();
             commit.predicate(condition);
             commit.read_through_exprs(condition.map(|condition| &condition.expr))?;
 
             let deletion = Deletion::find(&self.target, condition, &driver.state).await?;
             let scanned_ms = commit.elapsed_ms();
-            let unread_rows = deletion.begin(&mut commit);
+            let unread_rows = deletion.begin(&mut commit, &driver.state);
             let mut rows = RowCounts::default();
             if !deletion.partial.is_empty() {
                 let outcome = driver
                     .write(&self.phase(&deletion.partial, &driver.state)?)
                     .await?;
-                commit.extend(outcome.actions);
+                commit.add_written(outcome.actions);
                 rows = outcome.counts;
             }
 
@@ -125,7 +132,7 @@ impl Command for Delete {
             commit.metrics([("numDeletedRows", deleted)]);
             commit.metrics(commit.files().change_metrics(rows.copied));
             commit.time_metrics(scanned_ms);
-            commit.finish(driver).await?;
+            commit.finish_on(&self.target, driver).await?;
             Ok(counts(&[deleted]))
         })
     }

@@ -1,16 +1,19 @@
 //! One module per statement. Each binds its syntax to a [`Command`](crate::plan::Command).
 
+mod alter;
+mod catalog;
 mod commit;
 mod create;
 mod delete;
-mod describe;
-mod drop;
+mod export;
+mod file_counts;
+mod file_table;
 mod insert;
+mod layout;
+mod maintain;
 mod merge;
-mod properties;
-mod results;
+pub(crate) mod results;
 mod set;
-mod show;
 mod truncate;
 mod update;
 mod view;
@@ -25,49 +28,70 @@ pub(crate) use insert::{Insert, InsertMode};
 pub(crate) use merge::{Clause, ClauseAction, Merge};
 pub(crate) use update::Update;
 
-use crate::bind::{Context, LoadedRelations};
+use crate::bind::{Context, Found, LoadedRelations};
 use crate::error::Error;
-use crate::plan::command_plan;
+use crate::inspect;
+use crate::plan::Command;
 use crate::table::Condition;
+
+pub(crate) enum Bound {
+    Rows(LogicalPlan),
+    Command(Box<dyn Command>),
+}
+
+impl<C: Command + 'static> From<C> for Bound {
+    fn from(command: C) -> Self {
+        Self::Command(Box::new(command))
+    }
+}
 
 pub(crate) async fn bind(
     context: &Context<'_>,
     relations: &LoadedRelations,
-    statement: Statement,
-) -> Result<LogicalPlan> {
+    statement: &Statement,
+) -> Result<Bound> {
     use Statement as S;
-    match statement {
-        S::Query(query) => context.binder(relations).query(&query),
-        S::CreateTable(sql) => command_plan(create::bind(context, relations, *sql)?),
-        S::DropTable(sql) => drop::bind(context, sql),
-        S::Insert(sql) => command_plan(insert::bind(context, relations, *sql).await?),
-        S::Delete(sql) => command_plan(delete::bind(context, relations, *sql).await?),
-        S::Update(sql) => command_plan(update::bind(context, relations, *sql).await?),
-        S::Merge(sql) => command_plan(merge::bind(context, relations, *sql).await?),
-        S::Truncate(sql) => command_plan(truncate::Truncate(context.open(&sql.table).await?)),
-        S::DescribeHistory(sql) => command_plan(describe::History {
-            table: context.open(&sql.table).await?,
-            limit: sql.limit,
-        }),
-        S::DescribeTable(sql) => command_plan(describe::Columns {
-            table: context.open(&sql.table).await?,
-            extended: sql.extended,
-        }),
-        S::DescribeDetail(sql) => command_plan(describe::Detail(context.open(&sql.table).await?)),
-        S::ShowPartitions(sql) => command_plan(show::bind_partitions(context, sql).await?),
-        S::ShowTables(sql) => command_plan(show::Tables(sql)),
-        S::ShowTableProperties(sql) => command_plan(properties::Show {
-            table: context.open(&sql.table).await?,
-            key: sql.key,
-        }),
-        S::AlterTableProperties(sql) => command_plan(properties::bind_alter(context, sql).await?),
-        S::CreateTempView(sql) => command_plan(view::bind_create(context, relations, sql)?),
-        S::DropView(sql) => command_plan(view::DropView(sql)),
-        S::Set(sql) => command_plan(set::Set(sql)),
-        S::SetTimeZone(sql) => command_plan(set::bind_time_zone(sql)?),
-        S::Reset(sql) => command_plan(set::Reset(sql.key)),
-        S::Explain { .. } => Err(Error::unsupported("EXPLAIN of EXPLAIN")),
-    }
+    Ok(match statement {
+        S::Query(query) => Bound::Rows(context.binder(relations).query(query)?),
+        S::Show(sql) => Bound::Rows(inspect::show(context, sql).await?),
+        S::Describe(sql) => Bound::Rows(inspect::describe(context, relations, sql).await?),
+        S::Insert(sql) => match context.find(&sql.table).await? {
+            Found::Files(name, folder, table) => file_table::bind_insert(
+                context,
+                &binder_with(context, relations, sql.with.as_ref())?,
+                name,
+                folder,
+                &table,
+                sql,
+            )?
+            .into(),
+            other => {
+                let table = context.open_found(&sql.table, other).await?;
+                insert::bind(
+                    context,
+                    &binder_with(context, relations, sql.with.as_ref())?,
+                    table,
+                    sql,
+                )?
+                .into()
+            }
+        },
+        S::Delete(sql) => delete::bind(context, relations, sql).await?.into(),
+        S::Update(sql) => update::bind(context, relations, sql).await?.into(),
+        S::Merge(sql) => merge::bind(context, relations, sql).await?.into(),
+        S::Truncate(table) => truncate::Truncate(context.open(table).await?).into(),
+        S::CreateTable(sql) => create::bind(context, relations, sql).await?,
+        S::AlterTable(sql) => alter::bind(context, sql).await?,
+        S::CreateView(sql) => view::bind(context, sql).await?.into(),
+        S::Catalog(sql) => catalog::bind(context, sql)?,
+        S::Use(sql) => catalog::bind_use(context, sql).await?.into(),
+        S::Maintain(table, sql) => maintain::bind(context, table, sql).await?,
+        S::Export(sql) => export::bind(context, relations, sql)?.into(),
+        S::Set(sql) => set::Set(sql.clone()).into(),
+        S::SetTimeZone(sql) => set::bind_time_zone(sql)?.into(),
+        S::Reset(sql) => set::Reset(sql.key.clone()).into(),
+        S::Explain { .. } => return Err(Error::unsupported("EXPLAIN of EXPLAIN")),
+    })
 }
 
 /// A binder that knows the common table expressions in front of a command.

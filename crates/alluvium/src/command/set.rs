@@ -12,13 +12,14 @@ use super::results::{key_value_rows, key_value_schema};
 use crate::error::Error;
 use crate::plan::{Command, Driver, Work};
 use crate::settings::{Effect, TIME_ZONE};
+use crate::stores::shown;
 
 /// Keys with this prefix are DataFusion's own options.
 const HOST_PREFIX: &str = "datafusion.";
 
-pub(super) fn bind_time_zone(zone: SetTimeZone) -> Result<Set> {
+pub(super) fn bind_time_zone(zone: &SetTimeZone) -> Result<Set> {
     let value = match zone {
-        SetTimeZone::Zone(zone) => zone,
+        SetTimeZone::Zone(zone) => zone.clone(),
         SetTimeZone::Local => match std::env::var("TZ") {
             Ok(zone) => zone,
             Err(_) => iana_time_zone::get_timezone().map_err(|_| Error::UnknownLocalZone)?,
@@ -54,18 +55,23 @@ impl Command for Set {
         Box::pin(async move {
             let settings = driver.session.settings();
             Ok(match &self.0 {
-                alluvium_sql::Set::List => key_value_rows(settings.iter()),
+                alluvium_sql::Set::List => {
+                    key_value_rows(settings.iter().map(|(key, value)| (key, shown(key, value))))
+                }
                 alluvium_sql::Set::Show { key } => {
                     let mut options = driver.state.config_options().entries().into_iter();
                     let option = options
                         .find(|option| option.key == *key)
                         .and_then(|o| o.value);
                     let value = option.as_deref().or(settings.get(key));
-                    key_value_rows([(key.as_str(), value.unwrap_or("<undefined>"))])
+                    key_value_rows([(
+                        key.as_str(),
+                        value.map_or("<undefined>", |value| shown(key, value)),
+                    )])
                 }
                 alluvium_sql::Set::Assign { key, value } => {
                     assign(driver, key, value)?;
-                    key_value_rows([(key.as_str(), value.as_str())])
+                    key_value_rows([(key.as_str(), shown(key, value))])
                 }
             })
         })

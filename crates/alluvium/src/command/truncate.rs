@@ -17,16 +17,23 @@ impl fmt::Display for Truncate {
 }
 
 impl Command for Truncate {
+    fn target(&self) -> Option<&Table> {
+        Some(&self.0)
+    }
+
     fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
         Box::pin(async move {
             self.0.check_removable()?;
             let mut commit = Commit::to(&self.0, "TRUNCATE");
+            if !commit.claim_version(driver)? {
+                return Ok(Vec::new());
+            }
             commit.remove_all().await?;
             commit.metrics([
                 ("numRemovedFiles", commit.files().removed),
                 ("executionTimeMs", commit.elapsed_ms()),
             ]);
-            commit.finish(driver).await?;
+            commit.finish_write(driver).await?;
             Ok(Vec::new())
         })
     }

@@ -16,12 +16,12 @@ use super::results::{AFFECTED_ROWS, counts, schema_of};
 use super::{binder_with, where_clause};
 use crate::bind::{Context, LoadedRelations};
 use crate::plan::{Command, Driver, Sink, Work};
-use crate::table::{Assignments, Candidates, Condition, NewValues, Target};
+use crate::table::{Assignments, Candidates, Condition, NewValues, Table, Target};
 
 pub(super) async fn bind(
     context: &Context<'_>,
     relations: &LoadedRelations,
-    sql: alluvium_sql::Update,
+    sql: &alluvium_sql::Update,
 ) -> Result<Update> {
     let target = Target::open(context, &sql.target).await?;
     let binder = binder_with(context, relations, sql.with.as_ref())?;
@@ -72,6 +72,10 @@ impl fmt::Display for Update {
 }
 
 impl Command for Update {
+    fn target(&self) -> Option<&Table> {
+        Some(&self.target.table)
+    }
+
     fn result_schema(&self) -> Schema {
         schema_of(DataType::Int64, &[AFFECTED_ROWS])
     }
@@ -87,26 +91,29 @@ impl Command for Update {
         Box::pin(async move {
             self.target.table.check_removable()?;
             let mut commit = Commit::to(&self.target.table, "UPDATE");
+            if !commit.claim_version(driver)? {
+                return Ok(counts(&[0]));
+            }
             commit.predicate(self.condition.as_ref());
             commit.read_through_exprs(self.condition.iter().map(|condition| &condition.expr))?;
             commit.read_through_exprs(self.values.values())?;
 
             let candidates = self.candidates(&driver.state).await?;
+            commit.read(candidates.read_set(&driver.state));
             if candidates.files.is_empty() {
-                return Ok(counts(&[0]));
+                return commit.finish_write(driver).await.map(|()| counts(&[0]));
             }
-            commit.read(candidates.read_set());
             let scanned_ms = commit.elapsed_ms();
             let outcome = driver
                 .write(&self.phase(&candidates.files, &driver.state)?)
                 .await?;
-            commit.extend(outcome.actions);
+            commit.add_written(outcome.actions);
 
             let updated = outcome.counts.updated;
             commit.metrics([("numUpdatedRows", updated)]);
             commit.metrics(commit.files().change_metrics(outcome.counts.copied));
             commit.time_metrics(scanned_ms);
-            commit.finish(driver).await?;
+            commit.finish_on(&self.target, driver).await?;
             Ok(counts(&[updated]))
         })
     }

@@ -1,88 +1,162 @@
-//! Temporary views, which live as long as the session.
+//! `CREATE VIEW` and `ALTER VIEW ... AS`. A temporary view lives as long as the session.
 
 use std::fmt;
 use std::sync::Arc;
 
-use alluvium_sql::CreateTempView;
-use alluvium_sql::TableName;
+use alluvium_catalog::{Content, Error as CatalogError, Notes, QualifiedName, View, ViewColumn};
+use alluvium_exec::external;
+use alluvium_spark::type_name;
+use alluvium_sql::CreateMode;
 use arrow::array::ArrayRef;
 use datafusion::error::Result;
 
-use crate::bind::{Context, LoadedRelations};
+use crate::bind::{Context, views};
 use crate::error::Error;
 use crate::plan::{Command, Driver, Work};
-use crate::warehouse::TableId;
+use crate::table::check_distinct;
 
-pub(super) fn bind_create(
-    context: &Context,
-    relations: &LoadedRelations,
-    view: CreateTempView,
+enum Name {
+    Temporary(String),
+    Lasting(QualifiedName),
+}
+
+pub(super) struct CreateView {
+    name: Name,
+    mode: CreateMode,
+    view: View,
+}
+
+pub(super) async fn bind(
+    context: &Context<'_>,
+    sql: &alluvium_sql::CreateView,
 ) -> Result<CreateView> {
     let parameters = &context.env.parameters;
     if !parameters.named.is_empty() || !parameters.positional.is_empty() {
         return Err(Error::unsupported("A parameter in a view"));
     }
-    // The plan is dropped: binding only shows now that the view can be used.
-    relations.bind_view(context, &view)?;
-    Ok(CreateView(Arc::new(view)))
+    let is_temporary = sql.temporary
+        || (sql.mode == CreateMode::Replace && context.temporary_view(&sql.name).is_some());
+    let (name, shown) = match is_temporary {
+        true => (
+            Name::Temporary(sql.name.0[0].to_lowercase()),
+            sql.name.to_string(),
+        ),
+        false => context
+            .current
+            .entry_name(&sql.name)
+            .map(|name| (Name::Lasting(name.clone()), name.to_string()))?,
+    };
+    let mut view = View {
+        sql: sql.sql.clone(),
+        catalog: context.current.catalog.clone(),
+        schema: context.current.schema.clone(),
+        columns: Vec::new(),
+        notes: Notes {
+            comment: sql.comment.clone(),
+            properties: sql.properties.iter().cloned().collect(),
+        },
+    };
+    let rows = views::bind_query(context, &shown, &view, is_temporary, &[]).await?;
+    let fields = rows.schema().fields();
+    if ![0, fields.len()].contains(&sql.columns.len()) {
+        return Err(Error::ViewArity(shown, sql.columns.len(), fields.len()).into());
+    }
+    for (index, field) in fields.iter().enumerate() {
+        let (name, comment) = sql
+            .columns
+            .get(index)
+            .cloned()
+            .unwrap_or_else(|| (field.name().clone(), None));
+        view.columns.push(ViewColumn {
+            name,
+            source: field.name().clone(),
+            data_type: type_name(field.data_type()),
+            comment,
+        });
+    }
+    check_distinct(view.columns.iter().map(|column| column.name.as_str()))?;
+    Ok(CreateView {
+        name,
+        mode: sql.mode,
+        view,
+    })
 }
 
-pub(super) struct CreateView(Arc<CreateTempView>);
+impl CreateView {
+    async fn store(&self, name: &QualifiedName, driver: &Driver) -> Result<()> {
+        let warehouse = &driver.session.warehouse;
+        let catalog = warehouse.catalog()?;
+        if self.mode != CreateMode::Replace {
+            match (
+                catalog
+                    .create(
+                        name,
+                        &Content::View(Box::new(self.view.clone())),
+                        warehouse.now_ms(),
+                    )
+                    .await,
+                self.mode,
+            ) {
+                (Err(CatalogError::AlreadyExists { .. }), CreateMode::CreateOrReplace) => {}
+                (Err(CatalogError::AlreadyExists { .. }), CreateMode::CreateIfNotExists) => {
+                    return Ok(());
+                }
+                (outcome, _) => return outcome.map_err(external),
+            }
+        }
+        let replace = |content: &mut Content| {
+            let Content::View(old) = content else {
+                return Err(CatalogError::AlreadyExists { name: name.clone() });
+            };
+            // `ALTER VIEW` changes the query alone.
+            let notes = if self.mode == CreateMode::Replace {
+                &old.notes
+            } else {
+                &self.view.notes
+            };
+            **old = View {
+                notes: notes.clone(),
+                ..self.view.clone()
+            };
+            Ok(())
+        };
+        match catalog.update(name, replace).await {
+            Err(CatalogError::AlreadyExists { .. }) => {
+                Err(Error::NotFor("A statement for views", name.to_string(), "a table").into())
+            }
+            outcome => outcome.map_err(external),
+        }
+    }
+}
 
 impl fmt::Display for CreateView {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "CREATE TEMPORARY VIEW {}", self.0.name)
+        match &self.name {
+            Name::Temporary(name) => write!(f, "CREATE TEMPORARY VIEW {name}"),
+            Name::Lasting(name) => write!(f, "CREATE VIEW {name}"),
+        }
     }
 }
 
 impl Command for CreateView {
     fn writes(&self) -> bool {
-        false
+        matches!(self.name, Name::Lasting(_))
     }
 
     fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
         Box::pin(async move {
-            let (mut views, name) = (driver.session.views(), self.0.name.to_lowercase());
-            if views.contains_key(&name) && !self.0.or_replace {
-                return Err(Error::ViewExists(self.0.name.clone()).into());
-            }
-            views.insert(name, Arc::clone(&self.0));
-            Ok(Vec::new())
-        })
-    }
-}
-
-async fn is_table(driver: &Driver, name: &TableName) -> bool {
-    match TableId::parse(name) {
-        Ok(id) => matches!(driver.session.warehouse.entry(&id).await, Ok(Some(_))),
-        Err(_) => false,
-    }
-}
-
-pub(super) struct DropView(pub alluvium_sql::DropView);
-
-impl fmt::Display for DropView {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "DROP VIEW {}", self.0.name)
-    }
-}
-
-impl Command for DropView {
-    fn writes(&self) -> bool {
-        false
-    }
-
-    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
-        Box::pin(async move {
-            let dropped = match self.0.name.0.as_slice() {
-                [name] => driver.session.views().remove(&name.to_lowercase()),
-                _ => None,
-            };
-            if dropped.is_none() && is_table(driver, &self.0.name).await {
-                return Err(Error::NotAView(self.0.name.to_string()).into());
-            }
-            if dropped.is_none() && !self.0.if_exists {
-                return Err(Error::table_not_found(&self.0.name, None));
+            match &self.name {
+                Name::Lasting(name) => self.store(name, driver).await?,
+                Name::Temporary(name) => {
+                    let mut views = driver.session.views();
+                    match self.mode {
+                        CreateMode::Create if views.contains_key(name) => {
+                            return Err(Error::ViewExists(name.clone()).into());
+                        }
+                        CreateMode::CreateIfNotExists if views.contains_key(name) => {}
+                        _ => _ = views.insert(name.clone(), Arc::new(self.view.clone())),
+                    }
+                }
             }
             Ok(Vec::new())
         })

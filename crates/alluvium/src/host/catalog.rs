@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use alluvium_catalog::QualifiedName;
+use alluvium_catalog::{Content, DEFAULT_CATALOG, DEFAULT_SCHEMA, QualifiedName};
 use async_trait::async_trait;
 use datafusion::catalog::{
     CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider, SchemaProvider, TableProvider,
@@ -15,49 +15,76 @@ use parking_lot::Mutex;
 
 use super::LiveTable;
 use crate::error::Error;
-use crate::warehouse::{
-    DEFAULT_CATALOG, DEFAULT_SCHEMA, PATH_SCHEMA, TableId, Warehouse, folder_url,
-};
+use crate::warehouse::{PATH_SCHEMA, TableId, Warehouse, folder_url};
 
-/// Makes `t`, `main.default.t` and ``delta.`path` `` resolve.
+/// Makes `t`, `main.schema.t` and ``delta.`path` `` resolve.
 pub(super) fn register(state: &SessionState, warehouse: &Arc<Warehouse>) {
     let host = &state.config_options().catalog;
     let places = [
-        (DEFAULT_CATALOG, DEFAULT_SCHEMA, Names::Warehouse),
-        (DEFAULT_CATALOG, PATH_SCHEMA, Names::Paths),
+        (DEFAULT_CATALOG, DEFAULT_SCHEMA, DEFAULT_SCHEMA),
+        (DEFAULT_CATALOG, PATH_SCHEMA, PATH_SCHEMA),
         (
             host.default_catalog.as_str(),
             host.default_schema.as_str(),
-            Names::Warehouse,
+            DEFAULT_SCHEMA,
         ),
-        (host.default_catalog.as_str(), PATH_SCHEMA, Names::Paths),
+        (host.default_catalog.as_str(), PATH_SCHEMA, PATH_SCHEMA),
     ];
     let catalogs = state.catalog_list();
-    for (catalog_name, schema_name, names) in places.into_iter().unique() {
+    for (catalog_name, schema_name, own_name) in places.into_iter().unique() {
         let catalog = catalogs.catalog(catalog_name).unwrap_or_else(|| {
-            let created: Arc<dyn CatalogProvider> = Arc::new(MemoryCatalogProvider::new());
+            let created: Arc<dyn CatalogProvider> = Arc::new(AnySchema {
+                known: MemoryCatalogProvider::new(),
+                warehouse: Arc::clone(warehouse),
+            });
             catalogs.register_catalog(catalog_name.to_owned(), Arc::clone(&created));
             created
         });
-        let overlay = Overlay {
-            host: catalog
-                .schema(schema_name)
-                .unwrap_or_else(|| Arc::new(MemorySchemaProvider::new())),
-            warehouse: Arc::clone(warehouse),
-            names,
-            opened: Mutex::default(),
-        };
         // A catalog of the host's own making may take no schemas; `main` then serves alone.
-        if let Err(error) = catalog.register_schema(schema_name, Arc::new(overlay)) {
+        if let Err(error) = catalog.register_schema(
+            schema_name,
+            Overlay::over(catalog.schema(schema_name), warehouse, own_name),
+        ) {
             tracing::debug!("no Delta tables in {catalog_name}.{schema_name}: {error}");
         }
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-enum Names {
-    Warehouse,
-    Paths,
+/// The tables of `schema` that the host itself put there.
+pub(crate) fn own_part(schema: &Arc<dyn SchemaProvider>) -> &Arc<dyn SchemaProvider> {
+    schema
+        .downcast_ref::<Overlay>()
+        .map_or(schema, |overlay| &overlay.host)
+}
+
+/// A catalog cannot wait to learn which schemas the warehouse has, so it offers every name.
+#[derive(Debug)]
+struct AnySchema {
+    known: MemoryCatalogProvider,
+    warehouse: Arc<Warehouse>,
+}
+
+impl CatalogProvider for AnySchema {
+    fn schema_names(&self) -> Vec<String> {
+        self.known.schema_names()
+    }
+
+    fn schema(&self, name: &str) -> Option<Arc<dyn SchemaProvider>> {
+        if self.known.schema(name).is_none() {
+            self.known
+                .register_schema(name, Overlay::over(None, &self.warehouse, name))
+                .ok()?;
+        }
+        self.known.schema(name)
+    }
+
+    fn register_schema(
+        &self,
+        name: &str,
+        schema: Arc<dyn SchemaProvider>,
+    ) -> Result<Option<Arc<dyn SchemaProvider>>> {
+        self.known.register_schema(name, schema)
+    }
 }
 
 /// The host's tables come first, and only they can be registered and deregistered here.
@@ -65,9 +92,29 @@ enum Names {
 struct Overlay {
     host: Arc<dyn SchemaProvider>,
     warehouse: Arc<Warehouse>,
-    names: Names,
+    /// The warehouse's name for it.
+    schema: String,
     /// The Delta tables found here, since `deregister_table` cannot wait for the catalog.
     opened: Mutex<HashSet<String>>,
+}
+
+impl Overlay {
+    fn over(
+        host: Option<Arc<dyn SchemaProvider>>,
+        warehouse: &Arc<Warehouse>,
+        schema: &str,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            host: host
+                .as_ref()
+                .map(own_part)
+                .cloned()
+                .unwrap_or_else(|| Arc::new(MemorySchemaProvider::new())),
+            warehouse: Arc::clone(warehouse),
+            schema: schema.to_owned(),
+            opened: Mutex::default(),
+        })
+    }
 }
 
 #[async_trait]
@@ -85,17 +132,23 @@ impl SchemaProvider for Overlay {
         if let Some(table) = self.host.table(name).await? {
             return Ok(Some(table));
         }
-        let id = match self.names {
-            Names::Paths => TableId::Path(folder_url(name)?),
-            Names::Warehouse => {
-                TableId::Named(QualifiedName::new(DEFAULT_CATALOG, DEFAULT_SCHEMA, name))
+        let id = match self.schema.as_str() {
+            PATH_SCHEMA => TableId::Path(folder_url(name)?),
+            schema => TableId::Named(QualifiedName::new(DEFAULT_CATALOG, schema, name)),
+        };
+        let table = match self.warehouse.content(&id).await? {
+            Some(Content::Delta(folder)) => LiveTable::open(&self.warehouse, id, folder).await?,
+            Some(_) => {
+                return Err(Error::NeedsDeltaSql(
+                    "Using the warehouse's views and tables of plain files",
+                )
+                .into());
+            }
+            None => {
+                self.opened.lock().remove(name);
+                return Ok(None);
             }
         };
-        let Some(entry) = self.warehouse.entry(&id).await? else {
-            self.opened.lock().remove(name);
-            return Ok(None);
-        };
-        let table = LiveTable::open(&self.warehouse, id, entry).await?;
         self.opened.lock().insert(name.to_owned());
         Ok(Some(table))
     }

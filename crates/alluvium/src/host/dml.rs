@@ -25,7 +25,7 @@ use super::provider::{Snapshots, is_omitted, pin_to};
 use crate::bind::Context;
 use crate::command::{Clause, ClauseAction, Delete, Insert, InsertMode, Merge, Update};
 use crate::error::Error;
-use crate::plan::{Command, Driver, Work, command_plan};
+use crate::plan::{Command, Driver, Work, can_be_read_again, command_plan, run_until_committed};
 use crate::table::{Condition, NewValues, Target, require_column};
 
 #[derive(Debug)]
@@ -55,11 +55,15 @@ struct HostDml {
 }
 
 impl HostDml {
-    async fn bind(&self, state: &SessionState) -> Result<Box<dyn Command>> {
+    fn bind<'a>(&'a self, state: &'a SessionState) -> Work<'a, Box<dyn Command>> {
+        Box::pin(self.bind_newest(state))
+    }
+
+    async fn bind_newest(&self, state: &SessionState) -> Result<Box<dyn Command>> {
         let mut snapshots = Snapshots::new();
         let table = self.table.current(&mut snapshots).await?;
         let plan = LogicalPlan::Dml(self.dml.clone());
-        let LogicalPlan::Dml(dml) = pin_to(&plan, &mut snapshots).await?.into_owned() else {
+        let LogicalPlan::Dml(dml) = pin_to(&plan, &mut snapshots).await? else {
             return Err(self.unsupported());
         };
         let context = Context::without_params(state)?;
@@ -237,7 +241,13 @@ impl Command for HostDml {
 
     fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
         Box::pin(async move {
-            let counts = self.bind(&driver.state).await?.run(driver).await?;
+            let first = self.bind(&driver.state).await?;
+            let counts = match can_be_read_again(&LogicalPlan::Dml(self.dml.clone()))? {
+                true => {
+                    run_until_committed(first.as_ref(), || self.bind(&driver.state), driver).await?
+                }
+                false => first.run(driver).await?,
+            };
             let affected = counts.iter().take(1);
             affected
                 .map(|count| Ok(cast(count, &DataType::UInt64)?))

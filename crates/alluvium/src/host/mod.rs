@@ -20,6 +20,7 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::sql::sqlparser::ast::TableFactor;
 
+pub(crate) use catalog::own_part;
 pub(crate) use provider::{LiveTable, pin_snapshots};
 
 use crate::error::Error;

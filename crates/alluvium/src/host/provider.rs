@@ -1,10 +1,9 @@
 //! The table that the host holds. It may outlive many commits, in a view or a registration.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use alluvium_catalog::TableEntry;
+use alluvium_catalog::Folder;
 use alluvium_exec::external;
 use alluvium_exec::scan::DeltaScan;
 use alluvium_log::{DeltaLog, Snapshot};
@@ -55,15 +54,15 @@ impl LiveTable {
     pub(super) async fn open(
         warehouse: &Warehouse,
         id: TableId,
-        entry: TableEntry,
+        folder: Folder,
     ) -> Result<Arc<Self>> {
-        let log = warehouse.log(&entry.location)?;
+        let log = warehouse.log(&folder.location)?;
         let snapshot = log.latest().await.map_err(external)?;
         Ok(Arc::new(Self {
             scan: DeltaScan::new(Arc::clone(&snapshot)),
             opened: Table {
                 id,
-                managed: entry.managed,
+                managed: folder.managed,
                 log,
                 snapshot,
             },
@@ -102,14 +101,11 @@ impl LiveTable {
 }
 
 /// `plan` with each live table fixed at its newest version, the same in all its scans.
-pub(crate) async fn pin_snapshots(plan: &LogicalPlan) -> Result<Cow<'_, LogicalPlan>> {
+pub(crate) async fn pin_snapshots(plan: &LogicalPlan) -> Result<LogicalPlan> {
     pin_to(plan, &mut Snapshots::new()).await
 }
 
-pub(super) async fn pin_to<'a>(
-    plan: &'a LogicalPlan,
-    snapshots: &mut Snapshots,
-) -> Result<Cow<'a, LogicalPlan>> {
+pub(super) async fn pin_to(plan: &LogicalPlan, snapshots: &mut Snapshots) -> Result<LogicalPlan> {
     let mut live = Vec::new();
     plan.apply_with_subqueries(|node| {
         if let LogicalPlan::TableScan(scan) = node {
@@ -118,7 +114,7 @@ pub(super) async fn pin_to<'a>(
         Ok(TreeNodeRecursion::Continue)
     })?;
     if live.is_empty() {
-        return Ok(Cow::Borrowed(plan));
+        return Ok(plan.clone());
     }
     for table in live {
         table.current(snapshots).await?;
@@ -133,7 +129,7 @@ pub(super) async fn pin_to<'a>(
         }
         Ok(Transformed::no(node))
     })?;
-    Ok(Cow::Owned(pinned.data))
+    Ok(pinned.data)
 }
 
 #[async_trait]
@@ -194,10 +190,10 @@ impl TableProviderFactory for Factory {
                 Error::NeedsDeltaSql("Giving a Delta table anything but its LOCATION").into(),
             );
         };
-        let entry = TableEntry {
+        let folder = Folder {
             location: folder_url(location)?,
             managed: false,
         };
-        Ok(LiveTable::open(&self.0, TableId::Path(entry.location.clone()), entry).await?)
+        Ok(LiveTable::open(&self.0, TableId::Path(folder.location.clone()), folder).await?)
     }
 }

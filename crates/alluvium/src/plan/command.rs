@@ -12,6 +12,7 @@ use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalN
 use futures::future::BoxFuture;
 
 use super::{Driver, compare_by_identity};
+use crate::table::Table;
 
 /// Spelled out, since under `async_trait`'s lifetime bounds rustc proves anew for each method that
 /// plans and syntax trees are `Send`, which takes it seconds.
@@ -26,6 +27,11 @@ pub(crate) trait Command: fmt::Display + Send + Sync {
     /// Whether running it may change a table or the catalog.
     fn writes(&self) -> bool {
         true
+    }
+
+    /// The table that it changes, at the version that it was bound to.
+    fn target(&self) -> Option<&Table> {
+        None
     }
 
     /// The main phase, for `EXPLAIN`. Making it must change nothing.

@@ -19,11 +19,14 @@ use futures::{TryStreamExt, stream};
 
 use super::command::CommandNode;
 use crate::session::Session;
+use crate::settings::Settings;
 
 /// Plans and runs the phases of one command.
 pub(crate) struct Driver {
     pub state: Arc<SessionState>,
     pub session: Arc<Session>,
+    /// As they were when the command started.
+    pub settings: Arc<Settings>,
     pub task: Arc<TaskContext>,
     phases: Arc<Phases>,
 }
@@ -46,6 +49,16 @@ impl Driver {
     ) -> Result<WriteOutcome> {
         let task = TaskContext::from(state).with_runtime(self.task.runtime_env());
         outcome_of(self.start(state, phase, Arc::new(task)).await?).await
+    }
+
+    pub async fn collect(&self, phase: &LogicalPlan) -> Result<Vec<RecordBatch>> {
+        self.stream(phase).await?.try_collect().await
+    }
+
+    /// Runs a node that has no input and writes files.
+    pub async fn execute(&self, node: Arc<dyn ExecutionPlan>) -> Result<WriteOutcome> {
+        self.phases.push(Arc::clone(&node));
+        outcome_of(execute_stream(node, Arc::clone(&self.task))?).await
     }
 
     async fn start(
@@ -156,9 +169,11 @@ impl ExecutionPlan for CommandExec {
     }
 
     fn execute(&self, _: usize, task: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let session = Session::of(self.state.as_ref())?;
         let driver = Driver {
             state: Arc::clone(&self.state),
-            session: Session::of(self.state.as_ref())?,
+            settings: session.settings(),
+            session,
             task,
             phases: Arc::clone(&self.phases),
         };

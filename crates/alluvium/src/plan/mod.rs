@@ -8,11 +8,13 @@ mod driver;
 mod exact_bounds;
 mod planner;
 mod repeated_names;
+mod rerun;
 mod sink;
 
 pub(crate) use command::{Command, Work, command_plan};
 pub(crate) use driver::Driver;
 pub(crate) use planner::{DeltaPlanner, SparkDialect};
+pub(crate) use rerun::{can_be_read_again, run_until_committed};
 pub(crate) use sink::Sink;
 
 /// Gives a logical node the comparisons that DataFusion asks for. A node with side effects

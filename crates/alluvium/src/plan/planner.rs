@@ -24,6 +24,7 @@ use super::{exact_bounds, repeated_names};
 use crate::error::Error;
 use crate::host;
 use crate::session::Session;
+use crate::table::derive_partition_filters;
 
 /// Marks the state of a statement from `delta_sql`.
 pub(crate) struct SparkDialect;
@@ -47,7 +48,7 @@ impl QueryPlanner for DeltaPlanner {
         plan: &LogicalPlan,
         state: &dyn HostSession,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let mut plan = host::pin_snapshots(plan).await?.into_owned();
+        let mut plan = host::pin_snapshots(plan).await?;
         let mut adjusted = None;
         if let Some(state) = state.as_any().downcast_ref::<SessionState>()
             && (state.config().get_extension::<SparkDialect>().is_some() || reads_delta(&plan)?)
@@ -57,6 +58,7 @@ impl QueryPlanner for DeltaPlanner {
                 .config_mut()
                 .options_mut()
                 .optimizer;
+            plan = derive_partition_filters(plan, state)?;
             plan = repair(exact_bounds::offer(plan)?, options)?;
             plan = repeated_names::protect(plan, options)?;
         }

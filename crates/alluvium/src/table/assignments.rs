@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use alluvium_spark::{Binder, StructMatch, nearest_names, same_name, store_assign};
+use alluvium_spark::{Binder, nearest_names, same_name, store_assign};
 use alluvium_sql::{Assignment, is_default_keyword};
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::DFSchema;
 use datafusion::error::Result;
 use datafusion::functions::core::expr_fn::{get_field, named_struct};
-use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit, when};
 
-use super::{Target, column_index, require_column};
+use super::{Target, column_index, column_list, require_column};
 use crate::error::Error;
 
 /// Values by the index of their table column, each of exactly that column's type.
@@ -31,7 +31,7 @@ pub(crate) struct Assignments<'a> {
 impl Assignments<'_> {
     pub fn for_update(&self, binder: &Binder, list: &[Assignment]) -> Result<NewValues> {
         let values = self.bind(binder, list)?;
-        self.target.complete_update(values)
+        self.target.complete_update(self.at_least_one(values))
     }
 
     pub fn for_insert(&self, binder: &Binder, list: &[Assignment]) -> Result<NewValues> {
@@ -44,28 +44,121 @@ impl Assignments<'_> {
         self.target.rules.complete_insert(self.bind(binder, list)?)
     }
 
-    /// `*`: each column of the table from the column of that name in `scope`.
-    pub fn by_name(&self) -> Result<NewValues> {
+    /// `UPDATE SET *`. The columns and fields that an evolving source lacks keep their values.
+    pub fn update_all(&self) -> Result<NewValues> {
         let mut values = NewValues::new();
-        for (index, field) in self.target.rules.fields().iter().enumerate() {
-            let columns = self.scope.columns().into_iter();
-            let mut found = columns.filter(|column| same_name(&column.name, field.name()));
-            let value = match (found.next(), found.next()) {
-                (Some(column), None) => Expr::Column(column),
+        for (index, value, from) in self.by_name()? {
+            let stored = self.overlay(
+                value,
+                &from,
+                self.target.column(index),
+                &self.target.rules.fields()[index],
+            )?;
+            values.insert(index, self.target.rules.fit(index, stored));
+        }
+        self.target.complete_update(self.at_least_one(values))
+    }
+
+    /// `INSERT *`
+    pub fn insert_all(&self) -> Result<NewValues> {
+        let rules = &self.target.rules;
+        let store = |(index, value, from)| {
+            Ok((
+                index,
+                rules.store(index, value, &from, self.target.by_name())?,
+            ))
+        };
+        rules.complete_insert(
+            self.by_name()?
+                .into_iter()
+                .map(store)
+                .collect::<Result<_>>()?,
+        )
+    }
+
+    /// For each column of the table, the column of that name in `scope` and its type.
+    fn by_name(&self) -> Result<Vec<(usize, Expr, DataType)>> {
+        let (rules, mut values) = (&self.target.rules, Vec::new());
+        for (index, field) in rules.fields().iter().enumerate() {
+            let mut found = self
+                .scope
+                .iter()
+                .filter(|(_, source)| same_name(source.name(), field.name()));
+            match (found.next(), found.next()) {
+                (Some(column), None) => {
+                    values.push((index, column.into(), column.1.data_type().clone()))
+                }
                 (Some(_), Some(_)) => {
                     return Err(Error::AmbiguousColumn(field.name().clone()).into());
                 }
-                (None, _) if self.target.rules.is_generated(index) => continue,
-                (None, _) => return Err(Error::MissingSourceColumn(field.name().clone()).into()),
-            };
-            let from = value.get_type(self.scope)?;
-            let stored = self
-                .target
-                .rules
-                .store(index, value, &from, StructMatch::ByName)?;
-            values.insert(index, stored);
+                (None, _) if self.target.evolves || rules.is_computed(index) => {}
+                (None, _) => {
+                    let (wanted, given) = (
+                        column_list(rules.fields()),
+                        column_list(self.scope.fields()),
+                    );
+                    return Err(Error::MissingSourceColumn {
+                        column: field.name().clone(),
+                        wanted,
+                        given,
+                    }
+                    .into());
+                }
+            }
         }
-        self.target.rules.complete_insert(values)
+        Ok(values)
+    }
+
+    /// `value` as `field` stores it, with the nested fields that it lacks taken from `old`.
+    fn overlay(&self, value: Expr, from: &DataType, old: Expr, field: &Field) -> Result<Expr> {
+        let (DataType::Struct(given), true) =
+            (from, self.target.evolves && lacks_fields(from, field))
+        else {
+            return store_assign(
+                value,
+                from,
+                field,
+                self.target.by_name(),
+                self.target.rules.time_zone,
+            );
+        };
+        let (mut arguments, mut has_values) = (Vec::new(), value.clone().is_not_null());
+        for child in struct_fields(field) {
+            let kept = get_field(old.clone(), child.name().as_str());
+            arguments.push(lit(child.name()));
+            arguments.push(
+                match given
+                    .iter()
+                    .find(|given| same_name(given.name(), child.name()))
+                {
+                    Some(given) => self.overlay(
+                        get_field(value.clone(), given.name().as_str()),
+                        given.data_type(),
+                        kept,
+                        child,
+                    )?,
+                    None => {
+                        has_values = has_values.or(kept.clone().is_not_null());
+                        kept
+                    }
+                },
+            );
+        }
+        when(
+            has_values,
+            cast(named_struct(arguments), field.data_type().clone()),
+        )
+        .end()
+    }
+
+    /// An update that assigns nothing still rewrites and counts its rows.
+    fn at_least_one(&self, mut values: NewValues) -> NewValues {
+        let rules = &self.target.rules;
+        let plain = (0..rules.fields().len())
+            .find(|index| !rules.is_computed(*index))
+            .filter(|_| values.is_empty());
+        values.extend(plain.map(|index| (index, self.target.column(index))));
+        values
     }
 
     fn bind(&self, binder: &Binder, list: &[Assignment]) -> Result<NewValues> {
@@ -75,6 +168,7 @@ impl Assignments<'_> {
             let path = self.unqualified(path);
             let index = require_column(self.target.descriptor(), &path[0])?;
             let value = match path.len() == 1 && is_default_keyword(value) {
+                true if rules.is_computed(index) => continue,
                 true => rules.default_value(index)?,
                 false => binder.expr(value, self.scope)?,
             };
@@ -116,7 +210,7 @@ impl Assignments<'_> {
         let mut changes = match change {
             Change::Whole(value, from) => {
                 let zone = self.target.rules.time_zone;
-                return store_assign(value, &from, field, StructMatch::ByName, zone);
+                return store_assign(value, &from, field, self.target.by_name(), zone);
             }
             Change::Fields(changes) => changes,
         };
@@ -138,6 +232,21 @@ fn struct_fields(field: &Field) -> &[arrow::datatypes::FieldRef] {
         DataType::Struct(fields) if !alluvium_spark::is_variant(field.data_type()) => fields,
         _ => &[],
     }
+}
+
+/// Whether the struct `field` has a field, at any depth of structs, that `from` has not.
+fn lacks_fields(from: &DataType, field: &Field) -> bool {
+    let DataType::Struct(given) = from else {
+        return false;
+    };
+    let given = |child: &Field| {
+        given
+            .iter()
+            .find(|given| same_name(given.name(), child.name()))
+    };
+    struct_fields(field)
+        .iter()
+        .any(|child| given(child).is_none_or(|given| lacks_fields(given.data_type(), child)))
 }
 
 /// Records `change` for the field at `rest` below `field`, which is entry `index` of `changes`.

@@ -6,7 +6,6 @@ use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use alluvium_exec::external;
 use alluvium_log::{StructField, TableDescriptor};
 use alluvium_spark::CHAR_LENGTH_KEY;
 use alluvium_sql::SqlType;
@@ -20,29 +19,8 @@ use datafusion::logical_expr::{
     Signature, Volatility,
 };
 
+use super::declared::declared_type;
 use crate::error::Error;
-
-pub(super) const DECLARED_TYPE_KEY: &str = "__CHAR_VARCHAR_TYPE_STRING";
-
-/// The type as declared, for a column that holds a `CHAR` or `VARCHAR` at any depth.
-pub(crate) fn declared_type(field: &StructField) -> Result<Option<SqlType>> {
-    let text = field.char_varchar_type();
-    text.map(alluvium_sql::parse_data_type)
-        .transpose()
-        .map_err(external)
-}
-
-pub(super) fn has_length_limit(sql_type: &SqlType) -> bool {
-    match sql_type {
-        SqlType::Char(_) | SqlType::Varchar(_) => true,
-        SqlType::Array(element) => has_length_limit(element),
-        SqlType::Map(key, value) => has_length_limit(key) || has_length_limit(value),
-        SqlType::Struct(fields) => fields
-            .iter()
-            .any(|field| has_length_limit(&field.data_type)),
-        _ => false,
-    }
-}
 
 /// The field metadata by which the binder knows a `CHAR` column.
 pub(super) fn char_mark(field: &StructField) -> Result<Option<HashMap<String, String>>> {

@@ -1,12 +1,15 @@
 //! Delta schemas for new tables, from a column list or from rows.
 
 use alluvium_exec::external;
-use alluvium_log::{DataType, StructField, StructType};
-use alluvium_sql::{ColumnDefinition, SqlField, SqlType};
-use arrow::datatypes::Schema;
+use alluvium_log::{DataType, Identity, StructField, StructType};
+use alluvium_spark::type_name;
+use alluvium_sql::{ColumnDefinition, Filling, SqlField, SqlType};
+use arrow::datatypes::{FieldRef, Schema};
 use datafusion::error::Result;
+use itertools::Itertools;
 
-use super::char_varchar::{DECLARED_TYPE_KEY, has_length_limit};
+use super::check_distinct;
+use super::declared::declare;
 use crate::error::Error;
 
 pub(crate) fn schema_of_columns(columns: &[ColumnDefinition]) -> Result<StructType> {
@@ -14,73 +17,65 @@ pub(crate) fn schema_of_columns(columns: &[ColumnDefinition]) -> Result<StructTy
     Ok(StructType::new(fields.collect::<Result<Vec<_>>>()?))
 }
 
-/// The Delta schema of rows in any Arrow layout. Every field may be null, whatever these rows
-/// happen to promise.
-pub(crate) fn nullable_schema(rows: &Schema) -> Result<StructType> {
-    let mut schema = StructType::try_from_arrow(rows).map_err(external)?;
-    for field in &mut schema.fields {
-        field.nullable = true;
-        // Nested fields are always nullable in a table's Arrow types.
-        field.data_type =
-            DataType::try_from_arrow(&field.data_type.to_arrow()).map_err(external)?;
-    }
-    Ok(schema)
+pub(crate) fn schema_of_rows(rows: &Schema) -> Result<StructType> {
+    check_distinct(rows.fields().iter().map(|field| field.name().as_str()))?;
+    StructType::nullable_from_arrow(rows).map_err(external)
 }
 
-fn column_field(column: &ColumnDefinition) -> Result<StructField> {
-    let declared = &column.data_type;
-    let metadata = [
-        ("comment", column.comment.clone()),
-        (
-            DECLARED_TYPE_KEY,
-            has_length_limit(declared).then(|| spell(declared)),
-        ),
-        (
-            "CURRENT_DEFAULT",
-            column.default.as_ref().map(|value| value.sql.clone()),
-        ),
-        (
-            "delta.generationExpression",
-            column.generated.as_ref().map(|value| value.sql.clone()),
-        ),
-    ];
-    let field = StructField::new(&column.name, delta_type(declared)?, column.nullable);
-    Ok(with_metadata(field, metadata))
+/// Names and types, for a message.
+pub(crate) fn column_list<'a>(fields: impl IntoIterator<Item = &'a FieldRef>) -> String {
+    fields
+        .into_iter()
+        .map(|field| format!("{} {}", field.name(), type_name(field.data_type())))
+        .join(", ")
 }
 
-fn nested_field(field: &SqlField) -> Result<StructField> {
-    let plain = StructField::new(&field.name, delta_type(&field.data_type)?, field.nullable);
-    Ok(with_metadata(plain, [("comment", field.comment.clone())]))
-}
-
-fn with_metadata<const N: usize>(
-    field: StructField,
-    entries: [(&str, Option<String>); N],
-) -> StructField {
-    entries.into_iter().fold(field, |field, entry| match entry {
-        (key, Some(value)) => field.with_metadata(key, value),
-        (_, None) => field,
-    })
-}
-
-/// Spark's spelling of a type in column metadata.
-fn spell(sql_type: &SqlType) -> String {
-    match sql_type {
-        SqlType::Array(element) => format!("array<{}>", spell(element)),
-        SqlType::Map(key, value) => format!("map<{},{}>", spell(key), spell(value)),
-        SqlType::Struct(fields) => {
-            let spell_field = |field: &SqlField| {
-                let name = alluvium_sql::quote_identifier(&field.name);
-                format!("{name}:{}", spell(&field.data_type))
-            };
-            let fields: Vec<_> = fields.iter().map(spell_field).collect();
-            format!("struct<{}>", fields.join(","))
+pub(crate) fn column_field(column: &ColumnDefinition) -> Result<StructField> {
+    let mut field = StructField::new(
+        &column.name,
+        delta_type(&column.data_type)?,
+        column.nullable,
+    );
+    field.set_metadata(StructField::COMMENT, column.comment.clone());
+    declare(&mut field, &column.data_type);
+    let invalid = |reason| Err(Error::InvalidIdentity(column.name.clone(), reason).into());
+    match &column.filling {
+        None => {}
+        Some(Filling::Default(value)) => {
+            field.set_metadata(StructField::CURRENT_DEFAULT, Some(value.sql.clone()))
         }
-        simple => simple.to_string().to_lowercase().replace(' ', ""),
+        Some(Filling::Generated(value)) => {
+            field.set_metadata(StructField::GENERATION_EXPRESSION, Some(value.sql.clone()))
+        }
+        Some(Filling::Identity { .. }) if column.data_type != SqlType::BigInt => {
+            return invalid("its type is not BIGINT");
+        }
+        Some(Filling::Identity { step: 0, .. }) => return invalid("its step is 0"),
+        &Some(Filling::Identity {
+            start,
+            step,
+            always,
+        }) => field.set_identity(Identity {
+            start,
+            step,
+            high_water_mark: None,
+            allows_explicit_values: !always,
+        }),
     }
+    Ok(field)
 }
 
-fn delta_type(sql_type: &SqlType) -> Result<DataType> {
+fn nested_field(declared: &SqlField) -> Result<StructField> {
+    let mut field = StructField::new(
+        &declared.name,
+        delta_type(&declared.data_type)?,
+        declared.nullable,
+    );
+    field.set_metadata(StructField::COMMENT, declared.comment.clone());
+    Ok(field)
+}
+
+pub(crate) fn delta_type(sql_type: &SqlType) -> Result<DataType> {
     Ok(match sql_type {
         SqlType::Boolean => DataType::Boolean,
         SqlType::TinyInt => DataType::Byte,

@@ -1,28 +1,44 @@
 //! An open Delta table, and what commands share when they write to one.
 
 mod assignments;
+mod candidates;
 mod char_varchar;
+pub(crate) mod declared;
 mod definition;
+mod dependents;
+mod derived_filters;
+mod evolution;
+mod identity;
 mod partitions;
 mod rules;
+mod shared;
 mod target;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use alluvium_log::{DeltaLog, Snapshot, TableDescriptor};
+use alluvium_exec::external;
+use alluvium_log::{Add, DeltaLog, Snapshot, TableDescriptor};
 use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlanBuilder;
+use futures::TryStreamExt;
 
 pub(crate) use assignments::{Assignments, NewValues};
+pub(crate) use candidates::Candidates;
 pub(crate) use char_varchar::mark_char_columns;
-pub(crate) use definition::{nullable_schema, schema_of_columns};
-pub(crate) use partitions::partitions_of;
+pub(crate) use definition::{
+    column_field, column_list, delta_type, schema_of_columns, schema_of_rows,
+};
+pub(crate) use dependents::check_unused;
+pub(crate) use derived_filters::{derive_partition_filters, evaluate};
+pub(crate) use evolution::Incoming;
+pub(crate) use partitions::{partition_condition, partition_values, partitions_of};
 pub(crate) use rules::Rules;
-pub(crate) use target::{Candidates, Condition, Target};
+pub(crate) use shared::Shared;
+pub(crate) use target::{Condition, Target};
 
 use crate::error::Error;
 use crate::warehouse::TableId;
@@ -43,10 +59,31 @@ impl Table {
 
     /// Refuses a table whose rows may not be changed or deleted.
     pub fn check_removable(&self) -> Result<()> {
-        self.descriptor()
-            .check_removable()
-            .map_err(alluvium_exec::external)
+        self.descriptor().check_removable().map_err(external)
     }
+
+    /// The table's folder as results show it.
+    pub fn location(&self) -> String {
+        self.log.location().to_string()
+    }
+}
+
+/// The live files for which `keep` is true.
+pub(crate) async fn files_where(
+    snapshot: &Snapshot,
+    keep: impl Fn(&Add) -> bool,
+) -> Result<Vec<Add>> {
+    let (mut batches, mut files) = (snapshot.files(), Vec::new());
+    while let Some(batch) = batches.try_next().await.map_err(external)? {
+        files.extend(
+            batch
+                .live_adds()
+                .map_err(external)?
+                .into_iter()
+                .filter(&keep),
+        );
+    }
+    Ok(files)
 }
 
 pub(crate) fn scan(name: String, provider: Arc<dyn TableProvider>) -> Result<LogicalPlanBuilder> {

@@ -1,7 +1,7 @@
 //! Partitions by value: one value has several spellings in the log.
 
 use alluvium_exec::external;
-use alluvium_log::{FileBatch, TableDescriptor};
+use alluvium_log::{FileBatch, StructField, TableDescriptor};
 use alluvium_spark::cast;
 use alluvium_sql::{PartitionValue, ast};
 use datafusion::common::ScalarValue;
@@ -9,8 +9,9 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, Operator, binary_expr, ident, lit};
 use itertools::Itertools;
 
-use super::char_varchar::{declared_type, fit_length};
-use super::{Condition, NewValues, Table, column_index};
+use super::char_varchar::fit_length;
+use super::declared::declared_type;
+use super::{Condition, NewValues, column_index};
 use crate::bind::Context;
 use crate::error::Error;
 
@@ -34,57 +35,57 @@ pub(crate) fn partitions_of(
     (0..files.len()).map(row).collect()
 }
 
-impl Table {
-    fn partition_column(&self, name: &str) -> Result<usize> {
-        let table = self.descriptor();
+/// The values of `PARTITION (column = value, ...)` for the table `name`.
+pub(crate) fn partition_values(
+    context: &Context,
+    table: &TableDescriptor,
+    name: &str,
+    entries: &[PartitionValue],
+) -> Result<NewValues> {
+    let mut values = NewValues::new();
+    for PartitionValue { column, value } in entries {
         let index =
-            column_index(table, name).filter(|index| table.partition_columns().contains(index));
-        Ok(
-            index
-                .ok_or_else(|| Error::NotAPartitionColumn(name.to_owned(), self.id.to_string()))?,
-        )
-    }
-
-    /// The values of `PARTITION (column = value, ...)`.
-    pub fn partition_values(
-        &self,
-        context: &Context,
-        entries: &[PartitionValue],
-    ) -> Result<NewValues> {
-        let mut values = NewValues::new();
-        for PartitionValue { column, value } in entries {
-            let index = self.partition_column(column)?;
-            if let Some(value) = value {
-                values.insert(index, self.partition_value(context, index, value)?);
-            }
+            column_index(table, column).filter(|index| table.partition_columns().contains(index));
+        let index =
+            index.ok_or_else(|| Error::NotAPartitionColumn(column.clone(), name.to_owned()))?;
+        if let Some(value) = value {
+            values.insert(
+                index,
+                partition_value(context, &table.schema().fields[index], value)?,
+            );
         }
-        Ok(values)
     }
+    Ok(values)
+}
 
-    /// Here, unlike in a row of values, a string converts to any type.
-    fn partition_value(&self, context: &Context, index: usize, value: &ast::Expr) -> Result<Expr> {
-        let field = &self.descriptor().schema().fields[index];
-        let value = match context.constant(value)? {
-            // The log cannot tell an empty partition value from null.
-            empty if empty.try_as_str() == Some(Some("")) => ScalarValue::Null,
-            value => value,
-        };
-        let (from, to) = (value.data_type(), field.data_type.to_arrow());
-        let typed = cast(lit(value), &from, &to, context.env.time_zone)?;
-        Ok(match declared_type(field)? {
-            Some(declared) => fit_length(typed, &field.name, declared),
-            None => typed,
-        })
-    }
+/// Here, unlike in a row of values, a string converts to any type.
+fn partition_value(context: &Context, field: &StructField, value: &ast::Expr) -> Result<Expr> {
+    let value = match context.constant(value)? {
+        // The log cannot tell an empty partition value from null.
+        empty if empty.try_as_str() == Some(Some("")) => ScalarValue::Null,
+        value => value,
+    };
+    let (from, to) = (value.data_type(), field.data_type.to_arrow());
+    let typed = cast(lit(value), &from, &to, context.env.time_zone)?;
+    Ok(match declared_type(field)? {
+        Some(declared) => fit_length(typed, &field.name, declared),
+        None => typed,
+    })
+}
 
-    /// True in the partitions that have all of `values`.
-    pub fn partition_condition(&self, values: &NewValues) -> Option<Condition> {
-        let equals = |(&index, value): (&usize, &Expr)| {
-            let column = ident(&self.descriptor().schema().fields[index].name);
-            binary_expr(column, Operator::IsNotDistinctFrom, value.clone())
-        };
-        let expr = values.iter().map(equals).reduce(Expr::and)?;
-        let sql = expr.human_display().to_string();
-        Some(Condition { expr, sql })
-    }
+/// True in the partitions that have all of `values`.
+pub(crate) fn partition_condition(
+    table: &TableDescriptor,
+    values: &NewValues,
+) -> Option<Condition> {
+    let equals = |(&index, value): (&usize, &Expr)| {
+        binary_expr(
+            ident(&table.schema().fields[index].name),
+            Operator::IsNotDistinctFrom,
+            value.clone(),
+        )
+    };
+    let expr = values.iter().map(equals).reduce(Expr::and)?;
+    let sql = expr.human_display().to_string();
+    Some(Condition { expr, sql })
 }

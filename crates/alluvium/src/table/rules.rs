@@ -4,22 +4,28 @@
 use std::sync::Arc;
 
 use alluvium_exec::external;
+use alluvium_exec::layout::Clustering;
 use alluvium_exec::write::{RowCheck, WriteSpec};
 use alluvium_log::TableDescriptor;
-use alluvium_spark::{StructMatch, Tz, can_widen, store_assign, type_name};
+use alluvium_spark::{StructMatch, Tz, can_widen, has_subquery, store_assign, type_name};
 use alluvium_sql::{SqlType, parse_expr, quote_identifier};
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema};
+use chrono::TimeDelta;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
 use url::Url;
 
-use super::char_varchar::{char_mark, declared_type, fit_length};
-use super::{NewValues, column_index};
+use super::char_varchar::{char_mark, fit_length};
+use super::declared::declared_type;
+use super::derived_filters::evaluate;
+use super::identity::Numbering;
+use super::{NewValues, Shared, column_index};
 use crate::bind::Context;
-use crate::error::Error;
+use crate::error::{Error, error_message};
+use crate::settings::OPTIMIZE_WRITE;
 
 const VIOLATION: &str = "DELTA_VIOLATE_CONSTRAINT_WITH_VALUES";
 
@@ -37,6 +43,7 @@ enum Omitted {
     Default(Expr),
     /// Over the unqualified columns of the same row.
     Generated(Expr),
+    Identity(Numbering),
 }
 
 #[derive(Debug, Clone)]
@@ -54,6 +61,8 @@ pub(crate) struct Rules {
     row: DFSchema,
     columns: Vec<ColumnRule>,
     checks: Vec<Check>,
+    optimizes_writes: bool,
+    clustering: Option<Clustering>,
 }
 
 impl Rules {
@@ -65,6 +74,11 @@ impl Rules {
             row: DFSchema::try_from(table.arrow_schema())?,
             columns: Vec::new(),
             checks: Vec::new(),
+            optimizes_writes: context
+                .settings
+                .flag(OPTIMIZE_WRITE)
+                .unwrap_or(table.config().optimize_write),
+            clustering: None,
         };
         for (index, field) in table.schema().fields.iter().enumerate() {
             let omitted = match (field.generation_expression(), field.default_expression()) {
@@ -72,7 +86,9 @@ impl Rules {
                 (None, Some(sql)) => {
                     Omitted::Default(rules.bind_value(context, index, sql, &DFSchema::empty())?)
                 }
-                (None, None) => Omitted::Null,
+                (None, None) => field.identity().map_or(Omitted::Null, |identity| {
+                    Omitted::Identity(Numbering::new(&field.name, identity))
+                }),
             };
             let declared = declared_type(field)?;
             rules.columns.push(ColumnRule { declared, omitted });
@@ -81,6 +97,66 @@ impl Rules {
             rules.require_sql(context, format!("CHECK constraint {name} ({sql})"), sql)?;
         }
         Ok(rules)
+    }
+
+    /// Checks what must hold of a definition that a statement gives a table. Those of other
+    /// writers are taken as they are.
+    pub fn check_definition(context: &Context, table: &Arc<TableDescriptor>) -> Result<()> {
+        let mut later = context.clone();
+        later.env.now += TimeDelta::days(400);
+        let (rules, later) = (Self::new(context, table)?, Self::new(&later, table)?);
+        for (index, field) in table.schema().fields.iter().enumerate() {
+            let name = || field.name.clone();
+            match (&rules.columns[index].omitted, &later.columns[index].omitted) {
+                (Omitted::Generated(now), Omitted::Generated(later))
+                    if now != later || has_subquery(now) =>
+                {
+                    return Err(Error::InvalidGeneratedColumn(name()).into());
+                }
+                (Omitted::Default(value), _) => {
+                    let stored = evaluate(rules.fit(index, value.clone()), context.state);
+                    stored.map_err(|error| Error::InvalidDefault(name(), error_message(&error)))?;
+                }
+                (Omitted::Identity(_), _) if table.partition_columns().contains(&index) => {
+                    return Err(Error::InvalidIdentity(name(), "it is a partition column").into());
+                }
+                _ => {}
+            }
+        }
+        match rules
+            .checks
+            .iter()
+            .find(|check| check.predicate.is_volatile() || has_subquery(&check.predicate))
+        {
+            Some(check) => Err(Error::RandomConstraint(check.description.clone()).into()),
+            None => Ok(()),
+        }
+    }
+
+    /// Large writes are ordered by `keys`, if there are any.
+    pub fn with_clustering(self, keys: Vec<Vec<String>>) -> Self {
+        Self {
+            clustering: (!keys.is_empty()).then_some(Clustering { keys, liquid: true }),
+            ..self
+        }
+    }
+
+    pub fn table(&self) -> &Arc<TableDescriptor> {
+        &self.table
+    }
+
+    /// The table with the identity values that were taken so far, if there were any.
+    pub fn numbered_table(&self) -> Result<Option<TableDescriptor>> {
+        let mut edit = None;
+        for (index, column) in self.columns.iter().enumerate() {
+            if let Omitted::Identity(numbering) = &column.omitted
+                && let Some(identity) = numbering.advanced()?
+            {
+                edit.get_or_insert_with(|| self.table.edit()).schema.fields[index]
+                    .set_identity(identity);
+            }
+        }
+        edit.map(|edit| edit.finish().map_err(external)).transpose()
     }
 
     fn bind_value(
@@ -114,8 +190,9 @@ impl Rules {
         let value = self.bind_value(context, index, sql, &self.row)?;
         let fields = &self.table.schema().fields;
         let is_generated = |name: &str| {
-            column_index(&self.table, name)
-                .is_some_and(|used| fields[used].generation_expression().is_some())
+            column_index(&self.table, name).is_some_and(|used| {
+                fields[used].generation_expression().is_some() || fields[used].identity().is_some()
+            })
         };
         let name = &fields[index].name;
         if value.is_volatile() || value.column_refs().iter().any(|c| is_generated(&c.name)) {
@@ -157,8 +234,22 @@ impl Rules {
         self.row.fields()
     }
 
-    pub fn is_generated(&self, index: usize) -> bool {
-        matches!(self.columns[index].omitted, Omitted::Generated(_))
+    /// Whether the table itself computes the column: it is generated, or an identity.
+    pub fn is_computed(&self, index: usize) -> bool {
+        matches!(
+            self.columns[index].omitted,
+            Omitted::Generated(_) | Omitted::Identity(_)
+        )
+    }
+
+    /// Refuses a value for a column that takes none.
+    pub fn check_explicit(&self, index: usize) -> Result<()> {
+        match &self.columns[index].omitted {
+            Omitted::Identity(numbering) if !numbering.identity.allows_explicit_values => {
+                Err(Error::ExplicitIdentity(self.fields()[index].name().clone()).into())
+            }
+            _ => Ok(()),
+        }
     }
 
     /// `value` as column `index` stores it.
@@ -210,6 +301,7 @@ impl Rules {
     pub fn default_value(&self, index: usize) -> Result<Expr> {
         match &self.columns[index].omitted {
             Omitted::Default(value) => Ok(value.clone()),
+            Omitted::Identity(numbering) => Ok(numbering.next_value()),
             Omitted::Null | Omitted::Generated(_) => self.null_value(index),
         }
     }
@@ -217,7 +309,9 @@ impl Rules {
     /// Adds a value for every column that `values` lacks.
     pub fn complete_insert(&self, mut values: NewValues) -> Result<NewValues> {
         for index in 0..self.columns.len() {
-            if !values.contains_key(&index) && !self.is_generated(index) {
+            if values.contains_key(&index) {
+                self.check_explicit(index)?;
+            } else if !matches!(self.columns[index].omitted, Omitted::Generated(_)) {
                 values.insert(index, self.fit(index, self.default_value(index)?));
             }
         }
@@ -226,11 +320,16 @@ impl Rules {
 
     /// Whole rows under the table's column names, from `values` over the columns of `source`.
     pub fn project_rows(&self, source: LogicalPlan, values: NewValues) -> Result<LogicalPlan> {
-        let values = self.complete_insert(values)?.into_values();
+        self.project_complete(source, self.complete_insert(values)?)
+    }
+
+    /// Like [`project_rows`](Self::project_rows), with a value for every column.
+    pub fn project_complete(&self, source: LogicalPlan, values: NewValues) -> Result<LogicalPlan> {
         let named = values
+            .into_values()
             .zip(self.fields())
             .map(|(value, field)| value.alias(field.name()));
-        LogicalPlanBuilder::from(source).project(named)?.build()
+        Shared::project(source, named)
     }
 
     /// Adds the generated columns that depend on `values`; `old` gives the rest of the row.
@@ -239,6 +338,12 @@ impl Rules {
         values: NewValues,
         old: impl Fn(usize) -> Expr,
     ) -> Result<NewValues> {
+        if let Some(index) = values
+            .keys()
+            .find(|index| matches!(self.columns[**index].omitted, Omitted::Identity(_)))
+        {
+            return Err(Error::UpdatedIdentity(self.fields()[*index].name().clone()).into());
+        }
         let assigned: Vec<_> = values
             .keys()
             .map(|&index| self.fields()[index].name())
@@ -255,6 +360,15 @@ impl Rules {
         wanted: impl Fn(&Expr) -> bool,
         other: impl Fn(usize) -> Result<Expr>,
     ) -> Result<NewValues> {
+        if self
+            .columns
+            .iter()
+            .any(|column| matches!(column.omitted, Omitted::Generated(_)))
+        {
+            for value in values.values_mut().filter(|value| value.is_volatile()) {
+                *value = Shared::mark(std::mem::take(value));
+            }
+        }
         for (index, column) in self.columns.iter().enumerate() {
             let Omitted::Generated(formula) = &column.omitted else {
                 continue;
@@ -284,6 +398,9 @@ impl Rules {
             })
         };
         let checks = self.checks.iter().map(compile).collect::<Result<_>>()?;
-        Ok(WriteSpec::new(root.clone(), Arc::clone(&self.table)).with_checks(checks))
+        let spec = WriteSpec::new(root.clone(), Arc::clone(&self.table)).with_checks(checks);
+        Ok(spec
+            .with_optimized(self.optimizes_writes)
+            .with_clustering(self.clustering.clone()))
     }
 }

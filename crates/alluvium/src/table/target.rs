@@ -3,23 +3,18 @@
 use std::sync::Arc;
 
 use alluvium_exec::change::{CHANGE, ChangeSpec};
-
-use alluvium_exec::scan::{DeltaScan, FILE_ID, FilePruner, ROW_INDEX, select_files};
+use alluvium_exec::external;
+use alluvium_exec::scan::{DeltaScan, FILE_ID, ROW_INDEX};
 use alluvium_exec::write::WriteSpec;
-use alluvium_log::{Add, FileBatch, ReadSet, TableDescriptor};
-use alluvium_spark::{Binder, filter, has_subquery, project};
+use alluvium_log::{Add, TableDescriptor};
+use alluvium_spark::{Binder, StructMatch, filter};
 use alluvium_sql::ast;
-use datafusion::catalog::TableProvider;
 use datafusion::common::{Column, DFSchema, TableReference};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::expr_rewriter::unnormalize_col;
-use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
-use super::{NewValues, Rules, Table, mark_char_columns};
+use super::{NewValues, Rules, Shared, Table, mark_char_columns};
 use crate::bind::Context;
 
 /// A bound condition, with its text for the history.
@@ -35,17 +30,61 @@ pub(crate) struct Target {
     pub rules: Rules,
     /// The name under which expressions see the table's columns.
     pub qualifier: TableReference,
-    scan: DeltaScan,
+    /// Whether the statement may change the schema. The rules and the scan have the changed one.
+    pub evolves: bool,
+    pub(super) scan: DeltaScan,
 }
 
 impl Target {
     pub fn new(context: &Context, table: Table, qualifier: TableReference) -> Result<Self> {
+        let keys = table.snapshot.clustering_columns().map_err(external)?;
         Ok(Self {
-            rules: Rules::new(context, table.descriptor())?,
+            rules: Rules::new(context, table.descriptor())?.with_clustering(keys),
             scan: DeltaScan::new(Arc::clone(&table.snapshot)).with_metadata_column(),
+            evolves: false,
             table,
             qualifier,
         })
+    }
+
+    pub(super) fn evolving(
+        self,
+        context: &Context,
+        evolved: Option<Arc<TableDescriptor>>,
+    ) -> Result<Self> {
+        let Some(evolved) = evolved else {
+            return Ok(Self {
+                evolves: true,
+                ..self
+            });
+        };
+        let seen = Table {
+            snapshot: Arc::new(self.table.snapshot.redefined(evolved)),
+            ..self.table.clone()
+        };
+        Ok(Self {
+            evolves: true,
+            table: self.table,
+            ..Self::new(context, seen, self.qualifier)?
+        })
+    }
+
+    /// What the commit makes of the table, if the statement changes more than its rows.
+    pub fn new_definition(&self) -> Result<Option<TableDescriptor>> {
+        let has_evolved = !Arc::ptr_eq(self.descriptor(), self.table.descriptor());
+        Ok(self
+            .rules
+            .numbered_table()?
+            .or_else(|| has_evolved.then(|| self.descriptor().as_ref().clone())))
+    }
+
+    /// How structs are stored by their fields' names.
+    pub fn by_name(&self) -> StructMatch {
+        if self.evolves {
+            StructMatch::ByNameOrNull
+        } else {
+            StructMatch::ByName
+        }
     }
 
     pub async fn open(context: &Context<'_>, target: &alluvium_sql::Target) -> Result<Self> {
@@ -59,12 +98,22 @@ impl Target {
     }
 
     pub fn descriptor(&self) -> &Arc<TableDescriptor> {
-        self.table.descriptor()
+        self.rules.table()
     }
 
-    /// The columns that the statement's expressions may name.
+    /// The columns that the statement's expressions may name: not those that it adds.
     pub fn scope(&self) -> Result<DFSchema> {
-        Ok(self.plan(self.scan.clone())?.schema().as_ref().clone())
+        let (rows, added) = (
+            self.plan(self.scan.clone())?,
+            self.table.descriptor().schema().fields.len()..self.rules.fields().len(),
+        );
+        let known = rows
+            .schema()
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| !added.contains(index));
+        let fields = known.map(|(_, (qualifier, field))| (qualifier.cloned(), Arc::clone(field)));
+        DFSchema::new_with_metadata(fields.collect(), Default::default())
     }
 
     pub fn column(&self, index: usize) -> Expr {
@@ -123,7 +172,7 @@ impl Target {
         if let Some(condition) = condition {
             rows = filter(rows, condition.expr.clone())?;
         }
-        project(rows, self.change_columns(change, values))
+        Shared::project(rows, self.change_columns(change, values))
     }
 
     /// The input of a change: each row's address, what happens to it, and its new values.
@@ -145,102 +194,12 @@ impl Target {
     /// A change to `files` that carries no values.
     pub fn change_spec(&self, files: &Arc<[Add]>, state: &SessionState) -> Result<ChangeSpec> {
         Ok(ChangeSpec {
-            write: self.write_spec(state)?,
+            write: self.write_spec(state)?.with_clustering(None),
             files: Arc::clone(files),
             carried: Vec::new(),
             assigned: Vec::new(),
             deletion_vectors: self.descriptor().config().deletion_vectors,
             allow_repeated_deletes: false,
         })
-    }
-
-    /// The files that may hold a row for which `condition` is true.
-    pub async fn candidates(
-        &self,
-        condition: Option<&Expr>,
-        state: &SessionState,
-    ) -> Result<Candidates> {
-        let conjuncts = condition
-            .cloned()
-            .map(split_conjunction_owned)
-            .unwrap_or_default();
-        let count = conjuncts.len();
-        let mut filters = Vec::new();
-        for conjunct in conjuncts {
-            filters.extend(self.file_filter(conjunct, state)?);
-        }
-        Ok(Candidates {
-            files: select_files(&self.table.snapshot, &filters, state)
-                .await?
-                .into(),
-            pruner: Arc::new(FilePruner::new(self.descriptor(), &filters, state)?),
-            judges_whole_condition: filters.len() == count,
-        })
-    }
-
-    /// `conjunct` as a scan would receive it, if it depends on the table's columns alone.
-    fn file_filter(&self, conjunct: Expr, state: &SessionState) -> Result<Option<Expr>> {
-        let row = self.descriptor().arrow_schema();
-        let is_own = |column: &&Column| {
-            column
-                .relation
-                .as_ref()
-                .is_none_or(|name| *name == self.qualifier)
-                && row.column_with_name(&column.name).is_some()
-        };
-        if has_subquery(&conjunct)
-            || conjunct.is_volatile()
-            || !conjunct.column_refs().iter().all(is_own)
-        {
-            return Ok(None);
-        }
-        let schema = Arc::new(DFSchema::try_from(self.scan.schema())?);
-        let context = SimplifyContext::builder()
-            .with_schema(Arc::clone(&schema))
-            .with_config_options(Arc::clone(state.config_options()))
-            .with_query_execution_start_time(state.execution_props().query_execution_start_time);
-        let simplifier = ExprSimplifier::new(context.build());
-        let coerced = simplifier.coerce(unnormalize_col(conjunct), &schema)?;
-        simplifier.simplify(coerced).map(Some)
-    }
-}
-
-pub(crate) struct Candidates {
-    pub files: Arc<[Add]>,
-    pruner: Arc<FilePruner>,
-    judges_whole_condition: bool,
-}
-
-impl Candidates {
-    /// Splits into the files whose every row matches, and those that must be read to tell.
-    /// A file that does not record its row count is read, so that its rows are counted.
-    pub fn split_whole(&self) -> (Vec<Add>, Arc<[Add]>) {
-        if !self.judges_whole_condition {
-            return (Vec::new(), Arc::clone(&self.files));
-        }
-        let all_match = self.pruner.all_match(&FileBatch::from_adds(&self.files));
-        let (mut whole, mut partial) = (Vec::new(), Vec::new());
-        for (file, all_match) in self.files.iter().zip(&all_match) {
-            match all_match && file.num_records().is_some() {
-                true => whole.push(file.clone()),
-                false => partial.push(file.clone()),
-            }
-        }
-        (whole, partial.into())
-    }
-
-    /// What another writer must not have touched for the statement to commit.
-    pub fn read_set(&self) -> ReadSet {
-        let pruner = Arc::clone(&self.pruner);
-        let overlaps = move |added: &[Add]| {
-            pruner
-                .may_match(&FileBatch::from_adds(added))
-                .count_set_bits()
-                > 0
-        };
-        ReadSet {
-            files: self.files.iter().map(|file| file.path.clone()).collect(),
-            matches: Some(Arc::new(overlaps)),
-        }
     }
 }

@@ -15,8 +15,10 @@ use crate::time_zone::Tz;
 
 const MAX_NESTING: usize = 16;
 
-pub(in crate::functions) struct Pattern(pub(super) Vec<Item>);
+#[derive(Debug)]
+pub(crate) struct Pattern(pub(super) Vec<Item>);
 
+#[derive(Debug)]
 pub(super) enum Item {
     Literal(char),
     /// A letter, and how often it is repeated.

@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use alluvium_sql::quote_identifier;
 use datafusion::logical_expr::lit;
 use itertools::Itertools;
 
 use super::tree::Json;
 use crate::error::invalid_value;
 use crate::functions::{Function, scalar};
+use crate::types::{array_of, struct_of};
+use arrow::datatypes::DataType;
 
 pub(super) const FUNCTIONS: &[Function] = &[scalar(&["schema_of_json"], 1..=1, |call| {
     let text = call.constant_text(0)?;
@@ -24,8 +27,9 @@ pub(super) const FUNCTIONS: &[Function] = &[scalar(&["schema_of_json"], 1..=1, |
     .to_string()))
 })];
 
+/// The type that holds some JSON values.
 #[derive(PartialEq)]
-enum Shape {
+pub enum Shape {
     Unknown,
     Boolean,
     BigInt,
@@ -75,7 +79,41 @@ impl Shape {
         Self::Struct(fields)
     }
 
-    fn merge(self, other: Self) -> Self {
+    /// Widens this to hold `value` too. Most values of a file change nothing, and cost no allocation.
+    pub fn observe(&mut self, value: &Json) {
+        match (&mut *self, value) {
+            (Self::Array(element), Json::Array(items)) => {
+                items.iter().for_each(|item| element.observe(item))
+            }
+            (Self::Struct(fields), Json::Object(members)) => {
+                for (name, value) in members {
+                    match fields.get_mut(name.as_ref()) {
+                        Some(field) => field.observe(value),
+                        None => _ = fields.insert(name.to_string(), Self::of(value)),
+                    }
+                }
+            }
+            _ => *self = std::mem::replace(self, Self::Unknown).merge(Self::of(value)),
+        }
+    }
+
+    /// An object that never has a member is kept as its text, since no table holds an empty struct.
+    pub fn arrow_type(&self) -> DataType {
+        match self {
+            Self::Boolean => DataType::Boolean,
+            Self::BigInt => DataType::Int64,
+            Self::Decimal { digits } => DataType::Decimal128(*digits as u8, 0),
+            Self::Double => DataType::Float64,
+            Self::Array(element) => array_of(&element.arrow_type()),
+            Self::Struct(fields) if !fields.is_empty() => {
+                let types: Vec<_> = fields.values().map(Self::arrow_type).collect();
+                struct_of(fields.keys().map(String::as_str).zip(&types))
+            }
+            Self::Unknown | Self::String | Self::Struct(_) => DataType::Utf8,
+        }
+    }
+
+    pub fn merge(self, other: Self) -> Self {
         use Shape::*;
         match (self, other) {
             (Unknown, shape) | (shape, Unknown) => shape,
@@ -106,19 +144,9 @@ impl fmt::Display for Shape {
             Self::Struct(fields) => {
                 let fields = fields
                     .iter()
-                    .map(|(name, shape)| format!("{}: {shape}", identifier(name)));
+                    .map(|(name, shape)| format!("{}: {shape}", quote_identifier(name)));
                 write!(f, "STRUCT<{}>", fields.format(", "))
             }
         }
-    }
-}
-
-fn identifier(name: &str) -> String {
-    let is_plain = name.starts_with(|c: char| !c.is_ascii_digit())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    if is_plain {
-        name.into()
-    } else {
-        format!("`{}`", name.replace('`', "``"))
     }
 }

@@ -12,6 +12,9 @@ mod write;
 use arrow::array::AsArray;
 use datafusion::common::ScalarValue;
 
+pub use self::infer::Shape;
+pub use self::read::JsonReader;
+pub use self::tree::Json;
 pub(crate) use self::variant::to_variant;
 pub(crate) use self::variant_cast::from_variant;
 use super::datetime::pattern::Pattern;

@@ -17,7 +17,7 @@ use crate::functions::input::Input;
 use crate::functions::output::{Output, Rows, collect, element_type, structs};
 use crate::functions::text::encoding::BASE64;
 use crate::functions::{Call, Function, STRING, scalar};
-use crate::time_zone::Tz;
+use crate::text::TimePatterns;
 use crate::types::{Arg, TIMESTAMP_NTZ, arrow_type, is_variant, map_types, type_name};
 
 pub(super) const FUNCTIONS: &[Function] = &[scalar(&["from_json"], 2..=3, from_json)];
@@ -69,9 +69,13 @@ pub(super) fn has_string_keys(data_type: &DataType) -> bool {
 }
 
 fn read(input: &Input) -> Result<ArrayRef> {
-    let mut reader = Reader {
-        zone: input.zone,
+    let times = TimePatterns {
         patterns: patterns(input, Pattern::for_parsing)?,
+        zone: input.zone,
+    };
+    let mut reader = JsonReader {
+        times: &times,
+        any_case: false,
         has_lost: false,
     };
     let documents: Vec<_> = input
@@ -95,9 +99,11 @@ fn read(input: &Input) -> Result<ArrayRef> {
 /// One value for each row of a column. `None` is a missing one.
 type Values<'a> = [Option<&'a Json<'a>>];
 
-struct Reader {
-    zone: Tz,
-    patterns: [Option<Pattern>; 3],
+/// Converts JSON values to a column.
+pub struct JsonReader<'t> {
+    times: &'t TimePatterns,
+    /// Whether a field whose name differs in case still fills a struct's.
+    any_case: bool,
     /// Whether any value has become NULL because it did not fit.
     has_lost: bool,
 }
@@ -106,7 +112,32 @@ fn is_present(value: Option<&Json>) -> bool {
     value.is_some_and(|value| *value != Json::Null)
 }
 
-impl Reader {
+impl<'t> JsonReader<'t> {
+    /// The column, and the rows in which something became NULL because it did not fit.
+    pub fn convert(
+        times: &'t TimePatterns,
+        values: &Values,
+        to: &DataType,
+    ) -> Result<(ArrayRef, Vec<usize>)> {
+        let convert = |values: &Values| {
+            let mut reader = Self {
+                times,
+                any_case: true,
+                has_lost: false,
+            };
+            reader
+                .column(values, to)
+                .map(|column| (column, reader.has_lost))
+        };
+        let ((column, has_lost), mut lost) = (convert(values)?, Vec::new());
+        for row in (0..values.len()).filter(|_| has_lost) {
+            if convert(&values[row..=row])?.1 {
+                lost.push(row);
+            }
+        }
+        Ok((column, lost))
+    }
+
     fn document<'a>(&mut self, text: &'a str, to: &DataType) -> Option<Json<'a>> {
         let is_struct = |t: &DataType| matches!(t, DataType::Struct(_)) && !is_variant(t);
         let parsed =
@@ -143,15 +174,15 @@ impl Reader {
     }
 
     fn structs(&mut self, values: &Values, fields: &Fields, to: &DataType) -> Result<ArrayRef> {
-        let objects = values.iter().map(|value| match value {
-            Some(Json::Object(object)) => Some(object),
-            _ => None,
-        });
+        let objects = values
+            .iter()
+            .map(|value| value.filter(|value| matches!(value, Json::Object(_))));
+        let any_case = self.any_case;
         let columns = fields.iter().map(|field| {
             let members = objects
                 .clone()
-                .map(|object| object?.iter().rfind(|(name, _)| name == field.name()));
-            let members: Vec<_> = members.map(|member| Some(&member?.1)).collect();
+                .map(|object| object?.member(field.name(), any_case));
+            let members: Vec<_> = members.collect();
             self.column(&members, field.data_type())
         });
         let columns = columns.collect::<Result<_>>()?;
@@ -207,7 +238,7 @@ impl Reader {
 
     fn atoms(&self, values: &Values, to: &DataType) -> Result<ArrayRef> {
         use DataType::*;
-        let [date_pattern, instant_pattern, local_pattern] = &self.patterns;
+        let [date_pattern, instant_pattern, local_pattern] = &self.times.patterns;
         match to {
             Null => Ok(new_null_array(to, values.len())),
             Boolean => each(values, to, |value| match value {
@@ -241,8 +272,8 @@ impl Reader {
                     .map(|(local, _)| local),
             }),
             Timestamp(..) => each(values, to, |value| match (string(value), instant_pattern) {
-                (Some(text), Some(pattern)) => pattern.parse_instant(text, self.zone),
-                (Some(text), None) => parse::timestamp(text, self.zone),
+                (Some(text), Some(pattern)) => pattern.parse_instant(text, self.times.zone),
+                (Some(text), None) => parse::timestamp(text, self.times.zone),
                 (None, _) => integer::<i64>(value)?.checked_mul(MICROS_PER_SECOND),
             }),
             other => Err(unsupported(format!(

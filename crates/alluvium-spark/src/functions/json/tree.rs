@@ -12,7 +12,7 @@ use crate::cast::format::write_float;
 const MAX_DEPTH: usize = 200;
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Json<'a> {
+pub enum Json<'a> {
     Null,
     Boolean(bool),
     /// Digits alone, with their sign.
@@ -29,6 +29,33 @@ impl<'a> Json<'a> {
     /// Strict parsing takes neither single quotes nor NaN and the infinities.
     pub fn parse(text: &'a str, strict: bool) -> Option<Self> {
         Parser { rest: text, strict }.value(0)
+    }
+
+    /// Parses text that holds one value and nothing more, or fails with the offset of the fault.
+    pub fn parse_whole(text: &'a str) -> Result<Self, usize> {
+        let mut parser = Parser {
+            rest: text,
+            strict: false,
+        };
+        let value = parser.value(0).filter(|_| parser.peek().is_none());
+        value.ok_or(text.len() - parser.rest.len())
+    }
+
+    /// An object's last member of this name or, with `any_case`, of its like.
+    pub fn member(&self, name: &str, any_case: bool) -> Option<&Self> {
+        let Self::Object(members) = self else {
+            return None;
+        };
+        let alike = || {
+            members
+                .iter()
+                .rfind(|(key, _)| any_case && key.eq_ignore_ascii_case(name))
+        };
+        members
+            .iter()
+            .rfind(|(key, _)| key == name)
+            .or_else(alike)
+            .map(|(_, value)| value)
     }
 
     /// A string's own characters, and the JSON of anything else.

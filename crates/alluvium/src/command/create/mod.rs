@@ -1,61 +1,114 @@
 //! `CREATE` and `REPLACE TABLE`. The table is committed first and named in the catalog last, so
 //! a name never points at a table that is half made.
 
-mod bind;
+mod clone;
+mod clone_files;
+mod definition;
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use alluvium_catalog::TableEntry;
+use alluvium_catalog::{Content, Error as CatalogError, Folder, QualifiedName};
 use alluvium_exec::external;
-use alluvium_exec::write::WriteSpec;
-use alluvium_log::{
-    Conflict, DeltaLog, Snapshot, StructField, StructType, TableDefinition, TableDescriptor,
-};
-use alluvium_spark::same_name;
-use alluvium_sql::CreateMode;
+use alluvium_log::{Conflict, DeltaLog, Snapshot};
+use alluvium_sql::{CreateMode, TableSource};
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Schema};
-
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use futures::TryStreamExt;
-use itertools::Itertools;
-use serde_json::json;
 use url::Url;
 
-pub(super) use bind::bind;
-
+use self::clone::Cloning;
+pub(super) use self::definition::{Definition, session_properties};
+use super::alter::check_not_reserved;
 use super::commit::Commit;
 use super::results::{AFFECTED_ROWS, INSERTED_ROWS, schema_of};
-use crate::bind::Context;
+use super::{Bound, file_table};
+use crate::bind::{Context, LoadedRelations};
 use crate::error::{Error, error_class};
-use crate::plan::{Command, Driver, Sink, Work};
+use crate::plan::{Command, Driver, Work};
 use crate::session::Session;
-use crate::table::Rules;
-use crate::warehouse::{TableId, Warehouse};
+use crate::warehouse::{TableId, Warehouse, folder_url};
 
-pub(super) struct CreateTable {
+pub(super) async fn bind(
+    context: &Context<'_>,
+    relations: &LoadedRelations,
+    sql: &alluvium_sql::CreateTable,
+) -> Result<Bound> {
+    check_not_reserved(&sql.properties)?;
+    if let Some(format) = sql.format {
+        return file_table::bind_create(context, relations, format, sql)
+            .await
+            .map(Bound::from);
+    }
+    let mut sql = sql.clone();
+    if let Some((key, _)) = sql
+        .options
+        .iter()
+        .find(|(key, _)| !key.to_lowercase().starts_with("delta."))
+    {
+        return Err(Error::unsupported(format!(
+            "The option {key} of a Delta table"
+        )));
+    }
+    sql.properties.splice(..0, std::mem::take(&mut sql.options));
+    let (id, location) = (
+        context.current.table(&sql.name)?,
+        sql.location.as_deref().map(folder_url).transpose()?,
+    );
+    if let (TableId::Path(path), Some(location)) = (&id, &location)
+        && path != location
+    {
+        return Err(Error::LocationMismatch(path.to_string(), location.to_string()).into());
+    }
+    let contents = match &sql.source {
+        Some(TableSource::Clone(source)) => {
+            Contents::Cloned(Cloning::bind(context, source, &sql).await?)
+        }
+        _ => {
+            let definition = Definition::bind(context, relations, &sql).await?;
+            definition.check(context)?;
+            Contents::Defined(Box::new(definition))
+        }
+    };
+    Ok(CreateTable {
+        id,
+        mode: sql.mode,
+        location,
+        contents,
+        read: context.snapshots(),
+    }
+    .into())
+}
+
+enum Contents {
+    Defined(Box<Definition>),
+    Cloned(Cloning),
+}
+
+struct CreateTable {
     id: TableId,
     mode: CreateMode,
     location: Option<Url>,
-    /// What the statement itself says.
-    stated: TableDefinition,
-    default_properties: BTreeMap<String, String>,
-    query: Option<Query>,
-}
-
-struct Query {
-    /// Has exactly the table's columns.
-    rows: LogicalPlan,
-    files_per_partition: Option<usize>,
+    contents: Contents,
+    /// The versions that the query reads. One may be of the table that it replaces.
+    read: HashMap<Url, Arc<Snapshot>>,
 }
 
 impl CreateTable {
     fn replaces(&self) -> bool {
         matches!(self.mode, CreateMode::CreateOrReplace | CreateMode::Replace)
+    }
+
+    /// The definition, if the statement brings no rows and so may adopt a table.
+    fn adopting(&self) -> Option<&Definition> {
+        match &self.contents {
+            Contents::Defined(definition) if definition.query.is_none() => Some(definition),
+            _ => None,
+        }
     }
 
     fn operation(&self) -> String {
@@ -64,144 +117,142 @@ impl CreateTable {
             CreateMode::CreateOrReplace => "CREATE OR REPLACE",
             CreateMode::Replace => "REPLACE",
         };
-        let source = if self.query.is_some() {
-            " AS SELECT"
-        } else {
-            ""
-        };
-        format!("{verb} TABLE{source}")
+        match &self.contents {
+            Contents::Cloned(_) => "CLONE".to_owned(),
+            Contents::Defined(definition) if definition.query.is_some() => {
+                format!("{verb} TABLE AS SELECT")
+            }
+            Contents::Defined(_) => format!("{verb} TABLE"),
+        }
     }
 
-    fn already_exists(&self) -> Result<()> {
+    fn already_exists(&self) -> Result<Vec<ArrayRef>> {
         match self.mode {
-            CreateMode::CreateIfNotExists => Ok(()),
+            CreateMode::CreateIfNotExists => Ok(Vec::new()),
             CreateMode::CreateOrReplace => Err(Error::CreatedMeanwhile(self.id.to_string()).into()),
             _ => Err(Error::TableExists(self.id.to_string()).into()),
         }
     }
 
-    fn new_entry(&self, warehouse: &Warehouse) -> Result<TableEntry> {
-        Ok(TableEntry {
-            managed: self.location.is_none(),
-            location: match &self.location {
-                Some(location) => location.clone(),
-                None => warehouse.catalog()?.new_managed_location(),
+    fn new_folder(&self, warehouse: &Warehouse) -> Result<Folder> {
+        Ok(match &self.location {
+            Some(location) => Folder {
+                location: location.clone(),
+                managed: false,
             },
+            None => warehouse.catalog()?.new_managed_folder(),
         })
     }
 
-    async fn create(&self, driver: &Driver) -> Result<()> {
-        let warehouse = &driver.session.warehouse;
-        match (&self.id, warehouse.entry(&self.id).await?) {
+    async fn create(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
+        match (&self.id, driver.session.warehouse.content(&self.id).await?) {
             (TableId::Named(_), Some(_)) if !self.replaces() => self.already_exists(),
-            (_, Some(entry)) => match &self.location {
-                Some(other) if *other != entry.location => Err(Error::LocationMismatch(
-                    entry.location.to_string(),
+            (_, Some(Content::Delta(folder))) => match &self.location {
+                Some(other) if *other != folder.location => Err(Error::LocationMismatch(
+                    folder.location.to_string(),
                     other.to_string(),
                 )
                 .into()),
-                _ => self.create_at(&entry, driver).await,
+                _ => self.create_at(&folder, driver).await,
             },
+            (_, Some(_)) => {
+                Err(Error::NotFor("REPLACE TABLE", self.id.to_string(), "not a Delta table").into())
+            }
             (TableId::Named(name), None) if self.mode != CreateMode::Replace => {
-                let catalog = warehouse.catalog()?;
-                catalog.check_name(name).map_err(external)?;
-                let entry = self.new_entry(warehouse)?;
-                warehouse.check_apart(&entry)?;
-                if let Err(error) = self.create_at(&entry, driver).await {
-                    return warehouse.discard(&entry).await.and(Err(error));
-                }
-                match catalog.create_table(name.clone(), entry.clone()).await {
-                    Err(alluvium_catalog::Error::AlreadyExists { .. }) => warehouse
-                        .discard(&entry)
-                        .await
-                        .and_then(|()| self.already_exists()),
-                    named => named.map_err(external),
-                }
+                self.create_named(name, driver).await
             }
             (_, None) => Err(Error::table_not_found(&self.id, None)),
         }
     }
 
-    async fn create_at(&self, entry: &TableEntry, driver: &Driver) -> Result<()> {
-        let log = driver.session.warehouse.log(&entry.location)?;
-        let existing = log.try_latest().await.map_err(external)?;
-        let is_named = matches!(self.id, TableId::Named(_));
-        match &existing {
-            Some(_) if self.replaces() => {}
-            Some(table) if is_named && self.query.is_none() => return self.check_adoptable(table),
-            Some(_) if is_named => {
-                return Err(Error::LocationInUse(entry.location.to_string()).into());
+    async fn create_named(&self, name: &QualifiedName, driver: &Driver) -> Result<Vec<ArrayRef>> {
+        let warehouse = &driver.session.warehouse;
+        let catalog = warehouse.catalog()?;
+        match catalog.check_free(name).await {
+            Err(CatalogError::AlreadyExists { .. }) => return self.already_exists(),
+            outcome => outcome.map_err(external)?,
+        }
+        driver.session.warn_of(
+            "The files of a dropped table could not be deleted",
+            warehouse.sweep().await,
+        );
+        let resumable = match &self.contents {
+            Contents::Cloned(cloning) if self.location.is_none() => {
+                cloning.resumable_folder(name, warehouse).await?
             }
-            Some(_) => return self.already_exists(),
-            None if self.mode == CreateMode::Replace => {
+            _ => None,
+        };
+        let folder = resumable
+            .clone()
+            .map_or_else(|| self.new_folder(warehouse), Ok)?;
+        warehouse.check_apart(&folder)?;
+        let result = match self.create_at(&folder, driver).await {
+            Err(error) if resumable.is_none() => {
+                return warehouse.discard(&folder).await.and(Err(error));
+            }
+            result => result?,
+        };
+        match catalog
+            .create(name, &Content::Delta(folder.clone()), warehouse.now_ms())
+            .await
+        {
+            Err(CatalogError::AlreadyExists { .. }) => warehouse
+                .discard(&folder)
+                .await
+                .and_then(|()| self.already_exists()),
+            Err(error @ CatalogError::NamespaceNotFound(_)) => {
+                warehouse.discard(&folder).await.and(Err(external(error)))
+            }
+            named => named.map(|()| result).map_err(external),
+        }
+    }
+
+    async fn create_at(&self, folder: &Folder, driver: &Driver) -> Result<Vec<ArrayRef>> {
+        let warehouse = &driver.session.warehouse;
+        let log = warehouse.log(&folder.location)?;
+        if let Contents::Cloned(cloning) = &self.contents {
+            cloning.check_apart(&log)?;
+        }
+        let existing = match self.read.get(&folder.location) {
+            Some(read) => Some(Arc::clone(read)),
+            None => log.try_latest().await.map_err(external)?,
+        };
+        let is_named = matches!(self.id, TableId::Named(_));
+        match (&existing, self.adopting()) {
+            (Some(old), _) if self.replaces() => old
+                .table()
+                .check_writable()
+                .and(old.table().check_removable())
+                .map_err(external)?,
+            (Some(table), Some(definition)) if is_named => {
+                return definition.check_adoptable(table).map(|()| Vec::new());
+            }
+            // The same statement in another process may have used the same managed folder.
+            (Some(_), _) if is_named && !folder.managed => {
+                return Err(Error::LocationInUse(folder.location.to_string()).into());
+            }
+            (Some(_), _) => return self.already_exists(),
+            (None, _) if self.mode == CreateMode::Replace => {
                 return Err(Error::table_not_found(&self.id, None));
             }
-            None if is_named => check_empty(&log).await?,
-            None => {
-                driver.session.warehouse.check_apart(entry)?;
-                check_empty(&log).await?;
+            (None, _) => {
+                warehouse.check_apart(folder)?;
+                self.check_empty(&log).await?;
             }
         }
         match self
-            .commit(&log, existing.as_ref(), entry.managed, driver)
+            .commit(&log, existing.as_ref(), folder.managed, driver)
             .await
         {
             // Another writer created the table first.
             Err(error)
                 if self.mode == CreateMode::CreateIfNotExists
-                    && (!is_named || self.query.is_none())
+                    && !is_named
                     && error_class(&error) == Some(Conflict::ProtocolChanged.class()) =>
             {
-                match is_named {
-                    true => self.check_adoptable(&*log.latest().await.map_err(external)?),
-                    false => Ok(()),
-                }
+                Ok(Vec::new())
             }
             result => result,
-        }
-    }
-
-    /// What the statement says about a table that is already there must be true of it.
-    fn check_adoptable(&self, snapshot: &Snapshot) -> Result<()> {
-        let (stated, table) = (&self.stated, snapshot.table());
-        let found = table.metadata();
-        let mismatch = |what, stated: String, found: String| {
-            Err(Error::AdoptionMismatch {
-                what,
-                stated,
-                found,
-            }
-            .into())
-        };
-        let has_columns = !stated.schema.fields.is_empty();
-        let columns = [&stated.schema, table.schema()].map(column_list);
-        if has_columns && !same_name(&columns[0], &columns[1]) {
-            let [stated, found] = columns;
-            return mismatch("columns", stated, found);
-        }
-        let partitioning =
-            [&stated.partition_columns, &found.partition_columns].map(|c| c.join(", "));
-        if (has_columns || !partitioning[0].is_empty())
-            && !same_name(&partitioning[0], &partitioning[1])
-        {
-            let [stated, found] = partitioning;
-            return mismatch("partition columns", stated, found);
-        }
-        if stated
-            .properties
-            .iter()
-            .any(|(key, value)| found.configuration.get(key) != Some(value))
-        {
-            let [stated, found] = [&stated.properties, &found.configuration].map(|map| json!(map));
-            return mismatch("properties", stated.to_string(), found.to_string());
-        }
-        match &stated.description {
-            Some(comment) if stated.description != found.description => mismatch(
-                "comments",
-                comment.clone(),
-                found.description.clone().unwrap_or_default(),
-            ),
-            _ => Ok(()),
         }
     }
 
@@ -211,75 +262,38 @@ impl CreateTable {
         replaced: Option<&Arc<Snapshot>>,
         managed: bool,
         driver: &Driver,
-    ) -> Result<()> {
-        if self.stated.schema.fields.is_empty() {
-            return Err(Error::NoColumns(self.id.to_string()).into());
-        }
-        let table = self.define(replaced.map(|snapshot| snapshot.table().as_ref()))?;
+    ) -> Result<Vec<ArrayRef>> {
         let mut commit = Commit::new(&self.operation(), log, replaced);
-        commit.parameter("partitionBy", json!(table.metadata().partition_columns));
-        commit.parameter("clusterBy", json!([]));
-        commit.parameter("isManaged", managed);
-        commit.parameter("properties", json!(table.metadata().configuration));
-        if let Some(description) = &self.stated.description {
-            commit.parameter("description", description);
-        }
-        if let Some(replaced) = replaced {
-            replaced.table().check_writable().map_err(external)?;
-            replaced.table().check_removable().map_err(external)?;
-            commit.remove_all().await?;
-        }
-        if let Some(query) = &self.query {
-            let phase = query.phase(&table, log.location().url(), &driver.state)?;
-            let outcome = driver.write(&phase).await?;
-            commit.extend(outcome.actions);
-            commit.metrics(commit.files().write_metrics(outcome.counts.inserted));
-            if replaced.is_some() {
-                commit.metrics(commit.files().removal_metrics());
+        match &self.contents {
+            Contents::Cloned(cloning) => {
+                cloning
+                    .commit(commit, log, replaced.map(Arc::as_ref), driver)
+                    .await
+            }
+            Contents::Defined(definition) if definition.stated.schema.fields.is_empty() => {
+                Err(Error::NoColumns(self.id.to_string()).into())
+            }
+            Contents::Defined(definition) => {
+                commit.parameter("isManaged", managed);
+                definition
+                    .commit(commit, log, replaced.map(Arc::as_ref), driver)
+                    .await
+                    .map(|()| Vec::new())
             }
         }
-        commit.set_table(table);
-        commit.finish(driver).await
     }
-}
 
-impl Query {
-    fn phase(
-        &self,
-        table: &TableDescriptor,
-        root: &Url,
-        state: &SessionState,
-    ) -> Result<LogicalPlan> {
-        let context = Context::without_params(state)?;
-        let spec = Rules::new(&context, &Arc::new(table.clone()))?.write_spec(root, state)?;
-        Sink::Write(
-            self.files_per_partition
-                .into_iter()
-                .fold(spec, WriteSpec::with_files_per_partition),
-        )
-        .over(self.rows.clone())
-    }
-}
-
-fn column_list(schema: &StructType) -> String {
-    let column = |field: &StructField| {
-        let constraint = if field.nullable { "" } else { " NOT NULL" };
-        format!("{} {}{constraint}", field.name, field.data_type)
-    };
-    schema.fields.iter().map(column).join(", ")
-}
-
-/// A later VACUUM would take the files that are there for orphans of the table.
-async fn check_empty(log: &DeltaLog) -> Result<()> {
-    let location = log.location();
-    match location
-        .store()
-        .list(Some(location.root()))
-        .try_next()
-        .await?
-    {
-        Some(_) => Err(Error::LocationInUse(location.url().to_string()).into()),
-        None => Ok(()),
+    /// A later VACUUM would take the files that are there for orphans of the table.
+    async fn check_empty(&self, log: &DeltaLog) -> Result<()> {
+        let location = log.location();
+        let resumes = matches!(&self.contents, Contents::Cloned(cloning) if !cloning.is_shallow);
+        let mut files = location.store().list(Some(location.root()));
+        while let Some(file) = files.try_next().await? {
+            if !(resumes && file.location.filename().is_some_and(clone_files::is_copy)) {
+                return Err(Error::LocationInUse(location.url().to_string()).into());
+            }
+        }
+        Ok(())
     }
 }
 
@@ -291,32 +305,30 @@ impl fmt::Display for CreateTable {
 
 impl Command for CreateTable {
     fn result_schema(&self) -> Schema {
-        match self.query {
-            Some(_) => schema_of(DataType::Int64, &[AFFECTED_ROWS, INSERTED_ROWS]),
-            None => Schema::empty(),
+        match &self.contents {
+            Contents::Cloned(_) => schema_of(DataType::Int64, &clone::RESULT),
+            Contents::Defined(definition) if definition.query.is_some() => {
+                schema_of(DataType::Int64, &[AFFECTED_ROWS, INSERTED_ROWS])
+            }
+            Contents::Defined(_) => Schema::empty(),
         }
     }
 
     fn preview<'a>(&'a self, state: &'a SessionState) -> Work<'a, Option<LogicalPlan>> {
         Box::pin(async move {
-            let Some(query) = &self.query else {
+            let (Contents::Defined(definition), None) = (&self.contents, self.adopting()) else {
                 return Ok(None);
             };
             let warehouse = &Session::of(state)?.warehouse;
-            let entry = match warehouse.entry(&self.id).await? {
-                Some(entry) => entry,
-                None => self.new_entry(warehouse)?,
+            let folder = match warehouse.content(&self.id).await? {
+                Some(Content::Delta(folder)) => folder,
+                _ => self.new_folder(warehouse)?,
             };
-            query
-                .phase(&self.define(None)?, &entry.location, state)
-                .map(Some)
+            definition.phase(&definition.define(None)?, &folder.location, state)
         })
     }
 
     fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
-        Box::pin(async move {
-            self.create(driver).await?;
-            Ok(Vec::new())
-        })
+        Box::pin(self.create(driver))
     }
 }

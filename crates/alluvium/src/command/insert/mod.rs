@@ -4,6 +4,7 @@ mod bind;
 
 use std::collections::HashSet;
 use std::fmt;
+use std::future::ready;
 use std::sync::Arc;
 
 use alluvium_exec::change::{ChangeSpec, RowChange};
@@ -16,16 +17,16 @@ use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use serde_json::json;
 
-pub(super) use bind::bind;
+pub(super) use bind::{Destination, bind};
 
 use super::commit::Commit;
 use super::delete::Deletion;
 use super::results::{AFFECTED_ROWS, INSERTED_ROWS, counts, schema_of};
 use crate::plan::{Command, Driver, Sink, Work};
-use crate::table::{Condition, NewValues, Target, partitions_of};
+use crate::table::{Condition, NewValues, Table, Target, partitions_of};
 
 pub(crate) enum InsertMode {
     Append,
@@ -88,7 +89,7 @@ impl Insert {
         let inserts = LogicalPlanBuilder::from(self.rows.clone()).project(named)?;
 
         let spec = ChangeSpec {
-            write: self.write_spec(state)?,
+            write: self.write_spec(state)?.with_clustering(None),
             carried: all_columns,
             ..target.change_spec(files, state)?
         };
@@ -102,7 +103,7 @@ impl Insert {
         driver: &Driver,
     ) -> Result<WriteOutcome> {
         let deletion = Deletion::find(&self.target, Some(condition), &driver.state).await?;
-        let unread_rows = deletion.begin(commit);
+        let unread_rows = deletion.begin(commit, &driver.state);
         let phase = self.replace_phase(&deletion, condition, &driver.state)?;
         let outcome = driver.write(&phase).await?;
         commit.predicate(Some(condition));
@@ -142,13 +143,13 @@ impl Insert {
         }
         commit.remove(&removed);
 
-        let overlaps = move |added: &[Add]| match partitions(&FileBatch::from_adds(added)) {
+        let overlaps = move |changed: &[Add]| match partitions(&FileBatch::from_adds(changed)) {
             Ok(found) => found.iter().any(|partition| replaced.contains(partition)),
             Err(_) => true,
         };
         commit.read(ReadSet {
             files: removed.into_iter().map(|file| file.path).collect(),
-            matches: Some(Arc::new(overlaps)),
+            matches: Some(Arc::new(move |changed| ready(overlaps(&changed)).boxed())),
         });
         Ok(())
     }
@@ -169,6 +170,10 @@ impl fmt::Display for Insert {
 }
 
 impl Command for Insert {
+    fn target(&self) -> Option<&Table> {
+        Some(&self.target.table)
+    }
+
     fn result_schema(&self) -> Schema {
         schema_of(DataType::Int64, &[AFFECTED_ROWS, INSERTED_ROWS])
     }
@@ -190,6 +195,9 @@ impl Command for Insert {
                 self.target.table.check_removable()?;
             }
             let mut commit = Commit::to(&self.target.table, "WRITE");
+            if !commit.claim_version(driver)? {
+                return Ok(counts(&[0, 0]));
+            }
             commit.parameter("mode", if appends { "Append" } else { "Overwrite" });
             commit.parameter("partitionBy", json!([]));
             commit.read_through(&self.rows)?;
@@ -208,7 +216,7 @@ impl Command for Insert {
                 }
                 InsertMode::Append | InsertMode::ReplaceWhere(_) => {}
             }
-            commit.extend(outcome.actions);
+            commit.add_written(outcome.actions);
 
             let (files, inserted) = (commit.files(), outcome.counts.inserted);
             commit.metrics(files.write_metrics(inserted + outcome.counts.copied));
@@ -218,7 +226,7 @@ impl Command for Insert {
             if matches!(self.mode, InsertMode::ReplaceWhere(_)) {
                 commit.metrics([("numAddedChangeFiles", files.change_files)]);
             }
-            commit.finish(driver).await?;
+            commit.finish_on(&self.target, driver).await?;
             Ok(counts(&[inserted, inserted]))
         })
     }

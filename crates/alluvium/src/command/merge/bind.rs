@@ -5,20 +5,26 @@ use alluvium_sql::{MergeAction, MergeClause, ast};
 use datafusion::common::DFSchema;
 use datafusion::error::Result;
 
+use super::evolution::incoming_columns;
 use super::{Clause, ClauseAction, Merge};
 use crate::bind::{Context, LoadedRelations};
 use crate::command::binder_with;
+use crate::settings::AUTO_MERGE;
 use crate::table::{Assignments, Condition, Target};
 
 pub(in crate::command) async fn bind(
     context: &Context<'_>,
     relations: &LoadedRelations,
-    sql: alluvium_sql::Merge,
+    sql: &alluvium_sql::Merge,
 ) -> Result<Merge> {
-    let target = Target::open(context, &sql.target).await?;
+    let mut target = Target::open(context, &sql.target).await?;
     let binder = binder_with(context, relations, sql.with.as_ref())?;
     let source = binder.table_factor(&sql.source)?;
 
+    if sql.evolves_schema || context.settings.is_on(AUTO_MERGE) {
+        let incoming = incoming_columns(sql, &target, source.schema());
+        target = target.evolve(context, incoming, false)?;
+    }
     let target_scope = target.scope()?;
     let both = target_scope.join(source.schema())?;
     let clauses = ClauseBinder {
@@ -63,8 +69,8 @@ impl ClauseBinder<'_> {
             MergeAction::Insert(set) => {
                 ClauseAction::Insert(over(scope).for_insert(self.binder, set)?)
             }
-            MergeAction::UpdateAll => ClauseAction::Update(over(self.source).by_name()?),
-            MergeAction::InsertAll => ClauseAction::Insert(over(self.source).by_name()?),
+            MergeAction::UpdateAll => ClauseAction::Update(over(self.source).update_all()?),
+            MergeAction::InsertAll => ClauseAction::Insert(over(self.source).insert_all()?),
         };
         let condition = clause
             .condition

@@ -16,7 +16,7 @@ use itertools::Itertools;
 use super::join::FROM_SOURCE;
 use super::{Clause, ClauseAction, Merge};
 use crate::plan::Sink;
-use crate::table::NewValues;
+use crate::table::{NewValues, Shared};
 
 /// The position of a row's clause among all clauses; null for a row that is dropped.
 const CLAUSE: &str = "__alluvium_clause";
@@ -42,12 +42,14 @@ impl Merge {
 
         let assigned = self.columns_set_by(self.matched.iter().chain(&self.not_matched_by_source));
         let carried = self.columns_set_by(self.clauses());
+        let mut shared = Shared::default();
         let values = carried
             .iter()
-            .map(|&index| Ok((index, self.value(index, &assigned)?)));
+            .map(|&index| Ok((index, self.value(index, &assigned, &mut shared)?)));
         let values = values.collect::<Result<NewValues>>()?;
+        let rows = shared.add_to(rows.build()?)?;
         if self.only_inserts() {
-            let rows = self.target.rules.project_rows(rows.build()?, values)?;
+            let rows = self.target.rules.project_complete(rows, values)?;
             return Sink::Write(self.target.write_spec(state)?).over(rows);
         }
         let spec = ChangeSpec {
@@ -63,7 +65,7 @@ impl Merge {
             ..self.target.change_spec(files, state)?
         };
         let columns = self.target.change_columns(self.row_change(), values);
-        Sink::Change(spec).over(project(rows.build()?, columns)?)
+        Sink::Change(spec).over(project(rows, columns)?)
     }
 
     fn columns_set_by<'a>(&self, clauses: impl Iterator<Item = &'a Clause>) -> BTreeSet<usize> {
@@ -110,11 +112,28 @@ impl Merge {
 
     /// The new value of a column. Where the change ignores it, any value will do, but none that
     /// could fail may be computed for a row of another clause.
-    fn value(&self, column: usize, assigned: &BTreeSet<usize>) -> Result<Expr> {
+    fn value(
+        &self,
+        column: usize,
+        assigned: &BTreeSet<usize>,
+        shared: &mut Shared,
+    ) -> Result<Expr> {
         let mut branches = Vec::new();
         for (position, clause) in self.clauses().enumerate() {
             match clause.values().map(|values| values.get(&column)) {
-                Some(Some(value)) => branches.push((is_clause(position), value.clone())),
+                Some(Some(value)) => {
+                    let in_clause = |part| {
+                        Expr::Case(Case::new(
+                            None,
+                            vec![(Box::new(is_clause(position)), Box::new(part))],
+                            None,
+                        ))
+                    };
+                    branches.push((
+                        is_clause(position),
+                        shared.take_from(value.clone(), in_clause)?,
+                    ));
+                }
                 Some(None) if assigned.contains(&column) => {
                     branches.push((is_clause(position), self.target.column(column)));
                 }

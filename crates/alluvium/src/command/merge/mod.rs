@@ -8,6 +8,7 @@
 
 mod bind;
 mod changes;
+mod evolution;
 mod join;
 mod keys;
 
@@ -16,8 +17,11 @@ use std::sync::Arc;
 
 use alluvium_exec::Spool;
 use alluvium_exec::write::RowCounts;
+use alluvium_log::ReadSet;
+use alluvium_spark::has_subquery;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Schema};
+use datafusion::common::JoinType;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::conjunction;
@@ -30,7 +34,7 @@ use self::join::Source;
 use super::commit::Commit;
 use super::results::{AFFECTED_ROWS, INSERTED_ROWS, counts, schema_of};
 use crate::plan::{Command, Driver, Work};
-use crate::table::{Candidates, Condition, NewValues, Target};
+use crate::table::{Candidates, Condition, NewValues, Table, Target};
 
 pub(crate) struct Merge {
     pub target: Target,
@@ -108,6 +112,22 @@ impl Merge {
         self.target.candidates(condition.as_ref(), state).await
     }
 
+    /// Of the target's rows, only those that a source row matches bear on the outcome.
+    fn read_set(
+        &self,
+        candidates: &Candidates,
+        source: &LogicalPlan,
+        state: &SessionState,
+    ) -> ReadSet {
+        let (source, on) = (source.clone(), self.on.expr.clone());
+        if !self.can_skip_target_rows() || on.is_volatile() || has_subquery(&on) {
+            return candidates.read_set(state);
+        }
+        candidates.read_set_of(state, move |rows| {
+            alluvium_spark::join(source.clone(), rows, JoinType::Inner, on.clone())
+        })
+    }
+
     fn begin_commit(&self) -> Result<Commit> {
         let mut commit = Commit::to(&self.target.table, "MERGE");
         commit.predicate(Some(&self.on));
@@ -167,6 +187,10 @@ impl fmt::Display for Merge {
 }
 
 impl Command for Merge {
+    fn target(&self) -> Option<&Table> {
+        Some(&self.target.table)
+    }
+
     fn result_schema(&self) -> Schema {
         let names = [
             AFFECTED_ROWS,
@@ -193,6 +217,9 @@ impl Command for Merge {
                 self.target.table.check_removable()?;
             }
             let mut commit = self.begin_commit()?;
+            if !commit.claim_version(driver)? {
+                return Ok(counts(&[0; 4]));
+            }
             let source = Source::new(self)?;
             let spool =
                 Arc::new(Spool::collect(driver.stream(&source.rows).await?, &driver.task).await?);
@@ -206,18 +233,18 @@ impl Command for Merge {
                 .key_filter(&spool, spooled.schema(), &driver.state)
                 .await?;
             let candidates = self.candidates(keys.as_ref(), &driver.state).await?;
-            commit.read(candidates.read_set());
             let scanned_ms = commit.elapsed_ms();
 
             let state = join::state_for(&spool, &driver.state);
+            commit.read(self.read_set(&candidates, &spooled, &state));
             let joined = self.join(spooled, &candidates.files, keys)?;
             let phase = self.changes(joined, &candidates.files, &state)?;
             let outcome = driver.write_with(&state, &phase).await?;
-            commit.extend(outcome.actions);
+            commit.add_written(outcome.actions);
 
             let [updated, deleted, inserted] = record_metrics(&mut commit, &outcome.counts);
             commit.time_metrics(scanned_ms);
-            commit.finish(driver).await?;
+            commit.finish_on(&self.target, driver).await?;
             Ok(counts(&[
                 updated + deleted + inserted,
                 updated,

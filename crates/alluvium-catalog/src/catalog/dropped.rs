@@ -1,0 +1,160 @@
+//! The end of a table: dropped, then purged, and forgotten once its files are deleted.
+//!
+//! Each step is recorded before files go, so a crash leaves work that the next caller finds.
+
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::Catalog;
+use crate::format::{Record, Table};
+use crate::state::State;
+use crate::{Entry, Error, QualifiedName, Result};
+
+/// How long a dropped table can be brought back.
+pub const UNDROP_PERIOD: Duration = Duration::from_hours(7 * 24);
+
+impl Catalog {
+    /// Drops the entry, unless another writer was first. A view is forgotten at once.
+    pub async fn drop_entry(&self, id: Uuid, purge: bool, now_ms: u64) -> Result<bool> {
+        self.change(|state| {
+            let table = state
+                .tables
+                .get(&id)
+                .filter(|table| table.dropped_ms.is_none());
+            let record = table.map(|table| drop_record(table, purge, now_ms));
+            Ok((Vec::from_iter(record), table.is_some()))
+        })
+        .await
+    }
+
+    /// The tables that can be brought back, the last dropped first.
+    pub async fn dropped(&self, now_ms: u64) -> Result<Vec<Entry>> {
+        self.read(|state| {
+            restorable(state, now_ms)
+                .into_iter()
+                .map(|table| self.entry(table))
+                .collect()
+        })
+        .await
+    }
+
+    /// Brings back the last dropped table that is `wanted`, if there is one.
+    pub async fn undrop(
+        &self,
+        wanted: impl Fn(Uuid, &QualifiedName) -> bool,
+        now_ms: u64,
+    ) -> Result<bool> {
+        self.change(|state| {
+            let mut tables = restorable(state, now_ms).into_iter();
+            let Some(table) = tables.find(|table| wanted(table.id, &table.qualified_name())) else {
+                return Ok((Vec::new(), false));
+            };
+            state
+                .check_free(&table.qualified_name())
+                .map_err(|error| match error {
+                    Error::AlreadyExists { name } => Error::NameReused { name },
+                    other => other,
+                })?;
+            let restored = Table {
+                dropped_ms: None,
+                ..table.clone()
+            };
+            Ok((vec![Record::UpdateTable(restored)], true))
+        })
+        .await
+    }
+
+    /// Purges the tables whose time is up, and returns all purged ones. The caller deletes their
+    /// files, and then calls [`Self::forget`].
+    pub async fn purged(&self, now_ms: u64) -> Result<Vec<Entry>> {
+        self.change(|state| {
+            let gone = state
+                .tables
+                .values()
+                .filter(|table| table.purged || has_expired(table, now_ms));
+            let expired = gone.clone().filter(|table| !table.purged);
+            let records = expired.map(|table| {
+                Record::UpdateTable(Table {
+                    purged: true,
+                    ..table.clone()
+                })
+            });
+            Ok((
+                records.collect(),
+                gone.map(|table| self.entry(table)).collect(),
+            ))
+        })
+        .await
+    }
+
+    /// The tables that can no longer come back. Unlike [`Self::purged`], this changes nothing.
+    pub async fn purged_now(&self, now_ms: u64) -> Result<Vec<Entry>> {
+        self.read(|state| {
+            let gone = state
+                .tables
+                .values()
+                .filter(|table| table.purged || has_expired(table, now_ms));
+            gone.map(|table| self.entry(table)).collect()
+        })
+        .await
+    }
+
+    /// Removes a purged table, and its loans unless another table has the same folder.
+    pub async fn forget(&self, entry: &Entry) -> Result<()> {
+        let location = |entry: &Entry| entry.content.folder().map(|folder| folder.location.clone());
+        let folder = location(entry);
+        self.change(|state| {
+            let Some(table) = state.tables.get(&entry.id).filter(|table| table.purged) else {
+                return Ok((Vec::new(), ()));
+            };
+            let mut others = state.tables.values().filter(|other| other.id != table.id);
+            let is_shared = others.any(|other| location(&self.entry(other)) == folder);
+            let loans = state
+                .loans
+                .values()
+                .filter(|loan| !is_shared && Some(&loan.borrower) == folder.as_ref());
+            let forgotten = Record::DropTable {
+                id: table.id,
+                dropped_ms: table.dropped_ms.unwrap_or(0),
+            };
+            Ok((
+                loans
+                    .map(|loan| Record::DropLoan { id: loan.id })
+                    .chain([forgotten])
+                    .collect(),
+                (),
+            ))
+        })
+        .await
+    }
+}
+
+pub(super) fn drop_record(table: &Table, purged: bool, now_ms: u64) -> Record {
+    match table.view {
+        Some(_) => Record::DropTable {
+            id: table.id,
+            dropped_ms: now_ms,
+        },
+        None => Record::UpdateTable(Table {
+            dropped_ms: Some(now_ms),
+            purged,
+            ..table.clone()
+        }),
+    }
+}
+
+fn has_expired(table: &Table, now_ms: u64) -> bool {
+    let age = |dropped| Duration::from_millis(now_ms.saturating_sub(dropped));
+    table
+        .dropped_ms
+        .is_some_and(|dropped| age(dropped) > UNDROP_PERIOD)
+}
+
+fn restorable(state: &State, now_ms: u64) -> Vec<&Table> {
+    let is_restorable =
+        |table: &&Table| table.dropped_ms.is_some() && !table.purged && !has_expired(table, now_ms);
+    let mut tables: Vec<_> = state.tables.values().filter(is_restorable).collect();
+    tables.sort_by_key(|table| std::cmp::Reverse((table.dropped_ms, table.created_ms)));
+    tables
+}

@@ -1,0 +1,65 @@
+//! The operations on the catalog. Each first reads what other processes have written.
+
+mod dropped;
+mod loans;
+mod namespaces;
+mod tables;
+
+use std::sync::Arc;
+
+use futures::lock::Mutex;
+use object_store::ObjectStore;
+use url::Url;
+
+pub use self::dropped::UNDROP_PERIOD;
+use crate::Result;
+use crate::format::Record;
+use crate::log::Log;
+use crate::state::State;
+
+#[derive(Debug)]
+pub struct Catalog {
+    log: Log,
+    /// The folder of the managed tables, with a final slash.
+    tables: Url,
+    /// Taken out while in use, so a failed or cancelled operation leaves nothing half-applied.
+    cache: Mutex<State>,
+}
+
+impl Catalog {
+    /// Touches no file; the warehouse's folder appears with the first table.
+    pub fn new(store: Arc<dyn ObjectStore>, warehouse: Url) -> Result<Self> {
+        let log = Log::new(store, &warehouse)?;
+        let mut tables = warehouse.clone();
+        tables.set_path(&format!(
+            "{}/tables/",
+            warehouse.path().trim_end_matches('/')
+        ));
+        let cache = Mutex::default();
+        Ok(Self { log, tables, cache })
+    }
+
+    async fn read<T>(&self, look: impl FnOnce(&State) -> T) -> Result<T> {
+        let mut cache = self.cache.lock().await;
+        *cache = self.log.refresh(std::mem::take(&mut cache)).await?;
+        Ok(look(&cache))
+    }
+
+    /// Commits the records that `decide` gives, asking again whenever another writer is first.
+    /// Each lost race is another's success, so this needs no limit.
+    async fn change<T>(&self, decide: impl Fn(&State) -> Result<(Vec<Record>, T)>) -> Result<T> {
+        let mut cache = self.cache.lock().await;
+        loop {
+            *cache = self.log.refresh(std::mem::take(&mut cache)).await?;
+            let (records, outcome) = decide(&cache)?;
+            if records.is_empty() {
+                return Ok(outcome);
+            }
+            let (state, won) = self.log.append(std::mem::take(&mut cache), records).await?;
+            *cache = state;
+            if won {
+                return Ok(outcome);
+            }
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Catalogs and schemas.
+
+use super::Catalog;
+use super::dropped::drop_record;
+use crate::format::Record;
+use crate::{DEFAULT_SCHEMA, Error, Namespace, Notes, Result};
+
+impl Catalog {
+    /// All catalogs, each followed by its schemas.
+    pub async fn namespaces(&self) -> Result<Vec<(Namespace, Notes)>> {
+        self.read(|state| state.namespaces.clone().into_iter().collect())
+            .await
+    }
+
+    pub async fn namespace(&self, name: &Namespace) -> Result<Notes> {
+        self.read(|state| state.namespace(name).cloned()).await?
+    }
+
+    /// A new catalog comes with the schema `default`.
+    pub async fn create_namespace(&self, name: &Namespace, notes: &Notes) -> Result<()> {
+        if name.name().is_empty() {
+            return Err(Error::EmptyName);
+        }
+        self.change(|state| {
+            if state.namespaces.contains_key(name) {
+                return Err(Error::NamespaceExists(name.clone()));
+            }
+            let mut records = vec![Record::PutNamespace {
+                name: name.clone(),
+                notes: notes.clone(),
+            }];
+            match name.schema {
+                Some(_) => _ = state.namespace(&Namespace::catalog(&name.catalog))?,
+                None => records.push(Record::PutNamespace {
+                    name: Namespace::schema(&name.catalog, DEFAULT_SCHEMA),
+                    notes: Notes::default(),
+                }),
+            }
+            Ok((records, ()))
+        })
+        .await
+    }
+
+    pub async fn update_namespace(
+        &self,
+        name: &Namespace,
+        change: impl Fn(&mut Notes),
+    ) -> Result<()> {
+        self.change(|state| {
+            let mut notes = state.namespace(name)?.clone();
+            change(&mut notes);
+            Ok((
+                vec![Record::PutNamespace {
+                    name: name.clone(),
+                    notes,
+                }],
+                (),
+            ))
+        })
+        .await
+    }
+
+    /// With `cascade`, its tables are dropped as by `DROP TABLE`, all at once.
+    pub async fn drop_namespace(&self, name: &Namespace, cascade: bool, now_ms: u64) -> Result<()> {
+        if Namespace::built_in().contains(name) {
+            return Err(Error::BuiltIn(name.clone()));
+        }
+        self.change(|state| {
+            state.namespace(name)?;
+            let tables = state
+                .tables_in(name)
+                .map(|table| drop_record(table, false, now_ms));
+            let mut records: Vec<_> = tables.collect();
+            let has_schemas = state.namespaces.keys().any(|other| {
+                name.contains(other) && other != name && other.name() != DEFAULT_SCHEMA
+            });
+            if !cascade && (has_schemas || !records.is_empty()) {
+                return Err(Error::NotEmpty(name.clone()));
+            }
+            records.push(Record::DropNamespace { name: name.clone() });
+            Ok((records, ()))
+        })
+        .await
+    }
+}

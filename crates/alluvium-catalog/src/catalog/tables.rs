@@ -1,0 +1,176 @@
+//! Finding, creating and changing tables and views.
+
+use url::Url;
+use uuid::Uuid;
+
+use super::Catalog;
+use crate::format::{Location, Record, Table};
+use crate::{Content, Entry, Error, Folder, Namespace, QualifiedName, Result};
+
+impl Catalog {
+    pub async fn get(&self, name: &QualifiedName) -> Result<Option<Entry>> {
+        self.read(|state| state.table(name).map(|table| self.entry(table)))
+            .await
+    }
+
+    /// The tables and views of a schema or a catalog, in the order of their names.
+    pub async fn list(&self, namespace: &Namespace) -> Result<Vec<Entry>> {
+        self.read(|state| {
+            state.namespace(namespace)?;
+            Ok(state
+                .tables_in(namespace)
+                .map(|table| self.entry(table))
+                .collect())
+        })
+        .await?
+    }
+
+    /// Whether some table, dropped or not, has the folder `location`.
+    pub async fn names_folder(&self, location: &Url) -> Result<bool> {
+        let has = |table: &Table| {
+            self.entry(table)
+                .content
+                .folder()
+                .is_some_and(|folder| folder.location == *location)
+        };
+        self.read(|state| state.tables.values().any(has)).await
+    }
+
+    /// The folder that holds the managed tables.
+    pub fn managed_root(&self) -> &Url {
+        &self.tables
+    }
+
+    /// A folder that no table has had, to be filled and then given to [`Self::create`].
+    pub fn new_managed_folder(&self) -> Folder {
+        Folder {
+            location: self.managed_location(Uuid::new_v4()),
+            managed: true,
+        }
+    }
+
+    /// Refuses a name that no new table can have, before any file is written for it.
+    pub async fn check_free(&self, name: &QualifiedName) -> Result<()> {
+        self.read(|state| state.check_free(name)).await?
+    }
+
+    /// Of several processes that create one name, all but one get [`Error::AlreadyExists`].
+    pub async fn create(&self, name: &QualifiedName, content: &Content, now_ms: u64) -> Result<()> {
+        let managed = content.folder().filter(|folder| folder.managed);
+        let id = match managed {
+            Some(folder) => self.managed_id(&folder.location)?,
+            None => Uuid::new_v4(),
+        };
+        self.change(|state| {
+            state.check_free(name)?;
+            if state.tables.contains_key(&id) {
+                return Err(invalid_location(&self.managed_location(id)));
+            }
+            Ok((
+                vec![Record::CreateTable(record(id, name, content, now_ms))],
+                (),
+            ))
+        })
+        .await
+    }
+
+    /// Changes the content of the entry `name`, as it is at that moment.
+    pub async fn update(
+        &self,
+        name: &QualifiedName,
+        change: impl Fn(&mut Content) -> Result<()>,
+    ) -> Result<()> {
+        self.change(|state| {
+            let old = state
+                .table(name)
+                .ok_or_else(|| Error::NotFound { name: name.clone() })?;
+            let mut content = self.entry(old).content;
+            change(&mut content)?;
+            let new = record(old.id, name, &content, old.created_ms);
+            Ok((
+                Vec::from_iter((new != *old).then_some(Record::UpdateTable(new))),
+                (),
+            ))
+        })
+        .await
+    }
+
+    pub async fn rename(&self, from: &QualifiedName, to: &QualifiedName) -> Result<()> {
+        self.change(|state| {
+            let old = state
+                .table(from)
+                .ok_or_else(|| Error::NotFound { name: from.clone() })?;
+            state.check_free(to)?;
+            let new = record(old.id, to, &self.entry(old).content, old.created_ms);
+            Ok((vec![Record::UpdateTable(new)], ()))
+        })
+        .await
+    }
+
+    pub(super) fn entry(&self, table: &Table) -> Entry {
+        let folder = || match &table.location {
+            Some(Location::External(url)) => Folder {
+                location: url.clone(),
+                managed: false,
+            },
+            _ => Folder {
+                location: self.managed_location(table.id),
+                managed: true,
+            },
+        };
+        Entry {
+            id: table.id,
+            name: table.qualified_name(),
+            content: match (&table.view, &table.files) {
+                (Some(view), _) => Content::View(view.clone()),
+                (None, Some(files)) => Content::Files(folder(), files.clone()),
+                (None, None) => Content::Delta(folder()),
+            },
+            created_ms: table.created_ms,
+            dropped_ms: table.dropped_ms,
+        }
+    }
+
+    fn managed_location(&self, id: Uuid) -> Url {
+        let mut location = self.tables.clone();
+        location.set_path(&format!("{}{id}/", self.tables.path()));
+        location
+    }
+
+    fn managed_id(&self, location: &Url) -> Result<Uuid> {
+        let folder = location.path().trim_end_matches('/').rsplit('/').next();
+        let id = folder.and_then(|folder| folder.parse().ok());
+        id.filter(|&id| self.managed_location(id) == *location)
+            .ok_or_else(|| invalid_location(location))
+    }
+}
+
+fn record(id: Uuid, name: &QualifiedName, content: &Content, created_ms: u64) -> Table {
+    Table {
+        id,
+        catalog: name.catalog.clone(),
+        schema: name.schema.clone(),
+        name: name.table.clone(),
+        location: content.folder().map(|folder| match folder.managed {
+            true => Location::Managed,
+            false => Location::External(folder.location.clone()),
+        }),
+        files: match content {
+            Content::Files(_, files) => Some(files.clone()),
+            _ => None,
+        },
+        view: match content {
+            Content::View(view) => Some(view.clone()),
+            _ => None,
+        },
+        created_ms,
+        dropped_ms: None,
+        purged: false,
+    }
+}
+
+fn invalid_location(url: &Url) -> Error {
+    Error::InvalidManagedLocation {
+        url: Box::new(url.clone()),
+    }
+}

@@ -1,0 +1,209 @@
+//! The plan node that replaces files by others with the same rows.
+
+use std::fmt;
+use std::sync::Arc;
+
+use alluvium_log::{Action, Add, load_or_empty};
+use alluvium_parquet::SourceFile;
+use arrow::array::RecordBatch;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::stream::BoxStream;
+use roaring::RoaringTreemap;
+
+use super::{Origins, RewriteSpec, cluster, compact};
+use crate::external;
+use crate::scan::RowReader;
+use crate::write::WriteOutcome;
+use crate::write::destination::{Destination, counter};
+use crate::write::layout::Extra;
+use crate::write::task::{outcome_properties, outcome_stream, run_all};
+
+/// Emits a [`WriteOutcome`] that adds the new files and removes the old. It commits nothing.
+#[derive(Debug)]
+pub struct RewriteExec {
+    spec: RewriteSpec,
+    origins: Arc<Origins>,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl RewriteExec {
+    pub fn new(mut spec: RewriteSpec) -> Self {
+        spec.write.adds_rows = false;
+        Self {
+            spec,
+            origins: Arc::default(),
+            properties: outcome_properties(),
+            metrics: ExecutionPlanMetricsSet::new(),
+        }
+    }
+
+    /// Complete once the node has run.
+    pub fn origins(&self) -> &Arc<Origins> {
+        &self.origins
+    }
+}
+
+/// One execution.
+pub(super) struct Rewrite {
+    pub spec: RewriteSpec,
+    pub destination: Arc<Destination>,
+    pub origins: Arc<Origins>,
+    pub row_groups_copied: Count,
+    reader: RowReader,
+}
+
+impl Rewrite {
+    async fn run(self: Arc<Self>) -> Result<WriteOutcome> {
+        let cores = self
+            .destination
+            .context
+            .session_config()
+            .target_partitions();
+        let bins = self
+            .spec
+            .bins
+            .iter()
+            .map(|bin| (Arc::clone(&self), Arc::clone(bin)));
+        let done = match self.spec.write.clustering {
+            // Each bin keeps all cores busy, and takes all the memory that a write may.
+            Some(_) => {
+                run_all(
+                    bins.map(|(this, bin)| cluster::rewrite(this, bin))
+                        .collect(),
+                    1,
+                )
+                .await
+            }
+            None => {
+                run_all(
+                    bins.map(|(this, bin)| compact::rewrite(this, bin))
+                        .collect(),
+                    cores,
+                )
+                .await
+            }
+        };
+        if let Err(error) = done {
+            self.destination.discard().await;
+            return Err(error);
+        }
+        let now = chrono::Utc::now().timestamp_millis();
+        let old = self.spec.bins.iter().flat_map(|bin| bin.iter());
+        let mut actions = self.destination.keep();
+        actions.extend(old.map(|file| Action::Remove(file.to_remove(now, false))));
+        Ok(WriteOutcome {
+            actions,
+            ..WriteOutcome::default()
+        })
+    }
+
+    pub fn tracks_rows(&self) -> bool {
+        self.destination.layout.input.fields().len() > self.spec.source.schema().fields.len()
+    }
+
+    pub fn all_columns(&self) -> Vec<usize> {
+        (0..self.spec.source.schema().fields.len()).collect()
+    }
+
+    pub fn partition_values(&self, file: &Add) -> Vec<Option<String>> {
+        self.spec.source.partition_texts(file)
+    }
+
+    pub async fn open(&self, file: &Add) -> Result<SourceFile> {
+        self.destination.open(file).await
+    }
+
+    /// The positions that are not deleted.
+    pub async fn live_rows(&self, file: &Add) -> Result<RoaringTreemap> {
+        // The footer is believed rather than the log, so that no row can be left behind.
+        let rows = self.open(file).await?.rows();
+        let mut live = RoaringTreemap::new();
+        live.insert_range(0..rows);
+        let deleted =
+            load_or_empty(file.deletion_vector.as_ref(), &self.destination.location).await;
+        Ok(live - deleted.map_err(external)?)
+    }
+
+    pub fn read(
+        &self,
+        file: &Add,
+        columns: &[usize],
+        row_tracking: bool,
+        rows: RoaringTreemap,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        self.reader
+            .read_exactly(file, columns, row_tracking, rows, &self.destination.context)
+    }
+}
+
+impl DisplayAs for RewriteExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let files: usize = self.spec.bins.iter().map(|bin| bin.len()).sum();
+        write!(
+            f,
+            "{}: table={}, bins={}, files={files}",
+            self.name(),
+            self.spec.write.root,
+            self.spec.bins.len()
+        )
+    }
+}
+
+impl ExecutionPlan for RewriteExec {
+    fn name(&self) -> &str {
+        "DeltaRewriteExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        _: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn execute(
+        &self,
+        _partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let spec = self.spec.clone();
+        let rewrite = Rewrite {
+            destination: Destination::new(
+                &spec.write,
+                Extra::RowTracking,
+                &context,
+                &self.metrics,
+            )?,
+            reader: RowReader::new(Arc::clone(&spec.source), spec.write.root.clone()),
+            origins: Arc::clone(&self.origins),
+            row_groups_copied: counter(&self.metrics, "row_groups_copied"),
+            spec,
+        };
+        Ok(outcome_stream(Arc::new(rewrite).run()))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+}

@@ -1,0 +1,202 @@
+//! Cuts a file's text into blocks of whole records, and works on them in parallel.
+
+use std::sync::Arc;
+
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::Result;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectStoreExt;
+
+use crate::decode::{Failure, TextReader};
+use crate::{Error, FileList, ReadOptions, external};
+
+/// No record is longer. Without a limit, one stray quote would pull in the rest of the file.
+const LONGEST_RECORD: usize = 64 << 20;
+
+/// Whole records, with what is known of their file.
+pub(crate) struct Block<L> {
+    pub text: String,
+    /// The number of the line on which the text starts.
+    pub line: u64,
+    pub layout: Arc<L>,
+    pub url: Arc<str>,
+    /// Whether the file was taken for Windows-1252.
+    pub fell_back: bool,
+}
+
+impl<L> Block<L> {
+    pub fn line_at(&self, offset: usize) -> u64 {
+        self.line + count_lines(&self.text[..offset])
+    }
+
+    pub fn malformed(&self, offset: usize, fault: impl Into<String>) -> Error {
+        Error::malformed(&self.url, self.line_at(offset), fault)
+    }
+}
+
+/// Knows where the records of one file end.
+pub(crate) trait Framing: Send + Sized + 'static {
+    /// What is learnt from the start of the file.
+    type Layout: Send + Sync + 'static;
+
+    /// `start` is the whole file unless it has `more`. Returns the length of what precedes the records.
+    fn open(
+        start: &str,
+        more: bool,
+        url: &str,
+        options: &ReadOptions,
+    ) -> Result<(Self, Self::Layout, usize)>;
+
+    /// The length of the whole records at the start of `text`, which follows those of the last call.
+    /// Without `more`, this is the end of the file, and an error tells why it cannot be.
+    fn whole_records(
+        &mut self,
+        layout: &Self::Layout,
+        text: &str,
+        more: bool,
+    ) -> Result<usize, &'static str>;
+}
+
+pub(crate) struct BlockReader<F: Framing> {
+    reader: TextReader,
+    framing: F,
+    pub layout: Arc<F::Layout>,
+    url: Arc<str>,
+    text: String,
+    line: u64,
+    more: bool,
+    /// Whether lines end in a carriage return alone.
+    has_bare_returns: bool,
+}
+
+impl<F: Framing> BlockReader<F> {
+    pub async fn open(list: &FileList, file: usize, options: &Arc<ReadOptions>) -> Result<Self> {
+        let (file, options) = (&list.files[file], Arc::clone(options));
+        let url = list.url(&file.name);
+        let stored = list.folder.store().get(&file.object.location).await;
+        let stored = stored.map_err(|error| Error::unreadable(&url, error))?;
+        blocking(move || {
+            let reader = TextReader::new(stored, options.encoding)
+                .map_err(|error| Error::unreadable(&url, error))?;
+            Self::new(reader, url, &options)
+        })
+        .await
+    }
+
+    pub fn new(mut reader: TextReader, url: String, options: &ReadOptions) -> Result<Self> {
+        let mut text = String::new();
+        let more = read(&mut reader, &mut text, &url, 1)?;
+        let first_break = text.find(['\r', '\n']).map(|at| &text[at..]);
+        let has_bare_returns = first_break
+            .is_some_and(|rest| !rest.trim_start_matches('\r').starts_with('\n'))
+            && text.matches('\r').count() > text.matches('\n').count();
+        if has_bare_returns {
+            text = text.replace('\r', "\n");
+        }
+        let (framing, layout, prelude) = F::open(&text, more, &url, options)?;
+        let line = 1 + count_lines(&text[..prelude]);
+        text.drain(..prelude);
+        Ok(Self {
+            reader,
+            framing,
+            layout: Arc::new(layout),
+            url: url.into(),
+            text,
+            line,
+            more,
+            has_bare_returns,
+        })
+    }
+
+    pub fn next_block(&mut self) -> Result<Option<Block<F::Layout>>> {
+        loop {
+            let cut = self
+                .framing
+                .whole_records(&self.layout, &self.text, self.more);
+            let cut = cut.map_err(|fault| {
+                Error::malformed(&self.url, self.line + count_lines(&self.text), fault)
+            })?;
+            if cut > 0 {
+                let rest = self.text.split_off(cut);
+                let (text, line) = (std::mem::replace(&mut self.text, rest), self.line);
+                self.line += count_lines(&text);
+                let (layout, url, fell_back) = (
+                    Arc::clone(&self.layout),
+                    Arc::clone(&self.url),
+                    self.reader.fell_back,
+                );
+                return Ok(Some(Block {
+                    text,
+                    line,
+                    layout,
+                    url,
+                    fell_back,
+                }));
+            } else if !self.more {
+                return Ok(None);
+            } else if self.text.len() > LONGEST_RECORD {
+                let fault =
+                    "this record does not end within 64 MB; is a quote or a bracket left open?";
+                return Err(Error::malformed(&self.url, self.line, fault).into());
+            }
+            // Doubling keeps a long record from being searched over and over.
+            let wanted = 2 * self.text.len();
+            while self.more && self.text.len() <= wanted {
+                self.more = read(&mut self.reader, &mut self.text, &self.url, self.line)?;
+            }
+            if self.has_bare_returns {
+                self.text = self.text.replace('\r', "\n");
+            }
+        }
+    }
+
+    /// The results of `work` on each block, in order, computed on up to `cores` threads.
+    pub fn map<T: Send + 'static>(
+        self,
+        cores: usize,
+        work: impl Fn(Block<F::Layout>) -> Result<T> + Send + Sync + 'static,
+    ) -> BoxStream<'static, Result<T>> {
+        let work = Arc::new(work);
+        let next = |mut reader: Self| {
+            blocking(move || Ok(reader.next_block()?.map(|block| (block, reader))))
+        };
+        let start = move |block| {
+            let work = Arc::clone(&work);
+            blocking(move || work(block))
+        };
+        stream::try_unfold(self, next)
+            .map_ok(start)
+            .try_buffered(cores)
+            .boxed()
+    }
+}
+
+/// `line` is that of the start of `text`.
+fn read(reader: &mut TextReader, text: &mut String, url: &str, line: u64) -> Result<bool> {
+    Ok(reader.read(text).map_err(|failure| match failure {
+        Failure::Io(error) => Error::unreadable(url, error),
+        Failure::Encoding(name) => Error::malformed(
+            url,
+            line + count_lines(text),
+            format!("the text is not all {name}; name its encoding with the option encoding"),
+        ),
+    })?)
+}
+
+fn count_lines(text: &str) -> u64 {
+    memchr::memchr_iter(b'\n', text.as_bytes()).count() as u64
+}
+
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    SpawnedTask::spawn_blocking(work)
+        .join()
+        .await
+        .map_err(external)?
+}
+
+pub(crate) fn fallback_warning(url: &str) -> String {
+    format!("{url} is not UTF-8, and was read as Windows-1252; the option encoding names another")
+}

@@ -1,0 +1,273 @@
+//! A block's cells, and their conversion to columns.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use alluvium_spark::text;
+use arrow::array::{
+    ArrayRef, BinaryArray, BooleanArray, PrimitiveArray, StringViewBuilder, new_null_array,
+};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type,
+    Int16Type, Int32Type, Int64Type, TimestampMicrosecondType,
+};
+
+use super::dates::{MICROS_PER_DAY, Moment};
+use super::dialect::Cell;
+use super::profile::{Profile, Reading};
+use super::sniff::Layout;
+use crate::ReadOptions;
+use crate::blocks::Block;
+use crate::faults::{Fault, WHOLE_RECORD};
+
+/// The cells of a block, `width` to each row.
+pub(super) struct Grid<'a> {
+    block: &'a Block<Layout>,
+    options: &'a ReadOptions,
+    width: usize,
+    cells: Vec<Cell>,
+    pub records: Vec<Range<usize>>,
+    /// Those of whole records.
+    pub faults: Vec<Fault>,
+    /// The rows of nothing but separators that were passed over.
+    pub blank_rows: usize,
+}
+
+impl<'a> Grid<'a> {
+    pub fn new(block: &'a Block<Layout>, width: usize, options: &'a ReadOptions) -> Self {
+        let (text, dialect) = (block.text.as_str(), &block.layout.dialect);
+        let mut grid = Self {
+            block,
+            options,
+            width,
+            cells: Vec::with_capacity(text.len() / 6),
+            records: Vec::new(),
+            faults: Vec::new(),
+            blank_rows: 0,
+        };
+        let mut at = 0;
+        while let Some(record) = dialect.record(text, at, &mut grid.cells) {
+            let (row, first) = (grid.records.len(), grid.records.len() * width);
+            let cells = &grid.cells[first..];
+            at = record.span.end;
+            let is_blank = |cell: &Cell| dialect.value(text, *cell).trim().is_empty();
+            if options.csv.skips_blank_rows
+                && record.fault.is_none()
+                && cells.iter().all(is_blank)
+                && (width > 1 || !cells[0].is_quoted)
+            {
+                grid.blank_rows += usize::from(cells.len() > 1);
+                grid.cells.truncate(first);
+                continue;
+            }
+            let message = match record.fault {
+                Some((cell, fault)) => Some(format!("in column {}, {fault}", cell + 1)),
+                None if cells.len() < width || !cells[width..].iter().all(is_blank) => {
+                    Some(format!(
+                        "the record has {} values, but the file has {width} columns; the options sep, skipRows and schema may settle it",
+                        cells.len()
+                    ))
+                }
+                None => None,
+            };
+            if message.is_some() {
+                let rescued = (
+                    WHOLE_RECORD.to_owned(),
+                    text[record.span.clone()].trim_end().into(),
+                );
+                grid.faults.push(Fault {
+                    row,
+                    rescued,
+                    message,
+                });
+            }
+            grid.cells.resize(first + width, Cell::default());
+            grid.records.push(record.span);
+        }
+        grid
+    }
+
+    /// The values of a column; `None` for a null.
+    #[inline]
+    pub fn values(&self, column: usize) -> impl Iterator<Item = Option<Cow<'a, str>>> + '_ {
+        let (text, dialect, csv) = (
+            self.block.text.as_str(),
+            &self.block.layout.dialect,
+            &self.options.csv,
+        );
+        self.cells.chunks_exact(self.width).map(move |row| {
+            let cell = row[column];
+            let mut value = dialect.value(text, cell);
+            if (csv.trims_start || csv.trims_end)
+                && !cell.is_quoted
+                && let Cow::Borrowed(plain) = value
+            {
+                let plain = if csv.trims_start {
+                    plain.trim_start()
+                } else {
+                    plain
+                };
+                value = if csv.trims_end {
+                    plain.trim_end()
+                } else {
+                    plain
+                }
+                .into();
+            }
+            let is_null = match &csv.null_value {
+                Some(null) => value == *null || (value.is_empty() && !cell.is_quoted),
+                None => value.is_empty(),
+            };
+            (!is_null).then_some(value)
+        })
+    }
+
+    pub fn profile(&self, column: usize) -> Profile {
+        let mut profile = Profile::default();
+        for (row, value) in self.values(column).enumerate() {
+            if let Some(value) = value.as_deref().map(trim).filter(|value| !value.is_empty()) {
+                let place = || {
+                    format!(
+                        "{}, line {}",
+                        self.block.url,
+                        self.block.line_at(self.records[row].start)
+                    )
+                };
+                profile.observe(value, self.options, place);
+                if profile.is_text() {
+                    break;
+                }
+            }
+        }
+        profile
+    }
+
+    /// A value that is no `to` becomes null, and its row and text go to `failed`.
+    pub fn convert(
+        &self,
+        column: usize,
+        to: &DataType,
+        reading: Reading,
+        failed: &mut Vec<(usize, String)>,
+    ) -> ArrayRef {
+        let column = Column {
+            grid: self,
+            column,
+            to,
+            failed,
+        };
+        let (notation, times) = (reading.notation, &self.options.times);
+        let moment = |text: &str| {
+            let as_cast = || {
+                text::datetime(text).map(|(local, zone)| Moment {
+                    local,
+                    zone,
+                    has_time: true,
+                })
+            };
+            reading
+                .order
+                .parse(text, times)
+                .or_else(|| as_cast().filter(|_| text.contains('-')))
+        };
+        match to {
+            DataType::Utf8View => column.strings(),
+            DataType::Binary => Arc::new(
+                self.values(column.column)
+                    .map(|value| Some(value?.into_owned()))
+                    .collect::<BinaryArray>(),
+            ),
+            DataType::Boolean => Arc::new(column.parsed(text::boolean).collect::<BooleanArray>()),
+            DataType::Int8 => {
+                column.primitive::<Int8Type>(|text| notation.to_plain(text)?.parse().ok())
+            }
+            DataType::Int16 => {
+                column.primitive::<Int16Type>(|text| notation.to_plain(text)?.parse().ok())
+            }
+            DataType::Int32 => {
+                column.primitive::<Int32Type>(|text| notation.to_plain(text)?.parse().ok())
+            }
+            DataType::Int64 => {
+                column.primitive::<Int64Type>(|text| notation.to_plain(text)?.parse().ok())
+            }
+            DataType::Float32 => {
+                column.primitive::<Float32Type>(|text| text::float(&notation.to_plain(text)?))
+            }
+            DataType::Float64 => {
+                column.primitive::<Float64Type>(|text| text::float(&notation.to_plain(text)?))
+            }
+            DataType::Decimal128(precision, scale) => column.primitive::<Decimal128Type>(|text| {
+                text::decimal(&notation.to_plain(text)?, *precision, *scale)
+            }),
+            DataType::Date32 => column.primitive::<Date32Type>(|text| {
+                moment(text)?
+                    .local
+                    .div_euclid(MICROS_PER_DAY)
+                    .try_into()
+                    .ok()
+            }),
+            DataType::Timestamp(_, None) => column.primitive::<TimestampMicrosecondType>(|text| {
+                moment(text)
+                    .filter(|moment| moment.zone.is_none())
+                    .map(|moment| moment.local)
+            }),
+            DataType::Timestamp(..) => column.primitive::<TimestampMicrosecondType>(|text| {
+                moment(text)
+                    .map(|moment| moment.zone.unwrap_or(times.zone).to_instant(moment.local))
+            }),
+            _ => new_null_array(to, self.records.len()),
+        }
+    }
+}
+
+#[inline]
+fn trim(value: &str) -> &str {
+    match value.as_bytes() {
+        [b'!'..=b'~', .., b'!'..=b'~'] | [b'!'..=b'~'] => value,
+        _ => value.trim(),
+    }
+}
+
+struct Column<'a> {
+    grid: &'a Grid<'a>,
+    column: usize,
+    to: &'a DataType,
+    failed: &'a mut Vec<(usize, String)>,
+}
+
+impl<'a> Column<'a> {
+    fn strings(self) -> ArrayRef {
+        let mut strings = StringViewBuilder::with_capacity(self.grid.records.len());
+        strings.extend(self.grid.values(self.column));
+        Arc::new(strings.finish())
+    }
+
+    fn parsed<T>(
+        self,
+        parse: impl Fn(&str) -> Option<T> + 'a,
+    ) -> impl Iterator<Item = Option<T>> + 'a {
+        self.grid
+            .values(self.column)
+            .enumerate()
+            .map(move |(row, value)| {
+                let text = value.as_deref().map(trim).filter(|text| !text.is_empty())?;
+                parse(text).or_else(|| {
+                    self.failed.push((row, text.to_owned()));
+                    None
+                })
+            })
+    }
+
+    fn primitive<T: ArrowPrimitiveType>(
+        self,
+        parse: impl Fn(&str) -> Option<T::Native> + 'a,
+    ) -> ArrayRef {
+        let to = self.to.clone();
+        Arc::new(
+            self.parsed(parse)
+                .collect::<PrimitiveArray<T>>()
+                .with_data_type(to),
+        )
+    }
+}

@@ -1,0 +1,33 @@
+//! CSV files, as programs and people save them.
+
+mod convert;
+mod dates;
+mod dialect;
+mod infer;
+mod numbers;
+mod profile;
+mod read;
+mod sniff;
+
+use arrow::datatypes::{DataType, Field};
+use datafusion::error::Result;
+
+pub(crate) use self::infer::infer;
+pub(crate) use self::profile::Reading;
+pub(crate) use self::read::read;
+use crate::Error;
+
+pub(crate) fn check_types(fields: &[Field]) -> Result<()> {
+    let is_unfit = |data_type: &DataType| {
+        data_type.is_nested() || matches!(data_type, DataType::Interval(_) | DataType::Duration(_))
+    };
+    match fields.iter().find(|field| is_unfit(field.data_type())) {
+        Some(field) => Err(Error::UnsupportedType {
+            format: "csv",
+            column: field.name().clone(),
+            data_type: alluvium_spark::type_name(field.data_type()),
+        }
+        .into()),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,311 @@
+//! What the start of a CSV file tells: its separator, its quoting, its title and its header.
+
+use std::collections::HashSet;
+
+use datafusion::error::Result;
+use itertools::Itertools;
+
+use super::dialect::Dialect;
+use crate::blocks::Framing;
+use crate::options::CsvOptions;
+use crate::{Error, ReadOptions};
+
+const SEPARATORS: [&str; 4] = [",", ";", "\t", "|"];
+const SAMPLED_RECORDS: usize = 200;
+const LONGEST_TITLE: usize = 20;
+
+#[derive(Debug)]
+pub(super) struct Layout {
+    pub dialect: Dialect,
+    /// From the header, or `_c0` and so on.
+    pub names: Vec<String>,
+    /// The lines above the header that were taken for a title.
+    pub title_rows: usize,
+}
+
+pub(super) struct Csv;
+
+impl Framing for Csv {
+    type Layout = Layout;
+
+    fn open(
+        start: &str,
+        more: bool,
+        url: &str,
+        options: &ReadOptions,
+    ) -> Result<(Self, Layout, usize)> {
+        let csv = &options.csv;
+        let mut at: usize = start
+            .split_inclusive('\n')
+            .take(csv.skip_rows.unwrap_or(0))
+            .map(str::len)
+            .sum();
+        if more && at == start.len() {
+            return Err(Error::unreadable(
+                url,
+                "skipRows can pass over no more than the first megabyte",
+            )
+            .into());
+        }
+        // Excel's way to name the separator.
+        let first_line = start[at..].split_inclusive('\n').next().unwrap_or_default();
+        let named = first_line
+            .trim_end_matches(['\r', '\n'])
+            .trim_matches('"')
+            .strip_prefix("sep=");
+        let named = named.filter(|separator| separator.len() == 1);
+        at += named.map_or(0, |_| first_line.len());
+        let separators = csv
+            .separator
+            .as_deref()
+            .or(named)
+            .map_or(SEPARATORS.to_vec(), |separator| vec![separator]);
+        let trials = separators
+            .into_iter()
+            .map(|separator| Trial::best(start, at, more, separator, options));
+        let trial = choose(trials.collect(), url, options)?;
+
+        let first = trial.rows.get(trial.title_rows);
+        let mut names = first.map_or_else(Vec::new, |row| row.values.clone());
+        if let Some(row) = first.filter(|_| csv.header) {
+            if let Some(fault) = row.fault {
+                return Err(Error::malformed(
+                    url,
+                    start[..row.end].trim_end().lines().count() as u64,
+                    fault,
+                )
+                .into());
+            }
+            at = row.end;
+        } else {
+            names.iter_mut().for_each(String::clear);
+        }
+        // A separator at the end of each line, as some programs write, makes no column.
+        while csv.header
+            && names.len() > 1
+            && trial
+                .rows
+                .iter()
+                .all(|row| row.is_blank_at(names.len() - 1))
+        {
+            names.pop();
+        }
+        let layout = Layout {
+            names: column_names(&names),
+            title_rows: trial.title_rows,
+            dialect: trial.dialect,
+        };
+        Ok((Self, layout, at))
+    }
+
+    fn whole_records(
+        &mut self,
+        layout: &Layout,
+        text: &str,
+        more: bool,
+    ) -> Result<usize, &'static str> {
+        Ok(if more {
+            layout.dialect.whole_records(text)
+        } else {
+            text.len()
+        })
+    }
+}
+
+struct Row {
+    values: Vec<String>,
+    end: usize,
+    fault: Option<&'static str>,
+    follows_blank: bool,
+}
+
+impl Row {
+    fn is_blank_at(&self, index: usize) -> bool {
+        self.values
+            .get(index)
+            .is_none_or(|value| value.trim().is_empty())
+    }
+
+    fn filled(&self) -> usize {
+        (0..self.values.len())
+            .filter(|index| !self.is_blank_at(*index))
+            .count()
+    }
+
+    /// Names are words, and differ.
+    fn could_be_header(&self) -> bool {
+        let names = &self.values[..self.filled()];
+        names.len() > 1
+            && names
+                .iter()
+                .all(|name| name.chars().any(char::is_alphabetic))
+            && names.iter().all_unique()
+    }
+}
+
+/// The start of the file, read one way.
+struct Trial {
+    dialect: Dialect,
+    /// Without the blank ones.
+    rows: Vec<Row>,
+    title_rows: usize,
+    is_any_quoting_amiss: bool,
+}
+
+impl Trial {
+    /// Spark escapes quotes with a backslash, and nearly all others double them.
+    fn best(text: &str, at: usize, more: bool, separator: &str, options: &ReadOptions) -> Self {
+        let csv = &options.csv;
+        let trial = |escape: Option<u8>| {
+            let dialect = Dialect {
+                separator: separator.to_owned(),
+                quote: csv.quote,
+                escape: escape.filter(|escape| Some(*escape) != csv.quote),
+                comment: csv.comment,
+                multi_line: options.multi_line.unwrap_or(true),
+                crlf: text
+                    .split_once('\n')
+                    .is_some_and(|(line, _)| line.ends_with('\r')),
+            };
+            Self::new(text, at, more, dialect, csv)
+        };
+        let doubled = trial(csv.escape.flatten());
+        match csv.escape.is_none() && doubled.is_any_quoting_amiss {
+            true => Some(trial(Some(b'\\')))
+                .filter(|escaped| !escaped.is_any_quoting_amiss)
+                .unwrap_or(doubled),
+            false => doubled,
+        }
+    }
+
+    fn new(text: &str, mut at: usize, more: bool, dialect: Dialect, options: &CsvOptions) -> Self {
+        let has_backslash = text.contains("\\\"");
+        let (mut rows, mut cells, mut follows_blank, mut is_any_quoting_amiss) =
+            (Vec::new(), Vec::new(), false, false);
+        while (rows.len() < SAMPLED_RECORDS || has_backslash)
+            && let Some(record) = dialect.record(text, at, &mut cells)
+            && !(more && record.span.end == text.len())
+        {
+            is_any_quoting_amiss |= record.fault.is_some();
+            let row = Row {
+                values: cells
+                    .drain(..)
+                    .map(|cell| dialect.value(text, cell).into_owned())
+                    .collect(),
+                end: record.span.end,
+                fault: record.fault.map(|(_, fault)| fault),
+                follows_blank: follows_blank || record.span.start > at,
+            };
+            (at, follows_blank) = (row.end, row.filled() == 0);
+            if !follows_blank && rows.len() < SAMPLED_RECORDS {
+                rows.push(row);
+            }
+        }
+        let title_rows = if options.header && options.skip_rows.is_none() {
+            title_rows(&rows)
+        } else {
+            0
+        };
+        Self {
+            dialect,
+            rows,
+            title_rows,
+            is_any_quoting_amiss,
+        }
+    }
+
+    fn table(&self) -> &[Row] {
+        &self.rows[self.title_rows..]
+    }
+
+    fn width(&self) -> usize {
+        self.table().first().map_or(0, |row| row.values.len())
+    }
+
+    /// The percentage of rows that are as wide as the first.
+    fn regularity(&self) -> usize {
+        let fits = |row: &&Row| row.fault.is_none() && row.values.len() == self.width();
+        100 * self.table().iter().filter(fits).count() / self.table().len().max(1)
+    }
+}
+
+/// Lines above a full header are a title if each has a single value, or if they are narrower and
+/// a blank line sets them off.
+fn title_rows(rows: &[Row]) -> usize {
+    let is_header = |place: &usize| {
+        let (above, header) = (&rows[..*place], &rows[*place]);
+        let width = header.values.len();
+        let is_single = |row: &Row| {
+            row.filled() == 1 && (row.values.len() == 1 || (width > 2 && !row.is_blank_at(0)))
+        };
+        let is_title = |row: &Row| {
+            is_single(row)
+                || (header.follows_blank
+                    && row.filled() < header.filled()
+                    && (row.values.len() < width || 2 * row.filled() <= width))
+        };
+        header.could_be_header()
+            && above.iter().all(is_title)
+            && rows[*place..].iter().all(|row| row.filled() <= width)
+            && rows
+                .get(place + 1)
+                .is_none_or(|row| row.values.len() == width)
+    };
+    (1..rows.len().min(LONGEST_TITLE))
+        .find(is_header)
+        .unwrap_or(0)
+}
+
+fn choose(mut trials: Vec<Trial>, url: &str, options: &ReadOptions) -> Result<Trial> {
+    let rank = |trial: &Trial| {
+        (
+            trial.width() > 1,
+            trial.regularity(),
+            usize::MAX - trial.title_rows,
+        )
+    };
+    trials.sort_by_key(|trial| std::cmp::Reverse(rank(trial)));
+    let is_single = options
+        .schema
+        .as_ref()
+        .is_some_and(|fields| fields.len() == 1);
+    if trials[0].width() <= 1 || (is_single && !options.csv.header) {
+        let comma = trials
+            .iter()
+            .position(|trial| trial.dialect.separator == ",");
+        return Ok(trials.swap_remove(comma.unwrap_or(0)));
+    }
+    let tied = trials
+        .iter()
+        .take_while(|trial| rank(trial) == rank(&trials[0]))
+        .count();
+    trials.truncate(tied);
+    // A header has no reason to hold a tab or a comma many times, but a value may hold anything.
+    trials.sort_by_key(|trial| std::cmp::Reverse(trial.width()));
+    match trials.as_slice() {
+        [one, other, ..] if one.table().len() > 1 && (!options.csv.header || one.width() == other.width()) => Err(Error::Ambiguous {
+            place: url.to_owned(),
+            doubt: format!(
+                "both {:?} and {:?} divide its lines evenly; name the separator with the option sep of read_files",
+                one.dialect.separator, other.dialect.separator
+            ),
+        }
+        .into()),
+        _ => Ok(trials.swap_remove(0)),
+    }
+}
+
+/// As in Spark, a missing name is `_c` and a repeated one is itself, followed by its position.
+fn column_names(header: &[String]) -> Vec<String> {
+    let repeated: HashSet<_> = header
+        .iter()
+        .map(|name| name.trim().to_lowercase())
+        .duplicates()
+        .collect();
+    let name = |(index, name): (usize, &String)| match name.trim() {
+        "" => format!("_c{index}"),
+        name if repeated.contains(&name.to_lowercase()) => format!("{name}{index}"),
+        name => name.to_owned(),
+    };
+    header.iter().enumerate().map(name).collect()
+}

@@ -1,0 +1,195 @@
+//! JSON files. Values convert as in `from_json`, and types are inferred as in `schema_of_json`.
+
+mod framing;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use alluvium_spark::text::{Json, JsonReader, Shape};
+use alluvium_spark::{same_name, type_name};
+use arrow::array::RecordBatch;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field};
+use datafusion::error::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+
+use self::framing::{JsonFraming, Layout};
+use crate::blocks::{Block, BlockReader, fallback_warning};
+use crate::error::shown;
+use crate::faults::{Fault, Parsed, WHOLE_RECORD, fail_fast};
+use crate::options::Mode;
+use crate::source::{Batches, Read};
+use crate::{FileList, ReadOptions};
+
+pub(crate) async fn infer(
+    list: &Arc<FileList>,
+    options: &Arc<ReadOptions>,
+    cores: usize,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Field>> {
+    let surveys = (0..list.files.len())
+        .map(|file| survey(Arc::clone(list), file, Arc::clone(options), cores));
+    let (mut surveys, mut shape) = (
+        stream::iter(surveys.collect::<Vec<_>>()).buffered(cores),
+        Shape::Unknown,
+    );
+    while let Some((found, warning)) = surveys.try_next().await? {
+        shape = shape.merge(found);
+        warnings.extend(warning);
+    }
+    let DataType::Struct(fields) = shape.arrow_type() else {
+        return Ok(Vec::new());
+    };
+    let column = |field: &Field| match options.infers_types {
+        true => field.clone(),
+        false => field.clone().with_data_type(DataType::Utf8),
+    };
+    Ok(fields.iter().map(|field| column(field)).collect())
+}
+
+async fn survey(
+    list: Arc<FileList>,
+    file: usize,
+    options: Arc<ReadOptions>,
+    cores: usize,
+) -> Result<(Shape, Option<String>)> {
+    let reader = BlockReader::<JsonFraming>::open(&list, file, &options).await?;
+    let parts = reader.map(cores, move |block| {
+        let mut shape = Shape::Unknown;
+        for span in block.layout.records(&block.text) {
+            match record(&block, &span) {
+                Ok(record) => shape.observe(&record),
+                Err((at, fault)) if options.mode == Mode::FailFast => {
+                    return Err(block.malformed(at, fail_fast(&fault)).into());
+                }
+                Err(_) => {}
+            }
+        }
+        Ok((shape, block.fell_back.then(|| fallback_warning(&block.url))))
+    });
+    parts
+        .try_fold(
+            (Shape::Unknown, None),
+            async |(shape, warning), (more, other)| Ok((shape.merge(more), warning.or(other))),
+        )
+        .await
+}
+
+/// Fails with the place of the fault in the block.
+fn record<'a>(block: &'a Block<Layout>, span: &Range<usize>) -> Result<Json<'a>, (usize, String)> {
+    let text = block.text[span.clone()].trim_end();
+    match Json::parse_whole(text) {
+        Ok(object @ Json::Object(_)) => Ok(object),
+        Ok(_) => Err((span.start, format!("{} is not a JSON object", shown(text)))),
+        Err(offset) => {
+            let before = &block.text[..span.start + offset];
+            let column = before
+                .rsplit('\n')
+                .next()
+                .unwrap_or_default()
+                .chars()
+                .count()
+                + 1;
+            Err((
+                before.len(),
+                format!(
+                    "at column {column}, this is not valid JSON: {}",
+                    shown(text)
+                ),
+            ))
+        }
+    }
+}
+
+pub(crate) async fn read(read: Read, file: usize) -> Result<Batches> {
+    let reader =
+        BlockReader::<JsonFraming>::open(&read.files.list, file, &read.files.options).await?;
+    Ok(reader.map(read.cores, move |block| rows(&read, &block)))
+}
+
+fn rows(read: &Read, block: &Block<Layout>) -> Result<RecordBatch> {
+    let (schema, options) = (&read.files.schema, &read.files.options);
+    let (records, mut faults) = (block.layout.records(&block.text), Vec::new());
+    let mut objects = Vec::with_capacity(records.len());
+    for (row, span) in records.iter().enumerate() {
+        objects.push(record(block, span).unwrap_or_else(|(_, message)| {
+            let rescued = (
+                WHOLE_RECORD.to_owned(),
+                block.text[span.clone()].trim_end().into(),
+            );
+            faults.push(Fault {
+                row,
+                rescued,
+                message: Some(message),
+            });
+            Json::Null
+        }));
+    }
+    let mut columns = Vec::new();
+    for (column, field) in schema.fields().iter().enumerate() {
+        let convert = || {
+            let values: Vec<_> = objects
+                .iter()
+                .map(|object| object.member(field.name(), true))
+                .collect();
+            let to = if field.data_type().is_string() {
+                &DataType::Utf8
+            } else {
+                field.data_type()
+            };
+            let (converted, lost) = JsonReader::convert(&options.times, &values, to)?;
+            for (row, value) in lost.into_iter().filter_map(|row| Some((row, values[row]?))) {
+                let message = format!(
+                    "in column {}, {} is no {}",
+                    field.name(),
+                    shown(&value.to_string()),
+                    type_name(to)
+                );
+                faults.push(Fault {
+                    row,
+                    rescued: (field.name().clone(), to_value(value)),
+                    message: Some(message),
+                });
+            }
+            Result::<_>::Ok(cast(&converted, field.data_type())?)
+        };
+        columns.push(read.parses(column).then(convert).transpose()?);
+    }
+    for (row, object) in objects
+        .iter()
+        .enumerate()
+        .filter(|_| options.rescued_column.is_some())
+    {
+        let Json::Object(members) = object else {
+            continue;
+        };
+        let left_out = members.iter().filter(|(name, _)| {
+            !schema
+                .fields()
+                .iter()
+                .any(|field| same_name(field.name(), name))
+        });
+        faults.extend(left_out.map(|(name, value)| Fault {
+            row,
+            rescued: (name.to_string(), to_value(value)),
+            message: None,
+        }));
+    }
+    Parsed {
+        columns,
+        records,
+        faults,
+    }
+    .into_batch(block, schema, &read.projection, options)
+}
+
+/// A number too long for a double stays as text.
+fn to_value(json: &Json) -> Value {
+    match json {
+        Json::Integer(digits) => digits
+            .parse::<i64>()
+            .map_or_else(|_| (*digits).into(), Value::from),
+        other => serde_json::from_str(&other.to_string()).unwrap_or_else(|_| other.text().into()),
+    }
+}

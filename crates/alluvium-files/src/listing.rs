@@ -1,0 +1,280 @@
+//! The files that a path stands for: one file, all those below a folder, or those of a glob.
+
+use alluvium_log::{DataType, TableLocation};
+use alluvium_sql::FileFormat;
+use chrono::NaiveDate;
+use datafusion::error::Result;
+use futures::TryStreamExt;
+use globset::{GlobBuilder, GlobMatcher};
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStoreExt};
+use percent_encoding::percent_decode_str;
+
+use crate::Error;
+
+const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+const LOG_FOLDER: &str = "_delta_log";
+
+#[derive(Debug, Clone)]
+pub struct FileList {
+    pub folder: TableLocation,
+    /// In the order of their names.
+    pub files: Vec<ListedFile>,
+}
+
+#[derive(Debug, Clone)]
+pub struct ListedFile {
+    /// Its path below the folder.
+    pub name: String,
+    pub object: ObjectMeta,
+}
+
+impl FileList {
+    /// `locate` turns a path as users write it into a folder.
+    pub async fn of_path(
+        path: &str,
+        locate: &(dyn Fn(&str) -> Result<TableLocation> + Sync),
+    ) -> Result<Self> {
+        let wildcard = path.find(['*', '?', '[', '{']);
+        // A name that really has such a character comes first.
+        match (locate(path), wildcard) {
+            (Ok(named), _) => {
+                let listed = Self::of_file_or_folder(named).await?;
+                if wildcard.is_none() || !listed.files.is_empty() {
+                    return Ok(listed);
+                }
+            }
+            (Err(error), None) => return Err(error),
+            (Err(_), Some(_)) => {}
+        }
+        let base = path[..wildcard.unwrap_or(0)]
+            .rfind('/')
+            .map_or(0, |slash| slash + 1);
+        let folder = locate(if base == 0 { "." } else { &path[..base] })?;
+        Self::of_glob(folder, &path[base..]).await
+    }
+
+    pub async fn of_file_or_folder(named: TableLocation) -> Result<Self> {
+        if let Ok(file) = named.store().head(named.root()).await
+            && let Some(folder) = named.parent()
+        {
+            return Ok(Self::new(folder, vec![file]));
+        }
+        let objects = visible_files(&named, named.root()).await?;
+        Ok(Self::new(named, objects))
+    }
+
+    /// Goes down one level at a time, so that only folders which match are listed.
+    async fn of_glob(folder: TableLocation, pattern: &str) -> Result<Self> {
+        let (mut folders, mut files) = (vec![folder.root().clone()], Vec::new());
+        for segment in pattern.split('/').filter(|segment| !segment.is_empty()) {
+            let glob = matcher(segment)?;
+            let is_wanted = |path: &Path| {
+                path.filename().is_some_and(|name| {
+                    glob.is_match(name) && (!is_hidden(name) || is_hidden(segment))
+                })
+            };
+            files.clear();
+            for parent in std::mem::take(&mut folders) {
+                let found = folder.store().list_with_delimiter(Some(&parent)).await?;
+                if found
+                    .common_prefixes
+                    .iter()
+                    .any(|path| path.filename() == Some(LOG_FOLDER))
+                    && segment != LOG_FOLDER
+                {
+                    return Err(delta_table(&folder, &parent).into());
+                }
+                folders.extend(found.common_prefixes.into_iter().filter(is_wanted));
+                files.extend(
+                    found
+                        .objects
+                        .into_iter()
+                        .filter(|file| is_wanted(&file.location)),
+                );
+            }
+        }
+        for matched in &folders {
+            files.extend(visible_files(&folder, matched).await?);
+        }
+        Ok(Self::new(folder, files))
+    }
+
+    fn new(folder: TableLocation, mut objects: Vec<ObjectMeta>) -> Self {
+        objects.sort_by(|a, b| a.location.cmp(&b.location));
+        let file = |object: ObjectMeta| ListedFile {
+            name: below(folder.root(), &object.location).to_owned(),
+            object,
+        };
+        Self {
+            files: objects.into_iter().map(file).collect(),
+            folder,
+        }
+    }
+
+    /// Keeps the files whose own name matches a glob.
+    pub fn retain_named(&mut self, pattern: &str) -> Result<()> {
+        let glob = matcher(pattern)?;
+        self.files.retain(|file| {
+            file.object
+                .location
+                .filename()
+                .is_some_and(|name| glob.is_match(name))
+        });
+        Ok(())
+    }
+
+    /// Leaves out what lies among files of `format` without being one: notes beside Parquet
+    /// files, and the other kinds of file in a table's log.
+    pub fn retain_format(&mut self, format: FileFormat) {
+        let is_log = self.folder.root().filename() == Some(LOG_FOLDER);
+        self.files
+            .retain(|file| match file.object.location.extension() {
+                Some("md" | "txt") => format != FileFormat::Parquet,
+                extension => !is_log || extension == Some(format.name()),
+            });
+    }
+
+    /// The format that the names of all files agree on.
+    pub fn format(&self) -> Result<FileFormat> {
+        let mut formats = self.files.iter().map(|file| (file, format_of(&file.name)));
+        let first = formats.clone().next().and_then(|(_, format)| format);
+        match (
+            formats.find(|(_, format)| format.is_none() || *format != first),
+            first,
+        ) {
+            (None, Some(format)) => Ok(format),
+            (odd, _) => {
+                Err(Error::UnknownFormat(self.url(odd.map_or("", |(file, _)| &file.name))).into())
+            }
+        }
+    }
+
+    /// The URL of a file, for messages and `_metadata`.
+    pub fn url(&self, name: &str) -> String {
+        format!("{}{}", self.folder.url(), alluvium_log::encode_path(name))
+    }
+
+    /// The columns of the `column=value` folders, outermost first, each with the narrowest type
+    /// that gives its values back as they are spelled. So `007` stays a string.
+    pub fn partition_columns(&self) -> Result<Vec<(String, DataType)>> {
+        let all: Vec<_> = self
+            .files
+            .iter()
+            .map(ListedFile::partition_values)
+            .collect();
+        let names = |file: usize| all[file].iter().map(|(name, _)| name);
+        if let Some(odd) = (0..all.len()).find(|file| !names(*file).eq(names(0))) {
+            return Err(Error::ConflictingFolders(
+                self.files[0].name.clone(),
+                self.files[odd].name.clone(),
+            )
+            .into());
+        }
+        let column = |(index, (name, _)): (usize, &(String, _))| {
+            (
+                name.clone(),
+                narrowest_type(all.iter().filter_map(|values| values[index].1.as_deref())),
+            )
+        };
+        Ok(all
+            .first()
+            .into_iter()
+            .flatten()
+            .enumerate()
+            .map(column)
+            .collect())
+    }
+}
+
+impl ListedFile {
+    pub fn partition_values(&self) -> Vec<(String, Option<String>)> {
+        let unescape = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let folders = self
+            .name
+            .rsplit_once('/')
+            .map_or("", |(folders, _)| folders)
+            .split('/');
+        let pairs = folders.filter_map(|folder| folder.split_once('='));
+        let value =
+            |value: &str| (value != HIVE_NULL && !value.is_empty()).then(|| unescape(value));
+        pairs
+            .map(|(column, text)| (unescape(column), value(text)))
+            .collect()
+    }
+}
+
+/// The format that a file's name tells of.
+pub(crate) fn format_of(name: &str) -> Option<FileFormat> {
+    let name = name.to_ascii_lowercase();
+    let plain = [".gz", ".zst", ".zstd"]
+        .iter()
+        .find_map(|suffix| name.strip_suffix(suffix));
+    match plain.unwrap_or(&name).rsplit_once('.')?.1 {
+        "tsv" => Some(FileFormat::Csv),
+        "jsonl" | "ndjson" => Some(FileFormat::Json),
+        extension => FileFormat::named(extension),
+    }
+}
+
+async fn visible_files(location: &TableLocation, folder: &Path) -> Result<Vec<ObjectMeta>> {
+    let mut objects: Vec<_> = location.store().list(Some(folder)).try_collect().await?;
+    for object in &objects {
+        if let Some(depth) = below(folder, &object.location)
+            .split('/')
+            .position(|part| part == LOG_FOLDER)
+        {
+            let table = object.location.parts().take(folder.parts().count() + depth);
+            return Err(delta_table(location, &Path::from_iter(table)).into());
+        }
+    }
+    objects.retain(|object| !below(folder, &object.location).split('/').any(is_hidden));
+    Ok(objects)
+}
+
+fn delta_table(location: &TableLocation, table: &Path) -> Error {
+    Error::DeltaAsFiles(format!(
+        "{}{}",
+        location.url(),
+        alluvium_log::encode_path(below(location.root(), table))
+    ))
+}
+
+fn below<'a>(folder: &Path, file: &'a Path) -> &'a str {
+    file.as_ref()
+        .strip_prefix(folder.as_ref())
+        .unwrap_or_default()
+        .trim_start_matches('/')
+}
+
+fn is_hidden(name: &str) -> bool {
+    name.starts_with('.') || (name.starts_with('_') && !name.contains('='))
+}
+
+fn matcher(pattern: &str) -> Result<GlobMatcher> {
+    let invalid = |error: globset::Error| Error::InvalidGlob {
+        pattern: pattern.to_owned(),
+        reason: error.kind().to_string(),
+    };
+    Ok(GlobBuilder::new(pattern)
+        .build()
+        .map_err(invalid)?
+        .compile_matcher())
+}
+
+fn narrowest_type<'a>(values: impl Iterator<Item = &'a str> + Clone) -> DataType {
+    fn spelled_as<T: std::str::FromStr + ToString>(text: &str) -> bool {
+        text.parse::<T>()
+            .is_ok_and(|value| value.to_string() == text)
+    }
+    let all = |test: fn(&str) -> bool| values.clone().next().is_some() && values.clone().all(test);
+    if all(spelled_as::<i32>) {
+        DataType::Integer
+    } else if all(spelled_as::<i64>) {
+        DataType::Long
+    } else if all(spelled_as::<NaiveDate>) {
+        DataType::Date
+    } else {
+        DataType::String
+    }
+}

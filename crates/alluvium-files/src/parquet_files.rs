@@ -1,0 +1,223 @@
+//! Parquet files seen as a Delta table without a log. The one scan then reads them, with the same
+//! types, skipping and `_metadata`.
+
+use std::sync::Arc;
+
+use alluvium_log::{
+    Add, DataType, FileLocation, Snapshot, StructField, StructType, TableDescriptor, encode_path,
+    parse_partition_values,
+};
+use alluvium_parquet::footer_statistics;
+use arrow::datatypes::TimeUnit;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::Result;
+use datafusion_datasource_parquet::Int96Coercer;
+use datafusion_datasource_parquet::metadata::DFParquetMetadata;
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use object_store::ObjectStoreExt;
+use parquet::arrow::parquet_to_arrow_schema;
+
+use crate::{Error, FileList, ListedFile, external};
+
+const CONCURRENT_FOOTERS: usize = 32;
+const FOOTER_BYTES: usize = 64 << 10;
+
+#[derive(Debug)]
+pub struct ParquetFiles {
+    list: Arc<FileList>,
+    /// Every field may be null. Those named by folders come last.
+    pub schema: StructType,
+    pub partition_columns: Vec<String>,
+    pub files: Vec<Add>,
+    /// Each schema that a footer has, with the first file that has it.
+    stored: Vec<(usize, StructType)>,
+}
+
+impl ParquetFiles {
+    /// Reads all footers. A column that some files lack is null there, and one that differs takes
+    /// the wider type. With `statistics`, files get those of as many columns as Delta's default.
+    pub async fn open(list: FileList, statistics: bool) -> Result<Self> {
+        let (list, mut schema, mut files) = (Arc::new(list), StructType::default(), Vec::new());
+        let (shared, mut stored) = (Arc::clone(&list), Vec::<(usize, StructType)>::new());
+        let reads = (0..list.files.len()).map(move |index| {
+            let task = SpawnedTask::spawn(describe(Arc::clone(&shared), index, statistics));
+            async { task.join().await.map_err(external)? }
+        });
+        let mut footers = stream::iter(reads).buffered(CONCURRENT_FOOTERS);
+        while let Some((file, columns)) = footers.try_next().await? {
+            schema
+                .unite(&columns)
+                .map_err(|conflict| Error::ConflictingFiles {
+                    file: list.url(&list.files[files.len()].name),
+                    column: conflict.0.name.clone(),
+                    found: conflict.0.data_type.to_string(),
+                    others: conflict.1.to_string(),
+                })?;
+            if stored.iter().all(|(_, known)| *known != columns) {
+                stored.push((files.len(), columns));
+            }
+            files.push(file);
+        }
+        let mut partition_columns = Vec::new();
+        for (name, data_type) in list.partition_columns()? {
+            if schema.index_of(&name).is_none() {
+                schema.fields.push(StructField::new(&name, data_type, true));
+            }
+            partition_columns.push(name);
+        }
+        Ok(Self {
+            list,
+            schema,
+            partition_columns,
+            files,
+            stored,
+        })
+    }
+
+    /// Files whose columns are known, so that no footer need be read.
+    pub fn declared(list: FileList, schema: StructType) -> Result<Self> {
+        let names = list.partition_columns()?.into_iter().map(|(name, _)| name);
+        Ok(Self {
+            partition_columns: names
+                .filter(|name| schema.index_of(name).is_some())
+                .collect(),
+            files: list.files.iter().map(to_add).collect(),
+            list: Arc::new(list),
+            stored: Vec::new(),
+            schema,
+        })
+    }
+
+    /// Fails if a file stores a column in another type than the schema's, which not every engine
+    /// would read.
+    pub fn check_same_types(&self) -> Result<()> {
+        for (file, columns) in &self.stored {
+            if let Some((found, wanted)) = first_difference(columns, &self.schema) {
+                let (file, column) = (
+                    self.list.url(&self.list.files[*file].name),
+                    found.name.clone(),
+                );
+                return Err(Error::ConflictingFiles {
+                    file,
+                    column,
+                    found: found.data_type.to_string(),
+                    others: wanted.to_string(),
+                }
+                .into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails unless every folder's name is a value of its column.
+    pub fn check_partition_values(&self) -> Result<()> {
+        for name in &self.partition_columns {
+            let values = self
+                .files
+                .iter()
+                .map(|file| file.partition_values.get(name)?.as_deref());
+            if let Some(field) = self.schema.field(name) {
+                parse_partition_values(values, &field.data_type).map_err(external)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn into_snapshot(self) -> Result<Arc<Snapshot>> {
+        let table =
+            TableDescriptor::unmanaged(self.schema, self.partition_columns).map_err(external)?;
+        let snapshot = Snapshot::detached(self.list.folder.clone(), Arc::new(table), self.files);
+        snapshot.map(Arc::new).map_err(external)
+    }
+}
+
+/// A field that both have in different types, and its type in `table`.
+fn first_difference<'a>(
+    file: &'a StructType,
+    table: &'a StructType,
+) -> Option<(&'a StructField, &'a DataType)> {
+    fn agree(stored: &DataType, wanted: &DataType) -> bool {
+        match (stored, wanted) {
+            (DataType::Struct(stored), DataType::Struct(wanted)) => {
+                first_difference(stored, wanted).is_none()
+            }
+            (DataType::Array(stored), DataType::Array(wanted)) => {
+                agree(&stored.element_type, &wanted.element_type)
+            }
+            (DataType::Map(stored), DataType::Map(wanted)) => {
+                agree(&stored.key_type, &wanted.key_type)
+                    && agree(&stored.value_type, &wanted.value_type)
+            }
+            _ => stored == wanted || *stored == DataType::Void,
+        }
+    }
+    let mut pairs = file
+        .fields
+        .iter()
+        .filter_map(|field| Some((field, &table.field(&field.name)?.data_type)));
+    pairs.find(|(field, wanted)| !agree(&field.data_type, wanted))
+}
+
+/// The columns that one file stores, under their names there.
+pub async fn stored_columns(file: FileLocation) -> Result<StructType> {
+    let object = file.store.head(&file.path).await?;
+    let footer = DFParquetMetadata::new(file.store.as_ref(), &object)
+        .with_metadata_size_hint(Some(FOOTER_BYTES))
+        .fetch_metadata()
+        .await?;
+    let columns = parquet_to_arrow_schema(footer.file_metadata().schema_descr(), None)?;
+    StructType::nullable_from_arrow(&columns).map_err(external)
+}
+
+fn to_add(file: &ListedFile) -> Add {
+    Add {
+        path: encode_path(&file.name),
+        partition_values: file.partition_values().into_iter().collect(),
+        size: file.object.size as i64,
+        modification_time: file.object.last_modified.timestamp_millis(),
+        data_change: true,
+        ..Add::default()
+    }
+}
+
+async fn describe(
+    list: Arc<FileList>,
+    index: usize,
+    statistics: bool,
+) -> Result<(Add, StructType)> {
+    let file = &list.files[index];
+    let unreadable =
+        |cause: &dyn std::fmt::Display| Error::unreadable(&list.url(&file.name), cause);
+    let footer = DFParquetMetadata::new(list.folder.store().as_ref(), &file.object)
+        .with_metadata_size_hint(Some(FOOTER_BYTES));
+    let footer = footer
+        .fetch_metadata()
+        .await
+        .map_err(|error| unreadable(&error))?;
+    let stored = footer.file_metadata().schema_descr();
+    let columns = parquet_to_arrow_schema(stored, None).map_err(|error| unreadable(&error))?;
+    // Spark means its INT96 values as instants, and Arrow would take them for local times.
+    let instants = Int96Coercer::new(stored, &columns, &TimeUnit::Microsecond)
+        .with_timezone(Some("UTC".into()))
+        .coerce();
+    if let Some(field) = columns
+        .fields()
+        .iter()
+        .duplicates_by(|field| field.name().to_lowercase())
+        .next()
+    {
+        return Err(Error::DuplicateColumn(field.name().clone()).into());
+    }
+    let schema =
+        StructType::nullable_from_arrow(instants.as_ref().unwrap_or(&columns)).map_err(external)?;
+    let add = to_add(file);
+    let add = match statistics {
+        true => Add {
+            stats: Some(footer_statistics(&footer, &schema.default_stats_paths())),
+            ..add
+        },
+        false => add.with_num_records(footer.file_metadata().num_rows()),
+    };
+    Ok((add, schema))
+}

@@ -1,0 +1,302 @@
+//! CSV or JSON files as a table.
+
+use std::sync::Arc;
+
+use alluvium_log::{DataType as DeltaType, parse_partition_values};
+use alluvium_spark::same_name;
+use alluvium_sql::FileFormat;
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, StructArray,
+    TimestampMillisecondArray,
+};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::error::Result;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_datasource::file_groups::FileGroup;
+use datafusion_datasource::file_scan_config::FileScanConfigBuilder;
+use datafusion_datasource::source::DataSourceExec;
+use datafusion_datasource::{PartitionedFile, TableSchema};
+use itertools::Itertools;
+
+use crate::source::{TextFiles, TextSource};
+use crate::{Error, FileList, ListedFile, ReadOptions, csv, external, json};
+
+const METADATA_COLUMN: &str = "_metadata";
+/// Fewer bytes are read as one stream, which keeps the rows in the order of their files.
+const BYTES_PER_STREAM: u64 = 4 << 20;
+
+/// The columns of the files, then those of their folders, then `_metadata`.
+#[derive(Debug)]
+pub struct TextTable {
+    files: Arc<TextFiles>,
+    schema: TableSchema,
+    /// For each file, the values of the columns that are not in it.
+    constants: RecordBatch,
+    /// The guesses that a user should know of.
+    pub warnings: Vec<String>,
+}
+
+impl TextTable {
+    /// Unless `options` have a schema, this reads all files to find one.
+    pub async fn open(list: FileList, options: ReadOptions, cores: usize) -> Result<Self> {
+        let (list, options, mut warnings) = (Arc::new(list), Arc::new(options), Vec::new());
+        let (fields, readings) = match (&options.schema, options.format) {
+            (Some(fields), _) => (
+                fields
+                    .to_vec()
+                    .into_iter()
+                    .map(Arc::unwrap_or_clone)
+                    .collect(),
+                None,
+            ),
+            (None, FileFormat::Csv) => {
+                let (fields, readings) = csv::infer(&list, &options, cores, &mut warnings).await?;
+                (fields, Some(readings))
+            }
+            (None, _) => (
+                json::infer(&list, &options, cores, &mut warnings).await?,
+                None,
+            ),
+        };
+        let mut fields: Vec<Field> = fields.iter().map(as_column).collect();
+        let mut constants = Vec::new();
+        for (index, (name, inferred)) in list.partition_columns()?.into_iter().enumerate() {
+            let field = match (
+                fields
+                    .iter()
+                    .position(|field| same_name(field.name(), &name)),
+                &options.schema,
+            ) {
+                (Some(place), Some(_)) => fields.remove(place),
+                (Some(_), None) => continue,
+                (None, _) => Field::new(name, inferred.to_arrow(), true),
+            };
+            let texts: Vec<_> = list
+                .files
+                .iter()
+                .map(|file| file.partition_values().swap_remove(index).1)
+                .collect();
+            let data_type = DeltaType::try_from_arrow(field.data_type()).map_err(external)?;
+            let values = parse_partition_values(texts.iter().map(Option::as_deref), &data_type)
+                .map_err(external)?;
+            constants.push((field, values));
+        }
+        if fields.is_empty() {
+            return Err(Error::NoColumns(
+                list.url(list.files.first().map_or("", |file| &file.name)),
+            )
+            .into());
+        }
+        for name in options.corrupt_column.iter().chain(&options.rescued_column) {
+            match fields
+                .iter()
+                .position(|field| field.name() == name && field.data_type().is_string())
+            {
+                Some(_) if options.schema.is_some() => {}
+                _ => fields.push(Field::new(name, DataType::Utf8View, true)),
+            }
+        }
+        let names = fields
+            .iter()
+            .chain(constants.iter().map(|(field, _)| field))
+            .map(Field::name);
+        if let Some(name) = names
+            .clone()
+            .duplicates_by(|name| name.to_lowercase())
+            .next()
+        {
+            return Err(Error::DuplicateColumn(name.clone()).into());
+        }
+        if options.format == FileFormat::Csv {
+            csv::check_types(&fields)?;
+        }
+        let hides_metadata = names.clone().any(|name| same_name(name, METADATA_COLUMN));
+        let metadata = metadata(&list)?;
+        let name = if hides_metadata {
+            "__alluvium_metadata"
+        } else {
+            METADATA_COLUMN
+        };
+        constants.push((
+            Field::new(name, metadata.data_type().clone(), true),
+            metadata,
+        ));
+        let (constant_fields, constants): (Vec<_>, Vec<_>) = constants.into_iter().unzip();
+        let constants = RecordBatch::try_new(Arc::new(Schema::new(constant_fields)), constants)?;
+        let schema = Arc::new(Schema::new(fields));
+        Ok(Self {
+            schema: TableSchema::builder(Arc::clone(&schema))
+                .with_table_partition_cols(constants.schema().fields().clone())
+                .build(),
+            files: Arc::new(TextFiles {
+                list,
+                options,
+                schema,
+                readings,
+            }),
+            constants,
+            warnings,
+        })
+    }
+
+    /// The last column, which describes each row's file and is no part of `*`.
+    pub fn hidden_column(&self) -> &str {
+        self.constants
+            .schema_ref()
+            .fields()
+            .last()
+            .map_or(METADATA_COLUMN, |field| field.name())
+    }
+
+    /// The columns that come from the names of folders.
+    pub fn partition_columns(&self) -> Vec<String> {
+        let fields = self.constants.schema_ref().fields();
+        fields[..fields.len() - 1]
+            .iter()
+            .map(|field| field.name().clone())
+            .collect()
+    }
+
+    /// Which files may have rows that pass `filter`, if it is about files alone.
+    fn passes(&self, filter: &Expr, session: &dyn Session) -> Option<ArrayRef> {
+        let schema = DFSchema::try_from(self.constants.schema())
+            .ok()
+            .filter(|_| !filter.is_volatile())?;
+        let filter = session
+            .create_physical_expr(unnormalize_col(filter.clone()), &schema)
+            .ok()?;
+        filter
+            .evaluate(&self.constants)
+            .ok()?
+            .into_array(self.constants.num_rows())
+            .ok()
+    }
+
+    fn partitioned_file(&self, index: usize) -> Result<PartitionedFile> {
+        let mut file = PartitionedFile::new_from_meta(self.files.list.files[index].object.clone());
+        let values = self
+            .constants
+            .columns()
+            .iter()
+            .map(|values| ScalarValue::try_from_array(values, index));
+        file.partition_values = values.collect::<Result<_>>()?;
+        Ok(file)
+    }
+}
+
+fn as_column(field: &Field) -> Field {
+    let data_type = if field.data_type().is_string() {
+        &DataType::Utf8View
+    } else {
+        field.data_type()
+    };
+    Field::new(field.name(), data_type.clone(), true)
+}
+
+fn metadata(list: &FileList) -> Result<ArrayRef> {
+    let files = || list.files.iter();
+    let name = |file: &ListedFile| file.object.location.filename().map(str::to_owned);
+    let times = TimestampMillisecondArray::from_iter_values(
+        files().map(|file| file.object.last_modified.timestamp_millis()),
+    );
+    let columns: [(&str, ArrayRef); 4] = [
+        (
+            "file_path",
+            Arc::new(StringArray::from_iter_values(
+                files().map(|file| list.url(&file.name)),
+            )),
+        ),
+        (
+            "file_name",
+            Arc::new(files().map(name).collect::<StringArray>()),
+        ),
+        (
+            "file_size",
+            Arc::new(Int64Array::from_iter_values(
+                files().map(|file| file.object.size as i64),
+            )),
+        ),
+        (
+            "file_modification_time",
+            cast(
+                &times.with_timezone("UTC"),
+                &DeltaType::Timestamp.to_arrow(),
+            )?,
+        ),
+    ];
+    let fields: Fields = columns
+        .iter()
+        .map(|(name, values)| Field::new(*name, values.data_type().clone(), true))
+        .collect();
+    Ok(Arc::new(StructArray::try_new(
+        fields,
+        columns.map(|(_, values)| values).to_vec(),
+        None,
+    )?))
+}
+
+#[async_trait]
+impl TableProvider for TextTable {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(self.schema.table_schema())
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let mut kept: Vec<_> = (0..self.constants.num_rows()).collect();
+        for passes in filters
+            .iter()
+            .filter_map(|filter| self.passes(filter, session))
+        {
+            kept.retain(|file| {
+                passes
+                    .as_boolean_opt()
+                    .is_none_or(|passes| passes.is_valid(*file) && passes.value(*file))
+            });
+        }
+        let cores = session.config().target_partitions();
+        let bytes: u64 = kept
+            .iter()
+            .map(|file| self.files.list.files[*file].object.size)
+            .sum();
+        let streams = cores
+            .min(kept.len())
+            .min((bytes / BYTES_PER_STREAM) as usize)
+            .max(1);
+        let mut groups = vec![FileGroup::default(); streams];
+        for (place, file) in kept.iter().enumerate() {
+            groups[place * streams / kept.len()].push(self.partitioned_file(*file)?);
+        }
+        let source = TextSource::new(Arc::clone(&self.files), self.schema.clone(), cores);
+        // DataFusion must find the store in its registry, but the source never uses it.
+        let config =
+            FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
+                .with_file_groups(groups)
+                .with_projection_indices(projection.cloned())?
+                .with_limit(limit);
+        Ok(DataSourceExec::from_data_source(config.build()))
+    }
+}

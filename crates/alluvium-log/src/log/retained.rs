@@ -1,0 +1,157 @@
+//! Which files a table still needs, and which it has let go.
+
+use std::collections::HashSet;
+
+use futures::TryStreamExt;
+use object_store::path::Path;
+
+use super::DeltaLog;
+use super::history::Timeline;
+use super::json::read_commits;
+use crate::{DeletionVectorDescriptor, Error, Result, Snapshot, TableLocation, before};
+
+/// Data, deletion vector and change files below one folder.
+#[derive(Debug)]
+pub struct FileNames {
+    folder: TableLocation,
+    paths: HashSet<Path>,
+}
+
+impl FileNames {
+    pub fn below(folder: &TableLocation) -> Self {
+        Self {
+            folder: folder.clone(),
+            paths: HashSet::new(),
+        }
+    }
+
+    /// Their paths in the folder's store.
+    pub fn paths(&self) -> &HashSet<Path> {
+        &self.paths
+    }
+
+    pub async fn insert_live(&mut self, snapshot: &Snapshot) -> Result<()> {
+        let mut batches = snapshot.files();
+        while let Some(batch) = batches.try_next().await? {
+            for row in batch.live().set_indices() {
+                self.insert(
+                    snapshot.location(),
+                    batch.paths().value(row),
+                    batch.deletion_vector(row).as_ref(),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn insert(
+        &mut self,
+        table: &TableLocation,
+        path: &str,
+        vector: Option<&DeletionVectorDescriptor>,
+    ) -> Result<()> {
+        let vector = vector
+            .map(|vector| vector.file(table))
+            .transpose()?
+            .flatten();
+        let files = [table.resolve(path)?].into_iter().chain(vector);
+        self.paths
+            .extend(files.filter_map(|file| self.folder.own_path(file)));
+        Ok(())
+    }
+}
+
+impl DeltaLog {
+    /// Adds the files of `snapshot`, and of every version that was the latest at some time after
+    /// `cutoff`.
+    ///
+    /// A snapshot forgets removed files after the table's own retention, so the commits are read
+    /// too. If `strict`, it is an error that neither reaches back to the cutoff.
+    pub async fn retained_files(
+        &self,
+        snapshot: &Snapshot,
+        cutoff: i64,
+        strict: bool,
+        names: &mut FileNames,
+    ) -> Result<()> {
+        snapshot.verify_checksum().await?;
+        names.insert_live(snapshot).await?;
+        let mut tombstones = snapshot.tombstones();
+        while let Some(removes) = tombstones.try_next().await? {
+            for remove in removes
+                .iter()
+                .filter(|remove| remove.deletion_timestamp > Some(cutoff))
+            {
+                names.insert(
+                    &self.location,
+                    &remove.path,
+                    remove.deletion_vector.as_ref(),
+                )?;
+            }
+        }
+        let timeline = Timeline::new(snapshot).await?;
+        let (expired, retained) = timeline.split_at(cutoff).await?;
+        let remembered = before(
+            self.clock.now_millis(),
+            snapshot.table().config().deleted_file_retention,
+        );
+        if strict && cutoff < remembered && expired.is_empty() && retained.first() != Some(&0) {
+            let (location, earliest) = (self.location.to_string(), snapshot.timestamp().await?);
+            let earliest = if retained.is_empty() {
+                earliest
+            } else {
+                timeline.time_at(0).await?
+            };
+            return Err(Error::HistoryTooShort { location, earliest });
+        }
+        self.released_files(retained, names).await
+    }
+
+    /// Adds the files that the commits up to `cutoff` removed, and their change files.
+    /// Returns the first and the last of the versions that it looked at.
+    pub async fn expired_files(
+        &self,
+        snapshot: &Snapshot,
+        after: i64,
+        cutoff: i64,
+        names: &mut FileNames,
+    ) -> Result<Option<(i64, i64)>> {
+        let (mut expired, _) = Timeline::new(snapshot).await?.split_at(cutoff).await?;
+        expired.retain(|version| *version > after);
+        let ends = expired.first().copied().zip(expired.last().copied());
+        self.released_files(expired, names).await?;
+        Ok(ends)
+    }
+
+    /// The versions committed after `cutoff`, up to that of `snapshot`.
+    pub async fn versions_after(&self, snapshot: &Snapshot, cutoff: i64) -> Result<Vec<i64>> {
+        Ok(Timeline::new(snapshot).await?.split_at(cutoff).await?.1)
+    }
+
+    async fn released_files(&self, versions: Vec<i64>, names: &mut FileNames) -> Result<()> {
+        let mut commits = read_commits(&self.location, versions);
+        while let Some(commit) = commits.try_next().await? {
+            for remove in &commit.removes {
+                names.insert(
+                    &self.location,
+                    &remove.path,
+                    remove.deletion_vector.as_ref(),
+                )?;
+            }
+            for changes in &commit.cdcs {
+                names.insert(&self.location, &changes.path, None)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Timeline {
+    /// The versions committed up to `cutoff`, and those after it.
+    async fn split_at(&self, cutoff: i64) -> Result<(Vec<i64>, Vec<i64>)> {
+        let mut versions: Vec<_> = self.commits.iter().map(|(version, _)| *version).collect();
+        let last = self.last_at_or_before(cutoff, 0..versions.len()).await?;
+        let later = versions.split_off(last.map_or(0, |last| last + 1));
+        Ok((versions, later))
+    }
+}

@@ -1,0 +1,120 @@
+//! The keys of a clustered table. The log names them by their physical paths.
+
+use itertools::Itertools;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::TableDescriptor;
+use crate::{DataType, DomainMetadata, Error, Result, Snapshot, StructField};
+
+pub const CLUSTERING_DOMAIN: &str = "delta.clustering";
+pub const MAX_CLUSTERING_COLUMNS: usize = 4;
+
+impl TableDescriptor {
+    /// The fields along the path of a column by which files can be skipped.
+    pub fn layout_key(&self, path: &[String]) -> Result<Vec<&StructField>> {
+        use DataType::{Array, Map, Struct, Variant, Void};
+        let (fields, column) = (self.schema.along(path)?, path.join("."));
+        let physical = self.physical_path(&fields);
+        match fields.last().map(|field| &field.data_type) {
+            _ if self
+                .schema
+                .index_of(&path[0])
+                .is_some_and(|index| self.partition_columns.contains(&index)) =>
+            {
+                Err(Error::LayoutOnPartitionColumn { column })
+            }
+            Some(other @ (Array(_) | Map(_) | Struct(_) | Variant | Void)) => {
+                Err(Error::LayoutKeyType {
+                    column,
+                    data_type: other.to_string(),
+                })
+            }
+            _ if self
+                .stats_columns
+                .iter()
+                .any(|stats| stats.physical_path == physical) =>
+            {
+                Ok(fields)
+            }
+            _ => Err(Error::LayoutKeyWithoutStatistics { column }),
+        }
+    }
+
+    /// The action that makes `columns` the table's clustering keys.
+    pub fn clustering(&self, columns: &[Vec<String>]) -> Result<DomainMetadata> {
+        if columns.len() > MAX_CLUSTERING_COLUMNS {
+            return Err(Error::TooManyClusteringColumns {
+                count: columns.len(),
+            });
+        } else if !self.partition_columns.is_empty() {
+            return Err(Error::ClusteringWithPartitions);
+        }
+        let mut paths = Vec::new();
+        for column in columns {
+            let path = self.physical_path(&self.layout_key(column)?);
+            if paths.contains(&path) {
+                return Err(Error::DuplicateColumn {
+                    column: column.join("."),
+                });
+            }
+            paths.push(path);
+        }
+        Ok(DomainMetadata {
+            domain: CLUSTERING_DOMAIN.to_owned(),
+            configuration: json!({"clusteringColumns": paths, "domainName": CLUSTERING_DOMAIN})
+                .to_string(),
+            removed: false,
+        })
+    }
+
+    fn physical_path(&self, fields: &[&StructField]) -> Vec<String> {
+        fields
+            .iter()
+            .map(|field| field.physical_name(self.column_mapping).to_owned())
+            .collect()
+    }
+
+    fn logical_path(&self, physical: &[String]) -> Option<Vec<String>> {
+        let mut fields = self.schema.fields.as_slice();
+        let step = |part: &String| {
+            let field = fields
+                .iter()
+                .find(|field| part == field.physical_name(self.column_mapping))?;
+            if let DataType::Struct(nested) = &field.data_type {
+                fields = &nested.fields;
+            }
+            Some(field.name.clone())
+        };
+        physical.iter().map(step).collect()
+    }
+}
+
+impl Snapshot {
+    /// The clustering keys under their present names; none if the table is not clustered.
+    pub fn clustering_columns(&self) -> Result<Vec<Vec<String>>> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Configuration {
+            clustering_columns: Vec<Vec<String>>,
+        }
+        let Some(text) = self.domain(CLUSTERING_DOMAIN) else {
+            return Ok(Vec::new());
+        };
+        let damaged = |cause| Error::DamagedDomain {
+            domain: CLUSTERING_DOMAIN,
+            cause,
+        };
+        let stored: Configuration =
+            serde_json::from_str(text).map_err(|error| damaged(error.into()))?;
+        let logical = |path: &Vec<String>| {
+            let unknown =
+                || damaged(format!("the table has no column {}", path.iter().join(".")).into());
+            self.table()
+                .logical_path(path)
+                .filter(|path| !path.is_empty())
+                .ok_or_else(unknown)
+        };
+        stored.clustering_columns.iter().map(logical).collect()
+    }
+}

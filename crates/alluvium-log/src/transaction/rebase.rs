@@ -1,0 +1,155 @@
+//! Rewrites a transaction's file actions to follow a winner that changed the same files.
+//!
+//! Two cases can be combined, both through deletion vectors: each deleted other rows of one file,
+//! or the winner deleted rows that we only moved. Anything else is a conflict.
+
+use std::collections::{HashMap, HashSet};
+
+use roaring::RoaringTreemap;
+
+use super::Transaction;
+use super::winner::Winner;
+use crate::deletion_vector::load_or_empty;
+use crate::storage::canonical_path;
+use crate::{Action, Add, Conflict, DeletionVectorWriter, Remove, Result};
+
+/// Where our actions on one file are.
+#[derive(Default, Clone, Copy)]
+struct Places {
+    remove: Option<usize>,
+    add: Option<usize>,
+}
+
+impl Transaction {
+    pub(super) async fn rebase(&mut self, winner: &Winner<'_>) -> Result<Option<Conflict>> {
+        let ours = places(&self.actions);
+        let find = |path: &str| ours.get(canonical_path(path).as_ref()).copied();
+        let mut vectors = DeletionVectorWriter::new(winner.table);
+        let (mut lost, mut obsolete) = (HashMap::new(), Vec::new());
+        for remove in &winner.actions.removes {
+            let Some(places) = find(&remove.path) else {
+                continue;
+            };
+            let successor = winner.successor(remove);
+            let is_combined = match (places.remove, places.add, successor, &self.relocator) {
+                _ if !remove.data_change => false,
+                (Some(_), Some(add), Some(theirs), _) => {
+                    unite(&mut self.actions[add], remove, theirs, winner, &mut vectors).await?
+                }
+                (Some(_), None, _, Some(_)) => note_lost(remove, winner, &mut lost).await?,
+                _ => false,
+            };
+            let (true, Some(place)) = (is_combined, places.remove) else {
+                return Ok(Some(Conflict::DeleteDelete {
+                    file: remove.path.clone(),
+                }));
+            };
+            match (&mut self.actions[place], successor) {
+                (Action::Remove(ours), Some(theirs)) => {
+                    *ours =
+                        theirs.to_remove(ours.deletion_timestamp.unwrap_or(0), ours.data_change);
+                }
+                _ => obsolete.push(place),
+            }
+        }
+        let moved = match self.relocator.as_ref().zip(lost.keys().next()) {
+            None => Vec::new(),
+            Some((relocator, file)) => match relocator(&lost) {
+                Some(moved) => moved,
+                None => return Ok(Some(Conflict::DeleteDelete { file: file.clone() })),
+            },
+        };
+        for (path, rows) in moved {
+            if let Some(Action::Add(add)) =
+                find(&path).and_then(|places| self.actions.get_mut(places.add?))
+            {
+                let rows = rows | load_or_empty(add.deletion_vector.as_ref(), winner.table).await?;
+                *add = Add {
+                    data_change: false,
+                    ..add.with_deletion_vector(vectors.push(&rows)?)
+                };
+            }
+        }
+        vectors.finish().await?;
+        obsolete.sort_unstable();
+        obsolete
+            .into_iter()
+            .rev()
+            .for_each(|place| _ = self.actions.remove(place));
+
+        // A backfill of row ids adds files again without removing them, and we would undo it.
+        let removed: HashSet<_> = winner
+            .actions
+            .removes
+            .iter()
+            .map(|remove| &remove.path)
+            .collect();
+        let mut backfilled = winner
+            .actions
+            .adds
+            .iter()
+            .filter(|add| add.base_row_id.is_some() && !add.data_change);
+        let undone =
+            backfilled.find(|add| find(&add.path).is_some() && !removed.contains(&add.path));
+        Ok(undone.map(|add| Conflict::DeleteRead {
+            file: add.path.clone(),
+        }))
+    }
+}
+
+fn places(actions: &[Action]) -> HashMap<String, Places> {
+    let mut places = HashMap::<_, Places>::new();
+    for (index, action) in actions.iter().enumerate() {
+        let key = |path: &str| canonical_path(path).into_owned();
+        match action {
+            Action::Add(add) => places.entry(key(&add.path)).or_default().add = Some(index),
+            Action::Remove(remove) => {
+                places.entry(key(&remove.path)).or_default().remove = Some(index)
+            }
+            _ => {}
+        }
+    }
+    places
+}
+
+/// Makes our new vector for a file hide the winner's rows too, unless we both deleted one row.
+async fn unite(
+    ours: &mut Action,
+    remove: &Remove,
+    theirs: &Add,
+    winner: &Winner<'_>,
+    vectors: &mut DeletionVectorWriter,
+) -> Result<bool> {
+    let Action::Add(
+        ours @ Add {
+            data_change: true, ..
+        },
+    ) = ours
+    else {
+        return Ok(false);
+    };
+    let (base, their_rows) = winner.vectors(remove, theirs).await?;
+    let our_rows = load_or_empty(ours.deletion_vector.as_ref(), winner.table).await?;
+    if &our_rows & &their_rows != base {
+        return Ok(false);
+    }
+    *ours = ours.with_deletion_vector(vectors.push(&(our_rows | their_rows))?);
+    Ok(true)
+}
+
+/// Adds to `lost` the rows that the winner deleted from a file, unless it revived some too.
+async fn note_lost(
+    remove: &Remove,
+    winner: &Winner<'_>,
+    lost: &mut HashMap<String, Option<RoaringTreemap>>,
+) -> Result<bool> {
+    let rows = match winner.successor(remove) {
+        Some(theirs) => match winner.vectors(remove, theirs).await? {
+            (old, new) if old.is_subset(&new) => Some(new - old),
+            _ => return Ok(false),
+        },
+        None => None,
+    };
+    lost.insert(canonical_path(&remove.path).into_owned(), rows);
+    Ok(true)
+}

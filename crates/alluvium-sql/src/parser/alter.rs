@@ -1,0 +1,202 @@
+//! `ALTER` and `COMMENT ON`.
+
+use super::Parser;
+use crate::{
+    AlterTable, Alteration, CatalogChange, ColumnChange, ColumnPath, CreateMode, Maintenance,
+    NewColumn, Position, RelationKind, Result, Statement, TableName,
+};
+
+#[rustfmt::skip]
+const UNSUPPORTED_ALTERATIONS: &[&str] = &[
+    "ADD PARTITION", "ADD IF NOT EXISTS", "DROP PARTITION", "DROP PRIMARY KEY", "DROP FOREIGN KEY",
+    "OWNER", "PARTITION", "RECOVER", "SET LOCATION", "SET OWNER", "SET SERDE", "SET TAGS",
+];
+
+impl Parser<'_> {
+    pub(super) fn alter(&mut self) -> Result<Statement> {
+        if self.sees_namespace_kind() {
+            let name = self.namespace()?;
+            self.expect("SET")?;
+            self.expect_properties_keyword()?;
+            let change = CatalogChange::SetNamespaceProperties(name, self.properties()?);
+            return Ok(Statement::Catalog(change));
+        }
+        let Some(kind) = self.relation_kind() else {
+            return self.unsupported_object("ALTER", "TABLE, VIEW or SCHEMA");
+        };
+        let table = self.table_name()?;
+        if let Some(to) = self.after("RENAME TO", Self::table_name)? {
+            return Ok(Statement::Catalog(CatalogChange::Rename {
+                kind,
+                from: table,
+                to,
+            }));
+        }
+        if kind == RelationKind::View && self.sees("AS") {
+            return self.view(CreateMode::Replace, table, false);
+        }
+        if kind == RelationKind::Table && self.eat("TRUNCATE HISTORY") {
+            return Ok(Statement::Maintain(
+                table,
+                Box::new(Maintenance::TruncateHistory),
+            ));
+        }
+        let change = if self.eat("SET TBLPROPERTIES") {
+            Alteration::SetProperties(self.properties()?)
+        } else if self.eat("UNSET TBLPROPERTIES") {
+            Alteration::UnsetProperties {
+                if_exists: self.eat("IF EXISTS"),
+                keys: self.parenthesized_list(Self::property_key)?,
+            }
+        } else if kind == RelationKind::View {
+            return self.expected("AS, RENAME TO, SET TBLPROPERTIES or UNSET TBLPROPERTIES");
+        } else {
+            self.table_alteration()?
+        };
+        Ok(altered(table, change))
+    }
+
+    fn table_alteration(&mut self) -> Result<Alteration> {
+        self.refuse_after("ALTER TABLE ...", UNSUPPORTED_ALTERATIONS)?;
+        Ok(if self.eat("ADD") {
+            if self.sees_constraint() {
+                return self.constraint().map(Alteration::AddConstraint);
+            }
+            self.eat_any(&["COLUMNS", "COLUMN"]);
+            Alteration::AddColumns(self.loose_list(Self::new_column)?)
+        } else if self.eat_any(&["ALTER", "CHANGE"]).is_some() {
+            self.eat("COLUMN");
+            Alteration::ChangeColumns(self.list(Self::column_changes)?.concat())
+        } else if self.eat("RENAME COLUMN") {
+            let column = self.dotted_names()?;
+            self.expect("TO")?;
+            Alteration::RenameColumn(column, self.name()?)
+        } else if self.eat("DROP CONSTRAINT") {
+            Alteration::DropConstraint {
+                if_exists: self.eat("IF EXISTS"),
+                name: self.name()?,
+            }
+        } else if self.eat("DROP FEATURE") {
+            Alteration::DropFeature {
+                name: self.property_value()?,
+                truncate_history: self.eat("TRUNCATE HISTORY"),
+            }
+        } else if self.eat("DROP") {
+            self.eat_any(&["COLUMNS", "COLUMN"]);
+            Alteration::DropColumns {
+                if_exists: self.eat("IF EXISTS"),
+                columns: self.loose_list(Self::dotted_names)?,
+            }
+        } else if self.eat("REPLACE COLUMNS") {
+            Alteration::ReplaceColumns(self.loose_list(Self::column_definition)?)
+        } else if self.eat("CLUSTER BY") {
+            Alteration::ClusterBy(self.clustering()?)
+        } else {
+            return self
+                .expected("ADD, ALTER, RENAME, DROP, REPLACE COLUMNS, CLUSTER BY, SET or UNSET");
+        })
+    }
+
+    fn new_column(&mut self) -> Result<NewColumn> {
+        let mut parent = self.dotted_names()?;
+        let name = parent.pop().unwrap_or_default();
+        Ok(NewColumn {
+            parent,
+            column: self.column_named(name)?,
+            position: self.column_position()?,
+        })
+    }
+
+    fn column_position(&mut self) -> Result<Option<Position>> {
+        if self.eat("FIRST") {
+            return Ok(Some(Position::First));
+        }
+        Ok(self.after("AFTER", Self::name)?.map(Position::After))
+    }
+
+    fn column_changes(&mut self) -> Result<Vec<(ColumnPath, ColumnChange)>> {
+        let column = self.dotted_names()?;
+        let mut changes = Vec::new();
+        // Hive's form repeats the name, and then gives the type.
+        if self.peek().is_name()
+            && column
+                .last()
+                .is_some_and(|name| name.eq_ignore_ascii_case(&self.peek().value()))
+            && !self.sees_column_change()
+        {
+            self.advance();
+            changes.push(ColumnChange::Type(self.data_type()?));
+        }
+        while let Some(change) = self.column_change()? {
+            changes.push(change);
+        }
+        if changes.is_empty() {
+            return self.expected("TYPE, COMMENT, FIRST, AFTER, SET, DROP or SYNC IDENTITY");
+        }
+        Ok(changes
+            .into_iter()
+            .map(|change| (column.clone(), change))
+            .collect())
+    }
+
+    fn sees_column_change(&self) -> bool {
+        self.peek()
+            .is_any(&["TYPE", "COMMENT", "FIRST", "AFTER", "SET", "DROP", "SYNC"])
+    }
+
+    fn column_change(&mut self) -> Result<Option<ColumnChange>> {
+        Ok(Some(if self.eat("TYPE") {
+            ColumnChange::Type(self.data_type()?)
+        } else if self.eat("COMMENT") {
+            ColumnChange::Comment(Some(self.string()?))
+        } else if let Some(verb) = self.eat_any(&["SET NOT NULL", "DROP NOT NULL"]) {
+            ColumnChange::Nullable(verb.starts_with("DROP"))
+        } else if self.eat("SET DEFAULT") {
+            ColumnChange::Default(Some(Box::new(self.source_expr()?)))
+        } else if self.eat("DROP DEFAULT") {
+            ColumnChange::Default(None)
+        } else if self.eat("SYNC IDENTITY") {
+            ColumnChange::SyncIdentity
+        } else {
+            self.refuse(&["SET MASK", "DROP MASK", "SET TAGS"])?;
+            return Ok(self.column_position()?.map(ColumnChange::Position));
+        }))
+    }
+
+    /// Parses from after `COMMENT`.
+    pub(super) fn comment_on(&mut self) -> Result<Statement> {
+        self.expect("ON")?;
+        if self.sees_namespace_kind() {
+            let change = CatalogChange::CommentOnNamespace(self.namespace()?, self.comment_text()?);
+            return Ok(Statement::Catalog(change));
+        }
+        if self.eat("COLUMN") {
+            let mut table = self.dotted_names()?;
+            let column = table.split_off(table.len() - 1);
+            if table.is_empty() {
+                return self.expected("the table's name before the column's");
+            }
+            let change = (column, ColumnChange::Comment(self.comment_text()?));
+            return Ok(altered(
+                TableName(table),
+                Alteration::ChangeColumns(vec![change]),
+            ));
+        }
+        if self.relation_kind().is_none() {
+            return self.unsupported_object("COMMENT ON", "TABLE, VIEW, COLUMN, SCHEMA or CATALOG");
+        }
+        Ok(altered(
+            self.table_name()?,
+            Alteration::Comment(self.comment_text()?),
+        ))
+    }
+
+    fn comment_text(&mut self) -> Result<Option<String>> {
+        self.expect("IS")?;
+        (!self.eat("NULL")).then(|| self.string()).transpose()
+    }
+}
+
+fn altered(table: TableName, change: Alteration) -> Statement {
+    Statement::AlterTable(Box::new(AlterTable { table, change }))
+}

@@ -1,0 +1,91 @@
+//! Definitions of columns and constraints.
+
+use super::Parser;
+use crate::{CheckConstraint, ColumnDefinition, Filling, Result};
+
+const KEY_CONSTRAINTS: &[&str] = &["PRIMARY KEY", "FOREIGN KEY", "UNIQUE ("];
+
+impl Parser<'_> {
+    pub(super) fn column_definition(&mut self) -> Result<ColumnDefinition> {
+        let name = self.name()?;
+        self.column_named(name)
+    }
+
+    /// Parses from after the column's name.
+    pub(super) fn column_named(&mut self, name: String) -> Result<ColumnDefinition> {
+        let data_type = self.data_type()?;
+        let (mut not_null, mut comment, mut default, mut generated) = (None, None, None, None);
+        while self.once("NOT NULL", &mut not_null, |_| Ok(()))?
+            || self.once("COMMENT", &mut comment, Self::string)?
+            || self.once("DEFAULT", &mut default, Self::source_expr)?
+            || self.once("GENERATED", &mut generated, Self::generation)?
+        {}
+        self.refuse(KEY_CONSTRAINTS)?;
+        self.refuse(&["REFERENCES", "UNIQUE", "MASK"])?;
+        if self.sees("CONSTRAINT") || self.sees("CHECK (") {
+            return self.expected("a comma before the constraint");
+        }
+        if default.is_some() && generated.is_some() {
+            return self.incompatible("DEFAULT", "GENERATED");
+        }
+        Ok(ColumnDefinition {
+            name,
+            data_type,
+            nullable: not_null.is_none(),
+            comment,
+            filling: generated.or(default.map(Filling::Default)),
+        })
+    }
+
+    fn generation(&mut self) -> Result<Filling> {
+        let Some(kind) = self.eat_any(&["ALWAYS AS IDENTITY", "BY DEFAULT AS IDENTITY"]) else {
+            self.expect("ALWAYS AS")?;
+            return self
+                .parenthesized(Self::source_expr)
+                .map(Filling::Generated);
+        };
+        let (mut start, mut step) = (None, None);
+        if self.eat("(") {
+            while self.once("START WITH", &mut start, Self::signed_integer)?
+                || self.once("INCREMENT BY", &mut step, Self::signed_integer)?
+            {}
+            self.expect(")")?;
+        }
+        Ok(Filling::Identity {
+            start: start.unwrap_or(1),
+            step: step.unwrap_or(1),
+            always: kind.starts_with("ALWAYS"),
+        })
+    }
+
+    fn signed_integer(&mut self) -> Result<i64> {
+        let sign = if self.eat("-") { "-" } else { "" };
+        match format!("{sign}{}", self.peek().text).parse() {
+            Ok(value) => {
+                self.advance();
+                Ok(value)
+            }
+            Err(_) => self.expected("a whole number that fits a BIGINT"),
+        }
+    }
+
+    pub(super) fn sees_constraint(&self) -> bool {
+        let kinds = ["CHECK", "PRIMARY", "FOREIGN", "UNIQUE"];
+        (self.sees("CONSTRAINT") && self.ahead(2).is_any(&kinds))
+            || self.sees("CHECK (")
+            || KEY_CONSTRAINTS.iter().any(|phrase| self.sees(phrase))
+    }
+
+    pub(super) fn constraint(&mut self) -> Result<CheckConstraint> {
+        self.refuse(KEY_CONSTRAINTS)?;
+        if !self.eat("CONSTRAINT") {
+            return self.expected("CONSTRAINT and a name before CHECK");
+        }
+        let name = self.name()?;
+        self.refuse(KEY_CONSTRAINTS)?;
+        self.expect("CHECK")?;
+        let predicate = self.parenthesized(Self::source_expr)?;
+        self.eat("ENFORCED");
+        Ok(CheckConstraint { name, predicate })
+    }
+}

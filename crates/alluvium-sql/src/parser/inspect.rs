@@ -1,0 +1,149 @@
+//! `DESCRIBE` and `SHOW`.
+
+use sqlparser::ast::{Expr, FunctionArg, Ident, TableFactor, TableFunctionArgs, Value};
+
+use super::Parser;
+use crate::{
+    DESCRIBE_DETAIL, DESCRIBE_HISTORY, Describe, Listed, Namespace, Result, Show, Statement,
+};
+
+impl Parser<'_> {
+    pub(super) fn describe(&mut self) -> Result<Statement> {
+        self.description().map(Statement::Describe)
+    }
+
+    fn description(&mut self) -> Result<Describe> {
+        // `DESCRIBE history` describes a table of that name.
+        let has_keyword = self.ahead(1).is_name() || self.ahead(1).is_string();
+        if has_keyword && self.eat("HISTORY") {
+            return Ok(Describe::History {
+                table: self.table_name_or_path()?,
+                limit: self.after("LIMIT", Self::integer)?,
+            });
+        }
+        if has_keyword && self.eat("DETAIL") {
+            return self.table_name_or_path().map(Describe::Detail);
+        }
+        if (self.starts_query(self.at) && !self.sees("TABLE"))
+            || (self.starts_query(self.at + 1) && self.eat("QUERY"))
+        {
+            return self.query().map(Describe::Query);
+        }
+        if has_keyword && self.sees_namespace_kind() {
+            let (name, extended) = self.namespace_with(&["EXTENDED"])?;
+            return Ok(Describe::Namespace { name, extended });
+        }
+        if has_keyword {
+            self.refuse_after("DESCRIBE", &["FUNCTION"])?;
+            self.eat("TABLE");
+        }
+        let extended =
+            self.ahead(1).is_name() && self.eat_any(&["EXTENDED", "FORMATTED"]).is_some();
+        let table = self.table_name()?;
+        let others = ["PARTITION (", "AS JSON", "VERSION AS OF", "TIMESTAMP AS OF"];
+        self.refuse_after("DESCRIBE ...", &others)?;
+        Ok(match self.peek().is_name() {
+            true => Describe::Column(table, self.dotted_names()?),
+            false => Describe::Table { table, extended },
+        })
+    }
+
+    /// `(DESCRIBE HISTORY t)` or `(DESCRIBE DETAIL t)` in `FROM`.
+    pub(super) fn described_table(&mut self) -> Result<TableFactor> {
+        let described = self.parenthesized(|p| {
+            p.advance();
+            if !p.peek().is_any(&["HISTORY", "DETAIL"]) {
+                return p.unsupported("As a subquery, any DESCRIBE but HISTORY and DETAIL");
+            }
+            p.description()
+        })?;
+        let (function, table, limit) = match described {
+            Describe::History { table, limit } => (DESCRIBE_HISTORY, table, limit),
+            Describe::Detail(table) => (DESCRIBE_DETAIL, table, None),
+            _ => return self.expected("a table's name"),
+        };
+        let table = Expr::CompoundIdentifier(table.0.into_iter().map(Ident::new).collect());
+        let limit = limit.map(|limit| Expr::value(Value::Number(limit.to_string(), false)));
+        let args = [table]
+            .into_iter()
+            .chain(limit)
+            .map(|arg| FunctionArg::Unnamed(arg.into()));
+        Ok(TableFactor::Table {
+            name: vec![Ident::new(function)].into(),
+            args: Some(TableFunctionArgs {
+                args: args.collect(),
+                settings: None,
+            }),
+            alias: self.table_alias()?,
+            with_hints: Vec::new(),
+            version: None,
+            with_ordinality: false,
+            partitions: Vec::new(),
+            json_path: None,
+            sample: None,
+            index_hints: Vec::new(),
+        })
+    }
+
+    pub(super) fn show(&mut self) -> Result<Statement> {
+        let lists = [
+            ("TABLES DROPPED", Listed::Dropped),
+            ("TABLES", Listed::Tables),
+            ("VIEWS", Listed::Views),
+        ];
+        let show = if let Some((_, which)) = lists.into_iter().find(|(word, _)| self.eat(word)) {
+            Show::Relations {
+                which,
+                schema: self.within(Self::schema_name)?,
+                pattern: self.pattern()?,
+            }
+        } else if self.eat("CATALOGS") {
+            Show::Catalogs {
+                pattern: self.pattern()?,
+            }
+        } else if self
+            .eat_any(&["SCHEMAS", "DATABASES", "NAMESPACES"])
+            .is_some()
+        {
+            Show::Schemas {
+                catalog: self.within(Self::name)?,
+                pattern: self.pattern()?,
+            }
+        } else if self.eat("COLUMNS") {
+            let Some(mut table) = self.within(Self::table_name)? else {
+                return self.expected("IN or FROM");
+            };
+            if let Some(Namespace::Schema(catalog, schema)) = self.within(Self::schema_name)? {
+                table.0.splice(..0, catalog.into_iter().chain([schema]));
+            }
+            Show::Columns(table)
+        } else if self.eat("CREATE TABLE") {
+            Show::CreateTable(self.table_name()?)
+        } else if self.eat("PARTITIONS") {
+            Show::Partitions(self.table_name()?, self.partition_spec(true)?)
+        } else if self.eat("TBLPROPERTIES") {
+            let table = self.table_name()?;
+            let key = self
+                .sees("(")
+                .then(|| self.parenthesized(Self::property_key));
+            Show::Properties(table, key.transpose()?)
+        } else {
+            return self.unsupported_object(
+                "SHOW",
+                "CATALOGS, SCHEMAS, TABLES, VIEWS, COLUMNS, CREATE TABLE, PARTITIONS or TBLPROPERTIES",
+            );
+        };
+        Ok(Statement::Show(show))
+    }
+
+    fn within<T>(&mut self, name: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
+        self.eat_any(&["FROM", "IN"])
+            .map(|_| name(self))
+            .transpose()
+    }
+
+    fn pattern(&mut self) -> Result<Option<String>> {
+        let present = self.eat("LIKE") || self.peek().is_string();
+        present.then(|| self.string()).transpose()
+    }
+}

@@ -1,0 +1,190 @@
+//! Statements that define tables and views.
+
+use sqlparser::ast;
+
+use super::{ColumnPath, Properties, SourceExpr, TableName, TimeTravel};
+use crate::SqlType;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CreateMode {
+    Create,
+    CreateIfNotExists,
+    CreateOrReplace,
+    /// `REPLACE TABLE` or `ALTER VIEW ... AS`: it must exist.
+    Replace,
+}
+
+/// A format of plain files.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FileFormat {
+    Parquet,
+    Csv,
+    Json,
+}
+
+impl FileFormat {
+    pub fn named(name: &str) -> Option<Self> {
+        let mut all = [Self::Parquet, Self::Csv, Self::Json].into_iter();
+        all.find(|format| format.name().eq_ignore_ascii_case(name))
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Parquet => "parquet",
+            Self::Csv => "csv",
+            Self::Json => "json",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct CreateTable {
+    pub mode: CreateMode,
+    pub name: TableName,
+    /// `None` for Delta.
+    pub format: Option<FileFormat>,
+    /// Ends with the columns that `PARTITIONED BY` declares with a type. Empty beside `source`.
+    pub columns: Vec<ColumnDefinition>,
+    pub constraints: Vec<CheckConstraint>,
+    pub partitioned_by: Vec<String>,
+    pub clustered_by: Vec<ColumnPath>,
+    pub location: Option<String>,
+    pub comment: Option<String>,
+    pub properties: Properties,
+    /// Without `path`, which becomes the location.
+    pub options: Properties,
+    pub source: Option<TableSource>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum TableSource {
+    Query(Box<ast::Query>),
+    Like(TableName),
+    Clone(Box<CloneSource>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct CloneSource {
+    pub table: TableName,
+    pub travel: Option<TimeTravel>,
+    pub shallow: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ColumnDefinition {
+    pub name: String,
+    pub data_type: SqlType,
+    pub nullable: bool,
+    pub comment: Option<String>,
+    pub filling: Option<Filling>,
+}
+
+impl ColumnDefinition {
+    pub fn expression(&self) -> Option<&SourceExpr> {
+        match self.filling.as_ref()? {
+            Filling::Default(value) | Filling::Generated(value) => Some(value),
+            Filling::Identity { .. } => None,
+        }
+    }
+}
+
+/// Where a column's value comes from when a statement gives none.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Filling {
+    Default(SourceExpr),
+    Generated(SourceExpr),
+    Identity { start: i64, step: i64, always: bool },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct CheckConstraint {
+    pub name: String,
+    pub predicate: SourceExpr,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct AlterTable {
+    pub table: TableName,
+    pub change: Alteration,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Alteration {
+    SetProperties(Properties),
+    UnsetProperties {
+        keys: Vec<String>,
+        if_exists: bool,
+    },
+    Comment(Option<String>),
+    AddColumns(Vec<NewColumn>),
+    ChangeColumns(Vec<(ColumnPath, ColumnChange)>),
+    RenameColumn(ColumnPath, String),
+    DropColumns {
+        columns: Vec<ColumnPath>,
+        if_exists: bool,
+    },
+    ReplaceColumns(Vec<ColumnDefinition>),
+    AddConstraint(CheckConstraint),
+    DropConstraint {
+        name: String,
+        if_exists: bool,
+    },
+    /// Empty for `NONE`.
+    ClusterBy(Vec<ColumnPath>),
+    DropFeature {
+        name: String,
+        truncate_history: bool,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct NewColumn {
+    /// The struct that gets the column; empty for the table itself.
+    pub parent: ColumnPath,
+    pub column: ColumnDefinition,
+    pub position: Option<Position>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Position {
+    First,
+    After(String),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum ColumnChange {
+    Type(SqlType),
+    Position(Position),
+    Comment(Option<String>),
+    Nullable(bool),
+    Default(Option<Box<SourceExpr>>),
+    SyncIdentity,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct CreateView {
+    pub mode: CreateMode,
+    /// Has one part if the view is temporary.
+    pub name: TableName,
+    pub temporary: bool,
+    /// New names for the query's columns, each maybe with a comment; or empty.
+    pub columns: Vec<(String, Option<String>)>,
+    pub comment: Option<String>,
+    pub properties: Properties,
+    pub query: Box<ast::Query>,
+    /// The query as written.
+    pub sql: String,
+}
+
+/// `COPY ... TO` or `INSERT OVERWRITE DIRECTORY`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Export {
+    pub query: Box<ast::Query>,
+    pub path: String,
+    /// Whether the folder's old files go.
+    pub overwrites_folder: bool,
+    /// `None` leaves it to the path's extension.
+    pub format: Option<FileFormat>,
+    pub partitioned_by: Vec<String>,
+    pub options: Properties,
+}

@@ -1,0 +1,246 @@
+//! `ALTER TABLE`. The new definition is made when the statement is bound, and checked against the
+//! rows when it runs.
+
+mod columns;
+mod features;
+mod notes;
+mod rows;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use alluvium_exec::external;
+use alluvium_log::{
+    Action, DomainMetadata, Error as LogError, Feature, TableDescriptor, canonical_property_key,
+};
+use alluvium_spark::same_name;
+use alluvium_sql::{AlterTable, Alteration, ColumnPath};
+use arrow::array::ArrayRef;
+use datafusion::error::Result;
+use itertools::Itertools;
+use serde_json::json;
+
+use self::rows::RowTask;
+use super::Bound;
+use super::commit::Commit;
+use super::maintain::check_manifest_allowed;
+use crate::bind::{Context, Found};
+use crate::error::Error;
+use crate::plan::{Command, Driver, Work};
+use crate::table::{Rules, Table};
+
+pub(super) async fn bind(context: &Context<'_>, sql: &AlterTable) -> Result<Bound> {
+    if let Alteration::SetProperties(entries) = &sql.change {
+        check_not_reserved(entries)?;
+    }
+    let table = match context.find(&sql.table).await? {
+        Found::Files(name, ..) | Found::View(Some(name), _) => {
+            return notes::bind(name, &sql.change).map(Bound::from);
+        }
+        other => context.open_found(&sql.table, other).await?,
+    };
+    table.descriptor().check_writable().map_err(external)?;
+    if let Alteration::DropFeature {
+        name,
+        truncate_history,
+    } = &sql.change
+    {
+        return features::bind(table, name, *truncate_history).map(Bound::from);
+    }
+    let change = Change::of(&table, &sql.change)?;
+    change.check(context, &table)?;
+    Ok(Alter { table, change }.into())
+}
+
+/// Spark gives these keys the meaning of clauses, or refuses them.
+pub(super) fn check_not_reserved(entries: &[(String, String)]) -> Result<()> {
+    const RESERVED: [&str; 5] = ["comment", "external", "location", "owner", "provider"];
+    match entries
+        .iter()
+        .find(|(key, _)| RESERVED.contains(&key.as_str()))
+    {
+        Some((key, _)) => Err(Error::ReservedProperty(key.clone()).into()),
+        None => Ok(()),
+    }
+}
+
+struct Change {
+    operation: &'static str,
+    parameters: Vec<(&'static str, String)>,
+    new: Arc<TableDescriptor>,
+    clustering: Option<DomainMetadata>,
+    row_tasks: Vec<RowTask>,
+}
+
+impl Change {
+    fn new(operation: &'static str, new: alluvium_log::Result<TableDescriptor>) -> Result<Self> {
+        Ok(Self {
+            operation,
+            parameters: Vec::new(),
+            new: Arc::new(new.map_err(external)?),
+            clustering: None,
+            row_tasks: Vec::new(),
+        })
+    }
+
+    fn with(mut self, parameter: &'static str, value: impl ToString) -> Self {
+        self.parameters.push((parameter, value.to_string()));
+        self
+    }
+
+    fn of(table: &Table, sql: &Alteration) -> Result<Self> {
+        const NONE: [(&str, &str); 0] = [];
+        let old = table.descriptor();
+        let mut edit = old.edit();
+        Ok(match sql {
+            Alteration::SetProperties(entries) => {
+                let entries: BTreeMap<_, _> = entries.iter().cloned().collect();
+                Self::new("SET TBLPROPERTIES", old.with_properties(&entries, [""; 0]))?
+                    .with("properties", json!(entries))
+            }
+            Alteration::UnsetProperties { keys, if_exists } => {
+                let is_missing = |key: &&String| {
+                    !old.metadata()
+                        .configuration
+                        .contains_key(&canonical_property_key(key))
+                };
+                if let Some(key) = keys.iter().find(is_missing).filter(|_| !if_exists) {
+                    return Err(Error::UnsetMissingProperty(key.clone()).into());
+                }
+                Self::new("UNSET TBLPROPERTIES", old.with_properties(NONE, keys))?
+                    .with("properties", json!(keys))
+                    .with("ifExists", if_exists)
+            }
+            Alteration::Comment(comment) => {
+                edit.set_description(comment.clone());
+                Self::new("SET TBLPROPERTIES", edit.finish())?
+                    .with("properties", json!({"comment": comment}))
+            }
+            Alteration::AddConstraint(constraint) => {
+                let (name, sql) = (&constraint.name, &constraint.predicate.sql);
+                if let Some(other) = edit.set_constraint(name, Some(sql)) {
+                    return Err(Error::ConstraintExists(name.clone(), other).into());
+                }
+                let row_tasks = vec![RowTask::Check(constraint.clone())];
+                Self {
+                    row_tasks,
+                    ..Self::new("ADD CONSTRAINT", edit.finish())?
+                }
+                .with("name", name)
+                .with("expr", sql)
+            }
+            Alteration::DropConstraint { name, if_exists } => {
+                let sql = edit.set_constraint(name, None);
+                if sql.is_none() && !if_exists {
+                    return Err(Error::NoConstraint(name.clone()).into());
+                }
+                Self::new("DROP CONSTRAINT", edit.finish())?
+                    .with("name", name)
+                    .with("expr", sql.unwrap_or_default())
+                    .with("existed", true)
+            }
+            Alteration::ClusterBy(keys) => Self::cluster_by(table, keys)?,
+            columns => columns::change(old, columns)?,
+        })
+    }
+
+    fn cluster_by(table: &Table, keys: &[ColumnPath]) -> Result<Self> {
+        let (old, old_keys) = (
+            table.descriptor(),
+            table.snapshot.clustering_columns().map_err(external)?,
+        );
+        let (mut edit, mut clustering) = (old.edit(), None);
+        if !keys.is_empty() || !old_keys.is_empty() {
+            edit.add_features(&[Feature::CLUSTERING, Feature::DOMAIN_METADATA]);
+            clustering = Some(old.clustering(keys).map_err(external)?);
+        }
+        let listed = |keys: &[ColumnPath]| keys.iter().map(|path| path.join(".")).join(",");
+        let change = Self {
+            clustering,
+            ..Self::new("CLUSTER BY", edit.finish())?
+        };
+        Ok(change
+            .with("oldClusteringColumns", listed(&old_keys))
+            .with("newClusteringColumns", listed(keys)))
+    }
+
+    /// The table's expressions and clustering keys must still be usable.
+    fn check(&self, context: &Context, table: &Table) -> Result<()> {
+        let sets_default = |field: &alluvium_log::StructField| {
+            let old = table
+                .descriptor()
+                .schema()
+                .fields
+                .iter()
+                .find(|old| same_name(&old.name, &field.name));
+            field.default_expression().is_some() && old != Some(field)
+        };
+        if !self.row_tasks.is_empty() || self.new.schema().fields.iter().any(sets_default) {
+            Rules::check_definition(context, &self.new)?;
+        } else if self.new.schema() != table.descriptor().schema() {
+            Rules::new(context, &self.new)?;
+        }
+        match table
+            .snapshot
+            .redefined(Arc::clone(&self.new))
+            .clustering_columns()
+        {
+            _ if self.clustering.is_some() => Ok(()),
+            Err(LogError::DamagedDomain { .. }) => Err(Error::DropClusteringKey.into()),
+            keys => keys
+                .and_then(|keys| {
+                    keys.iter()
+                        .try_for_each(|key| self.new.layout_key(key).map(drop))
+                })
+                .map_err(external),
+        }
+    }
+}
+
+struct Alter {
+    table: Table,
+    change: Change,
+}
+
+impl fmt::Display for Alter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ALTER TABLE {} {}", self.table.id, self.change.operation)
+    }
+}
+
+impl Command for Alter {
+    fn target(&self) -> Option<&Table> {
+        Some(&self.table)
+    }
+
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let (old, change) = (self.table.descriptor(), &self.change);
+            let mut commit = Commit::to(&self.table, change.operation);
+            change
+                .parameters
+                .iter()
+                .for_each(|(name, value)| commit.parameter(name, value));
+            let (seen, mut new) = (
+                Arc::new(self.table.snapshot.redefined(Arc::clone(&change.new))),
+                change.new.as_ref().clone(),
+            );
+            for task in &change.row_tasks {
+                commit.read_all();
+                new = task.run(&seen, new, driver).await?;
+            }
+            if new.config().symlink_manifest && !old.config().symlink_manifest {
+                check_manifest_allowed(&seen).await?;
+            }
+            commit.extend(change.clustering.clone().map(Action::DomainMetadata));
+            if (new.metadata(), new.protocol()) != (old.metadata(), old.protocol())
+                || change.clustering.is_some()
+            {
+                commit.set_table(new);
+            }
+            commit.finish(driver).await?;
+            Ok(Vec::new())
+        })
+    }
+}

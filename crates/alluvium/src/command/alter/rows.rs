@@ -1,0 +1,139 @@
+//! The parts of an alteration that depend on the table's rows.
+
+use std::sync::Arc;
+
+use alluvium_exec::external;
+use alluvium_exec::scan::DeltaScan;
+use alluvium_log::{Snapshot, TableDescriptor};
+use alluvium_spark::filter;
+use alluvium_sql::{CheckConstraint, ColumnPath, TableName, parse_expr};
+use datafusion::common::ScalarValue;
+use datafusion::error::Result;
+use datafusion::functions_aggregate::expr_fn::{count, max, min};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use itertools::Itertools;
+
+use crate::bind::Context;
+use crate::error::Error;
+use crate::plan::Driver;
+use crate::table::{self, mark_char_columns};
+
+pub(super) enum RowTask {
+    Check(CheckConstraint),
+    NotNull(ColumnPath),
+    /// Moves an identity column past the values that statements gave it.
+    SyncIdentity(ColumnPath),
+}
+
+impl RowTask {
+    /// Returns the definition to commit.
+    pub async fn run(
+        &self,
+        snapshot: &Arc<Snapshot>,
+        new: TableDescriptor,
+        driver: &Driver,
+    ) -> Result<TableDescriptor> {
+        let rows = mark_char_columns(
+            table::scan(
+                "altered table".to_owned(),
+                Arc::new(DeltaScan::new(Arc::clone(snapshot))),
+            )?,
+            &new,
+        )?
+        .build()?;
+        let context = Context::without_params(&driver.state)?;
+        let column = |path: &ColumnPath| {
+            context.expr_binder().expr(
+                &parse_expr(&TableName(path.clone()).to_string()).map_err(external)?,
+                rows.schema(),
+            )
+        };
+        match self {
+            Self::Check(CheckConstraint { name, predicate }) => {
+                let holds = context
+                    .expr_binder()
+                    .condition(&predicate.expr, rows.schema())?;
+                let used = rows
+                    .schema()
+                    .columns()
+                    .into_iter()
+                    .filter(|column| holds.column_refs().contains(column))
+                    .collect_vec();
+                let violating = filter(rows, holds.is_not_true())?;
+                if let Some(rows @ 1..) =
+                    aggregate(violating.clone(), count(lit(1)), driver).await?
+                {
+                    let first = LogicalPlanBuilder::from(violating)
+                        .project(used.iter().cloned())?
+                        .limit(0, Some(1))?
+                        .build()?;
+                    let example = used
+                        .iter()
+                        .zip(first_row(&first, driver).await?)
+                        .map(|(column, value)| format!("{} = {value}", column.name))
+                        .join(", ");
+                    return Err(Error::RowsViolate {
+                        rows,
+                        rule: format!("CHECK constraint {name} ({})", predicate.sql),
+                        example,
+                    }
+                    .into());
+                }
+            }
+            Self::NotNull(path) => {
+                let is_null = column(path)?.is_null();
+                if let Some(rows @ 1..) =
+                    aggregate(filter(rows, is_null)?, count(lit(1)), driver).await?
+                {
+                    return Err(Error::RowsAreNull {
+                        rows,
+                        column: path.join("."),
+                    }
+                    .into());
+                }
+            }
+            Self::SyncIdentity(path) => {
+                let (values, mut edit) = (column(path)?, new.edit());
+                let field = edit.schema.at_mut(path).map_err(external)?;
+                let identity = field
+                    .identity()
+                    .ok_or_else(|| Error::NotIdentity(path.join(".")))?;
+                let furthest = aggregate(
+                    rows,
+                    if identity.step > 0 {
+                        max(values)
+                    } else {
+                        min(values)
+                    },
+                    driver,
+                )
+                .await?;
+                field.set_identity(furthest.map_or(identity, |used| identity.past(used)));
+                return edit.finish().map_err(external);
+            }
+        }
+        Ok(new)
+    }
+}
+
+async fn aggregate(rows: LogicalPlan, function: Expr, driver: &Driver) -> Result<Option<i64>> {
+    let query = LogicalPlanBuilder::from(rows)
+        .aggregate(Vec::<Expr>::new(), [function])?
+        .build()?;
+    Ok(first_row(&query, driver)
+        .await?
+        .pop()
+        .and_then(|value| value.try_into().ok()))
+}
+
+async fn first_row(query: &LogicalPlan, driver: &Driver) -> Result<Vec<ScalarValue>> {
+    let batches = driver.collect(query).await?;
+    let columns = batches
+        .iter()
+        .find(|batch| batch.num_rows() > 0)
+        .into_iter()
+        .flat_map(|batch| batch.columns());
+    columns
+        .map(|values| ScalarValue::try_from_array(values, 0))
+        .collect()
+}

@@ -1,0 +1,126 @@
+//! Catalogs and schemas: `CREATE`, `ALTER`, `DROP` and `USE`.
+
+use std::fmt;
+
+use alluvium_catalog::{Error as CatalogError, Namespace, Notes};
+use alluvium_exec::external;
+use alluvium_sql::Properties;
+use arrow::array::ArrayRef;
+use datafusion::error::Result;
+
+use crate::bind::Context;
+use crate::plan::{Command, Driver, Work};
+use crate::warehouse::{CurrentSchema, check_not_reserved};
+
+pub(super) enum NamespaceChange {
+    Create { if_not_exists: bool, notes: Notes },
+    Drop { if_exists: bool, cascade: bool },
+    Comment(Option<String>),
+    Set(Properties),
+}
+
+pub(super) struct ChangeNamespace {
+    pub name: Namespace,
+    pub change: NamespaceChange,
+}
+
+impl fmt::Display for ChangeNamespace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = match self.change {
+            NamespaceChange::Create { .. } => "CREATE",
+            NamespaceChange::Drop { .. } => "DROP",
+            NamespaceChange::Comment(_) | NamespaceChange::Set(_) => "ALTER",
+        };
+        write!(
+            f,
+            "{verb} {} {}",
+            if self.name.schema.is_some() {
+                "SCHEMA"
+            } else {
+                "CATALOG"
+            },
+            self.name
+        )
+    }
+}
+
+impl Command for ChangeNamespace {
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let (warehouse, name) = (&driver.session.warehouse, &self.name);
+            let catalog = warehouse.catalog()?;
+            check_not_reserved(name)?;
+            let outcome = match &self.change {
+                NamespaceChange::Create {
+                    if_not_exists,
+                    notes,
+                } => match catalog.create_namespace(name, notes).await {
+                    Err(CatalogError::NamespaceExists(_)) if *if_not_exists => Ok(()),
+                    outcome => outcome,
+                },
+                NamespaceChange::Drop { if_exists, cascade } => match catalog
+                    .drop_namespace(name, *cascade, warehouse.now_ms())
+                    .await
+                {
+                    Err(CatalogError::NamespaceNotFound(_)) if *if_exists => Ok(()),
+                    outcome => outcome,
+                },
+                NamespaceChange::Comment(comment) => {
+                    catalog
+                        .update_namespace(name, |notes| notes.comment.clone_from(comment))
+                        .await
+                }
+                NamespaceChange::Set(properties) => {
+                    catalog
+                        .update_namespace(name, |notes| notes.properties.extend(properties.clone()))
+                        .await
+                }
+            };
+            outcome.map(|()| Vec::new()).map_err(external)
+        })
+    }
+}
+
+pub(in crate::command) async fn bind_use(
+    context: &Context<'_>,
+    sql: &alluvium_sql::Use,
+) -> Result<Use> {
+    use alluvium_sql::Namespace::{Catalog, Schema};
+    let catalog = context.session.warehouse.catalog()?;
+    let choices = match sql {
+        alluvium_sql::Use::Namespace(name) => vec![name.clone()],
+        alluvium_sql::Use::Either(name) => vec![Schema(None, name.clone()), Catalog(name.clone())],
+    };
+    let names: Vec<_> = choices
+        .iter()
+        .map(|name| context.current.namespace(Some(name)))
+        .collect();
+    let known = catalog.namespaces().await.map_err(external)?;
+    let name = names
+        .iter()
+        .find(|name| known.iter().any(|(known, _)| known == *name))
+        .unwrap_or(&names[0]);
+    catalog.namespace(name).await.map_err(external)?;
+    Ok(Use(name.clone()))
+}
+
+pub(in crate::command) struct Use(Namespace);
+
+impl fmt::Display for Use {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "USE {}", self.0)
+    }
+}
+
+impl Command for Use {
+    fn writes(&self) -> bool {
+        false
+    }
+
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            *driver.session.current_schema() = CurrentSchema::of(&self.0);
+            Ok(Vec::new())
+        })
+    }
+}

@@ -1,0 +1,220 @@
+//! The names of tables and views: `DROP`, `UNDROP` and `RENAME TO`.
+
+use std::fmt;
+
+use alluvium_catalog::{Catalog, Content, Entry, QualifiedName};
+use alluvium_exec::external;
+use alluvium_sql::RelationKind;
+use arrow::array::ArrayRef;
+use datafusion::error::Result;
+use uuid::Uuid;
+
+use crate::error::Error;
+use crate::plan::{Command, Driver, Work};
+
+fn keyword(kind: RelationKind) -> &'static str {
+    match kind {
+        RelationKind::Table => "TABLE",
+        RelationKind::View => "VIEW",
+    }
+}
+
+/// Refuses a table where the statement says `VIEW`, and the other way round.
+async fn entry_of_kind(
+    catalog: &Catalog,
+    name: &QualifiedName,
+    kind: RelationKind,
+) -> Result<Option<Entry>> {
+    let entry = catalog.get(name).await.map_err(external)?;
+    match (
+        entry
+            .as_ref()
+            .map(|entry| matches!(entry.content, Content::View(_))),
+        kind,
+    ) {
+        (Some(true), RelationKind::Table) => {
+            Err(Error::NotFor("A statement for tables", name.to_string(), "a view").into())
+        }
+        (Some(false), RelationKind::View) => {
+            Err(Error::NotFor("A statement for views", name.to_string(), "a table").into())
+        }
+        _ => Ok(entry),
+    }
+}
+
+pub(super) struct Drop {
+    pub kind: RelationKind,
+    pub name: QualifiedName,
+    pub if_exists: bool,
+    pub purge: bool,
+}
+
+impl fmt::Display for Drop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "DROP {} {}", keyword(self.kind), self.name)
+    }
+}
+
+impl Drop {
+    /// The entry, unless there is none or another writer dropped it first.
+    async fn drop_entry(&self, driver: &Driver) -> Result<Option<Entry>> {
+        let warehouse = &driver.session.warehouse;
+        let Some(catalog) = warehouse.try_catalog()? else {
+            return Ok(None);
+        };
+        let Some(entry) = entry_of_kind(&catalog, &self.name, self.kind).await? else {
+            return Ok(None);
+        };
+        let was_dropped = catalog
+            .drop_entry(entry.id, self.purge, warehouse.now_ms())
+            .await
+            .map_err(external)?;
+        Ok(was_dropped.then_some(entry))
+    }
+}
+
+impl Command for Drop {
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let (session, warehouse) = (&driver.session, &driver.session.warehouse);
+            let entry = match self.drop_entry(driver).await? {
+                Some(entry) => entry,
+                None if self.if_exists => return Ok(Vec::new()),
+                None => return Err(Error::table_not_found(&self.name, None)),
+            };
+            match warehouse.sweep().await {
+                Err(error) if self.purge => return Err(error),
+                swept => {
+                    session.warn_of("The files of a dropped table could not be deleted", swept)
+                }
+            }
+            if let Some(folder) = entry.content.folder().filter(|folder| folder.managed)
+                && warehouse
+                    .has_lent_files(&folder.location)
+                    .await
+                    .unwrap_or(true)
+            {
+                session.warn(format!("The files of {} that shallow clones read stay, and are deleted with the last such clone", self.name));
+            }
+            Ok(Vec::new())
+        })
+    }
+}
+
+pub(super) enum Undrop {
+    Named(QualifiedName),
+    WithId(String),
+}
+
+impl Undrop {
+    fn table(&self) -> String {
+        match self {
+            Self::Named(name) => name.to_string(),
+            Self::WithId(id) => format!("WITH ID {id}"),
+        }
+    }
+}
+
+impl fmt::Display for Undrop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "UNDROP TABLE {}", self.table())
+    }
+}
+
+impl Command for Undrop {
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let warehouse = &driver.session.warehouse;
+            let wanted = |id: Uuid, name: &QualifiedName| match self {
+                Self::Named(wanted) => name == wanted,
+                Self::WithId(wanted) => wanted.parse() == Ok(id),
+            };
+            match warehouse
+                .catalog()?
+                .undrop(wanted, warehouse.now_ms())
+                .await
+                .map_err(external)?
+            {
+                true => Ok(Vec::new()),
+                false => Err(Error::NothingToUndrop(self.table()).into()),
+            }
+        })
+    }
+}
+
+pub(super) struct Rename {
+    pub kind: RelationKind,
+    pub from: QualifiedName,
+    pub to: QualifiedName,
+}
+
+impl fmt::Display for Rename {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "ALTER {} {} RENAME TO {}",
+            keyword(self.kind),
+            self.from,
+            self.to
+        )
+    }
+}
+
+impl Command for Rename {
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let catalog = driver.session.warehouse.catalog()?;
+            entry_of_kind(&catalog, &self.from, self.kind).await?;
+            catalog
+                .rename(&self.from, &self.to)
+                .await
+                .map(|()| Vec::new())
+                .map_err(external)
+        })
+    }
+}
+
+/// Renames a temporary view, or without a new name drops it.
+pub(super) struct ChangeTemporary {
+    pub name: String,
+    pub new_name: Option<String>,
+}
+
+impl fmt::Display for ChangeTemporary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} VIEW {}",
+            if self.new_name.is_some() {
+                "ALTER"
+            } else {
+                "DROP"
+            },
+            self.name
+        )
+    }
+}
+
+impl Command for ChangeTemporary {
+    fn writes(&self) -> bool {
+        false
+    }
+
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let mut views = driver.session.views();
+            if let Some(taken) = self
+                .new_name
+                .as_ref()
+                .filter(|name| views.contains_key(*name))
+            {
+                return Err(Error::ViewExists(taken.clone()).into());
+            }
+            let view = views
+                .remove(&self.name)
+                .ok_or_else(|| Error::table_not_found(&self.name, None))?;
+            views.extend(self.new_name.clone().map(|name| (name, view)));
+            Ok(Vec::new())
+        })
+    }
+}

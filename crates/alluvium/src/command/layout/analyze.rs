@@ -1,0 +1,48 @@
+//! `ANALYZE TABLE ... COMPUTE DELTA STATISTICS`: gives each file the statistics that the table's
+//! properties now ask for.
+
+use std::fmt;
+use std::sync::Arc;
+
+use alluvium_exec::layout::recompute_statistics;
+use alluvium_exec::write::WriteSpec;
+use alluvium_log::Action;
+use arrow::array::ArrayRef;
+
+use crate::command::commit::Commit;
+use crate::plan::{Command, Driver, Work};
+use crate::table::{Table, files_where};
+
+pub(in crate::command) struct Analyze(pub Table);
+
+impl fmt::Display for Analyze {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ANALYZE TABLE {} COMPUTE DELTA STATISTICS", self.0.id)
+    }
+}
+
+impl Command for Analyze {
+    fn target(&self) -> Option<&Table> {
+        Some(&self.0)
+    }
+
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let (table, mut commit) = (&self.0, Commit::to(&self.0, "COMPUTE STATS"));
+            let spec = WriteSpec::new(
+                table.log.location().url().clone(),
+                Arc::clone(table.descriptor()),
+            );
+            let files = recompute_statistics(
+                &spec,
+                files_where(&table.snapshot, |_| true).await?,
+                &driver.task,
+            )
+            .await?;
+            commit.predicate(None);
+            commit.extend(files.into_iter().map(Action::Add));
+            commit.finish(driver).await?;
+            Ok(Vec::new())
+        })
+    }
+}

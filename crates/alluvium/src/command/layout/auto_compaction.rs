@@ -1,0 +1,98 @@
+//! Compaction after a write, in the partitions that it touched.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use alluvium_exec::external;
+use alluvium_exec::write::WriteSpec;
+use alluvium_log::{Action, Add, DeltaLog, TableDescriptor};
+use datafusion::error::Result;
+use futures::TryStreamExt;
+
+use super::bins;
+use super::rewrite::Rewrite;
+use crate::error::conflicting_version;
+use crate::plan::Driver;
+use crate::settings::{
+    AUTO_COMPACT, AUTO_COMPACT_FILES, AUTO_COMPACT_MAX, AUTO_COMPACT_MIN, Settings,
+};
+
+const DEFAULT_TARGET_BYTES: u64 = 128 << 20;
+
+pub(in crate::command) struct AutoCompaction {
+    partitions: HashSet<Vec<Option<String>>>,
+}
+
+impl AutoCompaction {
+    /// `None` if the commit of `actions` is to be followed by none.
+    pub fn after(table: &TableDescriptor, actions: &[Action], settings: &Settings) -> Option<Self> {
+        settings
+            .flag(AUTO_COMPACT)
+            .unwrap_or(table.config().auto_compact)
+            .then_some(())?;
+        let touched = actions.iter().filter_map(|action| match action {
+            Action::Add(file) => Some(table.partition_texts(file)),
+            _ => None,
+        });
+        Some(Self {
+            partitions: touched.collect(),
+        })
+        .filter(|compaction| !compaction.partitions.is_empty())
+    }
+
+    pub async fn run(self, log: Arc<DeltaLog>, driver: &Driver) -> Result<()> {
+        let (snapshot, settings) = (log.latest().await.map_err(external)?, &driver.settings);
+        let table = snapshot.table();
+        let target = settings
+            .size(AUTO_COMPACT_MAX)
+            .or(table.config().target_file_size)
+            .unwrap_or(DEFAULT_TARGET_BYTES);
+        let smallest = settings.size(AUTO_COMPACT_MIN).unwrap_or(target / 2);
+        // Joining clustered files would undo their clustering.
+        let is_wanted = |file: &Add| {
+            file.clustering_provider.is_none()
+                && self.partitions.contains(&table.partition_texts(file))
+        };
+        let (mut batches, mut small) = (snapshot.files(), Vec::new());
+        while let Some(batch) = batches.try_next().await.map_err(external)? {
+            let files = batch
+                .retain(|row| batch.sizes().value(row).unsigned_abs() < smallest)
+                .live_adds()
+                .map_err(external)?;
+            small.extend(files.into_iter().filter(is_wanted));
+        }
+        let crowded = bins::by_partition(table, small)
+            .into_iter()
+            .filter(|files| Some(files.len() as i64) >= settings.count(AUTO_COMPACT_FILES));
+        let parameters = [
+            ("predicate", "[]"),
+            ("zOrderBy", "[]"),
+            ("clusterBy", "[]"),
+            ("auto", "true"),
+        ];
+        let rewrite = Rewrite {
+            log: &log,
+            snapshot: &snapshot,
+            operation: "OPTIMIZE",
+            parameters: parameters
+                .map(|(name, value)| (name, value.to_owned()))
+                .to_vec(),
+            write: WriteSpec::new(log.location().url().clone(), Arc::clone(table))
+                .with_target_file_size(target),
+            copies: true,
+        };
+        match rewrite
+            .run(
+                crowded
+                    .flat_map(|files| bins::small_files(files, target))
+                    .collect(),
+                driver,
+            )
+            .await
+        {
+            // Another writer has compacted or changed the files, and the next write looks again.
+            Err(error) if conflicting_version(&error).is_some() => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+}

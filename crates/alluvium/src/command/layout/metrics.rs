@@ -1,0 +1,116 @@
+//! What a rewrite did, in the forms of Spark's result and history.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use alluvium_log::{Action, Add, TableDescriptor};
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+pub(super) const RESULT: &str = "path STRING, metrics STRUCT<
+    numFilesAdded BIGINT, numFilesRemoved BIGINT,
+    filesAdded STRUCT<min BIGINT, max BIGINT, avg DOUBLE, totalFiles BIGINT, totalSize BIGINT>,
+    filesRemoved STRUCT<min BIGINT, max BIGINT, avg DOUBLE, totalFiles BIGINT, totalSize BIGINT>,
+    partitionsOptimized BIGINT,
+    zOrderStats STRUCT<strategyName STRING, inputCubeFiles STRUCT<num BIGINT, size BIGINT>,
+        inputOtherFiles STRUCT<num BIGINT, size BIGINT>, inputNumCubes BIGINT,
+        mergedFiles STRUCT<num BIGINT, size BIGINT>, numOutputCubes BIGINT, mergedNumCubes BIGINT>,
+    clusteringStats STRUCT<inputZCubeFiles STRUCT<numFiles BIGINT, size BIGINT>,
+        inputOtherFiles STRUCT<numFiles BIGINT, size BIGINT>, inputNumZCubes BIGINT,
+        mergedFiles STRUCT<numFiles BIGINT, size BIGINT>, numOutputZCubes BIGINT>,
+    numBins BIGINT, numBatches BIGINT, totalConsideredFiles BIGINT, totalFilesSkipped BIGINT,
+    preserveInsertionOrder BOOLEAN, numFilesSkippedToReduceWriteAmplification BIGINT,
+    numBytesSkippedToReduceWriteAmplification BIGINT, startTimeMs BIGINT, endTimeMs BIGINT,
+    totalClusterParallelism BIGINT, totalScheduledTasks BIGINT,
+    autoCompactParallelismStats STRUCT<maxClusterActiveParallelism BIGINT, minClusterActiveParallelism BIGINT,
+        maxSessionActiveParallelism BIGINT, minSessionActiveParallelism BIGINT>,
+    deletionVectorStats STRUCT<numDeletionVectorsRemoved BIGINT, numDeletionVectorRowsRemoved BIGINT>,
+    numTableColumns BIGINT, numTableColumnsWithStats BIGINT>";
+
+#[derive(Default)]
+pub(super) struct Totals {
+    /// The size of each file.
+    pub added: Vec<u64>,
+    pub removed: Vec<u64>,
+    partitions: HashSet<Vec<Option<String>>>,
+    pub bins: usize,
+    batches: usize,
+    vectors: u64,
+    deleted_rows: i64,
+}
+
+impl Totals {
+    /// Of one batch.
+    pub fn of(table: &TableDescriptor, bins: &[Arc<[Add]>], actions: &[Action]) -> Self {
+        let old = || bins.iter().flat_map(|bin| bin.iter());
+        let added = actions.iter().filter_map(|action| match action {
+            Action::Add(file) => Some(file.size.unsigned_abs()),
+            _ => None,
+        });
+        Self {
+            added: added.sorted().collect(),
+            removed: old().map(|file| file.size.unsigned_abs()).collect(),
+            partitions: bins
+                .iter()
+                .map(|bin| table.partition_texts(&bin[0]))
+                .collect(),
+            bins: bins.len(),
+            batches: 1,
+            vectors: old().filter(|file| file.deletion_vector.is_some()).count() as u64,
+            deleted_rows: old().map(Add::deleted_rows).sum(),
+        }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.added.extend(other.added);
+        self.removed.extend(other.removed);
+        self.partitions.extend(other.partitions);
+        self.bins += other.bins;
+        self.batches += other.batches;
+        self.vectors += other.vectors;
+        self.deleted_rows += other.deleted_rows;
+    }
+
+    /// For one batch, whose sizes are in order.
+    pub fn for_history(&self) -> [(&'static str, u64); 10] {
+        let quartile = |index: usize| {
+            self.added
+                .get((self.added.len() * index / 4).min(self.added.len().saturating_sub(1)))
+                .copied()
+                .unwrap_or(0)
+        };
+        [
+            ("numAddedFiles", self.added.len() as u64),
+            ("numRemovedFiles", self.removed.len() as u64),
+            ("numAddedBytes", self.added.iter().sum()),
+            ("numRemovedBytes", self.removed.iter().sum()),
+            ("numDeletionVectorsRemoved", self.vectors),
+            ("minFileSize", quartile(0)),
+            ("p25FileSize", quartile(1)),
+            ("p50FileSize", quartile(2)),
+            ("p75FileSize", quartile(3)),
+            ("maxFileSize", quartile(4)),
+        ]
+    }
+
+    /// The part of [`RESULT`]'s metrics that these totals tell.
+    pub fn for_result(&self, considered: usize) -> Value {
+        let sizes = |sizes: &[u64]| {
+            let total: u64 = sizes.iter().sum();
+            json!({"min": sizes.iter().min(), "max": sizes.iter().max(), "avg": total as f64 / sizes.len().max(1) as f64, "totalFiles": sizes.len(), "totalSize": total})
+        };
+        json!({
+            "numFilesAdded": self.added.len(),
+            "numFilesRemoved": self.removed.len(),
+            "filesAdded": sizes(&self.added),
+            "filesRemoved": sizes(&self.removed),
+            "partitionsOptimized": self.partitions.len(),
+            "numBins": self.bins,
+            "numBatches": self.batches,
+            "totalConsideredFiles": considered,
+            "totalFilesSkipped": considered - self.removed.len(),
+            "totalScheduledTasks": self.bins,
+            "deletionVectorStats": {"numDeletionVectorsRemoved": self.vectors, "numDeletionVectorRowsRemoved": self.deleted_rows},
+        })
+    }
+}

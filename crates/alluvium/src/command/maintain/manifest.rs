@@ -1,0 +1,154 @@
+//! Symlink manifests: for each partition a list of its data files, for engines that read no log.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use alluvium_exec::external;
+use alluvium_log::{
+    Action, Add, DeltaLog, Error as LogError, Snapshot, TableDescriptor, encode_path,
+    partition_directory,
+};
+use arrow::array::ArrayRef;
+use datafusion::error::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectStoreExt;
+use percent_encoding::percent_decode_str;
+
+use crate::plan::{Command, Driver, Work};
+use crate::table::{Table, files_where};
+use crate::warehouse::folders;
+
+const FOLDER: &str = "_symlink_format_manifest";
+const CONCURRENT_WRITES: usize = 16;
+
+/// Refuses a version whose files would be misread without its log.
+pub(in crate::command) async fn check_manifest_allowed(snapshot: &Snapshot) -> Result<()> {
+    snapshot.table().check_plain_files().map_err(external)?;
+    match files_where(snapshot, |file| file.deletion_vector.is_some())
+        .await?
+        .is_empty()
+    {
+        true => Ok(()),
+        false => Err(external(LogError::ManifestWithVectors)),
+    }
+}
+
+/// The manifests to write, by their names below the table; `None` for all.
+pub(in crate::command) struct Manifests(Option<BTreeSet<String>>);
+
+fn manifest_of(table: &TableDescriptor, file: &Add) -> String {
+    match partition_directory(
+        &table.metadata().partition_columns,
+        &table.partition_texts(file),
+    )
+    .as_str()
+    {
+        "" => format!("{FOLDER}/manifest"),
+        partition => format!("{FOLDER}/{partition}/manifest"),
+    }
+}
+
+impl Manifests {
+    /// Those that a commit must be followed by, if the table keeps its manifests by itself.
+    pub fn outdated_by(
+        base: Option<&Snapshot>,
+        new: Option<&TableDescriptor>,
+        actions: &[Action],
+    ) -> Option<Self> {
+        let table = new
+            .or(base.map(|base| base.table().as_ref()))
+            .filter(|table| table.config().symlink_manifest)?;
+        let touched = actions.iter().filter_map(|action| match action {
+            Action::Add(file) => Some(manifest_of(table, file)),
+            Action::Remove(file) => Some(manifest_of(table, &file.clone().into_add())),
+            _ => None,
+        });
+        Some(Self(new.is_none().then(|| touched.collect())))
+            .filter(|Self(names)| names.as_ref().is_none_or(|names| !names.is_empty()))
+    }
+
+    /// Goes on until no commit came in between, so that a slow writer leaves no old list behind.
+    pub async fn write(&self, log: &DeltaLog) -> Result<()> {
+        let mut snapshot = log.latest().await.map_err(external)?;
+        loop {
+            self.write_version(&snapshot).await?;
+            match log.latest().await.map_err(external)? {
+                latest if latest.version() == snapshot.version() => return Ok(()),
+                latest => snapshot = latest,
+            }
+        }
+    }
+
+    async fn write_version(&self, snapshot: &Snapshot) -> Result<()> {
+        check_manifest_allowed(snapshot).await?;
+        let (table, location) = (snapshot.table(), snapshot.location());
+        let mut lists = BTreeMap::<_, String>::new();
+        lists.extend(
+            table
+                .partition_columns()
+                .is_empty()
+                .then(|| (manifest_of(table, &Add::default()), String::new())),
+        );
+        for file in files_where(snapshot, |file| {
+            self.0
+                .as_ref()
+                .is_none_or(|names| names.contains(&manifest_of(table, file)))
+        })
+        .await?
+        {
+            let url = location.resolve(&file.path).map_err(external)?.url;
+            lists
+                .entry(manifest_of(table, &file))
+                .or_default()
+                .extend([&percent_decode_str(url.as_str()).decode_utf8_lossy(), "\n"]);
+        }
+        let mut stale: Vec<_> = match &self.0 {
+            Some(names) => names.iter().cloned().collect(),
+            None => {
+                let old: Vec<_> = location
+                    .store()
+                    .list(Some(&location.root().clone().join(FOLDER)))
+                    .try_collect()
+                    .await?;
+                old.iter()
+                    .map(|file| folders::below(location, &file.location).to_owned())
+                    .collect()
+            }
+        };
+        stale.retain(|name| !lists.contains_key(name));
+        let put = |(name, list): (String, String)| async move {
+            let file = location.resolve(&encode_path(&name)).map_err(external)?;
+            Ok::<_, datafusion::error::DataFusionError>(
+                file.store.put(&file.path, list.into()).await.map(drop)?,
+            )
+        };
+        stream::iter(lists)
+            .map(Ok)
+            .try_for_each_concurrent(CONCURRENT_WRITES, put)
+            .await?;
+        folders::delete(location, stale).await
+    }
+}
+
+pub(super) struct Generate(pub Table);
+
+impl fmt::Display for Generate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "GENERATE symlink_format_manifest FOR TABLE {}",
+            self.0.id
+        )
+    }
+}
+
+impl Command for Generate {
+    fn run<'a>(&'a self, _: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            Manifests(None)
+                .write(&self.0.log)
+                .await
+                .map(|()| Vec::new())
+        })
+    }
+}

@@ -1,0 +1,323 @@
+//! `VACUUM`: deletes the files that no version within the retention needs, and no clone.
+//!
+//! It commits its start and then looks again at what is needed. So a RESTORE or a CLONE has either
+//! made itself known by then, or will see that start.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::time::Duration;
+
+use alluvium_exec::external;
+use alluvium_log::{CommitInfo, FileNames, Snapshot, before, encode_path};
+use arrow::array::ArrayRef;
+use arrow::datatypes::Schema;
+use datafusion::error::Result;
+use serde_json::json;
+
+use crate::bind::Context;
+use crate::command::commit::Commit;
+use crate::command::results::{columns, from_json};
+use crate::error::{Error, conflicting_version};
+use crate::plan::{Command, Driver, Work};
+use crate::settings::RETENTION_CHECK;
+use crate::table::Table;
+use crate::warehouse::folders::{self, File, Listing};
+
+pub(super) const START: &str = "VACUUM START";
+pub(super) const END: &str = "VACUUM END";
+const SPECIFIED_RETENTION: &str = "specifiedRetentionMillis";
+const DEFAULT_RETENTION: &str = "defaultRetentionMillis";
+
+pub(super) fn bind(context: &Context, table: Table, sql: alluvium_sql::Vacuum) -> Result<Vacuum> {
+    let own = table.descriptor().config().deleted_file_retention;
+    let retention = sql.retain_hours.map_or(own, |hours| {
+        Duration::try_from_secs_f64(hours * 3600.0).unwrap_or(Duration::MAX)
+    });
+    if retention < own && context.settings.is_on(RETENTION_CHECK) {
+        return Err(Error::RetentionTooShort(own.as_secs_f64() / 3600.0).into());
+    }
+    Ok(Vacuum {
+        table,
+        sql,
+        retention,
+    })
+}
+
+/// A store's clock may be ahead of ours, and no retention still means that no past version counts.
+fn log_cutoff(now: i64, retention: Duration) -> i64 {
+    if retention.is_zero() {
+        i64::MAX
+    } else {
+        before(now, retention)
+    }
+}
+
+/// The cutoff of the VACUUM that made this commit, or a later time.
+pub(super) fn cutoff_of(start: &CommitInfo) -> i64 {
+    let retention = [SPECIFIED_RETENTION, DEFAULT_RETENTION]
+        .iter()
+        .find_map(|key| start.operation_parameters.get(*key)?.parse().ok());
+    log_cutoff(
+        start.timestamp.unwrap_or(i64::MAX),
+        Duration::from_millis(retention.unwrap_or(0)),
+    )
+}
+
+/// As in Spark, but Hadoop's checksum files are listed so that they can go with their data files.
+fn is_hidden(name: &str) -> bool {
+    match name.as_bytes().first() {
+        Some(b'_') => name != "_change_data" && !name.contains('='),
+        Some(b'.') => !name.ends_with(".crc"),
+        _ => false,
+    }
+}
+
+/// The file that `name` is, or that it is Hadoop's checksum of.
+fn subject(name: &str) -> String {
+    let (folders, own) = name.split_at(name.rfind('/').map_or(0, |slash| slash + 1));
+    let name = format!(
+        "{folders}{}",
+        own.strip_prefix('.')
+            .and_then(|own| own.strip_suffix(".crc"))
+            .unwrap_or(own)
+    );
+    // Where names ignore case, a folder may be listed in another than the log has.
+    if cfg!(any(target_os = "macos", windows)) {
+        name.to_lowercase()
+    } else {
+        name
+    }
+}
+
+pub(super) struct Vacuum {
+    table: Table,
+    sql: alluvium_sql::Vacuum,
+    retention: Duration,
+}
+
+impl Vacuum {
+    /// The files that are old enough, whether or not they are needed.
+    async fn old_files(&self, now: i64, driver: &Driver) -> Result<Listing> {
+        let (log, location) = (&self.table.log, self.table.log.location());
+        let mut listing = match self.sql.lite {
+            false => folders::list(location, is_hidden).await?,
+            true => {
+                let mut released = FileNames::below(location);
+                let seen = log
+                    .expired_files(
+                        &self.table.snapshot,
+                        -1,
+                        log_cutoff(now, self.retention),
+                        &mut released,
+                    )
+                    .await
+                    .map_err(external)?;
+                if seen.is_some_and(|(first, _)| first > 0) {
+                    driver.session.warn("VACUUM LITE finds only the files that the remaining log tells of; run VACUUM FULL now and then".to_owned());
+                }
+                Listing {
+                    files: folders::find(location, released.paths().iter().cloned().collect())
+                        .await?,
+                    ..Listing::default()
+                }
+            }
+        };
+        // A warehouse inside the table's folder has files that are no orphans of the table.
+        let warehouse = driver
+            .session
+            .warehouse
+            .root
+            .as_ref()
+            .map(folders::real_url)
+            .filter(|root| folders::contains(location.url(), root));
+        let own = folders::real_url(location.url());
+        let in_warehouse = |file: &File| {
+            warehouse.as_ref().is_some_and(|root| {
+                format!("{own}{}", encode_path(&file.name)).starts_with(&format!("{root}tables/"))
+            })
+        };
+        let is_old = |file: &File| file.modified <= before(now, self.retention);
+        listing.files.retain(|file| {
+            is_old(file) && !in_warehouse(file) && folders::path_in(location, &file.name).is_some()
+        });
+        Ok(listing)
+    }
+
+    /// Takes out of `files` those that `snapshot` and the versions before it need, or a clone.
+    async fn spare(
+        &self,
+        files: &mut Vec<File>,
+        snapshot: Option<&Snapshot>,
+        now: i64,
+        driver: &Driver,
+    ) -> Result<()> {
+        let (location, cutoff) = (self.table.log.location(), log_cutoff(now, self.retention));
+        let mut needed = FileNames::below(location);
+        if let Some(snapshot) = snapshot {
+            self.table
+                .log
+                .retained_files(snapshot, cutoff, true, &mut needed)
+                .await
+                .map_err(external)?;
+        }
+        driver
+            .session
+            .warehouse
+            .add_lent_files(location, Some(cutoff), &mut needed)
+            .await?;
+        let needed: HashSet<_> = needed
+            .paths()
+            .iter()
+            .map(|path| subject(folders::below(location, path)))
+            .collect();
+        files.retain(|file| !needed.contains(&subject(&file.name)));
+        Ok(())
+    }
+
+    async fn start(&self, files: &[File], driver: &Driver) -> Result<i64> {
+        let mut commit = Commit::to(&self.table, START);
+        commit.parameter(
+            "retentionCheckEnabled",
+            driver.settings.is_on(RETENTION_CHECK),
+        );
+        commit.parameter(
+            DEFAULT_RETENTION,
+            self.table
+                .descriptor()
+                .config()
+                .deleted_file_retention
+                .as_millis(),
+        );
+        if self.sql.retain_hours.is_some() {
+            commit.parameter(
+                SPECIFIED_RETENTION,
+                self.retention.as_millis().min(i64::MAX as u128),
+            );
+        }
+        commit.metrics([
+            ("numFilesToDelete", files.len() as u64),
+            (
+                "sizeOfDataToDelete",
+                files.iter().map(|file| file.size).sum(),
+            ),
+        ]);
+        commit.finish_even_if_empty(driver).await
+    }
+
+    /// Returns the number of files that it deleted.
+    async fn delete(
+        &self,
+        mut listing: Listing,
+        started: i64,
+        now: i64,
+        driver: &Driver,
+    ) -> Result<u64> {
+        let (log, location) = (&self.table.log, self.table.log.location());
+        let overtaken = match started > self.table.snapshot.version() + 1 {
+            true => Some(log.just_committed(started).await.map_err(external)?),
+            false => None,
+        };
+        self.spare(&mut listing.files, overtaken.as_deref(), now, driver)
+            .await?;
+        // A young folder that is empty may be about to get a writer's file.
+        let emptied: HashSet<_> = listing
+            .files
+            .iter()
+            .flat_map(|file| {
+                file.name
+                    .match_indices('/')
+                    .map(|(end, _)| &file.name[..end])
+            })
+            .collect();
+        listing.folders.retain(|folder| {
+            folder.modified <= before(now, self.retention) || emptied.contains(folder.name.as_str())
+        });
+        let count = listing.files.len() as u64;
+        folders::delete(
+            location,
+            listing.files.into_iter().map(|file| file.name).collect(),
+        )
+        .await?;
+        folders::delete_empty(location, listing.folders).await?;
+        Ok(count)
+    }
+
+    async fn end(&self, deleted: Option<u64>, folders: usize, driver: &Driver) -> Result<()> {
+        loop {
+            let mut commit = Commit::new(
+                END,
+                &self.table.log,
+                Some(&self.table.log.latest().await.map_err(external)?),
+            );
+            commit.parameter(
+                "status",
+                if deleted.is_some() {
+                    "COMPLETED"
+                } else {
+                    "FAILED"
+                },
+            );
+            commit.metrics(deleted.into_iter().flat_map(|files| {
+                [
+                    ("numDeletedFiles", files),
+                    ("numVacuumedDirectories", folders as u64),
+                ]
+            }));
+            match commit.finish_even_if_empty(driver).await {
+                Err(error) if conflicting_version(&error).is_some() => {}
+                outcome => return outcome.map(drop),
+            }
+        }
+    }
+}
+
+impl fmt::Display for Vacuum {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "VACUUM {}", self.table.id)
+    }
+}
+
+impl Command for Vacuum {
+    fn target(&self) -> Option<&Table> {
+        Some(&self.table)
+    }
+
+    fn result_schema(&self) -> Schema {
+        columns("path STRING")
+    }
+
+    fn writes(&self) -> bool {
+        !self.sql.dry_run
+    }
+
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+        Box::pin(async move {
+            let (log, now) = (&self.table.log, self.table.log.clock().now_millis());
+            let mut listing = self.old_files(now, driver).await?;
+            self.spare(&mut listing.files, Some(&self.table.snapshot), now, driver)
+                .await?;
+            if self.sql.dry_run {
+                listing.files.sort_by(|a, b| a.name.cmp(&b.name));
+                let rows = listing.files.iter().map(|file| json!({"path": format!("{}{}", log.location().url(), encode_path(&file.name))}));
+                return from_json(self.result_schema(), &Vec::from_iter(rows));
+            }
+            let (started, folders) = (
+                self.start(&listing.files, driver).await?,
+                listing.folders.len() + 1,
+            );
+            let deleted = self.delete(listing, started, now, driver).await;
+            let ended = self
+                .end(deleted.as_ref().ok().copied(), folders, driver)
+                .await;
+            deleted.and(ended)?;
+            driver.session.warn_of(
+                "The files of a dropped table could not be deleted",
+                driver.session.warehouse.sweep().await,
+            );
+            from_json(
+                self.result_schema(),
+                &[json!({"path": self.table.location()})],
+            )
+        })
+    }
+}

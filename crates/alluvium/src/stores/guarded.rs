@@ -1,0 +1,201 @@
+//! A remote store whose errors hold no secrets, and that takes no commit which it could lose.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult,
+    Result, UploadPart,
+};
+use tokio::sync::OnceCell;
+use uuid::Uuid;
+
+use super::options::Secrets;
+
+pub(super) struct Guarded {
+    root: String,
+    inner: Arc<dyn ObjectStore>,
+    secrets: Secrets,
+    honours_conditions: OnceCell<bool>,
+}
+
+impl Guarded {
+    pub fn new(root: &str, inner: Arc<dyn ObjectStore>, secrets: Secrets) -> Self {
+        // Only servers that imitate S3 are known to ignore the condition.
+        let honours_conditions = OnceCell::new_with((!root.starts_with("s3")).then_some(true));
+        Self {
+            root: root.to_owned(),
+            inner,
+            secrets,
+            honours_conditions,
+        }
+    }
+
+    pub fn wraps(&self, store: &Arc<dyn ObjectStore>) -> bool {
+        Arc::ptr_eq(&self.inner, store)
+    }
+
+    /// Creates one hidden file twice, beside `path` as the credentials may reach no further.
+    async fn probe(&self, path: &Path) -> Result<bool> {
+        let probe = path
+            .parent()
+            .unwrap_or_default()
+            .join(format!(".probe-{}", Uuid::new_v4()));
+        let mut was_refused = false;
+        for _ in 0..2 {
+            match self
+                .inner
+                .put_opts(&probe, "probe".into(), PutMode::Create.into())
+                .await
+            {
+                Ok(_) => was_refused = false,
+                Err(Error::AlreadyExists { .. }) => was_refused = true,
+                Err(Error::NotImplemented { .. }) => return Ok(false),
+                Err(error) => return Err(error),
+            }
+        }
+        // Writers need not be allowed to delete, and readers pass over the file.
+        let _ = self.inner.delete(&probe).await;
+        Ok(was_refused)
+    }
+
+    fn scrubbed<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(|error| self.secrets.scrub(error))
+    }
+
+    fn scrubbed_stream<T: 'static>(
+        &self,
+        stream: BoxStream<'static, Result<T>>,
+    ) -> BoxStream<'static, Result<T>> {
+        let secrets = self.secrets.clone();
+        stream.map_err(move |error| secrets.scrub(error)).boxed()
+    }
+}
+
+#[async_trait]
+impl ObjectStore for Guarded {
+    async fn put_opts(
+        &self,
+        path: &Path,
+        payload: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
+        if options.mode == PutMode::Create
+            && !*self.scrubbed(
+                self.honours_conditions
+                    .get_or_try_init(|| self.probe(path))
+                    .await,
+            )?
+        {
+            let reason = format!(
+                "{self} ignores conditional puts (If-None-Match), so writers could overwrite each other's commits; it can only be read"
+            );
+            return Err(Error::NotSupported {
+                source: reason.into(),
+            });
+        }
+        self.scrubbed(self.inner.put_opts(path, payload, options).await)
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        path: &Path,
+        options: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
+        let inner = self.scrubbed(self.inner.put_multipart_opts(path, options).await)?;
+        Ok(Box::new(Upload {
+            inner,
+            secrets: self.secrets.clone(),
+        }))
+    }
+
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        self.scrubbed(self.inner.get_opts(path, options).await)
+    }
+
+    async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        self.scrubbed(self.inner.get_ranges(path, ranges).await)
+    }
+
+    fn delete_stream(
+        &self,
+        paths: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
+        self.scrubbed_stream(self.inner.delete_stream(paths))
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.scrubbed_stream(self.inner.list(prefix))
+    }
+
+    fn list_with_offset(
+        &self,
+        prefix: Option<&Path>,
+        offset: &Path,
+    ) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.scrubbed_stream(self.inner.list_with_offset(prefix, offset))
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.scrubbed(self.inner.list_with_delimiter(prefix).await)
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        self.scrubbed(self.inner.copy_opts(from, to, options).await)
+    }
+}
+
+impl fmt::Display for Guarded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.root)
+    }
+}
+
+impl fmt::Debug for Guarded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+struct Upload {
+    inner: Box<dyn MultipartUpload>,
+    secrets: Secrets,
+}
+
+#[async_trait]
+impl MultipartUpload for Upload {
+    fn put_part(&mut self, data: PutPayload) -> UploadPart {
+        let secrets = self.secrets.clone();
+        self.inner
+            .put_part(data)
+            .map_err(move |error| secrets.scrub(error))
+            .boxed()
+    }
+
+    async fn complete(&mut self) -> Result<PutResult> {
+        self.inner
+            .complete()
+            .await
+            .map_err(|error| self.secrets.scrub(error))
+    }
+
+    async fn abort(&mut self) -> Result<()> {
+        self.inner
+            .abort()
+            .await
+            .map_err(|error| self.secrets.scrub(error))
+    }
+}
+
+impl fmt::Debug for Upload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Upload").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,97 @@
+//! A session's object stores: the local disk, those that the host registered, and those of the
+//! clouds, which are built from the environment and from `SET`.
+
+#[cfg(any(feature = "aws", feature = "azure", feature = "gcp"))]
+mod cloud;
+mod guarded;
+mod options;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use alluvium_log::{DurableLocalStore, Error, Result, StoreRegistry};
+use datafusion::execution::runtime_env::RuntimeEnv;
+use object_store::ObjectStore;
+use parking_lot::Mutex;
+use url::{Position, Url};
+
+use self::guarded::Guarded;
+pub(crate) use self::options::{StoreOptions, check_setting, is_secret, is_setting, shown};
+
+pub(crate) struct Stores {
+    runtime: Arc<RuntimeEnv>,
+    local: Arc<dyn ObjectStore>,
+    remote: Mutex<Remote>,
+}
+
+#[derive(Default)]
+struct Remote {
+    options: StoreOptions,
+    /// By the URL of their root.
+    open: HashMap<String, Arc<Guarded>>,
+}
+
+impl Stores {
+    pub fn new(runtime: Arc<RuntimeEnv>) -> Self {
+        Self {
+            runtime,
+            local: Arc::new(DurableLocalStore::new()),
+            remote: Mutex::default(),
+        }
+    }
+
+    /// Returns whether the options differ from those before, so that stores must be opened again.
+    pub fn configure(&self, options: StoreOptions) -> bool {
+        let mut remote = self.remote.lock();
+        let differs = remote.options != options;
+        if differs {
+            *remote = Remote {
+                options,
+                open: HashMap::new(),
+            };
+        }
+        differs
+    }
+}
+
+impl StoreRegistry for Stores {
+    fn store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
+        if url.scheme() == "file" {
+            return Ok(Arc::clone(&self.local));
+        }
+        let (root, mut remote) = (&url[..Position::BeforePath], self.remote.lock());
+        let hosts = self.runtime.object_store_registry.get_store(url).ok();
+        if let Some(open) = remote.open.get(root)
+            && hosts.as_ref().is_none_or(|store| open.wraps(store))
+        {
+            return Ok(Arc::clone(open) as _);
+        }
+        let secrets = remote.options.secrets(url);
+        let inner = match hosts {
+            Some(store) => store,
+            None => build(url, &remote.options)
+                .map_err(|error| secrets.scrub(error))?
+                .ok_or_else(|| Error::NoStore {
+                    url: url.to_string(),
+                })?,
+        };
+        let store = Arc::new(Guarded::new(root, inner, secrets));
+        remote.open.insert(root.to_owned(), Arc::clone(&store));
+        Ok(store)
+    }
+}
+
+#[cfg(any(feature = "aws", feature = "azure", feature = "gcp"))]
+use self::cloud::build;
+
+#[cfg(not(any(feature = "aws", feature = "azure", feature = "gcp")))]
+fn build(_: &Url, _: &StoreOptions) -> object_store::Result<Option<Arc<dyn ObjectStore>>> {
+    Ok(None)
+}
+
+impl fmt::Debug for Stores {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stores").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,150 @@
+//! Where a session's tables are: the catalog, the stores and the Delta logs.
+
+mod clones;
+pub(crate) mod folders;
+mod names;
+mod purge;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use alluvium_catalog::{Catalog, Content, Entry, Folder, Namespace};
+use alluvium_exec::external;
+use alluvium_log::{Clock, DeltaLog, TableLocation};
+use datafusion::error::Result;
+use parking_lot::Mutex;
+use url::Url;
+
+pub(crate) use self::names::{
+    CurrentSchema, INFORMATION_SCHEMA, PATH_SCHEMA, SYSTEM_CATALOG, TableId, check_not_reserved,
+    folder_url,
+};
+use crate::error::Error;
+use crate::stores::{StoreOptions, Stores};
+
+/// Past this many, the cached snapshots of tables that no statement is using are dropped.
+const MAX_IDLE_LOGS: usize = 256;
+
+#[derive(Debug)]
+pub(crate) struct Warehouse {
+    pub root: Option<Url>,
+    pub clock: Arc<dyn Clock>,
+    stores: Arc<Stores>,
+    /// Opened on first use, so that `SET` can give credentials before.
+    catalog: Mutex<Option<Arc<Catalog>>>,
+    logs: Mutex<HashMap<Url, Arc<DeltaLog>>>,
+}
+
+impl Warehouse {
+    pub fn new(folder: Option<&Path>, stores: Arc<Stores>, clock: Arc<dyn Clock>) -> Result<Self> {
+        let url = |folder: &Path| {
+            folder
+                .to_str()
+                .map_or_else(|| names::local_folder_url(folder), folder_url)
+        };
+        Ok(Self {
+            root: folder.map(url).transpose()?,
+            clock,
+            stores,
+            catalog: Mutex::default(),
+            logs: Mutex::default(),
+        })
+    }
+
+    pub fn configure_stores(&self, options: StoreOptions) {
+        if self.stores.configure(options) {
+            *self.catalog.lock() = None;
+            self.logs.lock().clear();
+        }
+    }
+
+    /// The time as the catalog records it.
+    pub fn now_ms(&self) -> u64 {
+        self.clock.now_millis().unsigned_abs()
+    }
+
+    pub fn catalog(&self) -> Result<Arc<Catalog>> {
+        Ok(self.try_catalog()?.ok_or(Error::NoWarehouse)?)
+    }
+
+    pub fn try_catalog(&self) -> Result<Option<Arc<Catalog>>> {
+        let mut catalog = self.catalog.lock();
+        if let (None, Some(root)) = (&*catalog, &self.root) {
+            let store = Arc::clone(self.location(root)?.store());
+            *catalog = Some(Arc::new(
+                Catalog::new(store, root.clone()).map_err(external)?,
+            ));
+        }
+        Ok(catalog.clone())
+    }
+
+    /// What a name stands for. A path is always a Delta table's, whether or not one is there.
+    pub async fn content(&self, id: &TableId) -> Result<Option<Content>> {
+        let name = match id {
+            TableId::Path(url) => {
+                return Ok(Some(Content::Delta(Folder {
+                    location: url.clone(),
+                    managed: false,
+                })));
+            }
+            TableId::Named(name) => name,
+        };
+        match self.try_catalog()? {
+            Some(catalog) => Ok(catalog
+                .get(name)
+                .await
+                .map_err(external)?
+                .map(|entry| entry.content)),
+            None => Ok(None),
+        }
+    }
+
+    pub async fn entries(&self, namespace: &Namespace) -> Result<Vec<Entry>> {
+        match self.try_catalog()? {
+            Some(catalog) => catalog.list(namespace).await.map_err(external),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// Refuses a table that would go when a managed one is dropped.
+    pub fn check_apart(&self, folder: &Folder) -> Result<()> {
+        let managed = self
+            .root
+            .as_ref()
+            .and_then(|root| root.join("tables/").ok());
+        match !folder.managed
+            && managed.is_some_and(|root| folders::contains(&root, &folder.location))
+        {
+            true => Err(Error::LocationOverlap(folder.location.to_string()).into()),
+            false => Ok(()),
+        }
+    }
+
+    pub fn location(&self, url: &Url) -> Result<TableLocation> {
+        TableLocation::new(url.clone(), Arc::clone(&self.stores) as _).map_err(external)
+    }
+
+    /// The session's one log of the table at `url`, which keeps its newest snapshot.
+    pub fn log(&self, url: &Url) -> Result<Arc<DeltaLog>> {
+        let mut logs = self.logs.lock();
+        if let Some(log) = logs.get(url) {
+            return Ok(Arc::clone(log));
+        }
+        if logs.len() >= MAX_IDLE_LOGS {
+            logs.retain(|_, log| Arc::strong_count(log) > 1);
+        }
+        let log = DeltaLog::with_clock(self.location(url)?, Arc::clone(&self.clock));
+        logs.insert(url.clone(), Arc::clone(&log));
+        Ok(log)
+    }
+
+    /// Lets go of a table that the catalog does not name, deleting its folder if it is managed.
+    pub async fn discard(&self, folder: &Folder) -> Result<()> {
+        if folder.managed {
+            self.logs.lock().remove(&folder.location);
+            folders::delete_all(&self.location(&folder.location)?).await?;
+        }
+        Ok(())
+    }
+}

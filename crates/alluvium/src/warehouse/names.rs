@@ -1,0 +1,156 @@
+//! From the names and paths in SQL to full names and URLs.
+
+use std::fmt;
+use std::path::Path;
+
+use alluvium_catalog::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Namespace, QualifiedName};
+use alluvium_sql::{FileFormat, TableName, quote_identifier};
+use datafusion::error::Result;
+use url::Url;
+
+use crate::error::Error;
+
+/// The schema in which a table's name is its path.
+pub(crate) const PATH_SCHEMA: &str = "delta";
+pub(crate) const INFORMATION_SCHEMA: &str = "information_schema";
+/// Its information schema covers all catalogs.
+pub(crate) const SYSTEM_CATALOG: &str = "system";
+/// Spark's name for its default catalog.
+const SPARK_CATALOG: &str = "spark_catalog";
+
+#[derive(Debug, Clone)]
+pub(crate) enum TableId {
+    Path(Url),
+    Named(QualifiedName),
+}
+
+impl fmt::Display for TableId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Path(url) => write!(f, "{PATH_SCHEMA}.{}", quote_identifier(url.as_str())),
+            Self::Named(name) => name.fmt(f),
+        }
+    }
+}
+
+/// The schema in which short names are looked for.
+#[derive(Debug, Clone)]
+pub(crate) struct CurrentSchema {
+    pub catalog: String,
+    pub schema: String,
+}
+
+impl Default for CurrentSchema {
+    fn default() -> Self {
+        Self::of(&Namespace::catalog(DEFAULT_CATALOG))
+    }
+}
+
+impl CurrentSchema {
+    pub fn of(name: &Namespace) -> Self {
+        Self {
+            catalog: name.catalog.clone(),
+            schema: name.schema.as_deref().unwrap_or(DEFAULT_SCHEMA).to_owned(),
+        }
+    }
+
+    pub fn table(&self, name: &TableName) -> Result<TableId> {
+        let (catalog, schema, table) = match name.0.as_slice() {
+            [schema, path] if schema.eq_ignore_ascii_case(PATH_SCHEMA) => {
+                return Ok(TableId::Path(folder_url(path)?));
+            }
+            [table] => (&self.catalog, &self.schema, table),
+            [schema, table] => (&self.catalog, schema, table),
+            [catalog, schema, table] => (catalog, schema, table),
+            _ => return Err(Error::table_not_found(name, None)),
+        };
+        Ok(TableId::Named(QualifiedName::new(
+            own_name(catalog),
+            schema,
+            table,
+        )))
+    }
+
+    /// For what only a catalog can hold.
+    pub fn entry_name(&self, name: &TableName) -> Result<QualifiedName> {
+        match self.table(name)? {
+            TableId::Named(name) => Ok(name),
+            TableId::Path(url) => Err(Error::DropPath(url.to_string()).into()),
+        }
+    }
+
+    /// Without a name, this schema itself.
+    pub fn namespace(&self, name: Option<&alluvium_sql::Namespace>) -> Namespace {
+        match name {
+            None => Namespace::schema(&self.catalog, &self.schema),
+            Some(alluvium_sql::Namespace::Catalog(catalog)) => {
+                Namespace::catalog(own_name(catalog))
+            }
+            Some(alluvium_sql::Namespace::Schema(catalog, schema)) => {
+                Namespace::schema(own_name(catalog.as_ref().unwrap_or(&self.catalog)), schema)
+            }
+        }
+    }
+}
+
+fn own_name(catalog: &str) -> &str {
+    if catalog.eq_ignore_ascii_case(SPARK_CATALOG) {
+        DEFAULT_CATALOG
+    } else {
+        catalog
+    }
+}
+
+/// Refuses a name whose tables could not be told from paths, or from the information schema.
+pub(crate) fn check_not_reserved(name: &Namespace) -> Result<()> {
+    let is_reserved = match name.schema.as_deref() {
+        None => name.catalog == SYSTEM_CATALOG,
+        Some(schema) => {
+            [PATH_SCHEMA, INFORMATION_SCHEMA].contains(&schema)
+                || FileFormat::named(schema).is_some()
+        }
+    };
+    match is_reserved {
+        true => Err(Error::ReservedName(name.name().to_owned()).into()),
+        false => Ok(()),
+    }
+}
+
+/// The URL of a path as users write it: absolute, relative to the current folder, or a URL.
+pub(crate) fn folder_url(text: &str) -> Result<Url> {
+    let scheme = text.split_once("://").map(|(scheme, _)| scheme);
+    let is_url = text.starts_with("file:/")
+        || scheme.is_some_and(|scheme| scheme.chars().all(|c| c.is_ascii_alphanumeric()));
+    if !is_url {
+        return local_folder_url(Path::new(text));
+    }
+    // A URL's password or signature must not be repeated in a message.
+    let shown = text
+        .rsplit('@')
+        .next()
+        .and_then(|rest| rest.split_inclusive('?').next())
+        .unwrap_or_default();
+    let mut url = Url::parse(text).map_err(|error| Error::invalid_path(shown, error))?;
+    if url.password().is_some() {
+        return Err(Error::invalid_path(
+            shown,
+            "give credentials by SET or in the environment, not in a URL",
+        ));
+    }
+    if url.query().is_some() || url.fragment().is_some() {
+        let reason = "in a URL, write ? as %3F and # as %23";
+        return Err(Error::invalid_path(shown, reason));
+    }
+    if !url.path().ends_with('/') {
+        url.set_path(&format!("{}/", url.path()));
+    }
+    Ok(url)
+}
+
+pub(super) fn local_folder_url(path: &Path) -> Result<Url> {
+    let invalid = |reason: &dyn fmt::Display| Error::invalid_path(path.display(), reason);
+    let absolute = std::path::absolute(path).map_err(|error| invalid(&error))?;
+    let url = Url::from_directory_path(absolute).map_err(|()| invalid(&"it has no URL"))?;
+    // Parsing resolves `..`, which object store paths cannot hold.
+    Url::parse(url.as_str()).map_err(|error| invalid(&error))
+}
