@@ -8,7 +8,6 @@ use arrow::datatypes::Int64Type;
 
 use crate::support::*;
 
-const DAY: i64 = 86_400_000;
 const STATS: &str =
     r#"{"numRecords":10,"minValues":{"id":-4},"maxValues":{"id":9},"nullCount":{"id":0}}"#;
 
@@ -82,9 +81,9 @@ async fn a_checkpoint_holds_the_whole_state() {
         assert_eq!(after.table().metadata(), before.table().metadata());
         assert_eq!(files(&after).await.unwrap(), files(&before).await.unwrap());
         assert_eq!(tombstones(&after).await, ["gone"]);
-        assert_eq!(after.txn_version("app").await.unwrap(), Some(3));
-        assert_eq!(after.domain_metadata("kept").await.unwrap().unwrap(), "{}");
-        assert_eq!(after.domain_metadata("dropped").await.unwrap(), None);
+        assert_eq!(after.txn_version("app"), Some(3));
+        assert_eq!(after.domain("kept").unwrap(), "{}");
+        assert_eq!(after.domain("dropped"), None);
     }
 }
 
@@ -93,7 +92,9 @@ async fn thousands_of_files_and_tombstones_survive_a_checkpoint() {
     let table = Table::new(&[]).await;
     let names = |prefix, count| sorted((0..count).map(|n: i32| format!("{prefix}{n}")));
     let (live, gone) = (names("f", 17_000), names("gone", 1_500));
-    table.commit(live.iter().map(|path| add(path))).await;
+    table
+        .commit(live.iter().chain(&gone).map(|path| add(path)))
+        .await;
     table.commit(gone.iter().map(|path| remove(path))).await;
     let after = only_checkpoint(&table).await.latest().await;
     assert_eq!(paths(&after).await.unwrap(), live);
@@ -103,15 +104,20 @@ async fn thousands_of_files_and_tombstones_survive_a_checkpoint() {
 #[tokio::test]
 async fn expired_tombstones_and_transactions_are_left_out() {
     let table = Table::new(&[("delta.setTransactionRetentionDuration", "interval 2 days")]).await;
-    let removed = |path, age| Action::Remove(file(path).to_remove(NOW - age * DAY, true));
-    table.set_time(NOW - 3 * DAY);
-    table.commit([txn("old", 1), removed("old", 8)]).await;
-    table.set_time(NOW);
-    table.commit([txn("new", 1), removed("new", 6)]).await;
+    table.commit([add("old"), add("new")]).await;
+    for (age, action) in [
+        (8, remove("old")),
+        (6, remove("new")),
+        (3, txn("old", 1)),
+        (0, txn("new", 1)),
+    ] {
+        table.set_time(NOW - age * DAY);
+        table.commit([action]).await;
+    }
     let after = only_checkpoint(&table).await.latest().await;
     assert_eq!(tombstones(&after).await, ["new"]);
-    assert_eq!(after.txn_version("old").await.unwrap(), None);
-    assert_eq!(after.txn_version("new").await.unwrap(), Some(1));
+    assert_eq!(after.txn_version("old"), None);
+    assert_eq!(after.txn_version("new"), Some(1));
 }
 
 #[tokio::test]
@@ -176,7 +182,8 @@ async fn a_version_outside_a_cleaned_up_log_gives_the_range() {
 
 #[tokio::test]
 async fn checkpoints_go_on_after_the_cached_one_is_cleaned_up() {
-    let table = Table::with_versions(4, &[]).await;
+    let table = Table::with_versions(3, &[]).await;
+    table.commit([add("f4"), add("gone")]).await;
     table.commit([remove("gone")]).await;
     table.append("f5").await;
     table.append("f6").await;

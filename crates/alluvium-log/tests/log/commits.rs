@@ -134,6 +134,6 @@ async fn row_ids_are_backfilled_and_stay_distinct_after_a_lost_race() {
         .iter()
         .map(|file| file.base_row_id.zip(file.default_row_commit_version));
     assert_eq!(Vec::from_iter(ids), [(0, 2), (20, 4), (10, 3)].map(Some));
-    let mark = latest.domain_metadata("delta.rowTracking").await.unwrap();
+    let mark = latest.domain("delta.rowTracking");
     assert_eq!(mark.unwrap(), r#"{"rowIdHighWaterMark":29}"#);
 }

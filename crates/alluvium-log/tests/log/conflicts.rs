@@ -1,10 +1,13 @@
 //! Whether a transaction may go on after another one committed first.
 
+use std::future::ready;
 use std::sync::Arc;
 
 use alluvium_log::{
     Action, Add, CommitInfo, DomainMetadata, ReadSet, TableDescriptor, Transaction, Txn,
 };
+
+use futures::FutureExt;
 
 use crate::support::*;
 
@@ -17,7 +20,8 @@ const SERIALIZABLE: Properties = &[("delta.isolationLevel", "Serializable")];
 
 /// A read of `a 1` by a predicate that only files whose paths start with `a` can meet.
 fn read_of_a() -> Option<ReadSet> {
-    let matches = |files: &[Add]| files.iter().any(|file| file.path.starts_with('a'));
+    let matches =
+        |files: Vec<Add>| ready(files.iter().any(|file| file.path.starts_with('a'))).boxed();
     Some(ReadSet {
         files: vec!["a%201".to_owned()],
         matches: Some(Arc::new(matches)),
@@ -101,6 +105,44 @@ async fn added_rows_stop_a_loser_that_should_have_read_them() {
             "{winner:?}"
         );
     }
+}
+
+#[tokio::test]
+async fn an_append_is_not_excused_once_another_winner_has_built_on_it() {
+    for (appended, seen, changes_rows, is_stopped) in [
+        ("a2", 2, true, true),
+        ("a2", 1, true, false),
+        ("a2", 2, false, false),
+        ("b2", 2, true, false),
+    ] {
+        let table = Table::new(&[]).await;
+        table.commit([add("a%201"), add("b1")]).await;
+        let mut loser = table.begin([remove("a 1")]).await;
+        loser.record_read(read_of_a().unwrap());
+        table.append(appended).await;
+        let info = CommitInfo {
+            read_version: Some(seen),
+            ..CommitInfo::default()
+        };
+        let later = [
+            Action::CommitInfo(info),
+            Action::Remove(file("b1").to_remove(NOW, changes_rows)),
+        ];
+        table.put(&commit_name(3), lines(&later)).await;
+        match commit(loser).await {
+            result if is_stopped => assert_fails(result, APPEND, "version 2"),
+            result => assert_eq!(result.unwrap(), 4),
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_exclusive_transaction_is_stopped_by_any_commit() {
+    let table = Table::new(&[]).await;
+    let mut loser = table.begin([add("a")]).await;
+    loser.set_exclusive();
+    table.commit([]).await;
+    assert_fails(commit(loser).await, "DELTA_CONCURRENT_WRITE", "version 1");
 }
 
 #[tokio::test]

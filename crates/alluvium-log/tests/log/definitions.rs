@@ -216,7 +216,11 @@ fn a_clustered_table_is_not_replaced_by_a_partitioned_one() {
     let mut partitioned = definition(&[]);
     partitioned.partition_columns = vec!["part".to_owned()];
     let result = TableDescriptor::create(partitioned, Some(&clustered));
-    assert_fails(result, "DELTA_UNSUPPORTED_FEATURES_FOR_WRITE", "clustering");
+    assert_fails(
+        result,
+        "SPECIFY_CLUSTER_BY_WITH_PARTITIONED_BY_IS_NOT_ALLOWED",
+        "was clustered",
+    );
 }
 
 #[test]

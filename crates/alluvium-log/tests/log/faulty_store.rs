@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -27,8 +29,15 @@ pub enum Fault {
 #[derive(Debug, Default)]
 pub struct FaultyStore {
     files: InMemory,
-    /// One for each of the next conditional puts.
+    /// One for each of the next puts of a commit.
     pub faults: Mutex<VecDeque<Fault>>,
+    /// Fails the put of everything but a commit.
+    pub refuses_upkeep: AtomicBool,
+}
+
+fn is_commit(path: &Path) -> bool {
+    let version = path.filename().and_then(|name| name.strip_suffix(".json"));
+    version.is_some_and(|version| version.parse::<u64>().is_ok())
 }
 
 impl fmt::Display for FaultyStore {
@@ -49,8 +58,11 @@ impl ObjectStore for FaultyStore {
             store: "FaultyStore",
             source: "timed out".into(),
         };
+        if self.refuses_upkeep.load(Relaxed) && !is_commit(path) {
+            return Err(timeout);
+        }
         let fault = match options.mode {
-            PutMode::Create => self.faults.lock().pop_front(),
+            PutMode::Create if is_commit(path) => self.faults.lock().pop_front(),
             _ => None,
         };
         match fault {

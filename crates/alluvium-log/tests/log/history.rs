@@ -25,8 +25,8 @@ async fn table_with_file_times(folder: &Path, times: &[u64]) -> Table {
         .create(&[("delta.checkpointInterval", "3")])
         .await
         .unwrap();
-    for _ in 1..times.len() {
-        table.append("a").await;
+    for version in 1..times.len() {
+        table.append(&format!("f{version}")).await;
     }
     set_file_times(folder, times);
     table

@@ -12,5 +12,7 @@ mod foreign_checkpoints;
 mod history;
 mod partitions;
 mod replay;
+mod row_conflicts;
 mod statistics;
 mod support;
+mod upkeep;

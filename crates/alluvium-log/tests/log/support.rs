@@ -19,6 +19,8 @@ use url::Url;
 /// The time at which a table's clock starts.
 pub const NOW: i64 = 1_700_000_000_000;
 
+pub const DAY: i64 = 86_400_000;
+
 pub type Properties<'a> = &'a [(&'a str, &'a str)];
 
 #[derive(Debug)]
