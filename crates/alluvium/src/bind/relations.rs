@@ -150,7 +150,7 @@ pub(crate) async fn relation_of(
     open_views: &[String],
 ) -> Result<Relation> {
     match found {
-        Found::Delta { log, .. } => {
+        Found::Delta { id, log, .. } => {
             let snapshot = match time_travel::snapshot(context, &log, travel).await {
                 Err(error) if travel.is_none() && error_class(&error) == Some(NO_TABLE) => {
                     time_travel::by_path_suffix(context, name)
@@ -159,7 +159,7 @@ pub(crate) async fn relation_of(
                 }
                 found => found?,
             };
-            delta_relation(&name.to_string(), snapshot)
+            delta_relation(&id.to_string(), snapshot)
         }
         _ if travel.is_some() => Err(Error::TimeTravelOnOther(name.to_string()).into()),
         Found::Files(name, folder, table) => files::of_table(context, &name, &folder, &table).await,
