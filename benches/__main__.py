@@ -5,13 +5,18 @@ import os
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from . import answers, data
+from deltalake.exceptions import DeltaError
+
+from . import answers, data, sizes
 from .engines import PEERS, Alluvium, Engine, EngineError, Measurement, measure
-from .report import HEADER, Result, total
-from .tasks import Delete, Job, Merge, Task, Update
+from .figures import of_layout
+from .report import HEADER, Result, figures, total
+from .staging import stage
+from .tasks import Job, Task
 from .workloads import Workload, workloads
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -25,8 +30,8 @@ def arguments() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("prefixes", nargs="*", help="the starts of workloads' names; default: all but memory/")
-    add("--scale", type=float, default=1, help="TPC-H scale factor; memory/ uses ten times it")
-    add("--runs", type=int, default=3, help="the fastest of this many counts; default: 3")
+    add("--scale", type=float, default=1, help="TPC-H scale factor, and share of other sizes")
+    add("--runs", type=int, default=3, help="the fastest counts; default: 3, and 1 if slow")
     add("--binary", type=Path, help="default: build the release binary")
     add("--no-peers", action="store_true", help="run Alluvium alone")
     return parser
@@ -43,21 +48,22 @@ def fastest(engine: Engine, task: Task, vectors: bool, limit: str | None, runs: 
     measurements = []
     for _ in range(runs):
         with tempfile.TemporaryDirectory(dir=data.CACHE, prefix="run-") as scratch:
-            job = Job(task, Path(scratch), limit)
-            if isinstance(task, Delete | Update | Merge):
-                data.copy_table(task.table, job.target, vectors)
+            job = Job(task, Path(scratch), limit, sizes.file_bytes(engine.name, task))
+            stage(job, vectors)
             # The previous run's unsynced files must not be flushed at this one's cost.
             os.sync()
-            measurements.append(measure(engine, job))
-            answers.check(job)
+            found = measure(engine, job)
+            answers.check(job, has_log=engine.name != "duckdb")
+            measurements.append(replace(found, figures=found.figures or of_layout(job)))
     return min(measurements)
 
 
 def attempt(engine: Engine, workload: Workload, runs: int) -> Measurement | None:
     vectors = workload.deletion_vectors and engine.writes_deletion_vectors
+    runs = 1 if workload.is_slow or engine.is_slow else runs
     try:
         return fastest(engine, workload.task(), vectors, workload.memory_limit, runs)
-    except (EngineError, answers.WrongAnswerError) as error:
+    except (EngineError, DeltaError, answers.WrongAnswerError) as error:
         print(f"{workload.name} failed on {engine.version()}: {error}", file=sys.stderr)
         return None
 
@@ -93,6 +99,8 @@ def main() -> int:
         print(results[-1], flush=True)
     if queries := [result for result in results if result.name.startswith("tpch/")]:
         print(total("tpch/ in total", queries))
+    if lines := figures(results):
+        print("", *lines, sep="\n")
     return 0 if all(result.succeeded for result in results) else 1
 
 

@@ -1,21 +1,30 @@
-"""The TPC-H tables and the sources of merges, generated once and kept in the cache folder."""
+"""Tables and source files, generated once and kept in the cache folder."""
 
-import json
 import math
 import os
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 
 import duckdb
+import pyarrow as pa
 import pyarrow.parquet as pq
 from deltalake import convert_to_deltalake
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "alluvium" / "benches"
 LINEITEM_FILES = 16
 CHANGED = "CAST(l_quantity + 1 AS DECIMAL(15, 2)) AS l_quantity, 'merged' AS l_comment"
+NEW_KEY = "l_orderkey + (SELECT max(l_orderkey) FROM lineitem) AS l_orderkey"
+# `deltalake` ends files only between batches, so 64 equal files need a power of two.
+POINTS = 1 << 22
+# Of `u`, which is uniform from 0 to 1. Half of the skewed `x` is below 1,000, as under Zipf's law.
+KEYS = {
+    "uniform": {"x": "1e6 * {u}", "y": "1e6 * {u}"},
+    "skewed": {"x": "1e6 ** {u}", "y": "1e6 * {u} ** 4"},
+}
 
 
 def cached(folder: Path, fill: Callable[[Path], None]) -> Path:
@@ -40,13 +49,7 @@ def tpch_table(scale: float, name: str) -> Path:
         subprocess.run(["tpchgen-cli", "parquet", *options, f"--output-dir={folder}"], check=True)
         for part in range(parts):
             rows = pq.read_table(folder / name / f"{name}.{part + 1}.parquet")
-            pq.write_table(
-                rows,
-                folder / f"part-{part:03}.parquet",
-                compression="snappy",
-                write_page_index=True,
-                store_schema=False,
-            )
+            _write(rows, folder / f"part-{part:03}.parquet")
         shutil.rmtree(folder / name)
         convert_to_deltalake(folder)
 
@@ -66,8 +69,7 @@ def plain_files(table: Path) -> Path:
 def scattered_source(lineitem: Path, one_in: int) -> Path:
     """Updates of one row in `one_in` from all over the table, and as many new rows."""
     chosen = f"FROM lineitem WHERE l_partkey % {one_in} = 7"
-    new_key = "l_orderkey + (SELECT max(l_orderkey) FROM lineitem) AS l_orderkey"
-    sql = f"SELECT * REPLACE ({CHANGED}) {chosen} UNION ALL SELECT * REPLACE ({new_key}) {chosen}"
+    sql = f"SELECT * REPLACE ({CHANGED}) {chosen} UNION ALL SELECT * REPLACE ({NEW_KEY}) {chosen}"
     return _source(lineitem, f"scattered-{one_in}", sql)
 
 
@@ -79,6 +81,12 @@ def neighbouring_source(lineitem: Path) -> Path:
     return _source(lineitem, "neighbouring", sql)
 
 
+def new_orders(lineitem: Path) -> Path:
+    """1% more rows, whose parts and dates come from all over the table."""
+    sql = f"SELECT * REPLACE ({NEW_KEY}) FROM lineitem WHERE hash(l_orderkey) % 100 = 7"
+    return _source(lineitem, "new-orders", sql)
+
+
 def _source(lineitem: Path, name: str, sql: str) -> Path:
     def fill(folder: Path) -> None:
         with duckdb.connect() as database:
@@ -88,16 +96,43 @@ def _source(lineitem: Path, name: str, sql: str) -> Path:
     return cached(lineitem.with_name(name), fill) / "source.parquet"
 
 
-def copy_table(table: Path, target: Path, deletion_vectors: bool) -> None:
-    """Links the files of a one-commit table, which no writer alters, into a new one."""
-    shutil.copytree(table, target, copy_function=os.link)
-    if not deletion_vectors:
-        return
-    log = target / "_delta_log"
-    created = map(json.loads, (log / f"{0:020}.json").read_text().splitlines())
-    metadata = next(action["metaData"] for action in created if "metaData" in action)
-    metadata["configuration"] = {"delta.enableDeletionVectors": "true"}
-    features = {"readerFeatures": ["deletionVectors"], "writerFeatures": ["deletionVectors"]}
-    protocol = {"minReaderVersion": 3, "minWriterVersion": 7, **features}
-    actions = [{"protocol": protocol}, {"metaData": metadata}]
-    (log / f"{1:020}.json").write_text("".join(f"{json.dumps(action)}\n" for action in actions))
+def csv_file(table: Path) -> Path:
+    def fill(folder: Path) -> None:
+        with duckdb.connect() as database:
+            database.read_parquet(f"{table}/*.parquet").write_csv(str(folder / "rows.csv"))
+
+    return cached(table.with_name(f"{table.name}-csv"), fill) / "rows.csv"
+
+
+def small_files(table: Path, files: int) -> Path:
+    """A Delta table of the same rows in the same order, in so many files."""
+
+    def fill(folder: Path) -> None:
+        rows = pq.read_table(sorted(table.glob("*.parquet")))
+        ends = [len(rows) * part // files for part in range(files + 1)]
+        for part, (start, end) in enumerate(pairwise(ends)):
+            _write(rows[start:end], folder / f"part-{part:05}.parquet")
+        convert_to_deltalake(folder)
+
+    return cached(table.with_name(f"{table.name}-in-{files}"), fill)
+
+
+def points(scale: float, distribution: str) -> Path:
+    """A Delta table in the order of `id`, with independent keys `x` and `y` below a million."""
+    uniform = "(md5_number_lower('{}' || id) / 2 ** 64)".format
+    x, y = (key.format(u=uniform(name)) for name, key in KEYS[distribution].items())
+    columns = f"id, floor({x})::BIGINT AS x, floor({y})::BIGINT AS y, md5(id::TEXT)[:16] AS payload"
+    rows = math.ceil(POINTS * scale / LINEITEM_FILES)
+
+    def fill(folder: Path) -> None:
+        with duckdb.connect() as database:
+            for part in range(LINEITEM_FILES):
+                sql = f"SELECT {columns} FROM range({part * rows}, {(part + 1) * rows}) AS r(id)"
+                _write(database.sql(sql).to_arrow_table(), folder / f"part-{part:03}.parquet")
+        convert_to_deltalake(folder)
+
+    return cached(CACHE / f"scale-{scale:g}" / f"points-{distribution}", fill)
+
+
+def _write(rows: pa.Table, file: Path) -> None:
+    pq.write_table(rows, file, compression="snappy", write_page_index=True, store_schema=False)

@@ -36,6 +36,16 @@ class Result:
         return f"{theirs.seconds / self.ours.seconds:.2f}" if self.ours and theirs else ""
 
 
+def figures(results: list[Result]) -> list[str]:
+    """The lines of a list of all that was measured besides time and memory."""
+    return [
+        f"- {result.name}, {engine}: {found.figures}"
+        for result in results
+        for engine, found in {"Alluvium": result.ours, **result.peers}.items()
+        if found and found.figures
+    ]
+
+
 def total(name: str, results: list[Result]) -> Result:
     """The sum of the times and the highest memory, of workloads with the same peers."""
     peers = {peer: _sum([result.peers[peer] for result in results]) for peer in results[0].peers}

@@ -43,8 +43,94 @@ class Merge:
     source: Path
 
 
-Write = Load | Delete | Update | Merge
-Task = Query | Write
+@dataclass(frozen=True)
+class LoadCsv:
+    """Creates a table from a CSV file, which has a header and the rows of the table `rows`."""
+
+    source: Path
+    rows: Path
+
+
+@dataclass(frozen=True)
+class Append:
+    """Commits one event at a time to a new table, with the commits shared among processes."""
+
+    commits: int
+    writers: int = 1
+
+
+@dataclass(frozen=True)
+class Vacuum:
+    """Of the table's data files, only those that are also in the folder `live` are needed."""
+
+    table: Path
+    live: Path
+
+
+@dataclass(frozen=True)
+class Convert:
+    source: Path
+
+
+@dataclass(frozen=True)
+class ShallowClone:
+    table: Path
+
+
+@dataclass(frozen=True)
+class Restore:
+    """Goes back to version 0."""
+
+    table: Path
+
+
+@dataclass(frozen=True)
+class Compact:
+    table: Path
+
+
+@dataclass(frozen=True)
+class ZOrder:
+    """Into so many files, or else into files of the engine's default size."""
+
+    table: Path
+    keys: tuple[str, ...]
+    files: int | None = None
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """As `ZOrder`, but by liquid clustering."""
+
+    table: Path
+    keys: tuple[str, ...]
+    files: int | None = None
+
+
+@dataclass(frozen=True)
+class Recluster:
+    """Optimizes again, after `layout` and an append of a Parquet file."""
+
+    layout: Cluster
+    source: Path
+
+
+@dataclass(frozen=True)
+class QueryAfter:
+    layout: ZOrder
+    sql: str
+
+
+@dataclass(frozen=True)
+class Warm:
+    """Counts the requests to S3 of a statement, after one like it in the same session."""
+
+    task: Query | Append | Merge
+
+
+Write = Load | LoadCsv | Delete | Update | Merge | Append | Vacuum | Convert
+Layout = Compact | ZOrder | Cluster | Recluster
+Task = Query | QueryAfter | Write | Layout | ShallowClone | Restore | Warm
 
 
 @dataclass(frozen=True)
@@ -54,10 +140,17 @@ class Job:
     task: Task
     scratch: Path
     memory_limit: str | None
+    file_bytes: int | None
+    """The target size of optimized files."""
 
     @property
     def target(self) -> Path:
         return self.scratch / "table"
+
+    @property
+    def original(self) -> Path:
+        """The table of which `target` becomes a clone."""
+        return self.scratch / "original"
 
     @property
     def answer(self) -> Path:

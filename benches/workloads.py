@@ -1,5 +1,6 @@
 """The list of workloads. A workload's data is generated only when it is chosen."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,10 +11,33 @@ import duckdb
 import duckdb_extension_tpch
 
 from . import data, logs
-from .tasks import Delete, Load, Merge, Query, Task, Update
+from .tasks import (
+    Append,
+    Cluster,
+    Compact,
+    Convert,
+    Delete,
+    Load,
+    LoadCsv,
+    Merge,
+    Query,
+    QueryAfter,
+    Recluster,
+    Restore,
+    ShallowClone,
+    Task,
+    Update,
+    Warm,
+    ZOrder,
+)
 
 ONE_PERCENT = "l_partkey % 100 = 7"
 ONE_MORE = ("l_quantity", "l_quantity + 1")
+ONE_ORDER = "SELECT * FROM lineitem WHERE l_orderkey = 30017"
+FEW_PARTS = "SELECT * FROM lineitem WHERE l_partkey BETWEEN 1000 AND 1009"
+LINEITEM_KEYS = ("l_partkey", "l_shipdate")
+# The scale factor at which lineitem is just over 1 GB of CSV.
+CSV_SCALE = 1.4
 TPCH_TABLES = ["customer", "lineitem", "nation", "orders", "part", "partsupp", "region", "supplier"]
 
 
@@ -25,6 +49,8 @@ class Workload:
     deletion_vectors: bool = False
     memory_limit: str | None = None
     by_default: bool = True
+    is_slow: bool = False
+    """Runs only once."""
 
 
 def workloads(scale: float) -> list[Workload]:
@@ -40,13 +66,13 @@ def workloads(scale: float) -> list[Workload]:
         "merge": lambda: Merge(tenfold(), data.scattered_source(tenfold(), one_in=20)),
         "update": lambda: Update(tenfold(), *ONE_MORE, "true"),
     }
+    large = partial(Workload, peers=(), memory_limit="1G", by_default=False, is_slow=True)
     modes = {"vectors": True, "copy-on-write": False}
-    one_order = "SELECT * FROM lineitem WHERE l_orderkey = 30017"
     return [
         Workload("lineitem/load", lambda: Load(data.plain_files(lineitem()))),
         Workload("lineitem/q1", partial(tpch_query, scale, 1)),
         Workload("lineitem/q6", partial(tpch_query, scale, 6)),
-        Workload("lineitem/one-order", lambda: Query(one_order, (lineitem(),))),
+        Workload("lineitem/one-order", lambda: Query(ONE_ORDER, (lineitem(),))),
         *(
             Workload(f"{mode}/{name}", task, deletion_vectors=vectors)
             for mode, vectors in modes.items()
@@ -59,12 +85,94 @@ def workloads(scale: float) -> list[Workload]:
             Workload(f"tpch/q{number:02}", partial(tpch_query, scale, number), ("datafusion",))
             for number in range(1, 23)
         ),
+        Workload("csv/load", partial(csv_load, scale), ("duckdb",)),
+        *transactions(scale),
+        *maintenance(scale),
+        *layouts(scale),
         *(
-            Workload(f"memory/{mode}-{name}", task, (), vectors, "1G", by_default=False)
+            large(f"memory/{mode}-{name}", task, deletion_vectors=vectors)
             for mode, vectors in modes.items()
             for name, task in large_changes.items()
         ),
+        large("memory/cluster", lambda: Cluster(tenfold(), LINEITEM_KEYS)),
     ]
+
+
+def transactions(scale: float) -> list[Workload]:
+    lineitem = partial(data.tpch_table, scale, "lineitem")
+
+    def appends(commits: int, writers: int = 1) -> Task:
+        return Append(writers * math.ceil(commits * scale / writers), writers)
+
+    warm: dict[str, Callable[[], Task]] = {
+        "select": lambda: Warm(Query(ONE_ORDER, (lineitem(),))),
+        "insert": lambda: Warm(Append(commits=2)),
+        "merge": lambda: Warm(Merge(lineitem(), data.neighbouring_source(lineitem()))),
+    }
+    alone = partial(Workload, peers=(), deletion_vectors=True)
+    return [
+        Workload("commits/500", partial(appends, 500), deletion_vectors=True, is_slow=True),
+        alone("commits/10000", partial(appends, 10_000), is_slow=True),
+        *(alone(f"appenders/{n:02}", partial(appends, 640, n), is_slow=True) for n in (1, 8, 64)),
+        *(alone(f"requests/{name}", task) for name, task in warm.items()),
+    ]
+
+
+def maintenance(scale: float) -> list[Workload]:
+    def convert() -> Task:
+        table = data.small_files(data.tpch_table(scale, "lineitem"), math.ceil(10_000 * scale))
+        return Convert(data.plain_files(table))
+
+    million = math.ceil(1_000_000 * scale)
+    large: dict[str, Callable[[], Task]] = {
+        "shallow-clone": lambda: ShallowClone(logs.present(million)),
+        "restore-few": lambda: Restore(logs.after_delete(million, one_in=100)),
+        "restore-all": lambda: Restore(logs.after_delete(million, one_in=1)),
+    }
+    vacuum = partial(logs.littered, math.ceil(100_000 * scale))
+    return [
+        Workload("maintenance/vacuum", vacuum, is_slow=True),
+        Workload("maintenance/convert", convert),
+        *(Workload(f"maintenance/{name}", task, (), is_slow=True) for name, task in large.items()),
+    ]
+
+
+def layouts(scale: float) -> list[Workload]:
+    lineitem = partial(data.tpch_table, scale, "lineitem")
+
+    def compact() -> Task:
+        return Compact(data.small_files(lineitem(), max(math.ceil(1000 * scale), 10)))
+
+    def z_order() -> ZOrder:
+        return ZOrder(lineitem(), LINEITEM_KEYS, data.LINEITEM_FILES)
+
+    def recluster(files: int | None) -> Task:
+        return Recluster(Cluster(lineitem(), LINEITEM_KEYS, files), data.new_orders(lineitem()))
+
+    def arrange(method: str, distribution: str) -> Task:
+        kind = ZOrder if method == "zorder" else Cluster
+        return kind(data.points(scale, distribution), ("x", "y"), files=64)
+
+    both = ("deltalake", "pyspark")
+    methods = {"zorder": both, "cluster": ("pyspark",)}
+    return [
+        Workload("layout/compact", compact, both),
+        Workload("layout/zorder", z_order, both, is_slow=True),
+        Workload("layout/query-before", lambda: Query(FEW_PARTS, (lineitem(),)), ()),
+        Workload("layout/query-after", lambda: QueryAfter(z_order(), FEW_PARTS), ()),
+        Workload("layout/recluster-16", partial(recluster, 16), (), is_slow=True),
+        Workload("layout/recluster-default", partial(recluster, None), (), is_slow=True),
+        *(
+            Workload(f"skipping/{name}-{keys}", partial(arrange, name, keys), peers, is_slow=True)
+            for keys in data.KEYS
+            for name, peers in methods.items()
+        ),
+    ]
+
+
+def csv_load(scale: float) -> LoadCsv:
+    rows = data.tpch_table(scale * CSV_SCALE, "lineitem")
+    return LoadCsv(data.csv_file(rows), rows)
 
 
 def tpch_query(scale: float, number: int) -> Query:

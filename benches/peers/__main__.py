@@ -11,6 +11,8 @@ import pyarrow as pa
 name, job_file = sys.argv[1:]
 peer = importlib.import_module(f"benches.peers.{name}")
 job = pickle.loads(Path(job_file).read_bytes())
+if hasattr(peer, "prepare"):
+    peer.prepare(job)
 
 started = time.perf_counter()
 rows = peer.run(job)

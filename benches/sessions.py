@@ -1,0 +1,127 @@
+"""Runs a job of many statements in `alluvium` processes that stay open, and reports on it."""
+
+import pickle
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from statistics import mean, median
+
+from . import s3, statements
+from .tasks import Append, Job, Merge, Query, Warm
+
+WINDOW = 100
+
+
+class Session:
+    def __init__(self, process: subprocess.Popen[str]) -> None:
+        assert process.stdin and process.stderr
+        self._statements, self._reports = process.stdin, process.stderr
+
+    def run(self, sql: str) -> float:
+        """Waits for a statement, and gives its time. Its rows go to standard output."""
+        print(f"{sql};", file=self._statements, flush=True)
+        report = ""
+        for line in self._reports:
+            if line.startswith("Elapsed "):
+                return float(line.split()[1])
+            report += line
+        sys.exit(report or "alluvium ended without a message")
+
+
+@contextmanager
+def session(binary: str, warehouse: str, env: dict[str, str] | None = None) -> Iterator[Session]:
+    command = [binary, "--warehouse", warehouse, "--format", "arrow", "--timing"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stderr=pipe, text=True, env=env) as process:
+        opened = Session(process)
+        # Start-up is over when this returns.
+        opened.run("SELECT 1")
+        yield opened
+        _, report = process.communicate()
+        if process.returncode != 0:
+            sys.exit(report)
+
+
+def append(binary: str, job: Job, task: Append) -> tuple[float, str]:
+    table = statements.path("delta", job.target)
+
+    def write(writer: Session, first: int) -> list[float]:
+        ids = range(first, task.commits, task.writers)
+        return [writer.run(statements.insert(table, id)) for id in ids]
+
+    with ExitStack() as stack, ThreadPoolExecutor(task.writers) as threads:
+        warehouse = str(job.scratch / "warehouse")
+        writers = [stack.enter_context(session(binary, warehouse)) for _ in range(task.writers)]
+        writers[0].run(statements.create_events(table))
+        started = time.perf_counter()
+        times = [t for own in threads.map(write, writers, range(task.writers)) for t in own]
+        seconds = time.perf_counter() - started
+
+    figures = [f"{task.commits / seconds:.0f} commits a second", f"slowest {_ms(max(times))}"]
+    if task.writers == 1 and task.commits >= 2 * WINDOW:
+        for start in (WINDOW // 2, task.commits - WINDOW):
+            window = times[start : start + WINDOW]
+            averages = f"mean {_ms(mean(window))}, median {_ms(median(window))}"
+            figures.append(f"commits {start + 1} to {start + WINDOW}: {averages}")
+    return seconds, "; ".join(figures)
+
+
+def warm(binary: str, job: Job, task: Query | Append | Merge) -> tuple[float, str]:
+    location = f"{s3.URL}/{job.target.name}"
+    name = task.tables[0].name if isinstance(task, Query) else "t"
+    # So the log is Alluvium's own, with the checksums that each commit then keeps up.
+    converted = [
+        f"CONVERT TO DELTA {statements.path('parquet', location)}",
+        statements.named(name, location),
+        f"ALTER TABLE {name} SET TBLPROPERTIES (delta.enableDeletionVectors = true)",
+    ]
+    match task:
+        case Query(sql):
+            script = [*converted, sql, sql]
+        case Append(commits):
+            create = f"{statements.create_events(name)} LOCATION {statements.string(location)}"
+            script = [create, *(statements.insert(name, id) for id in range(commits))]
+        case Merge(_, source):
+            # After the same rows, the second MERGE would need no deletion vector.
+            rows = statements.path("parquet", source)
+            some = f"(SELECT * FROM {rows} WHERE l_linenumber = 1)"
+            script = [*converted, statements.merge(name, some), statements.merge(name, rows)]
+
+    with s3.serve(job.scratch) as store:
+        with session(binary, f"{s3.URL}/warehouse", store.environment()) as client:
+            for sql in script[:-1]:
+                client.run(sql)
+            store.requests.clear()
+            seconds = client.run(script[-1])
+        kinds = Counter(f"{kind} {_subject(key)}" for kind, key in store.requests)
+    listed = ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items()))
+    return seconds, f"{kinds.total()} requests: {listed}"
+
+
+def _subject(key: str) -> str:
+    if key.startswith("warehouse"):
+        return "catalog"
+    return "log" if "_delta_log" in key else "data"
+
+
+def _ms(seconds: float) -> str:
+    return f"{seconds * 1000:.1f} ms"
+
+
+def main(binary: str, job_file: str) -> None:
+    job: Job = pickle.loads(Path(job_file).read_bytes())
+    if isinstance(job.task, Warm):
+        seconds, figures = warm(binary, job, job.task.task)
+    else:
+        assert isinstance(job.task, Append)
+        seconds, figures = append(binary, job, job.task)
+    print(f"Elapsed {seconds:.6f} s\nFigures {figures}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,67 @@
+"""Gives a job its own copy of the table that it changes."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+from .data import plain_files
+from .logs import DATA_FOLDER
+from .tasks import (
+    Append,
+    Convert,
+    Job,
+    Load,
+    LoadCsv,
+    Merge,
+    Query,
+    QueryAfter,
+    Recluster,
+    Restore,
+    ShallowClone,
+    Vacuum,
+    Warm,
+)
+
+
+def stage(job: Job, deletion_vectors: bool) -> None:
+    match job.task:
+        case Query() | Load() | LoadCsv() | Append():
+            pass
+        case Vacuum(table):
+            # Deleting a link would be less work than deleting a file.
+            shutil.copytree(table, job.target)
+        case ShallowClone(table):
+            _copy_log(table, job.original)
+        case Restore(table):
+            _copy_log(table, job.target)
+        case Convert(source):
+            _link(source, job.target, deletion_vectors=False)
+        case QueryAfter(layout) | Recluster(layout):
+            _link(layout.table, job.target, deletion_vectors)
+        case Warm(Query(_, (table,)) | Merge(table)):
+            shutil.copytree(plain_files(table), job.target, copy_function=os.link)
+        case Warm():
+            pass
+        case task:
+            _link(task.table, job.target, deletion_vectors)
+
+
+def _copy_log(table: Path, target: Path) -> None:
+    shutil.copytree(table / "_delta_log", target / "_delta_log")
+    (target / DATA_FOLDER).symlink_to((table / DATA_FOLDER).resolve())
+
+
+def _link(table: Path, target: Path, deletion_vectors: bool) -> None:
+    """Links the files of a one-commit table, which no writer alters, into a new one."""
+    shutil.copytree(table, target, copy_function=os.link)
+    if not deletion_vectors:
+        return
+    log = target / "_delta_log"
+    created = map(json.loads, (log / f"{0:020}.json").read_text().splitlines())
+    metadata = next(action["metaData"] for action in created if "metaData" in action)
+    metadata["configuration"] = {"delta.enableDeletionVectors": "true"}
+    features = {"readerFeatures": ["deletionVectors"], "writerFeatures": ["deletionVectors"]}
+    protocol = {"minReaderVersion": 3, "minWriterVersion": 7, **features}
+    actions = [{"protocol": protocol}, {"metaData": metadata}]
+    (log / f"{1:020}.json").write_text("".join(f"{json.dumps(action)}\n" for action in actions))
