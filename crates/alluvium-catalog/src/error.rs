@@ -47,6 +47,11 @@ pub enum Error {
     Damaged { file: String, damage: Damage },
     #[error("[{}] The catalog could not be read or written: {source}", self.class())]
     Store { source: Box<object_store::Error> },
+    #[error(
+        "[{}] The catalog may or may not have been changed; look at it before running the \
+         statement again: {source}", self.class()
+    )]
+    OutcomeUnknown { source: Box<object_store::Error> },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -89,6 +94,7 @@ impl Error {
             Self::NewerFormat { .. } => "CATALOG_FORMAT_TOO_NEW",
             Self::Damaged { .. } => "CATALOG_DAMAGED",
             Self::Store { .. } => "CATALOG_STORAGE_ERROR",
+            Self::OutcomeUnknown { .. } => "DELTA_COMMIT_OUTCOME_UNKNOWN",
         }
     }
 }

@@ -81,8 +81,7 @@ impl Log {
         let ours = File { position, records };
         let entry = match self.create(&path, &ours).await {
             Ok(()) => ours,
-            // The put may have succeeded although its answer was lost, so look at what is there.
-            Err(error) => self.read(&path, position.number).await?.ok_or(error)?,
+            Err(error) => self.settle(&path, position.number, error).await?,
         };
         let won = entry.position == position;
         let state = self.apply(state, entry, &path)?;
@@ -93,6 +92,27 @@ impl Log {
             }
         }
         Ok((state, won))
+    }
+
+    /// The entry that is there after a put failed, which may have lost only its answer.
+    async fn settle(&self, path: &Path, number: u64, failure: Error) -> Result<File> {
+        let Error::Store { source } = failure else {
+            return Err(failure);
+        };
+        let is_refusal = matches!(
+            *source,
+            object_store::Error::NotImplemented { .. }
+                | object_store::Error::NotSupported { .. }
+                | object_store::Error::PermissionDenied { .. }
+                | object_store::Error::Unauthenticated { .. }
+        );
+        match self.read(path, number).await {
+            Ok(Some(entry)) => Ok(entry),
+            // Only on a local disk, which has no origin, can the request not still arrive.
+            Ok(None) if is_refusal || self.origin.is_empty() => Err(Error::Store { source }),
+            Ok(None) | Err(Error::Store { .. }) => Err(Error::OutcomeUnknown { source }),
+            Err(damage) => Err(damage),
+        }
     }
 
     async fn holds(&self, position: Position) -> Result<bool> {
