@@ -229,12 +229,6 @@ impl Commit {
     }
 
     pub async fn finish_even_if_empty(mut self, driver: &Driver) -> Result<i64> {
-        let now = self.log.clock().now_millis();
-        for action in &mut self.actions {
-            if let Action::Remove(remove) = action {
-                remove.deletion_timestamp = Some(now);
-            }
-        }
         let manifests =
             Manifests::outdated_by(self.base.as_deref(), self.new_table.as_ref(), &self.actions);
         if let Some(table) = self.new_table {

@@ -42,7 +42,8 @@ pub(crate) async fn run_until_committed<'a>(
         if let Some(old) = first.target()
             && was_replaced(old, command.target()).await?
         {
-            break;
+            let location = old.log.location().to_string();
+            return Err(external(alluvium_log::Error::TableReplaced { location }));
         }
         outcome = command.run(driver).await;
     }
