@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, MapArray, StructArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::DataType::{Boolean, Int32, Int64, List, Struct, Utf8};
-use arrow::datatypes::{Field, Fields};
+use arrow::datatypes::{Field, Fields, Int64Type};
 use itertools::Itertools;
 
 use crate::files::layout::{deletion_vector, fields, string_map};
@@ -90,6 +90,22 @@ pub(super) fn adds(batch: &FileBatch, table: &TableDescriptor) -> Result<StructA
             )),
         ),
     );
+    // Other readers demand these two, which a checkpoint that we read may have given as null.
+    for (name, column) in &mut members {
+        match *name {
+            "partitionValues" if column.null_count() > 0 => {
+                let (entry, offsets, entries, _, ordered) = column.as_map().clone().into_parts();
+                *column = Arc::new(MapArray::try_new(entry, offsets, entries, None, ordered)?);
+            }
+            "modificationTime" if column.null_count() > 0 => {
+                let times = column.as_primitive::<Int64Type>().iter();
+                *column = Arc::new(Int64Array::from_iter_values(
+                    times.map(Option::unwrap_or_default),
+                ));
+            }
+            _ => {}
+        }
+    }
     if !table.config().checkpoint_stats_as_json {
         members.retain(|(name, _)| *name != "stats");
     }

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use arrow::array::{Array, AsArray};
 use arrow::json::ReaderBuilder;
 use arrow::json::reader::infer_json_schema_from_iterator;
 use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use parquet::file::properties::WriterProperties;
 use serde_json::{Value, json};
 
@@ -57,6 +59,30 @@ async fn all_parts_of_a_checkpoint_are_read() {
     table.put(&part_name(5, 2, 2), parquet(&second)).await;
     table.put(&commit_name(6), lines(&[remove("b")])).await;
     assert_eq!(table.paths().await.unwrap(), ["a", "c"]);
+}
+
+#[tokio::test]
+async fn files_carried_over_from_a_checkpoint_have_the_members_that_readers_demand() {
+    let (own, foreign) = (Table::with_versions(4, &[]).await, Table::absent());
+    let rows = with_definition(&[add_row("a")]);
+    foreign.put(&checkpoint_name(4), parquet(&rows)).await;
+    for table in [own, foreign] {
+        table.append("b").await;
+        table.log.checkpoint(&*table.latest().await).await.unwrap();
+        let file = table.get(&checkpoint_name(5)).await;
+        for batch in ParquetRecordBatchReader::try_new(file, 100).unwrap() {
+            let adds = batch.unwrap()["add"].as_struct().clone();
+            for member in [
+                "path",
+                "partitionValues",
+                "size",
+                "modificationTime",
+                "dataChange",
+            ] {
+                assert_eq!(adds[member].null_count(), adds.null_count(), "{member}");
+            }
+        }
+    }
 }
 
 #[tokio::test]
