@@ -141,8 +141,10 @@ pub(crate) enum Error {
     NothingToUndrop(String),
     #[error("[{class}] write {0}", class = self.class())]
     Arguments(&'static str),
-    #[error("[{class}] the value of {0} has a quote or a comment that is not closed", class = self.class())]
+    #[error("[{class}] the statement is not understood, and not shown as it may hold a secret ({0}); write SET key = 'value'", class = self.class())]
     UnreadableSecret(String),
+    #[error("[{class}] {0} would be recorded for all to read; give it by SET or in the environment", class = self.class())]
+    RecordedSecret(String),
     #[error("[{class}] set both spark.databricks.delta.write.txnAppId and txnVersion, or neither", class = self.class())]
     HalfIdempotent,
     #[error("[{class}] the column {0} is GENERATED ALWAYS AS IDENTITY; leave it out, or give DEFAULT", class = self.class())]
@@ -185,6 +187,8 @@ pub(crate) enum Error {
     },
     #[error("[{class}] the new column {0} cannot {1}", class = self.class())]
     NewColumnRule(String, &'static str),
+    #[error("[{class}] REPLACE COLUMNS would drop {0} with its values, and add {1}; use RENAME COLUMN, or DROP COLUMN and ADD COLUMN", class = self.class())]
+    AmbiguousReplacement(String, String),
     #[error("[{class}] the table has no feature {0}", class = self.class())]
     FeatureAbsent(String),
     #[error("[{class}] the feature {0} cannot be dropped: {1}", class = self.class())]
@@ -195,8 +199,16 @@ pub(crate) enum Error {
         count: usize,
         names: String,
     },
-    #[error("[{class}] version {0} is older than the retention of a VACUUM of {1} that has not ended; if that was interrupted, set alluvium.vacuum.assumeEnded = true", class = self.class())]
-    VacuumRunning(i64, String),
+    #[error("[{class}] a VACUUM of {0} has not ended, and may be deleting files that this statement needs; if it was interrupted, set alluvium.vacuum.assumeEnded = true", class = self.class())]
+    VacuumRunning(String),
+    #[error("[{class}] version {0} reads files of a purged table, which last only for the clone's delta.deletedFileRetentionDuration; raise that, or choose a later version", class = self.class())]
+    LenderPurged(i64),
+    #[error("[{class}] the deletion vector of {0} is missing, so its live rows cannot be told; set alluvium.fsck.missingDeletionVectors to reviveRows or dropFile", class = self.class())]
+    MissingVector(String),
+    #[error("[{class}] {0} is neither a Delta table nor a folder of Parquet files", class = self.class())]
+    NotParquet(String),
+    #[error("[{class}] {0} lies inside the Delta table {1}, whose files it may hold; copy them with CREATE TABLE ... AS SELECT", class = self.class())]
+    InsideTable(String, String),
     #[error("[{class}] the table keeps files for {0} hours, and less can delete those that readers and writers are using; if there are none, set spark.databricks.delta.retentionDurationCheck.enabled = false", class = self.class())]
     RetentionTooShort(f64),
     #[error("[{class}] nothing was deleted, as the shallow clone at {0} may need the files and cannot be read: {1}", class = self.class())]
@@ -211,6 +223,16 @@ pub(crate) enum Error {
     ZorderOnClustered,
     #[error("[{class}] OPTIMIZE FULL is for clustered tables; leave out FULL, or set keys with ALTER TABLE ... CLUSTER BY", class = self.class())]
     FullWithoutKeys,
+    #[error("[{class}] a clustered table has no partitions to choose from; leave out WHERE", class = self.class())]
+    FilterOnClustered,
+    #[error("[{class}] partitions cannot be chosen by a subquery; list their values", class = self.class())]
+    SubqueryInPartitionFilter,
+    #[error("[{class}] ZORDER BY takes at most {0} columns; keep those that queries filter by most", class = self.class())]
+    TooManyZorderKeys(usize),
+    #[error("[{class}] ZORDER BY names `{0}`, which is not a column of the table", class = self.class())]
+    ZorderKeyUnknown(String),
+    #[error("[{class}] `{0}` has no statistics, so ordering by it would skip no file; list it in 'delta.dataSkippingStatsColumns'", class = self.class())]
+    ZorderKeyWithoutStatistics(String),
     #[error("[{class}] plain files cannot be written to {0}, which {1}; choose another folder", class = self.class())]
     ProtectedFolder(String, &'static str),
 }
@@ -271,6 +293,7 @@ impl Error {
             Self::ViewOutdated(..) => "INCOMPATIBLE_VIEW_SCHEMA_CHANGE",
             Self::NothingToUndrop(..) => "TABLE_OR_VIEW_NOT_FOUND",
             Self::Arguments(..) => "INCORRECT_NUMBER_OF_ARGUMENTS",
+            Self::RecordedSecret(..) => "UNSUPPORTED_FEATURE",
             Self::UnreadableSecret(..) => "PARSE_SYNTAX_ERROR",
             Self::HalfIdempotent => "DELTA_INVALID_IDEMPOTENT_WRITES_OPTIONS",
             Self::ExplicitIdentity(..) => "DELTA_IDENTITY_COLUMNS_EXPLICIT_INSERT_NOT_SUPPORTED",
@@ -289,17 +312,27 @@ impl Error {
             Self::DropClusteringKey => "DELTA_UNSUPPORTED_DROP_CLUSTERING_COLUMN",
             Self::ShorterStrings { .. } => "DELTA_UNSUPPORTED_ALTER_TABLE_CHANGE_COL_OP",
             Self::NewColumnRule(..) => "DELTA_OPERATION_NOT_ALLOWED",
+            Self::AmbiguousReplacement(..) => "DELTA_UNSUPPORTED_ALTER_TABLE_REPLACE_COL_OP",
             Self::FeatureAbsent(..) => "DELTA_FEATURE_DROP_FEATURE_NOT_PRESENT",
             Self::FeatureNeeded(..) => "DELTA_FEATURE_DROP_DEPENDENT_FEATURE",
             Self::MissingFiles { .. } => "DELTA_MISSING_FILES_UNEXPECTED_VERSION",
             Self::VacuumRunning(..) => "DELTA_CONCURRENT_VACUUM",
+            Self::LenderPurged(..) => "DELTA_MISSING_FILES_UNEXPECTED_VERSION",
+            Self::MissingVector(..) => "DELTA_DELETION_VECTOR_FILE_NOT_FOUND",
+            Self::NotParquet(..) => "DELTA_CONVERT_NON_PARQUET_TABLE",
+            Self::InsideTable(..) => "LOCATION_OVERLAP",
             Self::RetentionTooShort(..) => "DELTA_VACUUM_RETENTION_PERIOD_TOO_SHORT",
             Self::UnreadableClone(..) => "DELTA_UNREADABLE_CLONE",
             Self::CloneOntoSource(..) => "DELTA_CLONE_AMBIGUOUS_TARGET",
-            Self::ConvertPartitions { .. } => "DELTA_NUM_PARTITION_COLUMNS_MISMATCH",
+            Self::ConvertPartitions { .. } => "DELTA_UNEXPECTED_NUM_PARTITION_COLUMNS_FROM_FILE_NAME",
             Self::NotPartitionFilter(..) => "DELTA_NON_PARTITION_COLUMN_REFERENCE",
             Self::ZorderOnClustered => "DELTA_CLUSTERING_WITH_ZORDER_BY",
             Self::FullWithoutKeys => "DELTA_OPTIMIZE_FULL_NOT_SUPPORTED",
+            Self::FilterOnClustered => "DELTA_CLUSTERING_WITH_PARTITION_PREDICATE",
+            Self::SubqueryInPartitionFilter => "DELTA_UNSUPPORTED_SUBQUERY_IN_PARTITION_PREDICATES",
+            Self::TooManyZorderKeys(..) => "DELTA_ZORDERING_INVALID_NUM_COLUMNS",
+            Self::ZorderKeyUnknown(..) => "DELTA_ZORDERING_COLUMN_DOES_NOT_EXIST",
+            Self::ZorderKeyWithoutStatistics(..) => "DELTA_ZORDERING_ON_COLUMN_WITHOUT_STATS",
             Self::ProtectedFolder(..) => "LOCATION_OVERLAP",
         }
     }

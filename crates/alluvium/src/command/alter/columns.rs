@@ -200,6 +200,14 @@ impl Editor<'_> {
     }
 
     fn change_type(&mut self, path: &[String], to: &SqlType) -> Result<()> {
+        let says_more = |field: &StructField| !field.nullable || field.comment().is_some();
+        if delta_type(to)?.contains(
+            &|part| matches!(part, DataType::Struct(inner) if inner.fields.iter().any(says_more)),
+        ) {
+            return Err(Error::unsupported(
+                "NOT NULL or COMMENT inside a column's new type",
+            ));
+        }
         let (field, parts) = self.edit.field_around(path).map_err(external)?;
         let (stored, from, is_identity) = (
             field.data_type.to_arrow(),
@@ -236,8 +244,15 @@ impl Editor<'_> {
         check_distinct(columns.iter().map(|column| column.name.as_str()))?;
         let old_names = self.field_names(parent)?;
         let below = |name: &String| parent.iter().chain([name]).cloned().collect_vec();
+        let is_kept = |name: &String| columns.iter().any(|column| same_name(name, &column.name));
+        let dropped = old_names.iter().filter(|name| !is_kept(name)).collect_vec();
         for column in columns {
             if !old_names.iter().any(|name| same_name(name, &column.name)) {
+                if let Some(name) = dropped.first() {
+                    return Err(
+                        Error::AmbiguousReplacement((*name).clone(), column.name.clone()).into(),
+                    );
+                }
                 self.add(parent, column, Place::Last)?;
                 continue;
             } else if column.filling.is_some() {
@@ -253,10 +268,7 @@ impl Editor<'_> {
                 .move_column(&path, Place::Last)
                 .map_err(external)?;
         }
-        for name in old_names
-            .iter()
-            .filter(|name| !columns.iter().any(|column| same_name(name, &column.name)))
-        {
+        for name in dropped {
             self.edit.drop_column(&below(name)).map_err(external)?;
             check_unused(self.old, &below(name))?;
         }

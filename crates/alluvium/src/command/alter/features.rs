@@ -92,6 +92,34 @@ fn without(
     edit.finish().map_err(external)
 }
 
+/// Rewrites the files that depend on `feature` as the table `unused` stores them.
+pub(super) async fn free_files(
+    table: &Table,
+    feature: Feature,
+    unused: &Arc<TableDescriptor>,
+    commit: &mut Commit,
+    driver: &Driver,
+) -> Result<()> {
+    let (old, snapshot) = (table.descriptor(), &table.snapshot);
+    commit.exclude_others();
+    let depends = |file: &Add| match feature {
+        Feature::DELETION_VECTORS => file.deletion_vector.is_some(),
+        Feature::TYPE_WIDENING => old.schema().was_widened(),
+        Feature::COLUMN_MAPPING => old.column_mapping() != ColumnMappingMode::None,
+        _ => false,
+    };
+    let files = files_where(snapshot, depends).await?;
+    commit.add_written(rewrite_files(table, unused, files, driver).await?);
+    // The keys are named by their physical paths, which column mapping decides.
+    let keys = snapshot.clustering_columns().map_err(external)?;
+    if feature == Feature::COLUMN_MAPPING && !keys.is_empty() {
+        commit.extend([Action::DomainMetadata(
+            unused.clustering(&keys).map_err(external)?,
+        )]);
+    }
+    Ok(())
+}
+
 pub(super) struct DropFeature {
     table: Table,
     feature: Feature,
@@ -105,22 +133,7 @@ impl DropFeature {
         let (old, snapshot) = (self.table.descriptor(), &self.table.snapshot);
         let mut commit = Commit::to(&self.table, "DISABLE FEATURE");
         commit.parameter("featureName", self.feature.name());
-        commit.exclude_others();
-        let depends = |file: &Add| match self.feature {
-            Feature::DELETION_VECTORS => file.deletion_vector.is_some(),
-            Feature::TYPE_WIDENING => old.schema().was_widened(),
-            Feature::COLUMN_MAPPING => old.column_mapping() != ColumnMappingMode::None,
-            _ => false,
-        };
-        let files = files_where(snapshot, depends).await?;
-        commit.add_written(rewrite_files(&self.table, &self.unused, files, driver).await?);
-        // The keys are named by their physical paths, which column mapping decides.
-        let keys = snapshot.clustering_columns().map_err(external)?;
-        if self.feature == Feature::COLUMN_MAPPING && !keys.is_empty() {
-            commit.extend([Action::DomainMetadata(
-                self.unused.clustering(&keys).map_err(external)?,
-            )]);
-        }
+        free_files(&self.table, self.feature, &self.unused, &mut commit, driver).await?;
         if self.unused.metadata() != old.metadata() {
             commit.set_table(self.unused.as_ref().clone());
         }

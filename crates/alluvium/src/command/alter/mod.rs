@@ -12,7 +12,8 @@ use std::sync::Arc;
 
 use alluvium_exec::external;
 use alluvium_log::{
-    Action, DomainMetadata, Error as LogError, Feature, TableDescriptor, canonical_property_key,
+    Action, ColumnMappingMode, DomainMetadata, Error as LogError, Feature, TableDescriptor,
+    canonical_property_key,
 };
 use alluvium_spark::same_name;
 use alluvium_sql::{AlterTable, Alteration, ColumnPath};
@@ -29,6 +30,8 @@ use crate::bind::{Context, Found};
 use crate::error::Error;
 use crate::plan::{Command, Driver, Work};
 use crate::table::{Rules, Table};
+
+const MAPPING_MODE: &str = "delta.columnMapping.mode";
 
 pub(super) async fn bind(context: &Context<'_>, sql: &AlterTable) -> Result<Bound> {
     if let Alteration::SetProperties(entries) = &sql.change {
@@ -96,8 +99,17 @@ impl Change {
         Ok(match sql {
             Alteration::SetProperties(entries) => {
                 let entries: BTreeMap<_, _> = entries.iter().cloned().collect();
-                Self::new("SET TBLPROPERTIES", old.with_properties(&entries, [""; 0]))?
-                    .with("properties", json!(entries))
+                let ends_mapping = entries.iter().any(|(key, value)| {
+                    key.eq_ignore_ascii_case(MAPPING_MODE) && value.eq_ignore_ascii_case("none")
+                });
+                let set = |table: &TableDescriptor| table.with_properties(&entries, [""; 0]);
+                let new = if ends_mapping {
+                    edit.disable(Feature::COLUMN_MAPPING);
+                    edit.finish().and_then(|unmapped| set(&unmapped))
+                } else {
+                    set(old)
+                };
+                Self::new("SET TBLPROPERTIES", new)?.with("properties", json!(entries))
             }
             Alteration::UnsetProperties { keys, if_exists } => {
                 let is_missing = |key: &&String| {
@@ -165,6 +177,12 @@ impl Change {
             .with("newClusteringColumns", listed(keys)))
     }
 
+    /// Then the files must be written anew, under the names that the columns have now.
+    fn ends_mapping(&self, old: &TableDescriptor) -> bool {
+        old.column_mapping() != ColumnMappingMode::None
+            && self.new.column_mapping() == ColumnMappingMode::None
+    }
+
     /// The table's expressions and clustering keys must still be usable.
     fn check(&self, context: &Context, table: &Table) -> Result<()> {
         let sets_default = |field: &alluvium_log::StructField| {
@@ -186,7 +204,7 @@ impl Change {
             .redefined(Arc::clone(&self.new))
             .clustering_columns()
         {
-            _ if self.clustering.is_some() => Ok(()),
+            _ if self.clustering.is_some() || self.ends_mapping(table.descriptor()) => Ok(()),
             Err(LogError::DamagedDomain { .. }) => Err(Error::DropClusteringKey.into()),
             keys => keys
                 .and_then(|keys| {
@@ -228,7 +246,12 @@ impl Command for Alter {
             );
             for task in &change.row_tasks {
                 commit.read_all();
-                new = task.run(&seen, new, driver).await?;
+                new = task.run(&self.table.snapshot, new, driver).await?;
+            }
+            if change.ends_mapping(old) {
+                let feature = Feature::COLUMN_MAPPING;
+                features::free_files(&self.table, feature, &change.new, &mut commit, driver)
+                    .await?;
             }
             if new.config().symlink_manifest && !old.config().symlink_manifest {
                 check_manifest_allowed(&seen).await?;

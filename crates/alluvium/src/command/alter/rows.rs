@@ -7,6 +7,7 @@ use alluvium_exec::scan::DeltaScan;
 use alluvium_log::{Snapshot, TableDescriptor};
 use alluvium_spark::filter;
 use alluvium_sql::{CheckConstraint, ColumnPath, TableName, parse_expr};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::functions_aggregate::expr_fn::{count, max, min};
@@ -26,7 +27,8 @@ pub(super) enum RowTask {
 }
 
 impl RowTask {
-    /// Returns the definition to commit.
+    /// Returns the definition to commit. `snapshot` must have the old one, since a plan takes a
+    /// column that is declared `NOT NULL` at its word.
     pub async fn run(
         &self,
         snapshot: &Arc<Snapshot>,
@@ -38,7 +40,7 @@ impl RowTask {
                 "altered table".to_owned(),
                 Arc::new(DeltaScan::new(Arc::clone(snapshot))),
             )?,
-            &new,
+            snapshot.table(),
         )?
         .build()?;
         let context = Context::without_params(&driver.state)?;
@@ -64,13 +66,14 @@ impl RowTask {
                     aggregate(violating.clone(), count(lit(1)), driver).await?
                 {
                     let first = LogicalPlanBuilder::from(violating)
-                        .project(used.iter().cloned())?
                         .limit(0, Some(1))?
                         .build()?;
-                    let example = used
-                        .iter()
+                    let row = first.schema().columns().into_iter();
+                    let example = row
                         .zip(first_row(&first, driver).await?)
-                        .map(|(column, value)| format!("{} = {value}", column.name))
+                        .filter(|(column, _)| used.is_empty() || used.contains(column))
+                        .map(|(column, value)| Ok(format!("{} = {}", column.name, shown(&value)?)))
+                        .collect::<Result<Vec<_>>>()?
                         .join(", ");
                     return Err(Error::RowsViolate {
                         rows,
@@ -114,6 +117,13 @@ impl RowTask {
         }
         Ok(new)
     }
+}
+
+fn shown(value: &ScalarValue) -> Result<String> {
+    let (array, options) = (value.to_array()?, FormatOptions::new().with_null("NULL"));
+    Ok(ArrayFormatter::try_new(&array, &options)?
+        .value(0)
+        .to_string())
 }
 
 async fn aggregate(rows: LogicalPlan, function: Expr, driver: &Driver) -> Result<Option<i64>> {
