@@ -31,6 +31,11 @@ pub(crate) struct Assignments<'a> {
 impl Assignments<'_> {
     pub fn for_update(&self, binder: &Binder, list: &[Assignment]) -> Result<NewValues> {
         let values = self.bind(binder, list)?;
+        // `DEFAULT` leaves no trace among the values.
+        for Assignment { path, .. } in list {
+            let index = require_column(self.target.descriptor(), &self.unqualified(path)[0])?;
+            self.target.rules.check_updatable(index)?;
+        }
         self.target.complete_update(self.at_least_one(values))
     }
 

@@ -6,7 +6,7 @@
 use std::sync::{Arc, LazyLock};
 
 use alluvium_exec::scan::DeltaScan;
-use alluvium_log::{DataType, TableDescriptor};
+use alluvium_log::{DataType, StructField, TableDescriptor};
 use alluvium_spark::Tz;
 use alluvium_sql::parse_expr;
 use arrow::array::{RecordBatch, RecordBatchOptions};
@@ -17,7 +17,9 @@ use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, binary_expr, ident, lit};
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, ident, lit,
+};
 use regex::Regex;
 
 use crate::bind::Context;
@@ -64,12 +66,16 @@ pub(super) fn derive(
         };
         let mut context = Context::without_params(state)?;
         context.env.time_zone = Tz::UTC;
-        let formula = Formula::new(&context, table, sql);
+        let formula = Formula::new(&context, table, field, sql);
         for (operator, value) in formula.iter().flat_map(|formula| formula.bounds(filters)) {
             let value = widened(&value, operator)
                 .and_then(|value| value.cast_to(&field.data_type.to_arrow()).ok());
-            derived
-                .extend(value.map(|value| binary_expr(ident(&field.name), operator, lit(value))));
+            let bound = value.map(|value| binary_expr(ident(&field.name), operator, lit(value)));
+            derived.extend(bound.map(|bound| match field.data_type {
+                // An empty value is stored as null.
+                DataType::String | DataType::Binary => bound.or(ident(&field.name).is_null()),
+                _ => bound,
+            }));
         }
     }
     Ok(derived)
@@ -93,13 +99,24 @@ struct Formula<'a> {
 }
 
 impl<'a> Formula<'a> {
-    fn new(context: &'a Context<'a>, table: &TableDescriptor, sql: &str) -> Option<Self> {
+    fn new(
+        context: &'a Context<'a>,
+        table: &TableDescriptor,
+        field: &StructField,
+        sql: &str,
+    ) -> Option<Self> {
         let (row, parsed) = (
             DFSchema::try_from(table.arrow_schema()).ok()?,
             parse_expr(sql).ok()?,
         );
         let expr = context.expr_binder().expr(&parsed, &row).ok()?;
         let column = expr.column_refs().into_iter().next()?.name.clone();
+        // Text that is stored as another type, or cut or padded, does not keep its order.
+        let is_text =
+            DataType::try_from_arrow(&expr.get_type(&row).ok()?).ok()? == DataType::String;
+        if is_text != (field.data_type == DataType::String) || field.char_varchar_type().is_some() {
+            return None;
+        }
         let order = order_of(
             &parsed.to_string(),
             &table.schema().field(&column)?.data_type,

@@ -84,7 +84,10 @@ impl Rules {
             let omitted = match (field.generation_expression(), field.default_expression()) {
                 (Some(sql), _) => Omitted::Generated(rules.bind_generated(context, index, sql)?),
                 (None, Some(sql)) => {
-                    Omitted::Default(rules.bind_value(context, index, sql, &DFSchema::empty())?)
+                    let invalid =
+                        |error| Error::InvalidDefault(field.name.clone(), error_message(&error));
+                    let value = rules.bind_value(context, index, sql, &DFSchema::empty());
+                    Omitted::Default(value.map_err(invalid)?)
                 }
                 (None, None) => field.identity().map_or(Omitted::Null, |identity| {
                     Omitted::Identity(Numbering::new(&field.name, identity))
@@ -252,6 +255,15 @@ impl Rules {
         }
     }
 
+    pub fn check_updatable(&self, index: usize) -> Result<()> {
+        match self.columns[index].omitted {
+            Omitted::Identity(_) => {
+                Err(Error::UpdatedIdentity(self.fields()[index].name().clone()).into())
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// `value` as column `index` stores it.
     pub fn store(
         &self,
@@ -338,12 +350,9 @@ impl Rules {
         values: NewValues,
         old: impl Fn(usize) -> Expr,
     ) -> Result<NewValues> {
-        if let Some(index) = values
+        values
             .keys()
-            .find(|index| matches!(self.columns[**index].omitted, Omitted::Identity(_)))
-        {
-            return Err(Error::UpdatedIdentity(self.fields()[*index].name().clone()).into());
-        }
+            .try_for_each(|index| self.check_updatable(*index))?;
         let assigned: Vec<_> = values
             .keys()
             .map(|&index| self.fields()[index].name())
