@@ -70,6 +70,8 @@ pub struct View {
     /// Where the query's short names are looked for.
     pub catalog: String,
     pub schema: String,
+    /// The zone in which the query's times are meant.
+    pub time_zone: String,
     pub columns: Vec<ViewColumn>,
     pub notes: Notes,
 }

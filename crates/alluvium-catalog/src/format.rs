@@ -208,6 +208,7 @@ mod tests {
         for (text, number) in [
             (include_str!("../tests/format-1/_catalog/log/0/1.jsonl"), 1),
             (ENTRY, 2),
+            (include_str!("../tests/format-1/every-record.jsonl"), 1),
             (include_str!("../tests/format-1/_catalog/log/0/4.jsonl"), 4),
         ] {
             let file = File::decode(text.as_bytes(), number, "f").unwrap();

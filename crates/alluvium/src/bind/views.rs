@@ -2,9 +2,13 @@
 
 use alluvium_catalog::View;
 use alluvium_exec::external;
-use alluvium_spark::same_name;
+use alluvium_spark::{
+    StructMatch, arrow_type, is_variant, parse_time_zone, same_name, store_assign, type_name,
+};
+use alluvium_sql::{parse_data_type, quote_identifier};
+use arrow::datatypes::{DataType, Field};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder};
 use itertools::Itertools;
 
 use super::{Context, LoadedRelations};
@@ -12,6 +16,37 @@ use crate::error::Error;
 
 /// Views may stand on views this deep.
 const MAX_DEPTH: usize = 32;
+
+/// A type as the catalog keeps it: unlike [`type_name`], this parses again whatever its fields' names.
+pub(crate) fn type_text(data_type: &DataType) -> String {
+    let field = |field: &Field| {
+        format!(
+            "{}:{}",
+            quote_identifier(field.name()),
+            type_text(field.data_type())
+        )
+    };
+    match data_type {
+        DataType::List(item) => format!("array<{}>", type_text(item.data_type())),
+        DataType::Map(entries, _) => match entries.data_type() {
+            DataType::Struct(parts) => format!(
+                "map<{}>",
+                parts
+                    .iter()
+                    .map(|part| type_text(part.data_type()))
+                    .join(",")
+            ),
+            _ => type_name(data_type),
+        },
+        DataType::Struct(fields) if !is_variant(data_type) => {
+            format!(
+                "struct<{}>",
+                fields.iter().map(|inner| field(inner)).join(",")
+            )
+        }
+        simple => type_name(simple),
+    }
+}
 
 /// The rows of a view's query, as they are now.
 pub(crate) async fn bind_query(
@@ -28,13 +63,15 @@ pub(crate) async fn bind_query(
     } else if open_views.len() > MAX_DEPTH {
         return Err(Error::ViewTooDeep(name.to_owned(), MAX_DEPTH).into());
     }
-    let context = context.within(view, is_temporary);
+    let mut context = context.within(view, is_temporary);
+    context.env.time_zone = parse_time_zone(&view.time_zone)?;
     let query = alluvium_sql::parse_query(&view.sql).map_err(external)?;
     let relations = LoadedRelations::of_query(&context, &query, &open_views).await;
     context.binder(&relations).query(&query)
 }
 
-/// The rows of a view, in the columns that it was made with, whatever a `*` gives by now.
+/// The rows of a view, in the columns that it was made with, whatever a `*` gives by now. A lasting
+/// view keeps their types too.
 pub(super) async fn expand(
     context: &Context<'_>,
     name: &str,
@@ -59,7 +96,20 @@ pub(super) async fn expand(
             return Err(Error::ViewOutdated(name.to_owned(), column.source.clone()).into());
         }
         let source = sources[namesakes.partition_point(|earlier| *earlier < index)];
-        columns.push(Expr::Column(source.clone()).alias(&column.name));
+        let mut value = Expr::Column(source.clone());
+        let now = value.get_type(plan.schema())?;
+        if !is_temporary && type_text(&now) != column.data_type {
+            let then = arrow_type(&parse_data_type(&column.data_type).map_err(external)?)?;
+            let (field, zone) = (
+                Field::new(&column.name, then, true),
+                parse_time_zone(&view.time_zone)?,
+            );
+            value = store_assign(value, &now, &field, StructMatch::ByName, zone).map_err(|_| {
+                let wanted = format!("{} of the type {}", column.source, column.data_type);
+                Error::ViewOutdated(name.to_owned(), wanted)
+            })?;
+        }
+        columns.push(value.alias(&column.name));
     }
     LogicalPlanBuilder::from(plan).project(columns)?.build()
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use alluvium_catalog::{Content, Error as CatalogError, Notes, QualifiedName, View, ViewColumn};
 use alluvium_exec::external;
-use alluvium_spark::type_name;
 use alluvium_sql::CreateMode;
 use arrow::array::ArrayRef;
 use datafusion::error::Result;
@@ -50,6 +49,7 @@ pub(super) async fn bind(
         sql: sql.sql.clone(),
         catalog: context.current.catalog.clone(),
         schema: context.current.schema.clone(),
+        time_zone: context.settings.time_zone().to_owned(),
         columns: Vec::new(),
         notes: Notes {
             comment: sql.comment.clone(),
@@ -70,7 +70,7 @@ pub(super) async fn bind(
         view.columns.push(ViewColumn {
             name,
             source: field.name().clone(),
-            data_type: type_name(field.data_type()),
+            data_type: views::type_text(field.data_type()),
             comment,
         });
     }
