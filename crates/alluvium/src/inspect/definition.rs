@@ -10,6 +10,7 @@ use alluvium_sql::TableName;
 use arrow::datatypes::FieldRef;
 use datafusion::error::Result;
 
+use super::information_schema;
 use crate::bind::{Context, Found, relation_of};
 use crate::table::{Table, declared};
 use crate::warehouse::TableId;
@@ -64,6 +65,13 @@ impl Column {
 
 impl Definition {
     pub async fn find(context: &Context<'_>, name: &TableName) -> Result<Self> {
+        if let Some(columns) = information_schema::columns_of(context, name)? {
+            let columns = columns.fields().iter().map(Column::of_rows).collect();
+            return Ok(Self {
+                columns,
+                ..Self::default()
+            });
+        }
         let found = context.find(name).await?;
         let mut definition = match &found {
             Found::Delta { .. } => return Self::of_table(&context.open_found(name, found).await?),
@@ -71,7 +79,7 @@ impl Definition {
             Found::View(name, view) => Self::of_view(name.clone(), view),
             Found::Path(..) | Found::Host(_) => Self::default(),
         };
-        // A view's types are those that its query has now.
+        // A temporary view's types are those that its query has now.
         let relation = relation_of(context, name, found, None, &[]).await?;
         let mut comments = std::mem::take(&mut definition.columns)
             .into_iter()
@@ -168,7 +176,7 @@ impl Definition {
 }
 
 /// The stored properties, and those that stand for the protocol.
-fn shown_properties(table: &TableDescriptor) -> BTreeMap<String, String> {
+pub(crate) fn shown_properties(table: &TableDescriptor) -> BTreeMap<String, String> {
     let (mut shown, protocol) = (table.metadata().configuration.clone(), table.protocol());
     let versions = [
         ("delta.minReaderVersion", protocol.min_reader_version),

@@ -1,18 +1,20 @@
 //! The information schema of each catalog, and that of `system`, which covers them all.
 
-use alluvium_catalog::{Content, Entry, Namespace};
+use alluvium_catalog::{Content, Entry, Namespace, QualifiedName};
 use alluvium_exec::external;
 use alluvium_log::StructField;
 use alluvium_sql::TableName;
+use arrow::datatypes::Schema;
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::definition::Definition;
 use super::report;
 use crate::bind::Context;
-use crate::command::results::micros;
+use crate::command::results::{columns, micros};
 use crate::error::{Error, error_message, nearest};
 use crate::table::Table;
 use crate::warehouse::{INFORMATION_SCHEMA, SYSTEM_CATALOG, TableId};
@@ -36,17 +38,33 @@ const RELATIONS: [(&str, &str); 5] = [
     ),
 ];
 
-/// `None` if `name` is not in an information schema.
-pub(crate) async fn find(context: &Context<'_>, name: &TableName) -> Result<Option<LogicalPlan>> {
+pub(super) fn relation_names() -> impl Iterator<Item = &'static str> {
+    RELATIONS.iter().map(|(name, _)| *name).sorted()
+}
+
+/// The full name and the column list; `None` if `name` is not in an information schema.
+fn resolve(context: &Context, name: &TableName) -> Result<Option<(QualifiedName, &'static str)>> {
     let name = match context.current.table(name) {
         Ok(TableId::Named(name)) if name.schema == INFORMATION_SCHEMA => name,
         _ => return Ok(None),
     };
-    let Some((_, columns)) = RELATIONS.iter().find(|(known, _)| *known == name.table) else {
-        return Err(Error::table_not_found(
+    match RELATIONS.iter().find(|(known, _)| *known == name.table) {
+        Some((_, columns)) => Ok(Some((name, columns))),
+        None => Err(Error::table_not_found(
             &name,
-            nearest(&name.table, RELATIONS.iter().map(|(known, _)| *known)).as_deref(),
-        ));
+            nearest(&name.table, relation_names()).as_deref(),
+        )),
+    }
+}
+
+pub(super) fn columns_of(context: &Context, name: &TableName) -> Result<Option<Schema>> {
+    Ok(resolve(context, name)?.map(|(_, list)| columns(list)))
+}
+
+/// `None` if `name` is not in an information schema.
+pub(crate) async fn find(context: &Context<'_>, name: &TableName) -> Result<Option<LogicalPlan>> {
+    let Some((name, columns)) = resolve(context, name)? else {
+        return Ok(None);
     };
     let catalog = context.session.warehouse.catalog()?;
     let mut namespaces = catalog.namespaces().await.map_err(external)?;

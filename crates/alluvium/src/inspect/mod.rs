@@ -17,8 +17,10 @@ use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use serde_json::Value;
 
+pub(crate) use self::definition::shown_properties;
 pub(crate) use self::describe::describe;
 pub(crate) use self::show::show;
+pub(crate) use self::show_create::{column_definition, filling};
 use crate::command::results::{columns, from_json};
 use crate::table;
 

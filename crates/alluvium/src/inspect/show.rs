@@ -16,11 +16,12 @@ use regex::RegexBuilder;
 use serde_json::json;
 
 use super::definition::Definition;
-use super::{report, scan, show_create};
+use super::{information_schema, report, scan, show_create};
 use crate::bind::Context;
 use crate::command::results::micros;
 use crate::error::Error;
 use crate::table::{Table, partition_condition, partition_values, partitions_of};
+use crate::warehouse::INFORMATION_SCHEMA;
 
 const DROPPED: &str = "catalogName STRING, schemaName STRING, tableName STRING, tableId STRING, tableType STRING, deletedAt TIMESTAMP, createdAt TIMESTAMP";
 
@@ -115,7 +116,14 @@ async fn relations(
     pattern: &Option<String>,
 ) -> Result<LogicalPlan> {
     let warehouse = &context.session.warehouse;
-    let mut entries = warehouse.entries(schema).await?;
+    let is_built_in = schema.name() == INFORMATION_SCHEMA;
+    let mut entries = match is_built_in {
+        true => Vec::new(),
+        false => warehouse.entries(schema).await?,
+    };
+    let built_in = information_schema::relation_names()
+        .filter(|_| is_built_in)
+        .map(|name| (INFORMATION_SCHEMA.to_owned(), name.to_owned(), false));
     let (title, columns) = match which {
         Listed::Tables => (
             "SHOW TABLES",
@@ -170,6 +178,7 @@ async fn relations(
     let rows = entries
         .into_iter()
         .map(|entry| (entry.name.schema, entry.name.table, false))
+        .chain(built_in)
         .chain(temporary);
     report(
         title,

@@ -108,6 +108,11 @@ pub(super) async fn statement(context: &Context<'_>, name: &TableName) -> Result
     Ok(clauses.join("\n") + "\n")
 }
 
+/// A column as `CREATE TABLE` defines it.
+pub(crate) fn column_definition(field: &StructField) -> Result<String> {
+    column(&Column::of_field(field)?)
+}
+
 fn column(column: &Column) -> Result<String> {
     let mut text = quote_identifier(&column.name);
     if let Some(field) = &column.field {
@@ -128,7 +133,8 @@ fn column(column: &Column) -> Result<String> {
     Ok(text)
 }
 
-fn filling(field: &StructField) -> String {
+/// The clause that makes a column generated, an identity or defaulted; empty if it is none.
+pub(crate) fn filling(field: &StructField) -> String {
     match (
         field.default_expression(),
         field.generation_expression(),

@@ -10,7 +10,7 @@ use datafusion::error::Result;
 
 use crate::bind::Context;
 use crate::plan::{Command, Driver, Work};
-use crate::warehouse::{CurrentSchema, check_not_reserved};
+use crate::warehouse::{CurrentSchema, INFORMATION_SCHEMA, check_not_reserved};
 
 pub(super) enum NamespaceChange {
     Create { if_not_exists: bool, notes: Notes },
@@ -95,6 +95,9 @@ pub(in crate::command) async fn bind_use(
         .iter()
         .map(|name| context.current.namespace(Some(name)))
         .collect();
+    if names[0].schema.as_deref() == Some(INFORMATION_SCHEMA) {
+        return Ok(Use(names[0].clone()));
+    }
     let known = catalog.namespaces().await.map_err(external)?;
     let name = names
         .iter()

@@ -10,7 +10,7 @@ use alluvium_log::{
     TableDescriptor, canonical_property_key,
 };
 use alluvium_spark::{StructMatch, output_partitions_hint, same_name};
-use alluvium_sql::{ColumnPath, TableName, TableSource};
+use alluvium_sql::{CheckConstraint, ColumnPath, TableName, TableSource};
 use arrow::datatypes::Schema;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
@@ -22,8 +22,9 @@ use url::Url;
 use crate::bind::{Context, Found, LoadedRelations, relation_of};
 use crate::command::commit::Commit;
 use crate::error::Error;
+use crate::inspect::{column_definition, filling, shown_properties};
 use crate::plan::{Driver, Sink};
-use crate::table::{Rules, check_distinct, schema_of_columns, schema_of_rows};
+use crate::table::{Rules, declared, schema_of_columns, schema_of_rows};
 
 const DELETION_VECTORS: &str = "delta.enableDeletionVectors";
 
@@ -93,16 +94,11 @@ impl Definition {
                 .iter()
                 .map(|(key, value)| (canonical_property_key(key), value.clone())),
         );
-        check_distinct(
-            sql.constraints
-                .iter()
-                .map(|constraint| constraint.name.as_str()),
-        )?;
-        for constraint in &sql.constraints {
-            stated.properties.insert(
-                canonical_property_key(&format!("delta.constraints.{}", constraint.name)),
-                constraint.predicate.sql.clone(),
-            );
+        for CheckConstraint { name, predicate } in &sql.constraints {
+            let key = canonical_property_key(&format!("delta.constraints.{name}"));
+            if let Some(other) = stated.properties.insert(key, predicate.sql.clone()) {
+                return Err(Error::ConstraintExists(name.clone(), other).into());
+            }
         }
         Ok(definition)
     }
@@ -195,6 +191,15 @@ impl Definition {
             let [stated, found] = columns;
             return mismatch("columns", stated, found);
         }
+        for (stated, found) in stated.schema.fields.iter().zip(&table.schema().fields) {
+            if !is_true_of(stated, found)? {
+                return mismatch(
+                    "columns",
+                    column_definition(stated)?,
+                    column_definition(found)?,
+                );
+            }
+        }
         let partitioning =
             [&stated.partition_columns, &found.partition_columns].map(|c| c.join(", "));
         if (has_columns || !partitioning[0].is_empty())
@@ -203,12 +208,11 @@ impl Definition {
             let [stated, found] = partitioning;
             return mismatch("partition columns", stated, found);
         }
-        if stated
-            .properties
-            .iter()
-            .any(|(key, value)| found.configuration.get(key) != Some(value))
-        {
-            let [stated, found] = [&stated.properties, &found.configuration].map(|map| json!(map));
+        let shown: BTreeMap<_, _> = (shown_properties(table).into_iter())
+            .map(|(key, value)| (canonical_property_key(&key), value))
+            .collect();
+        if (stated.properties.iter()).any(|(key, value)| shown.get(key) != Some(value)) {
+            let [stated, found] = [&stated.properties, &shown].map(|map| json!(map));
             return mismatch("properties", stated.to_string(), found.to_string());
         }
         let keys = [
@@ -301,6 +305,21 @@ impl Definition {
             .over(rules.store_rows(query.rows.clone(), StructMatch::ByPosition)?)
             .map(Some)
     }
+}
+
+/// Whether `found` has each length, comment and way of being filled that `stated` gives.
+fn is_true_of(stated: &StructField, found: &StructField) -> Result<bool> {
+    let texts = |field: &StructField| -> Result<_> {
+        Ok([
+            declared::declared_type(field)?
+                .map(|_| declared::type_text(field))
+                .transpose()?,
+            field.comment().map(str::to_owned),
+            Some(filling(field)).filter(|clause| !clause.is_empty()),
+        ])
+    };
+    let mut pairs = texts(stated)?.into_iter().zip(texts(found)?);
+    Ok(pairs.all(|(stated, found)| stated.is_none() || stated == found))
 }
 
 fn column_list(schema: &StructType) -> String {
