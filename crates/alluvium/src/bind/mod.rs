@@ -49,13 +49,7 @@ pub(crate) async fn plan_sql(
 
 /// A parser's error quotes the line, which must not happen to a secret.
 fn parse_error(sql: &str, error: alluvium_sql::Error) -> DataFusionError {
-    let mut words = sql
-        .split(|c: char| c.is_whitespace() || c == '=')
-        .filter(|word| !word.is_empty());
-    let key = words
-        .find(|word| word.eq_ignore_ascii_case("set"))
-        .and_then(|_| words.next());
-    match key.filter(|key| stores::is_setting(key) && stores::is_secret(key)) {
+    match stores::secret_in(sql) {
         Some(key) => Error::UnreadableSecret(key.to_owned()).into(),
         None => external(error),
     }
@@ -66,6 +60,7 @@ async fn plan_statement(
     meaning: Meaning,
     statement: Statement,
 ) -> Result<LogicalPlan> {
+    stores::check_records_no_secret(&statement)?;
     match bind(context, &statement).await? {
         Bound::Rows(plan) => Ok(plan),
         Bound::Command(first) => {

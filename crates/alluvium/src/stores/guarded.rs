@@ -1,6 +1,7 @@
 //! A remote store whose errors hold no secrets, and that takes no commit which it could lose.
 
 use std::fmt;
+use std::future::ready;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use object_store::{
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 
-use super::options::Secrets;
+use super::secrets::Secrets;
 
 pub(super) struct Guarded {
     root: String,
@@ -58,6 +59,9 @@ impl Guarded {
                 Ok(_) => was_refused = false,
                 Err(Error::AlreadyExists { .. }) => was_refused = true,
                 Err(Error::NotImplemented { .. }) => return Ok(false),
+                Err(error) if error.to_string().contains("501 Not Implemented") => {
+                    return Ok(false);
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -95,7 +99,7 @@ impl ObjectStore for Guarded {
             )?
         {
             let reason = format!(
-                "{self} ignores conditional puts (If-None-Match), so writers could overwrite each other's commits; it can only be read"
+                "{self} does not honour conditional puts (If-None-Match), so writers could overwrite each other's commits; it can only be read"
             );
             return Err(Error::NotSupported {
                 source: reason.into(),
@@ -140,7 +144,13 @@ impl ObjectStore for Guarded {
         prefix: Option<&Path>,
         offset: &Path,
     ) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.scrubbed_stream(self.inner.list_with_offset(prefix, offset))
+        let (files, offset) = (self.inner.list_with_offset(prefix, offset), offset.clone());
+        // Azurite ignores the offset.
+        self.scrubbed_stream(
+            files
+                .try_filter(move |file| ready(file.location > offset))
+                .boxed(),
+        )
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {

@@ -4,7 +4,9 @@
 #[cfg(any(feature = "aws", feature = "azure", feature = "gcp"))]
 mod cloud;
 mod guarded;
+mod names;
 mod options;
+mod secrets;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -17,7 +19,10 @@ use parking_lot::Mutex;
 use url::{Position, Url};
 
 use self::guarded::Guarded;
-pub(crate) use self::options::{StoreOptions, check_setting, is_secret, is_setting, shown};
+pub(crate) use self::names::{check_setting, is_setting};
+pub(crate) use self::options::StoreOptions;
+use self::secrets::Secrets;
+pub(crate) use self::secrets::{check_records_no_secret, is_secret, is_signed, secret_in, shown};
 
 pub(crate) struct Stores {
     runtime: Arc<RuntimeEnv>,
@@ -67,10 +72,11 @@ impl StoreRegistry for Stores {
         {
             return Ok(Arc::clone(open) as _);
         }
-        let secrets = remote.options.secrets(url);
+        let config = remote.options.for_url(url)?;
+        let secrets = Secrets::of(&config);
         let inner = match hosts {
             Some(store) => store,
-            None => build(url, &remote.options)
+            None => build(url, &config, remote.options.instance_credentials)
                 .map_err(|error| secrets.scrub(error))?
                 .ok_or_else(|| Error::NoStore {
                     url: url.to_string(),
@@ -86,7 +92,11 @@ impl StoreRegistry for Stores {
 use self::cloud::build;
 
 #[cfg(not(any(feature = "aws", feature = "azure", feature = "gcp")))]
-fn build(_: &Url, _: &StoreOptions) -> object_store::Result<Option<Arc<dyn ObjectStore>>> {
+fn build(
+    _: &Url,
+    _: &options::Config,
+    _: bool,
+) -> object_store::Result<Option<Arc<dyn ObjectStore>>> {
     Ok(None)
 }
 

@@ -1,98 +1,36 @@
-//! The settings of stores under Hadoop's names and `object_store`'s, and which of them are secret.
+//! Which options a store gets: the environment's, and over them the session's own.
 
-use std::sync::LazyLock;
+use std::collections::BTreeMap;
 
-use datafusion::error::Result;
-use object_store::Error as StoreError;
-use regex::Regex;
+use object_store::{Error, Result};
 use url::Url;
 
-use crate::error::Error;
+use super::names::{AZURE_ACCOUNT, AZURE_ENDPOINT, AZURE_KEY, AZURE_SAS, S3_ENDPOINT, S3_REGION};
+use super::names::{account_of, is_setting, translate};
 use crate::settings::{INSTANCE_CREDENTIALS, Settings};
 
-const REDACTED: &str = "*********(redacted)";
-const NATIVE_PREFIXES: [&str; 3] = ["aws_", "azure_", "google_"];
-const CONNECTION_STRING: &str = "azure_storage_connection_string";
+/// One store's options, under `object_store`'s names.
+pub(super) type Config = BTreeMap<String, String>;
 
-/// Those that end in a dot go on with the host name of an Azure account.
-const HADOOP_KEYS: [(&str, &str); 9] = [
-    ("fs.s3a.access.key", "aws_access_key_id"),
-    ("fs.s3a.secret.key", "aws_secret_access_key"),
-    ("fs.s3a.session.token", "aws_session_token"),
-    ("fs.s3a.endpoint", "aws_endpoint"),
-    ("fs.s3a.endpoint.region", "aws_region"),
-    (
-        "fs.s3a.path.style.access",
-        "aws_virtual_hosted_style_request",
-    ),
-    ("fs.azure.account.key.", "azure_storage_account_key"),
-    ("fs.azure.sas.fixed.token.", "azure_storage_sas_token"),
-    (
-        "fs.gs.auth.service.account.json.keyfile",
-        "google_service_account",
-    ),
+/// These come from one place, lest a key be paired with another key's token.
+const CREDENTIALS: [&str; 16] = [
+    "aws_access_key_id",
+    "aws_secret_access_key",
+    "aws_session_token",
+    "aws_web_identity_token_file",
+    "aws_container_credentials_relative_uri",
+    "aws_container_credentials_full_uri",
+    AZURE_KEY,
+    AZURE_SAS,
+    "azure_storage_token",
+    "azure_storage_client_secret",
+    "azure_federated_token_file",
+    "azure_use_azure_cli",
+    "azure_fabric_session_token",
+    "google_service_account",
+    "google_service_account_key",
+    "google_application_credentials",
 ];
-
-const CONNECTION_PARTS: [(&str, &str); 5] = [
-    ("AccountName", "azure_storage_account_name"),
-    ("AccountKey", "azure_storage_account_key"),
-    ("BlobEndpoint", "azure_storage_endpoint"),
-    ("SharedAccessSignature", "azure_storage_sas_token"),
-    ("UseDevelopmentStorage", "azure_storage_use_emulator"),
-];
-
-pub(crate) fn is_setting(key: &str) -> bool {
-    is_native(&key.to_ascii_lowercase())
-        || key.trim_start_matches("spark.hadoop.").starts_with("fs.")
-}
-
-fn is_native(key: &str) -> bool {
-    NATIVE_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
-}
-
-pub(crate) fn check_setting(key: &str) -> Result<()> {
-    let native = key.to_ascii_lowercase();
-    let known = [
-        from_hadoop(key).is_some() || native == CONNECTION_STRING,
-        #[cfg(feature = "aws")]
-        native
-            .parse::<object_store::aws::AmazonS3ConfigKey>()
-            .is_ok(),
-        #[cfg(feature = "azure")]
-        native
-            .parse::<object_store::azure::AzureConfigKey>()
-            .is_ok(),
-        #[cfg(feature = "gcp")]
-        native.parse::<object_store::gcp::GoogleConfigKey>().is_ok(),
-    ];
-    match known.contains(&true) {
-        true => Ok(()),
-        false => Err(Error::unsupported(format!("The store setting {key}"))),
-    }
-}
-
-/// `object_store`'s name for a key, and the Azure account that it is for, if any.
-fn from_hadoop(key: &str) -> Option<(&'static str, &str)> {
-    let key = key.trim_start_matches("spark.hadoop.");
-    HADOOP_KEYS.iter().find_map(|(hadoop, native)| {
-        let rest = key
-            .strip_prefix(hadoop)
-            .filter(|rest| rest.is_empty() != hadoop.ends_with('.'))?;
-        Some((*native, rest.split('.').next()?))
-    })
-}
-
-pub(crate) fn is_secret(key: &str) -> bool {
-    static SECRET: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i)secret|password|token|(access|account|master|sas)[._]key|connection_string|customer_key").expect("a valid pattern")
-    });
-    SECRET.is_match(key)
-}
-
-/// A setting's value as output may have it.
-pub(crate) fn shown<'a>(key: &str, value: &'a str) -> &'a str {
-    if is_secret(key) { REDACTED } else { value }
-}
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct StoreOptions {
@@ -105,112 +43,196 @@ impl StoreOptions {
         let stated = settings.iter().filter(|(key, _)| is_setting(key));
         Self {
             stated: stated
-                .map(|(key, value)| (key.to_owned(), value.trim_matches(['\'', '"']).to_owned()))
+                .map(|(key, value)| (key.to_owned(), value.to_owned()))
                 .collect(),
             instance_credentials: settings.is_on(INSTANCE_CREDENTIALS),
         }
     }
 
-    /// Under `object_store`'s names: the environment's, and after them the session's own.
-    pub(super) fn for_url(&self, url: &Url) -> Vec<(String, String)> {
-        let stated: Vec<_> = self
-            .stated
-            .iter()
-            .flat_map(|(key, value)| translate(key, value, url))
-            .collect();
-        // Credentials come from one place, lest a key be paired with another key's token.
-        let is_replaced = |key: &str| {
-            is_secret(key)
-                && stated.iter().any(|(own, _)| {
-                    is_secret(own) && own.split('_').next() == key.split('_').next()
-                })
-        };
+    pub(super) fn for_url(&self, url: &Url) -> Result<Config> {
         let variables = std::env::vars_os()
             .filter_map(|(key, value)| Some((key.into_string().ok()?, value.into_string().ok()?)));
-        let inherited = variables.flat_map(|(key, value)| translate(&key, &value, url));
-        let mut options: Vec<_> = inherited
-            .filter(|(key, value)| !value.is_empty() && !is_replaced(key))
-            .collect();
-        options.extend(stated);
-        options
+        self.over(&variables.collect(), url)
     }
 
-    pub(super) fn secrets(&self, url: &Url) -> Secrets {
-        // A shorter text would also be found where it stands for something else.
-        const SHORTEST: usize = 6;
-        let options = self
-            .for_url(url)
-            .into_iter()
-            .filter(|(key, value)| is_secret(key) && value.len() >= SHORTEST);
-        Secrets(options.map(|(_, value)| value).collect())
+    fn over(&self, variables: &BTreeMap<String, String>, url: &Url) -> Result<Config> {
+        let Some(prefix) = prefix(url) else {
+            return Ok(Config::new());
+        };
+        let inherited = variables
+            .iter()
+            .flat_map(|(key, value)| options(prefix, key, value));
+        let inherited: Config = inherited.filter(|(_, value)| !value.is_empty()).collect();
+        let general = self.layer(prefix, |key| account_of(key).is_none())?;
+        let named = |layer: &Config| layer.get(AZURE_ACCOUNT).cloned();
+        let account = account_in(url)
+            .or_else(|| named(&general))
+            .or_else(|| named(&inherited));
+        let is_wanted = |own: &str| account.as_ref().is_none_or(|account| own == account);
+        let specific = self.layer(prefix, |key| account_of(key).is_some_and(is_wanted))?;
+
+        let mut config = Config::new();
+        for mut layer in [inherited, general, specific] {
+            if named(&layer).is_some_and(|own| !is_wanted(&own)) {
+                layer.retain(|name, _| {
+                    ![AZURE_ACCOUNT, AZURE_ENDPOINT, AZURE_KEY, AZURE_SAS].contains(&name.as_str())
+                });
+            }
+            // `object_store` ranks these pairs whichever layer they come from.
+            if let Some(endpoint) = layer.remove("aws_endpoint_url_s3") {
+                layer.insert(S3_ENDPOINT.to_owned(), endpoint);
+            }
+            if let Some(region) = layer.remove("aws_default_region") {
+                layer.entry(S3_REGION.to_owned()).or_insert(region);
+            }
+            if CREDENTIALS.iter().any(|name| layer.contains_key(*name)) {
+                config.retain(|name, _| !CREDENTIALS.contains(&name.as_str()));
+            }
+            config.extend(layer);
+        }
+        config.retain(|_, value| !value.is_empty());
+        Ok(config)
     }
-}
 
-fn translate(key: &str, value: &str, url: &Url) -> Vec<(String, String)> {
-    let native = key.to_ascii_lowercase();
-    let is_for = |account: &str| {
-        url.username().is_empty()
-            || url.host_str().and_then(|host| host.split('.').next()) == Some(account)
-    };
-    let pairs = match from_hadoop(key) {
-        Some((key @ "aws_endpoint", _)) if !value.contains("://") => {
-            vec![(key, format!("https://{value}"))]
-        }
-        Some((key @ "aws_virtual_hosted_style_request", _)) => {
-            vec![(key, value.eq_ignore_ascii_case("false").to_string())]
-        }
-        Some((key, "")) => vec![(key, value.to_owned())],
-        Some((key, account)) if is_for(account) => vec![
-            (key, value.to_owned()),
-            ("azure_storage_account_name", account.to_owned()),
-        ],
-        None if native == CONNECTION_STRING => {
-            let parts = value.split(';').filter_map(|part| part.split_once('='));
-            let known = |(name, value): (&str, &str)| {
-                Some((
-                    CONNECTION_PARTS.iter().find(|part| part.0 == name)?.1,
-                    value.to_owned(),
-                ))
-            };
-            parts.filter_map(known).collect()
-        }
-        None if is_native(&native) => vec![(native.as_str(), value.to_owned())],
-        _ => Vec::new(),
-    };
-    pairs
-        .into_iter()
-        .map(|(key, value)| (key.to_owned(), value))
-        .collect()
-}
-
-/// What a store's errors must not show. Servers quote requests in their answers.
-#[derive(Clone)]
-pub(super) struct Secrets(Vec<String>);
-
-impl Secrets {
-    pub fn scrub(&self, mut error: StoreError) -> StoreError {
-        static SIGNATURE: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"\bsig=[^&\s]+").expect("a valid pattern"));
-        use StoreError::*;
-        if let Generic { source, .. }
-        | NotFound { source, .. }
-        | NotSupported { source }
-        | AlreadyExists { source, .. }
-        | Precondition { source, .. }
-        | NotModified { source, .. }
-        | PermissionDenied { source, .. }
-        | Unauthenticated { source, .. } = &mut error
-        {
-            let text = source.to_string();
-            let clean = self
-                .0
-                .iter()
-                .fold(text.clone(), |text, secret| text.replace(secret, REDACTED));
-            let clean = SIGNATURE.replace_all(&clean, REDACTED);
-            if clean != text {
-                *source = clean.into();
+    /// Settings keep no order, so two that disagree are refused.
+    fn layer(&self, prefix: &str, includes: impl Fn(&str) -> bool) -> Result<Config> {
+        let mut given = BTreeMap::new();
+        for (key, value) in self.stated.iter().filter(|(key, _)| includes(key)) {
+            for (name, value) in options(prefix, key, value) {
+                if let Some((other, earlier)) = given.insert(name.clone(), (key, value.clone()))
+                    && earlier != value
+                {
+                    return Err(misconfigured(format!(
+                        "{other} and {key} disagree on {name}; RESET one of them"
+                    )));
+                }
             }
         }
-        error
+        Ok(given
+            .into_iter()
+            .map(|(name, (_, value))| (name, value))
+            .collect())
+    }
+}
+
+pub(super) fn misconfigured(reason: String) -> Error {
+    Error::Generic {
+        store: "configuration",
+        source: reason.into(),
+    }
+}
+
+/// `SET` keeps the quotes around a value, and a file of variables from Windows a carriage return.
+fn options(prefix: &str, key: &str, value: &str) -> Vec<(String, String)> {
+    let mut options = translate(key, value.trim().trim_matches(['\'', '"']).trim());
+    options.extend(account_of(key).map(|account| (AZURE_ACCOUNT.to_owned(), account.to_owned())));
+    options.retain(|(name, _)| name.starts_with(prefix));
+    options
+}
+
+fn prefix(url: &Url) -> Option<&'static str> {
+    match url.scheme() {
+        "s3" | "s3a" => Some("aws_"),
+        "abfs" | "abfss" | "az" | "azure" => Some("azure_"),
+        "gs" => Some("google_"),
+        _ => None,
+    }
+}
+
+/// The account of `abfss://container@account.dfs.core.windows.net`.
+fn account_in(url: &Url) -> Option<String> {
+    let host = url.host_str().filter(|_| !url.username().is_empty())?;
+    host.split('.').next().map(str::to_owned)
+}
+
+#[cfg(all(test, feature = "aws", feature = "azure"))]
+mod tests {
+    use itertools::Itertools;
+
+    use super::*;
+
+    /// Each list is `KEY=VALUE` between spaces. No store is built.
+    fn resolved(url: &str, variables: &str, stated: &str) -> String {
+        let pairs = |list: &str| -> Vec<_> {
+            let pairs = list
+                .split_whitespace()
+                .map(|pair| pair.split_once('=').unwrap());
+            pairs
+                .map(|(key, value)| (key.to_owned(), value.to_owned()))
+                .collect()
+        };
+        let options = StoreOptions {
+            stated: pairs(stated),
+            instance_credentials: false,
+        };
+        match options.over(
+            &pairs(variables).into_iter().collect(),
+            &url.parse().unwrap(),
+        ) {
+            Ok(config) => config
+                .iter()
+                .map(|(name, value)| format!("{name}={value}"))
+                .join(" "),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn the_session_overrides_the_environment_in_any_spelling() {
+        let variables =
+            "AWS_ENDPOINT_URL_S3=http://old AWS_REGION=old AWS_TIMEOUT=5s AWS_PAGER=less";
+        assert_eq!(
+            resolved(
+                "s3a://b",
+                variables,
+                "spark.hadoop.fs.s3a.endpoint='new' AWS_DEFAULT_REGION=new"
+            ),
+            "aws_endpoint=https://new aws_region=new aws_timeout=5s"
+        );
+    }
+
+    #[test]
+    fn credentials_come_from_one_place() {
+        let variables = "AWS_ACCESS_KEY_ID=a AWS_SECRET_ACCESS_KEY=b AWS_SESSION_TOKEN=c";
+        assert_eq!(
+            resolved(
+                "s3://b",
+                variables,
+                "fs.s3a.access.key=x fs.s3a.secret.key=y"
+            ),
+            "aws_access_key_id=x aws_secret_access_key=y"
+        );
+        assert!(resolved("s3://b", variables, "aws_sse_customer_key_base64=k").contains("token=c"));
+    }
+
+    #[test]
+    fn two_spellings_must_agree() {
+        assert_eq!(
+            resolved("s3://b", "", "aws_region=a fs.s3a.endpoint.region=a"),
+            "aws_region=a"
+        );
+        let refusal = resolved("s3://b", "", "aws_region=a fs.s3a.endpoint.region=b");
+        assert!(
+            refusal.contains("aws_region and fs.s3a.endpoint.region disagree"),
+            "{refusal}"
+        );
+    }
+
+    #[test]
+    fn an_azure_account_gets_only_its_own_key_and_endpoint() {
+        let variables = "AZURE_STORAGE_CONNECTION_STRING=AccountName=one;AccountKey=k1==;EndpointSuffix=example";
+        let stated = "fs.azure.sas.fixed.token.two.dfs.core.windows.net=t2";
+        assert_eq!(
+            resolved("az://c", variables, stated),
+            "azure_storage_account_key=k1== azure_storage_account_name=one azure_storage_endpoint=https://one.blob.example"
+        );
+        assert_eq!(
+            resolved("abfss://c@two.dfs.core.windows.net", variables, stated),
+            "azure_storage_account_name=two azure_storage_sas_key=t2"
+        );
+        assert_eq!(
+            resolved("abfss://c@three.dfs.core.windows.net", variables, stated),
+            ""
+        );
     }
 }
