@@ -30,7 +30,7 @@ use super::file::ScanFile;
 use super::file_order::FileOrder;
 use super::inputs::{Input, can_bind, is_repeatable};
 use super::metrics::{FileCount, ReadMetrics, record_planned};
-use super::read::{Query, ReadRequest, read_file};
+use super::read::{Query, ReadAhead, ReadRequest, read_file, read_file_at};
 use super::schema::ScanSchema;
 
 /// The files that planning kept. DataFusion knows each by its index here, which keeps `EXPLAIN`
@@ -52,9 +52,13 @@ impl PlannedFiles {
     }
 
     fn get(&self, file: &PartitionedFile) -> Result<&ScanFile> {
+        Ok(&self.files[self.index_of(file)?])
+    }
+
+    fn index_of(&self, file: &PartitionedFile) -> Result<usize> {
         let index = file.path().as_ref().parse::<usize>().ok();
         index
-            .and_then(|index| self.files.get(index))
+            .filter(|index| *index < self.files.len())
             .ok_or_else(|| internal_datafusion_err!("the scan has no file {}", file.path()))
     }
 }
@@ -68,6 +72,7 @@ pub(super) struct DeltaSource {
     filters: Vec<PhysicalExprRef>,
     dynamic_filters: Vec<PhysicalExprRef>,
     order: Option<FileOrder>,
+    ahead: Arc<ReadAhead>,
     batch_size: usize,
     footers: Arc<FileMetadataCache>,
     metrics: ExecutionPlanMetricsSet,
@@ -95,6 +100,7 @@ impl DeltaSource {
             filters: Vec::new(),
             dynamic_filters: Vec::new(),
             order: None,
+            ahead: Arc::default(),
             batch_size,
             footers,
             metrics,
@@ -146,6 +152,9 @@ impl FileSource for DeltaSource {
                 self.batch_size,
             )?),
             planned: Arc::clone(&self.planned),
+            // A top-k takes the files in an order of its own, and skips most.
+            ahead: (self.order.is_none() || self.dynamic_filters.is_empty())
+                .then(|| Arc::clone(&self.ahead)),
         }))
     }
 
@@ -282,11 +291,13 @@ impl FileSource for DeltaSource {
 struct DeltaOpener {
     request: Arc<ReadRequest>,
     planned: Arc<PlannedFiles>,
+    ahead: Option<Arc<ReadAhead>>,
 }
 
 impl FileOpener for DeltaOpener {
     fn open(&self, file: PartitionedFile) -> Result<FileOpenFuture> {
         let (request, planned) = (Arc::clone(&self.request), Arc::clone(&self.planned));
+        let ahead = self.ahead.clone();
         Ok(Box::pin(async move {
             let (start, end) = file.range();
             // The last part takes all that remains, since the log may not know the file's size.
@@ -295,7 +306,14 @@ impl FileOpener for DeltaOpener {
             } else {
                 u64::MAX
             };
-            read_file(request, planned.get(&file)?, start..end, None).await
+            let index = planned.index_of(&file)?;
+            let file = &planned.files[index];
+            if let Some(ahead) = ahead
+                && let Some(copy) = ahead.advance_to(index, &planned.files, &request).await
+            {
+                return read_file_at(copy, request, file, start..end, None).await;
+            }
+            read_file(request, file, start..end, None).await
         }))
     }
 }

@@ -4,6 +4,7 @@
 //! type of an error raised by a pushed filter, and drops a pushed filter that no longer fits
 //! once columns are mapped.
 
+mod ahead;
 mod calendar;
 mod conversion;
 mod cursor;
@@ -17,6 +18,7 @@ mod source;
 use std::ops::Range;
 use std::sync::Arc;
 
+use alluvium_log::FileLocation;
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
 use datafusion::error::Result;
@@ -24,6 +26,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use url::Url;
 
+pub(super) use ahead::ReadAhead;
 pub(super) use data_file::DataFile;
 pub(super) use request::{Query, ReadRequest};
 use row_group::RowGroupReader;
@@ -62,6 +65,17 @@ pub(super) async fn read_file(
     rows: Option<Rows>,
 ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
     let location = request.location.resolve(&file.add.path).map_err(external)?;
+    read_file_at(location, request, file, bytes, rows).await
+}
+
+/// As [`read_file`], from the file or a copy of it.
+pub(super) async fn read_file_at(
+    location: FileLocation,
+    request: Arc<ReadRequest>,
+    file: &ScanFile,
+    bytes: Range<u64>,
+    rows: Option<Rows>,
+) -> Result<BoxStream<'static, Result<RecordBatch>>> {
     let url = location.url.clone();
     let is_first_part = bytes.start == 0;
     let (condition, _) = request.current_filters()?;
