@@ -17,13 +17,13 @@ const DEFAULT_WAREHOUSE: &str = "./warehouse";
 #[derive(Debug, Parser)]
 #[command(name = "alluvium", version)]
 pub struct Args {
-    /// Folder of the catalog and the managed tables; created when first written
+    /// Folder or object-store URL of the catalog and the managed tables; created when first written
     #[arg(
         long,
         value_name = "DIR",
         env = "ALLUVIUM_WAREHOUSE",
         default_value = DEFAULT_WAREHOUSE,
-        value_parser = OsStringValueParser::new().map(PathBuf::from).try_map(local_folder),
+        value_parser = OsStringValueParser::new().map(PathBuf::from).try_map(warehouse),
     )]
     pub warehouse: PathBuf,
 
@@ -111,17 +111,10 @@ fn exit(error: &clap::Error) -> ! {
     std::process::exit(WRONG_USAGE.into())
 }
 
-fn local_folder(path: PathBuf) -> Result<PathBuf, &'static str> {
-    let text = path.to_string_lossy();
-    let is_remote = |scheme: &str| scheme != "file" && scheme.chars().all(char::is_alphanumeric);
-    if text
-        .split_once("://")
-        .is_some_and(|(scheme, _)| is_remote(scheme))
-    {
-        Err("a warehouse on an object store is not supported; give a local folder")
-    } else if path.is_file() {
+fn warehouse(path: PathBuf) -> Result<PathBuf, &'static str> {
+    if path.is_file() {
         Err("this is a file; give a folder")
-    } else if text.is_empty() {
+    } else if path.as_os_str().is_empty() {
         Ok(DEFAULT_WAREHOUSE.into())
     } else {
         Ok(path)

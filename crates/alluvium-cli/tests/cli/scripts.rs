@@ -106,7 +106,6 @@ fn wrong_usage_runs_nothing() {
         (["--threads", "0"], "--threads"),
         (["--memory-limit", "lots"], "512M"),
         (["--memory-limit", "0G"], "512M"),
-        (["--warehouse", "s3://bucket/w"], "not supported"),
         (["--warehouse", "latin1.sql"], "give a folder"),
     ] {
         let outcome = sandbox
