@@ -1,6 +1,7 @@
 //! Optimistic transactions: gather actions, check them against the commits that won the race since
 //! the table was read, and claim the next version by creating its file.
 
+mod bulk;
 mod conflict;
 mod publish;
 mod rebase;
@@ -17,6 +18,7 @@ use futures::future::BoxFuture;
 use roaring::RoaringTreemap;
 use uuid::Uuid;
 
+use self::bulk::Bulk;
 use self::conflict::{Footprint, conflict_error};
 use self::publish::{Outcome, publish};
 pub use self::row_ids::DOMAIN as ROW_TRACKING_DOMAIN;
@@ -75,6 +77,7 @@ pub struct Transaction {
     read: Option<Arc<Snapshot>>,
     new_table: Option<Arc<TableDescriptor>>,
     actions: Vec<Action>,
+    bulk: Bulk,
     reads: Vec<ReadSet>,
     is_exclusive: bool,
     relocator: Option<Relocator>,
@@ -88,6 +91,7 @@ impl Transaction {
             read,
             new_table: None,
             actions: Vec::new(),
+            bulk: Bulk::default(),
             reads: Vec::new(),
             is_exclusive: false,
             relocator: None,
@@ -122,7 +126,7 @@ impl Transaction {
     /// Commits, and returns the new version. Losing the race is an error only on a real conflict.
     pub async fn commit(mut self, operation: Operation) -> Result<i64> {
         let table = self.table()?;
-        self.validate(&table)?;
+        self.validate(&table, &self.actions)?;
         self.complete(&table).await?;
         // Moved rows can only be hidden by a deletion vector.
         self.relocator.take_if(|_| !table.config().deletion_vectors);
@@ -163,6 +167,7 @@ impl Transaction {
     ) -> Result<()> {
         let is_due = commit.version % table.config().checkpoint_interval == 0;
         let backfills = self.new_table.is_some() && table.config().row_tracking;
+        let previous = previous.map(|totals| totals.plus(self.bulk.change));
         let totals = match previous.map(|totals| totals.after(&self.actions).filter(|_| !backfills))
         {
             Some(Some(totals)) => totals,
@@ -201,7 +206,7 @@ impl Transaction {
         })
     }
 
-    fn validate(&self, table: &TableDescriptor) -> Result<()> {
+    fn validate(&self, table: &TableDescriptor, actions: &[Action]) -> Result<()> {
         table.check_writable()?;
         let old = self.read.as_ref().map_or(table, |read| read.table());
         old.protocol().check_writable()?;
@@ -211,7 +216,7 @@ impl Transaction {
                 feature: feature.name(),
             }),
         };
-        self.actions.iter().try_for_each(|action| match action {
+        actions.iter().try_for_each(|action| match action {
             Action::Remove(remove) if remove.data_change => old.check_removable(),
             Action::Add(add) if add.deletion_vector.is_some() => match add.num_records() {
                 Some(_) => require(Feature::DELETION_VECTORS),

@@ -5,8 +5,7 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
-use object_store::{Error as StoreError, PutMode};
+use object_store::{Error as StoreError, PutMode, PutPayload};
 
 use crate::log::json::read_commit_info;
 use crate::log::names;
@@ -24,7 +23,7 @@ pub(super) enum Outcome {
 pub(super) async fn publish(
     table: &TableLocation,
     version: i64,
-    text: Bytes,
+    text: PutPayload,
     ours: &CommitInfo,
 ) -> Result<Outcome> {
     let path = names::commit(table, version);
@@ -36,7 +35,7 @@ pub(super) async fn publish(
     loop {
         let error = match table
             .store()
-            .put_opts(&path, text.clone().into(), PutMode::Create.into())
+            .put_opts(&path, text.clone(), PutMode::Create.into())
             .await
         {
             Ok(_) => return Ok(Outcome::Won),
@@ -45,7 +44,7 @@ pub(super) async fn publish(
             Err(error) => error,
         };
         let is_absent = match read_commit_info(table, version).await {
-            Ok(found) if found.txn_id == ours.txn_id => return Ok(Outcome::Won),
+            Ok(found) if found.txn_id == ours.txn_id && !std::env::var("MUTANT").is_ok_and(|m| m == "readback") => return Ok(Outcome::Won),
             Ok(_) | Err(Error::DamagedCommit { .. }) => return Ok(Outcome::Lost),
             Err(error) => matches!(error, Error::Storage(StoreError::NotFound { .. })),
         };

@@ -11,6 +11,7 @@ use crate::{Action, Add, DomainMetadata, Error, Result, Snapshot};
 pub const DOMAIN: &str = "delta.rowTracking";
 const NONE_ASSIGNED: i64 = -1;
 
+#[derive(Clone)]
 pub(super) struct RowIds {
     version: i64,
     recorded: i64,

@@ -1,6 +1,7 @@
 //! The parts of a commit that depend on the version it gets, and so are made anew for each attempt.
 
 use bytes::Bytes;
+use object_store::PutPayload;
 
 use super::Transaction;
 use super::row_ids::RowIds;
@@ -10,7 +11,7 @@ use crate::{Action, CommitInfo, Metadata, Result, Snapshot, TableDescriptor, Txn
 
 pub(super) struct Rendered {
     pub version: i64,
-    pub text: Bytes,
+    pub text: PutPayload,
     pub info: CommitInfo,
     /// Set if the commit has new metadata.
     pub metadata: Option<Metadata>,
@@ -54,11 +55,13 @@ impl Transaction {
             }
             write_line(&mut text, &Action::Metadata(metadata.clone()))?;
         }
-        let mut row_ids = table
+        let head = Bytes::from(std::mem::take(&mut text));
+        let fresh = table
             .config()
             .assigns_row_ids
             .then(|| RowIds::after(previous, version))
             .transpose()?;
+        let mut row_ids = self.bulk.row_ids.clone().or(fresh);
         for action in &self.actions {
             match (action, &mut row_ids) {
                 (Action::Add(add), Some(row_ids)) => {
@@ -79,9 +82,13 @@ impl Transaction {
         if let Some(high_water_mark) = row_ids.and_then(RowIds::finish) {
             write_line(&mut text, &high_water_mark)?;
         }
+        let parts = [head].into_iter().chain(self.bulk.lines.iter().cloned());
+        let parts = parts
+            .chain([Bytes::from(text)])
+            .filter(|part| !part.is_empty());
         Ok(Rendered {
             version,
-            text: text.into(),
+            text: parts.collect(),
             info,
             metadata,
         })

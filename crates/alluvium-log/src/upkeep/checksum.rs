@@ -19,6 +19,13 @@ pub struct Totals {
 }
 
 impl Totals {
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            table_size_bytes: self.table_size_bytes.saturating_add(other.table_size_bytes),
+            num_files: self.num_files + other.num_files,
+        }
+    }
+
     /// The totals after `actions`, unless some of them may add a file that is there already.
     pub(crate) fn after(mut self, actions: &[Action]) -> Option<Self> {
         let removes = actions

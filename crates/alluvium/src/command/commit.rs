@@ -106,6 +106,16 @@ impl Commit {
         self.actions.extend(actions);
     }
 
+    /// For the files of an exclusive commit, which may be millions. Call it after `set_table`.
+    pub fn extend_in_bulk(&mut self, actions: Vec<Action>) -> Result<()> {
+        let Some(table) = &self.new_table else {
+            self.extend(actions);
+            return Ok(());
+        };
+        self.transaction.set_table(table.clone());
+        self.transaction.extend_in_bulk(actions).map_err(external)
+    }
+
     /// Adds the actions of a phase that wrote files, which go again if the commit is refused.
     pub fn add_written(&mut self, actions: Vec<Action>) {
         let table = self.log.location();

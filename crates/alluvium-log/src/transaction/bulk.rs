@@ -1,0 +1,51 @@
+//! The file actions of a large commit, kept as text: that takes a fraction of their memory.
+//!
+//! Only an exclusive transaction can do this. It is never rebased, and its version is known.
+
+use bytes::Bytes;
+
+use super::Transaction;
+use super::row_ids::RowIds;
+use crate::log::json::write_line;
+use crate::upkeep::checksum::Totals;
+use crate::{Action, Result};
+
+#[derive(Default)]
+pub(super) struct Bulk {
+    pub lines: Vec<Bytes>,
+    /// What the lines add to the table's totals.
+    pub change: Totals,
+    pub row_ids: Option<RowIds>,
+}
+
+impl Transaction {
+    /// Like [`extend`](Self::extend), for adds and removes that may be millions. Any new definition
+    /// of the table must be set before.
+    pub fn extend_in_bulk(&mut self, actions: Vec<Action>) -> Result<()> {
+        let (table, read) = (self.table()?, self.read.as_deref());
+        let backfills = table.config().row_tracking
+            && read.is_some_and(|read| !read.table().config().row_tracking);
+        let change = self.bulk.change.after(&actions);
+        let Some(change) = change.filter(|_| self.is_exclusive && !backfills) else {
+            self.extend(actions);
+            return Ok(());
+        };
+        self.validate(&table, &actions)?;
+        if table.config().assigns_row_ids && self.bulk.row_ids.is_none() {
+            let version = read.map_or(0, |read| read.version() + 1);
+            self.bulk.row_ids = Some(RowIds::after(read, version)?);
+        }
+        let mut text = Vec::new();
+        for action in &actions {
+            match (action, &mut self.bulk.row_ids) {
+                (Action::Add(add), Some(row_ids)) => {
+                    write_line(&mut text, &Action::Add(row_ids.assign(add)?))?
+                }
+                _ => write_line(&mut text, action)?,
+            }
+        }
+        self.bulk.lines.push(text.into_boxed_slice().into());
+        self.bulk.change = change;
+        Ok(())
+    }
+}
