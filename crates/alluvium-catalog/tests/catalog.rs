@@ -245,7 +245,9 @@ async fn schemas_dropped_tables_and_loans_survive_a_checkpoint() {
         version: 3,
         since_ms: 0,
     };
-    let loans = catalog.borrow(&clone.location, &pin).await.unwrap();
+    let lenders = [pin.table.clone()];
+    let loans = catalog.borrow(&clone.location, &lenders, &pin).await;
+    let loans = loans.unwrap();
     let id = catalog.get(&name("t1")).await.unwrap().unwrap().id;
     catalog.drop_entry(id, false, 5).await.unwrap();
     for table in 2..20 {

@@ -23,6 +23,7 @@ pub(crate) const AUTO_COMPACT_MIN: &str = "spark.databricks.delta.autoCompact.mi
 pub(crate) const AUTO_MERGE: &str = "spark.databricks.delta.schema.autoMerge.enabled";
 pub(crate) const INSTANCE_CREDENTIALS: &str = "alluvium.stores.instanceCredentials";
 pub(crate) const MAX_RETRIES: &str = "alluvium.transaction.maxRetries";
+pub(crate) const MISSING_VECTORS: &str = "alluvium.fsck.missingDeletionVectors";
 pub(crate) const OPTIMIZE_BATCH: &str = "spark.databricks.delta.optimize.batchSize";
 pub(crate) const OPTIMIZE_MAX: &str = "spark.databricks.delta.optimize.maxFileSize";
 pub(crate) const OPTIMIZE_MIN: &str = "spark.databricks.delta.optimize.minFileSize";
@@ -63,6 +64,10 @@ const KNOWN: &[(&str, Values)] = &[
     (AUTO_MERGE, OFF),
     (INSTANCE_CREDENTIALS, OFF),
     (MAX_RETRIES, Values::Count(Some("20"))),
+    (
+        MISSING_VECTORS,
+        Values::OneOf(&["fail", "reviveRows", "dropFile"]),
+    ),
     (OPTIMIZE_BATCH, Values::Size),
     (OPTIMIZE_MAX, Values::Size),
     (OPTIMIZE_MIN, Values::Size),

@@ -13,28 +13,17 @@ impl Catalog {
             .await
     }
 
-    /// Records that `borrower` is about to read the pinned version's files: those in the pinned
-    /// table's folder, and those that it has borrowed itself.
-    pub async fn borrow(&self, borrower: &Url, pin: &Pin) -> Result<Vec<Loan>> {
-        self.change(|state| {
-            let inherited = state
-                .loans
-                .values()
-                .filter(|loan| loan.borrower == pin.table);
-            let mut lenders: Vec<_> = inherited
-                .map(|loan| &loan.lender)
-                .chain([&pin.table])
-                .collect();
-            lenders.sort();
-            lenders.dedup();
-            lenders.retain(|lender| *lender != borrower);
+    /// Records that `borrower` is about to read the pinned version's files, which lie in the
+    /// folders `lenders`.
+    pub async fn borrow(&self, borrower: &Url, lenders: &[Url], pin: &Pin) -> Result<Vec<Loan>> {
+        self.change(|_| {
             let loan = |lender: &Url| Loan {
                 id: Uuid::new_v4(),
                 borrower: borrower.clone(),
                 lender: lender.clone(),
                 pin: Some(pin.clone()),
             };
-            let loans: Vec<_> = lenders.into_iter().map(loan).collect();
+            let loans: Vec<_> = lenders.iter().map(loan).collect();
             Ok((loans.iter().cloned().map(Record::PutLoan).collect(), loans))
         })
         .await

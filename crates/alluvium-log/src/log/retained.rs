@@ -8,7 +8,7 @@ use object_store::path::Path;
 use super::DeltaLog;
 use super::history::Timeline;
 use super::json::read_commits;
-use crate::{DeletionVectorDescriptor, Error, Result, Snapshot, TableLocation, before};
+use crate::{DeletionVectorDescriptor, Error, Result, Snapshot, TableLocation};
 
 /// Data, deletion vector and change files below one folder.
 #[derive(Debug)]
@@ -66,7 +66,7 @@ impl DeltaLog {
     /// `cutoff`.
     ///
     /// A snapshot forgets removed files after the table's own retention, so the commits are read
-    /// too. If `strict`, it is an error that neither reaches back to the cutoff.
+    /// too. If `strict`, it is an error that they do not reach back to the cutoff.
     pub async fn retained_files(
         &self,
         snapshot: &Snapshot,
@@ -91,11 +91,7 @@ impl DeltaLog {
         }
         let timeline = Timeline::new(snapshot).await?;
         let (expired, retained) = timeline.split_at(cutoff).await?;
-        let remembered = before(
-            self.clock.now_millis(),
-            snapshot.table().config().deleted_file_retention,
-        );
-        if strict && cutoff < remembered && expired.is_empty() && retained.first() != Some(&0) {
+        if strict && expired.is_empty() && retained.first() != Some(&0) {
             let (location, earliest) = (self.location.to_string(), snapshot.timestamp().await?);
             let earliest = if retained.is_empty() {
                 earliest
@@ -108,19 +104,17 @@ impl DeltaLog {
     }
 
     /// Adds the files that the commits up to `cutoff` removed, and their change files.
-    /// Returns the first and the last of the versions that it looked at.
+    /// Returns whether earlier commits are gone from the log.
     pub async fn expired_files(
         &self,
         snapshot: &Snapshot,
-        after: i64,
         cutoff: i64,
         names: &mut FileNames,
-    ) -> Result<Option<(i64, i64)>> {
-        let (mut expired, _) = Timeline::new(snapshot).await?.split_at(cutoff).await?;
-        expired.retain(|version| *version > after);
-        let ends = expired.first().copied().zip(expired.last().copied());
+    ) -> Result<bool> {
+        let (expired, retained) = Timeline::new(snapshot).await?.split_at(cutoff).await?;
+        let is_cut = expired.first().or(retained.first()) != Some(&0);
         self.released_files(expired, names).await?;
-        Ok(ends)
+        Ok(is_cut)
     }
 
     /// The versions committed after `cutoff`, up to that of `snapshot`.

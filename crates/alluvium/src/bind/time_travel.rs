@@ -53,7 +53,7 @@ pub(super) fn version(context: &Context<'_>, expr: &ast::Expr) -> Result<i64> {
     Ok(version.ok_or_else(|| Error::InvalidVersion(expr.to_string()))?)
 }
 
-fn epoch_millis(context: &Context<'_>, expr: &ast::Expr) -> Result<i64> {
+pub(crate) fn epoch_millis(context: &Context<'_>, expr: &ast::Expr) -> Result<i64> {
     let invalid = || Error::InvalidTimestamp(expr.to_string());
     if context.constant(expr)?.data_type().is_numeric() {
         return Err(invalid().into());

@@ -12,7 +12,7 @@ use std::time::UNIX_EPOCH;
 use alluvium_exec::external;
 use alluvium_log::{FileLocation, TableLocation};
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use object_store::path::Path;
@@ -39,6 +39,14 @@ pub(crate) struct Listing {
     pub folders: Vec<File>,
     /// Whether Delta tables lie further down. Nothing of them is listed.
     pub has_tables: bool,
+    /// The files and folders below the folder that its symbolic links lead to.
+    pub link_targets: Vec<String>,
+}
+
+impl AsRef<str> for File {
+    fn as_ref(&self) -> &str {
+        &self.name
+    }
 }
 
 impl File {
@@ -108,19 +116,38 @@ pub(crate) fn contains(outer: &Url, inner: &Url) -> bool {
 
 /// Whether the folder has a Delta log, sound or not.
 pub(crate) async fn has_log(folder: &TableLocation) -> Result<bool> {
+    has_log_in(folder, "").await
+}
+
+async fn has_log_in(folder: &TableLocation, inner: &str) -> Result<bool> {
     if let Some(path) = local_path(folder.url()) {
-        return Ok(path.join(LOG_FOLDER).is_dir());
+        return Ok(path.join(inner).join(LOG_FOLDER).is_dir());
     }
-    match folder
-        .store()
-        .list(Some(&folder.root().clone().join(LOG_FOLDER)))
-        .try_next()
-        .await
-    {
+    let log = path_in(folder, inner)
+        .unwrap_or_else(|| folder.root().clone())
+        .join(LOG_FOLDER);
+    match folder.store().list(Some(&log)).try_next().await {
         // Credentials may be limited to a folder further down.
         Err(StoreError::PermissionDenied { .. }) => Ok(false),
         found => Ok(found?.is_some()),
     }
+}
+
+/// The nearest folder with a Delta log, of `folder` and those above it.
+pub(crate) async fn table_around(folder: &TableLocation) -> Result<Option<Url>> {
+    let mut next = Some(folder.clone());
+    while let Some(folder) = next {
+        if has_log(&folder).await? {
+            return Ok(Some(folder.url().clone()));
+        }
+        next = folder.parent();
+    }
+    Ok(None)
+}
+
+/// The folders on the way to a file, outermost first.
+pub(crate) fn parents(name: &str) -> impl Iterator<Item = &str> {
+    name.match_indices('/').map(|(end, _)| &name[..end])
 }
 
 /// What lies below `folder`, without the files and folders whose own name `is_hidden`.
@@ -132,36 +159,28 @@ pub(crate) async fn list(folder: &TableLocation, is_hidden: fn(&str) -> bool) ->
     while !level.is_empty() {
         let parents = std::mem::take(&mut level);
         let root = root.clone();
-        for found in on_disk(parents, 1, move |parent| {
-            read_folder(&root, parent, is_hidden)
-        })
-        .await?
-        {
-            let Some((parent, files, folders)) = found else {
-                listing.has_tables = true;
-                continue;
-            };
-            listing.folders.extend(parent);
-            listing.files.extend(files);
-            level.extend(folders.into_iter().map(Some));
+        let read = move |parent: Option<File>| {
+            Ok((read_folder(&root, parent.as_ref(), is_hidden)?, parent))
+        };
+        for (found, parent) in on_disk(parents, 1, read).await? {
+            listing.has_tables |= found.has_tables;
+            listing.files.extend(found.files);
+            listing.link_targets.extend(found.link_targets);
+            level.extend(found.folders.into_iter().map(Some));
+            listing.folders.extend(parent.filter(|_| !found.has_tables));
         }
     }
     Ok(listing)
 }
 
-/// A folder, and the files and folders in it.
-type Contents = (Option<File>, Vec<File>, Vec<File>);
-
-/// `None` if the folder is another table's.
+/// What lies in one folder itself, unless that is another table's.
 fn read_folder(
     root: &FsPath,
-    folder: Option<File>,
+    folder: Option<&File>,
     is_hidden: fn(&str) -> bool,
-) -> io::Result<Option<Contents>> {
-    let prefix = folder
-        .as_ref()
-        .map_or_else(String::new, |folder| format!("{}/", folder.name));
-    let (mut files, mut folders) = (Vec::new(), Vec::new());
+) -> io::Result<Listing> {
+    let prefix = folder.map_or_else(String::new, |folder| format!("{}/", folder.name));
+    let mut found = Listing::default();
     for entry in unless_gone(fs::read_dir(root.join(&prefix)))?
         .into_iter()
         .flatten()
@@ -171,21 +190,30 @@ fn read_folder(
             continue;
         };
         if name == LOG_FOLDER && folder.is_some() {
-            return Ok(None);
+            return Ok(Listing {
+                has_tables: true,
+                ..Listing::default()
+            });
         }
         if !is_hidden(&name)
-            && let Some(metadata) =
-                unless_gone(entry.metadata())?.filter(|metadata| !metadata.is_symlink())
+            && let Some(metadata) = unless_gone(entry.metadata())?
         {
-            let list = if metadata.is_dir() {
-                &mut folders
+            let file = File::local(format!("{prefix}{name}"), &metadata)?;
+            if metadata.is_symlink() {
+                found.link_targets.extend(link_target(root, &entry.path()));
+            } else if metadata.is_dir() {
+                found.folders.push(file);
             } else {
-                &mut files
-            };
-            list.push(File::local(format!("{prefix}{name}"), &metadata)?);
+                found.files.push(file);
+            }
         }
     }
-    Ok(Some((folder, files, folders)))
+    Ok(found)
+}
+
+fn link_target(root: &FsPath, link: &FsPath) -> Option<String> {
+    let (root, target) = (root.canonicalize().ok()?, link.canonicalize().ok()?);
+    Some(target.strip_prefix(root).ok()?.to_str()?.to_owned())
 }
 
 async fn list_remote(folder: &TableLocation, is_hidden: fn(&str) -> bool) -> Result<Listing> {
@@ -214,21 +242,35 @@ async fn list_remote(folder: &TableLocation, is_hidden: fn(&str) -> bool) -> Res
         .filter_map(|file| Some(file.name.split_once(&marker)?.0.to_owned()))
         .collect();
     files.retain(|file| {
-        let in_table = file
-            .name
-            .match_indices('/')
-            .any(|(end, _)| tables.contains(&file.name[..end]));
+        let in_table = parents(&file.name).any(|parent| tables.contains(parent));
         !in_table && !file.name.is_empty() && !file.name.split('/').any(is_hidden)
     });
     Ok(Listing {
         files,
-        folders: Vec::new(),
         has_tables: !tables.is_empty(),
+        ..Listing::default()
     })
 }
 
-/// Those of `paths` that are there, and that no symbolic link leads to.
+/// Those of `paths` that are there, in no other table, and that no symbolic link leads to.
 pub(crate) async fn find(folder: &TableLocation, paths: Vec<Path>) -> Result<Vec<File>> {
+    let mut files = find_any(folder, paths).await?;
+    let inner = files.iter().flat_map(|file| parents(&file.name)).unique();
+    let inner: Vec<_> = inner.map(str::to_owned).collect();
+    let if_table = |name: String| async move {
+        let is_table = has_log_in(folder, &name).await?;
+        Ok::<_, DataFusionError>(is_table.then_some(name))
+    };
+    let tables = stream::iter(inner)
+        .map(if_table)
+        .buffer_unordered(CONCURRENT_REQUESTS);
+    let tables: Vec<_> = tables.try_collect().await?;
+    let tables: HashSet<_> = tables.into_iter().flatten().collect();
+    files.retain(|file| !parents(&file.name).any(|parent| tables.contains(parent)));
+    Ok(files)
+}
+
+async fn find_any(folder: &TableLocation, paths: Vec<Path>) -> Result<Vec<File>> {
     let Some(root) = local_path(&real_url(folder.url())) else {
         let heads = paths
             .into_iter()
@@ -308,15 +350,18 @@ pub(crate) async fn delete(folder: &TableLocation, names: Vec<String>) -> Result
     Ok(())
 }
 
-/// Removes those of a listing's `folders` that are empty by now.
-pub(crate) async fn delete_empty(folder: &TableLocation, folders: Vec<File>) -> Result<()> {
+/// Removes those of the folders `names` that are empty by now, the last first.
+pub(crate) async fn delete_empty(
+    folder: &TableLocation,
+    names: Vec<impl AsRef<str> + Send + 'static>,
+) -> Result<()> {
     if let Some(root) = local_path(folder.url()) {
         // Only an empty folder can be removed, so the failure is the test.
         let remove = move || {
-            folders
+            names
                 .iter()
                 .rev()
-                .for_each(|folder| _ = fs::remove_dir(root.join(&folder.name)))
+                .for_each(|name| _ = fs::remove_dir(root.join(name.as_ref())))
         };
         SpawnedTask::spawn_blocking(remove)
             .join()
@@ -364,12 +409,11 @@ async fn on_disk<I: Send + 'static, T: Send + 'static>(
         })
         .join()
     };
-    let (mut tasks, mut results) = (
-        stream::iter(chunks).map(start).buffered(LOCAL_TASKS),
-        Vec::new(),
-    );
-    while let Some(done) = tasks.try_next().await.map_err(external)? {
-        results.extend(done?);
+    // After a failure the other tasks are awaited too, so that none outlasts its statement.
+    let tasks = stream::iter(chunks).map(start).buffered(LOCAL_TASKS);
+    let mut results = Vec::new();
+    for done in tasks.collect::<Vec<_>>().await {
+        results.extend(done.map_err(external)??);
     }
     Ok(results)
 }

@@ -14,8 +14,10 @@ use alluvium_exec::external;
 use alluvium_log::{Clock, DeltaLog, TableLocation};
 use datafusion::error::Result;
 use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
 use url::Url;
 
+pub(crate) use self::clones::manages;
 pub(crate) use self::names::{
     CurrentSchema, INFORMATION_SCHEMA, PATH_SCHEMA, SYSTEM_CATALOG, TableId, check_not_reserved,
     folder_url,
@@ -119,6 +121,19 @@ impl Warehouse {
             true => Err(Error::LocationOverlap(folder.location.to_string()).into()),
             false => Ok(()),
         }
+    }
+
+    /// The name below `folder` of the folder of the managed tables, if it lies there.
+    pub fn managed_folder_below(&self, folder: &Url) -> Option<String> {
+        let managed = folders::real_url(&self.root.as_ref()?.join("tables/").ok()?);
+        let name = managed
+            .as_str()
+            .strip_prefix(folders::real_url(folder).as_str())?;
+        Some(
+            percent_decode_str(name.trim_end_matches('/'))
+                .decode_utf8_lossy()
+                .into_owned(),
+        )
     }
 
     pub fn location(&self, url: &Url) -> Result<TableLocation> {

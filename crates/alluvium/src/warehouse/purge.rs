@@ -5,18 +5,23 @@ use alluvium_exec::external;
 use alluvium_log::FileNames;
 use datafusion::error::Result;
 
+use super::clones::Cutoffs;
 use super::{Warehouse, folders};
 
 impl Warehouse {
     /// Files that shallow clones read stay until a later call. One table's failure does not hold
     /// up the others.
     pub async fn sweep(&self) -> Result<()> {
+        self.sweep_with(&|_| None).await
+    }
+
+    pub async fn sweep_with(&self, cutoffs: Cutoffs<'_>) -> Result<()> {
         let Some(catalog) = self.try_catalog()? else {
             return Ok(());
         };
         let mut outcome = Ok(());
         for entry in catalog.purged(self.now_ms()).await.map_err(external)? {
-            match self.delete_unlent(&catalog, &entry).await {
+            match self.delete_unlent(&catalog, &entry, cutoffs).await {
                 Ok(true) => catalog.forget(&entry).await.map_err(external)?,
                 Ok(false) => {}
                 Err(error) => outcome = Err(error),
@@ -26,7 +31,12 @@ impl Warehouse {
     }
 
     /// Returns whether nothing is left.
-    async fn delete_unlent(&self, catalog: &Catalog, entry: &Entry) -> Result<bool> {
+    async fn delete_unlent(
+        &self,
+        catalog: &Catalog,
+        entry: &Entry,
+        cutoffs: Cutoffs<'_>,
+    ) -> Result<bool> {
         let Some(folder) = entry.content.folder().filter(|folder| folder.managed) else {
             return Ok(true);
         };
@@ -41,7 +51,7 @@ impl Warehouse {
         }
         let location = self.location(&folder.location)?;
         let mut lent = FileNames::below(&location);
-        self.add_lent_files(&location, None, &mut lent).await?;
+        self.add_lent_files(&location, cutoffs, &mut lent).await?;
         if lent.paths().is_empty() {
             return self.discard(folder).await.map(|()| true);
         }

@@ -1,14 +1,11 @@
 //! `CLONE`: a table with the definition and the files of a version of another.
-//!
-//! A shallow clone reads the source's files. It records that in the catalog before it looks for
-//! them, so a VACUUM of the source either spares them or has begun already, and is then seen.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use alluvium_catalog::{Folder, Loan, Pin, QualifiedName};
+use alluvium_catalog::{Folder, QualifiedName};
 use alluvium_exec::external;
-use alluvium_log::{Action, DeltaLog, Snapshot};
+use alluvium_log::{DeltaLog, Snapshot};
 use alluvium_sql::{CloneSource, CreateTable};
 use arrow::array::ArrayRef;
 use datafusion::error::Result;
@@ -18,7 +15,7 @@ use super::clone_files::{self, Copies, fingerprint};
 use crate::bind::{Context, Found, time_travel};
 use crate::command::commit::Commit;
 use crate::command::maintain::{
-    Difference, ParquetSource, check_files_exist, check_no_vacuum, domain_changes,
+    Difference, ParquetSource, check_files_exist, check_no_vacuum, clustering_change, while_holding,
 };
 use crate::command::results::counts;
 use crate::error::Error;
@@ -45,8 +42,8 @@ const METRICS: [&str; 6] = [
 pub(super) struct Cloning {
     name: String,
     source: Arc<Snapshot>,
-    /// A folder of Parquet files has none.
-    log: Option<Arc<DeltaLog>>,
+    /// As the history has it: -1 for a folder of Parquet files.
+    version: i64,
     pub is_shallow: bool,
     properties: BTreeMap<String, String>,
     comment: Option<String>,
@@ -59,12 +56,11 @@ impl Cloning {
         sql: &CreateTable,
     ) -> Result<Self> {
         let name = &source.table;
-        let (shown, snapshot, log) = match context.find(name).await? {
-            Found::Delta { id, log, .. } => (
-                id.to_string(),
-                time_travel::snapshot(context, &log, source.travel.as_ref()).await?,
-                Some(log),
-            ),
+        let (shown, version, snapshot) = match context.find(name).await? {
+            Found::Delta { id, log, .. } => {
+                let snapshot = time_travel::snapshot(context, &log, source.travel.as_ref()).await?;
+                (id.to_string(), snapshot.version(), snapshot)
+            }
             _ if source.travel.is_some() => {
                 return Err(Error::TimeTravelOnOther(name.to_string()).into());
             }
@@ -72,14 +68,14 @@ impl Cloning {
                 let files = ParquetSource::of(name, other)?
                     .open(context, None, true)
                     .await?;
-                (name.to_string(), files.into_snapshot()?, None)
+                (name.to_string(), -1, files.into_snapshot()?)
             }
         };
         let properties = sql.properties.iter().cloned().collect();
         Ok(Self {
             name: shown,
             source: snapshot,
-            log,
+            version,
             is_shallow: source.shallow,
             properties,
             comment: sql.comment.clone(),
@@ -128,68 +124,15 @@ impl Cloning {
         replaced: Option<&Snapshot>,
         driver: &Driver,
     ) -> Result<Vec<ArrayRef>> {
-        let warehouse = &driver.session.warehouse;
-        let (Some(source), true) = (&self.log, self.is_shallow) else {
-            return self.commit_files(commit, log, replaced, driver).await;
-        };
-        let Some(catalog) = warehouse.try_catalog()? else {
-            driver.session.warn("Without a warehouse to record it in, a VACUUM of the source can break this shallow clone".to_owned());
-            return self.commit_files(commit, log, replaced, driver).await;
-        };
-        let pin = Pin {
-            table: source.location().url().clone(),
-            version: self.source.version(),
-            since_ms: warehouse.now_ms(),
-        };
-        let loans = catalog
-            .borrow(log.location().url(), &pin)
-            .await
-            .map_err(external)?;
-        if let Err(error) = self.check_lenders(source, &loans, driver).await {
-            return catalog
-                .settle(&loans, false)
-                .await
-                .map_err(external)
-                .and(Err(error));
+        if replaced.is_some() {
+            // The clone may take up files in this folder that the table had let go of.
+            check_no_vacuum(log, None, driver).await?;
         }
-        let result = self.commit_files(commit, log, replaced, driver).await;
-        // After a failure the commit may have landed, and a needless loan costs little.
-        driver.session.warn_of(
-            "The source keeps the cloned version's files for a day",
-            catalog.settle(&loans, true).await.map_err(external),
-        );
-        result
-    }
-
-    async fn check_lenders(
-        &self,
-        source: &DeltaLog,
-        loans: &[Loan],
-        driver: &Driver,
-    ) -> Result<()> {
-        let warehouse = &driver.session.warehouse;
-        let purged = warehouse
-            .catalog()?
-            .purged_now(warehouse.now_ms())
-            .await
-            .map_err(external)?;
-        if purged
-            .iter()
-            .filter_map(|entry| entry.content.folder())
-            .any(|folder| folder.managed && folder.location == *source.location().url())
-        {
-            return Err(Error::table_not_found(&self.name, None));
+        let commit = self.commit_files(commit, log, replaced, driver);
+        match self.is_shallow {
+            true => while_holding(&self.source, log, driver, commit).await,
+            false => commit.await,
         }
-        for loan in loans {
-            check_no_vacuum(
-                &*warehouse.log(&loan.lender)?,
-                source,
-                self.source.version(),
-                driver,
-            )
-            .await?;
-        }
-        Ok(())
     }
 
     async fn commit_files(
@@ -212,32 +155,32 @@ impl Cloning {
                 );
                 edit.finish()?.with_properties(&self.properties, [""; 0])
             });
-        let table = table.map_err(external)?;
+        commit.set_table(table.map_err(external)?);
+        commit.extend(clustering_change(replaced, source));
         commit.parameter("source", &self.name);
-        commit.parameter("sourceVersion", source.version());
+        commit.parameter("sourceVersion", self.version);
         commit.parameter("isShallow", json!(self.is_shallow));
         commit.exclude_others();
-        check_files_exist(source, source.files()).await?;
+        check_files_exist(source).await?;
         let mut copies = Copies::default();
         let take = |file| match self.is_shallow {
             true => clone_files::borrowed(source, file),
             false => copies.plan(source, file),
         };
-        let difference = Difference::between(replaced, source, take).await?;
+        let mut difference = Difference::of(replaced).await?;
+        let (all, _) = difference.add_wanted(&mut commit, source, take).await?;
         let (copied_files, copied_bytes) = copies.run(log.location()).await?;
+        let now = log.clock().now_millis();
+        let removed = difference.remove_rest(&mut commit, now).await?;
         let values = [
-            difference.total_bytes,
-            difference.total_files,
-            difference.removed.len() as u64,
+            all.bytes,
+            all.files,
+            removed.files,
             copied_files,
-            difference.removed_bytes(),
+            removed.bytes,
             copied_bytes,
         ];
         commit.metrics(METRICS.into_iter().zip(values));
-        commit.remove(&difference.removed);
-        commit.extend(difference.added.into_iter().map(Action::Add));
-        commit.extend(domain_changes(replaced, source));
-        commit.set_table(table);
         commit.finish(driver).await?;
         Ok(counts(&values))
     }

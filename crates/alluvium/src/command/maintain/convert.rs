@@ -20,7 +20,7 @@ use crate::command::create::session_properties;
 use crate::error::Error;
 use crate::plan::{Command, Driver, Work};
 use crate::table::column_field;
-use crate::warehouse::folder_url;
+use crate::warehouse::{folder_url, folders};
 
 /// A folder of Parquet files, which the catalog may know as a table.
 pub(in crate::command) struct ParquetSource {
@@ -46,12 +46,7 @@ impl ParquetSource {
                     entry: Some((name, table)),
                 })
             }
-            _ => Err(Error::NotFor(
-                "This statement",
-                name.to_string(),
-                "neither a Delta table nor a folder of Parquet files",
-            )
-            .into()),
+            _ => Err(Error::NotParquet(name.to_string()).into()),
         }
     }
 
@@ -103,7 +98,6 @@ impl ParquetSource {
                 .map_err(external)?;
             *field = alluvium_log::StructField {
                 name: field.name.clone(),
-                nullable: true,
                 ..column_field(column)?
             };
         }
@@ -119,14 +113,25 @@ pub(super) async fn bind(
     partitioned_by: Option<Vec<ColumnDefinition>>,
     statistics: bool,
 ) -> Result<Convert> {
+    let is_plain = |column: &ColumnDefinition| column.nullable && column.filling.is_none();
+    if !partitioned_by.iter().flatten().all(is_plain) {
+        return Err(Error::unsupported(
+            "In CONVERT TO DELTA, a partition column with more than a type and a comment",
+        ));
+    }
     let source = match context.find(name).await? {
-        Found::Delta { log, .. } => ParquetSource {
-            folder: Folder {
-                location: log.location().url().clone(),
-                managed: true,
-            },
-            entry: None,
-        },
+        Found::Delta { log, .. } => {
+            // Without its log, a table's folder holds deleted rows that look like any other.
+            context.latest(&log).await?;
+            let location = log.location().url().clone();
+            ParquetSource {
+                folder: Folder {
+                    location,
+                    managed: false,
+                },
+                entry: None,
+            }
+        }
         other => ParquetSource::of(name, other)?,
     };
     // The types of a path's partition columns are the user's to say, as they will last.
@@ -148,7 +153,14 @@ pub(super) struct Convert {
 
 impl Convert {
     async fn commit(&self, log: &Arc<DeltaLog>, driver: &Driver) -> Result<()> {
-        driver.session.warehouse.check_apart(&self.source.folder)?;
+        let warehouse = &driver.session.warehouse;
+        warehouse.check_apart(&self.source.folder)?;
+        let real = warehouse.location(&folders::real_url(log.location().url()))?;
+        if let Some(above) = real.parent()
+            && let Some(table) = folders::table_around(&above).await?
+        {
+            return Err(Error::InsideTable(self.name.clone(), table.to_string()).into());
+        }
         let context = Context::without_params(&driver.state)?;
         let ParquetFiles {
             schema,

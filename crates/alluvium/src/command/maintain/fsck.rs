@@ -4,20 +4,91 @@ use std::collections::HashSet;
 use std::fmt;
 
 use alluvium_exec::external;
+use alluvium_log::{Action, Add, FileBatch, TableLocation};
 use arrow::array::ArrayRef;
 use arrow::datatypes::Schema;
+use datafusion::error::Result;
 use futures::TryStreamExt;
 use serde_json::json;
+use url::Url;
 
 use crate::command::commit::Commit;
 use crate::command::results::{columns, from_json};
+use crate::error::Error;
 use crate::plan::{Command, Driver, Work};
+use crate::settings::MISSING_VECTORS;
 use crate::table::Table;
 use crate::warehouse::folders;
 
 pub(super) struct Fsck {
     pub table: Table,
     pub dry_run: bool,
+}
+
+/// An entry of the log whose data file, or deletion vector, is gone.
+struct Damage {
+    file: Add,
+    vector: Option<Url>,
+    lacks_data: bool,
+    lacks_vector: bool,
+}
+
+async fn damaged(batch: &FileBatch, table: &TableLocation) -> Result<Vec<Damage>> {
+    let (mut entries, mut needed) = (Vec::new(), Vec::new());
+    for file in batch.live_adds().map_err(external)? {
+        let data = table.resolve(&file.path).map_err(external)?;
+        let vector = file
+            .deletion_vector
+            .as_ref()
+            .map(|vector| vector.file(table));
+        let vector = vector.transpose().map_err(external)?.flatten();
+        entries.push((
+            file,
+            data.url.clone(),
+            vector.as_ref().map(|file| file.url.clone()),
+        ));
+        needed.extend([data].into_iter().chain(vector));
+    }
+    let missing: HashSet<_> = folders::missing(needed).await?.into_iter().collect();
+    let damages = entries.into_iter().map(|(file, data, vector)| Damage {
+        file,
+        lacks_data: missing.contains(&data),
+        lacks_vector: vector.as_ref().is_some_and(|url| missing.contains(url)),
+        vector,
+    });
+    Ok(damages
+        .filter(|damage| damage.lacks_data || damage.lacks_vector)
+        .collect())
+}
+
+impl Fsck {
+    async fn repair(&self, damages: &[Damage], driver: &Driver) -> Result<()> {
+        let mode = driver.settings.get(MISSING_VECTORS).unwrap_or_default();
+        let mut commit = Commit::to(&self.table, "FSCK");
+        let mut removed = 0;
+        for Damage {
+            file, lacks_data, ..
+        } in damages
+        {
+            commit.remove(std::slice::from_ref(file));
+            if *lacks_data || mode.eq_ignore_ascii_case("dropFile") {
+                removed += 1;
+            } else if mode.eq_ignore_ascii_case("reviveRows") {
+                let whole = Add {
+                    deletion_vector: None,
+                    data_change: true,
+                    ..file.clone()
+                };
+                commit.extend([Action::Add(whole)]);
+            } else {
+                return Err(Error::MissingVector(file.path.clone()).into());
+            }
+        }
+        // To combine this with another change of a file, its lost vector would have to be read.
+        commit.exclude_others();
+        commit.metrics([("numRemovedFiles", removed)]);
+        commit.finish(driver).await.map(drop)
+    }
 }
 
 impl fmt::Display for Fsck {
@@ -43,56 +114,25 @@ impl Command for Fsck {
 
     fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
         Box::pin(async move {
-            let (location, mut commit, mut rows) = (
-                self.table.log.location(),
-                Commit::to(&self.table, "FSCK"),
-                Vec::new(),
-            );
-            let mut batches = self.table.snapshot.files();
+            let (mut batches, mut damages) = (self.table.snapshot.files(), Vec::new());
             while let Some(batch) = batches.try_next().await.map_err(external)? {
-                let mut files = Vec::new();
-                for file in batch.live_adds().map_err(external)? {
-                    let vector = file
-                        .deletion_vector
-                        .as_ref()
-                        .map(|vector| vector.file(location))
-                        .transpose()
-                        .map_err(external)?
-                        .flatten();
-                    files.push((
-                        location.resolve(&file.path).map_err(external)?,
-                        vector,
-                        file,
-                    ));
-                }
-                let needed = files
-                    .iter()
-                    .flat_map(|(data, vector, _)| [data].into_iter().chain(vector))
-                    .cloned()
-                    .collect();
-                let missing: HashSet<_> = folders::missing(needed).await?.into_iter().collect();
-                for (data, vector, file) in files {
-                    let (lacks_data, lacks_vector) = (
-                        missing.contains(&data.url),
-                        vector
-                            .as_ref()
-                            .is_some_and(|vector| missing.contains(&vector.url)),
-                    );
-                    if lacks_vector && !lacks_data {
-                        driver.session.warn(format!("Without its deletion vector, the live rows of {} cannot be told; FSCK drops them all", data.url));
-                    }
-                    if lacks_data || lacks_vector {
-                        let vector = vector.map(|vector| vector.url.to_string());
-                        rows.push(json!({"dataFilePath": file.path, "dataFileMissing": lacks_data, "deletionVectorPath": vector, "deletionVectorFileMissing": lacks_vector}));
-                        commit.remove(&[file]);
-                    }
-                }
+                damages.extend(damaged(&batch, self.table.log.location()).await?);
             }
             if !self.dry_run {
-                commit.metrics([("numRemovedFiles", rows.len() as u64)]);
-                commit.finish(driver).await?;
+                self.repair(&damages, driver).await?;
             }
-            from_json(self.result_schema(), &rows)
+            let row = |damage: &Damage| {
+                json!({
+                    "dataFilePath": damage.file.path,
+                    "dataFileMissing": damage.lacks_data,
+                    "deletionVectorPath": damage.vector.as_ref().map(Url::as_str),
+                    "deletionVectorFileMissing": damage.lacks_vector,
+                })
+            };
+            from_json(
+                self.result_schema(),
+                &Vec::from_iter(damages.iter().map(row)),
+            )
         })
     }
 }

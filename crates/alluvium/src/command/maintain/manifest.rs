@@ -126,7 +126,11 @@ impl Manifests {
             .map(Ok)
             .try_for_each_concurrent(CONCURRENT_WRITES, put)
             .await?;
-        folders::delete(location, stale).await
+        // The name of a partition that is gone may be a value that is to be erased.
+        let parents = stale.iter().flat_map(|name| folders::parents(name));
+        let parents: Vec<_> = parents.map(str::to_owned).collect();
+        folders::delete(location, stale).await?;
+        folders::delete_empty(location, parents).await
     }
 }
 

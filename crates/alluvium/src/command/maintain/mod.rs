@@ -3,6 +3,7 @@
 mod convert;
 mod erase;
 mod fsck;
+mod holding;
 mod manifest;
 mod restore;
 mod vacuum;
@@ -13,8 +14,9 @@ use alluvium_sql::{Maintenance, TableName};
 use datafusion::error::Result;
 
 pub(super) use self::convert::ParquetSource;
+pub(super) use self::holding::{check_no_vacuum, while_holding};
 pub(super) use self::manifest::{Manifests, check_manifest_allowed};
-pub(super) use self::versions::{Difference, check_files_exist, check_no_vacuum, domain_changes};
+pub(super) use self::versions::{Difference, check_files_exist, clustering_change};
 use super::{Bound, layout};
 use crate::bind::Context;
 

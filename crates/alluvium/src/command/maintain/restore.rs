@@ -4,14 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use alluvium_exec::external;
-use alluvium_log::{Action, FileBatch, Snapshot};
+use alluvium_log::Snapshot;
 use alluvium_sql::TimeTravel;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Schema};
+use chrono::{DateTime, SecondsFormat};
 use datafusion::error::Result;
-use futures::{StreamExt, stream};
 
-use super::{Difference, check_files_exist, check_no_vacuum, domain_changes};
+use super::{Difference, check_files_exist, check_no_vacuum, clustering_change, while_holding};
 use crate::bind::{Context, time_travel};
 use crate::command::commit::Commit;
 use crate::command::results::{counts, schema_of};
@@ -34,7 +34,6 @@ const METRICS: [&str; 6] = [
     "removedFilesSize",
     "restoredFilesSize",
 ];
-const FILES_PER_CHECK: usize = 8192;
 
 pub(super) async fn bind(
     context: &Context<'_>,
@@ -43,7 +42,11 @@ pub(super) async fn bind(
 ) -> Result<Restore> {
     let wanted = time_travel::snapshot(context, &table.log, Some(travel)).await?;
     let timestamp = match travel {
-        TimeTravel::Timestamp(expr) => Some(context.constant(expr)?.to_string()),
+        TimeTravel::Timestamp(expr) => {
+            let instant =
+                DateTime::from_timestamp_millis(time_travel::epoch_millis(context, expr)?);
+            instant.map(|instant| instant.to_rfc3339_opts(SecondsFormat::Millis, true))
+        }
         TimeTravel::Version(_) => None,
     };
     Ok(Restore {
@@ -57,6 +60,39 @@ pub(super) struct Restore {
     table: Table,
     wanted: Arc<Snapshot>,
     timestamp: Option<String>,
+}
+
+impl Restore {
+    async fn commit(&self, driver: &Driver) -> Result<Vec<ArrayRef>> {
+        let (table, wanted) = (&self.table, &self.wanted);
+        let mut commit = Commit::to(table, "RESTORE");
+        commit.parameter("version", wanted.version());
+        if let Some(timestamp) = &self.timestamp {
+            commit.parameter("timestamp", timestamp);
+        }
+        // So a VACUUM that begins after the next line makes this commit fail.
+        commit.exclude_others();
+        check_no_vacuum(&table.log, Some((&table.log, wanted.version())), driver).await?;
+        check_files_exist(wanted).await?;
+        let definition = table.descriptor().restored(wanted.table());
+        commit.set_table(definition.map_err(external)?);
+        commit.extend(clustering_change(Some(&table.snapshot), wanted));
+        let mut difference = Difference::of(Some(&table.snapshot)).await?;
+        let (all, added) = difference.add_wanted(&mut commit, wanted, Ok).await?;
+        let now = table.log.clock().now_millis();
+        let removed = difference.remove_rest(&mut commit, now).await?;
+        let values = [
+            all.bytes,
+            all.files,
+            removed.files,
+            added.files,
+            removed.bytes,
+            added.bytes,
+        ];
+        commit.metrics(METRICS.into_iter().zip(values));
+        commit.finish(driver).await?;
+        Ok(counts(&values))
+    }
 }
 
 impl fmt::Display for Restore {
@@ -80,47 +116,11 @@ impl Command for Restore {
     }
 
     fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
-        Box::pin(async move {
-            let (table, wanted) = (&self.table, &self.wanted);
-            let mut commit = Commit::to(table, "RESTORE");
-            commit.parameter("version", wanted.version());
-            self.timestamp
-                .iter()
-                .for_each(|timestamp| commit.parameter("timestamp", timestamp));
-            // So a VACUUM that begins after the next line makes this commit fail.
-            commit.exclude_others();
-            check_no_vacuum(&table.log, &table.log, wanted.version(), driver).await?;
-            let difference = Difference::between(Some(&table.snapshot), wanted, Ok).await?;
-            let restored = difference
-                .added
-                .chunks(FILES_PER_CHECK)
-                .map(FileBatch::from_adds);
-            check_files_exist(wanted, stream::iter(restored).map(Ok).boxed()).await?;
-            let restored_bytes = difference
-                .added
-                .iter()
-                .map(|file| file.size.unsigned_abs())
-                .sum();
-            let values = [
-                difference.total_bytes,
-                difference.total_files,
-                difference.removed.len() as u64,
-                difference.added.len() as u64,
-                difference.removed_bytes(),
-                restored_bytes,
-            ];
-            commit.metrics(METRICS.into_iter().zip(values));
-            commit.remove(&difference.removed);
-            commit.extend(difference.added.into_iter().map(Action::Add));
-            commit.extend(domain_changes(Some(&table.snapshot), wanted));
-            commit.set_table(
-                table
-                    .descriptor()
-                    .restored(wanted.table())
-                    .map_err(external)?,
-            );
-            commit.finish(driver).await?;
-            Ok(counts(&values))
-        })
+        Box::pin(while_holding(
+            &self.wanted,
+            &self.table.log,
+            driver,
+            self.commit(driver),
+        ))
     }
 }

@@ -9,10 +9,13 @@ use std::time::Duration;
 
 use alluvium_exec::external;
 use alluvium_log::{CommitInfo, FileNames, Snapshot, before, encode_path};
+use alluvium_spark::same_name;
 use arrow::array::ArrayRef;
 use arrow::datatypes::Schema;
 use datafusion::error::Result;
+use percent_encoding::percent_decode_str;
 use serde_json::json;
+use url::Url;
 
 use crate::bind::Context;
 use crate::command::commit::Commit;
@@ -25,6 +28,7 @@ use crate::warehouse::folders::{self, File, Listing};
 
 pub(super) const START: &str = "VACUUM START";
 pub(super) const END: &str = "VACUUM END";
+const CHANGE_FOLDER: &str = "_change_data";
 const SPECIFIED_RETENTION: &str = "specifiedRetentionMillis";
 const DEFAULT_RETENTION: &str = "defaultRetentionMillis";
 
@@ -66,21 +70,33 @@ pub(super) fn cutoff_of(start: &CommitInfo) -> i64 {
 /// As in Spark, but Hadoop's checksum files are listed so that they can go with their data files.
 fn is_hidden(name: &str) -> bool {
     match name.as_bytes().first() {
-        Some(b'_') => name != "_change_data" && !name.contains('='),
+        Some(b'_') => name != CHANGE_FOLDER && !name.contains('='),
         Some(b'.') => !name.ends_with(".crc"),
         _ => false,
     }
 }
 
+/// Whether the file, or the one that it is the checksum of, is hidden. Of the names that start
+/// with an underscore and hold a `=`, only the table's partitions are not.
+fn is_foreign(name: &str, partition_columns: &[String]) -> bool {
+    let is_partition = |part: &str| {
+        let column = part
+            .split_once('=')
+            .map(|(column, _)| percent_decode_str(column).decode_utf8_lossy());
+        column.is_some_and(|column| partition_columns.iter().any(|own| same_name(own, &column)))
+    };
+    let hides =
+        |part: &str| part.starts_with(['_', '.']) && part != CHANGE_FOLDER && !is_partition(part);
+    subject(name).split('/').any(hides)
+}
+
 /// The file that `name` is, or that it is Hadoop's checksum of.
 fn subject(name: &str) -> String {
     let (folders, own) = name.split_at(name.rfind('/').map_or(0, |slash| slash + 1));
-    let name = format!(
-        "{folders}{}",
-        own.strip_prefix('.')
-            .and_then(|own| own.strip_suffix(".crc"))
-            .unwrap_or(own)
-    );
+    let checked = own
+        .strip_prefix('.')
+        .and_then(|own| own.strip_suffix(".crc"));
+    let name = format!("{folders}{}", checked.unwrap_or(own));
     // Where names ignore case, a folder may be listed in another than the log has.
     if cfg!(any(target_os = "macos", windows)) {
         name.to_lowercase()
@@ -96,50 +112,50 @@ pub(super) struct Vacuum {
 }
 
 impl Vacuum {
-    /// The files that are old enough, whether or not they are needed.
+    /// The files that the log has let go of, in place of a listing.
+    async fn released_files(&self, now: i64, driver: &Driver) -> Result<Listing> {
+        let (log, cutoff) = (&self.table.log, log_cutoff(now, self.retention));
+        let mut released = FileNames::below(log.location());
+        let is_cut = log.expired_files(&self.table.snapshot, cutoff, &mut released);
+        if is_cut.await.map_err(external)? {
+            let warning = "VACUUM LITE finds only the files that the remaining log tells of; run VACUUM FULL now and then";
+            driver.session.warn(warning.to_owned());
+        }
+        let paths = released.paths().iter().cloned().collect();
+        let files = folders::find(log.location(), paths).await?;
+        Ok(Listing {
+            files,
+            ..Listing::default()
+        })
+    }
+
+    /// The table's own files that are old enough, whether or not they are needed.
     async fn old_files(&self, now: i64, driver: &Driver) -> Result<Listing> {
-        let (log, location) = (&self.table.log, self.table.log.location());
+        let location = self.table.log.location();
         let mut listing = match self.sql.lite {
             false => folders::list(location, is_hidden).await?,
-            true => {
-                let mut released = FileNames::below(location);
-                let seen = log
-                    .expired_files(
-                        &self.table.snapshot,
-                        -1,
-                        log_cutoff(now, self.retention),
-                        &mut released,
-                    )
-                    .await
-                    .map_err(external)?;
-                if seen.is_some_and(|(first, _)| first > 0) {
-                    driver.session.warn("VACUUM LITE finds only the files that the remaining log tells of; run VACUUM FULL now and then".to_owned());
-                }
-                Listing {
-                    files: folders::find(location, released.paths().iter().cloned().collect())
-                        .await?,
-                    ..Listing::default()
-                }
-            }
+            true => self.released_files(now, driver).await?,
         };
-        // A warehouse inside the table's folder has files that are no orphans of the table.
-        let warehouse = driver
-            .session
-            .warehouse
-            .root
-            .as_ref()
-            .map(folders::real_url)
-            .filter(|root| folders::contains(location.url(), root));
-        let own = folders::real_url(location.url());
-        let in_warehouse = |file: &File| {
-            warehouse.as_ref().is_some_and(|root| {
-                format!("{own}{}", encode_path(&file.name)).starts_with(&format!("{root}tables/"))
-            })
+        // The log may know a link's target by the link's name, and a warehouse is no orphan.
+        let mut spared: HashSet<_> = listing.link_targets.drain(..).collect();
+        spared.extend(
+            driver
+                .session
+                .warehouse
+                .managed_folder_below(location.url()),
+        );
+        let partition_columns = &self.table.descriptor().metadata().partition_columns;
+        let is_own = |file: &File| {
+            !folders::parents(&file.name)
+                .chain([file.name.as_str()])
+                .any(|name| spared.contains(name))
+                && !is_foreign(&file.name, partition_columns)
+                && folders::path_in(location, &file.name).is_some()
         };
-        let is_old = |file: &File| file.modified <= before(now, self.retention);
-        listing.files.retain(|file| {
-            is_old(file) && !in_warehouse(file) && folders::path_in(location, &file.name).is_some()
-        });
+        listing
+            .files
+            .retain(|file| file.modified <= before(now, self.retention) && is_own(file));
+        listing.folders.retain(is_own);
         Ok(listing)
     }
 
@@ -154,16 +170,16 @@ impl Vacuum {
         let (location, cutoff) = (self.table.log.location(), log_cutoff(now, self.retention));
         let mut needed = FileNames::below(location);
         if let Some(snapshot) = snapshot {
-            self.table
+            let is_longer = self.retention > snapshot.table().config().deleted_file_retention;
+            let retained = self
+                .table
                 .log
-                .retained_files(snapshot, cutoff, true, &mut needed)
-                .await
-                .map_err(external)?;
+                .retained_files(snapshot, cutoff, is_longer, &mut needed);
+            retained.await.map_err(external)?;
         }
-        driver
-            .session
-            .warehouse
-            .add_lent_files(location, Some(cutoff), &mut needed)
+        let warehouse = &driver.session.warehouse;
+        warehouse
+            .add_lent_files(location, &|_| Some(cutoff), &mut needed)
             .await?;
         let needed: HashSet<_> = needed
             .paths()
@@ -220,15 +236,11 @@ impl Vacuum {
         self.spare(&mut listing.files, overtaken.as_deref(), now, driver)
             .await?;
         // A young folder that is empty may be about to get a writer's file.
-        let emptied: HashSet<_> = listing
+        let emptied = listing
             .files
             .iter()
-            .flat_map(|file| {
-                file.name
-                    .match_indices('/')
-                    .map(|(end, _)| &file.name[..end])
-            })
-            .collect();
+            .flat_map(|file| folders::parents(&file.name));
+        let emptied: HashSet<_> = emptied.collect();
         listing.folders.retain(|folder| {
             folder.modified <= before(now, self.retention) || emptied.contains(folder.name.as_str())
         });
@@ -239,6 +251,16 @@ impl Vacuum {
         )
         .await?;
         folders::delete_empty(location, listing.folders).await?;
+        // What this table borrowed from a purged one has no other VACUUM to wait for.
+        let (own, cutoff) = (
+            folders::real_url(location.url()),
+            log_cutoff(now, self.retention),
+        );
+        let cutoffs = |clone: &Url| (folders::real_url(clone) == own).then_some(cutoff);
+        let swept = driver.session.warehouse.sweep_with(&cutoffs).await;
+        driver
+            .session
+            .warn_of("The files of a dropped table could not be deleted", swept);
         Ok(count)
     }
 
@@ -293,6 +315,10 @@ impl Command for Vacuum {
     fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
         Box::pin(async move {
             let (log, now) = (&self.table.log, self.table.log.clock().now_millis());
+            if !self.sql.dry_run {
+                // Ends the loans of clones whose time is up. The later sweep reports any failure.
+                _ = driver.session.warehouse.sweep().await;
+            }
             let mut listing = self.old_files(now, driver).await?;
             self.spare(&mut listing.files, Some(&self.table.snapshot), now, driver)
                 .await?;
@@ -310,10 +336,6 @@ impl Command for Vacuum {
                 .end(deleted.as_ref().ok().copied(), folders, driver)
                 .await;
             deleted.and(ended)?;
-            driver.session.warn_of(
-                "The files of a dropped table could not be deleted",
-                driver.session.warehouse.sweep().await,
-            );
             from_json(
                 self.result_schema(),
                 &[json!({"path": self.table.location()})],

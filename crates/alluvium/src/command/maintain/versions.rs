@@ -1,213 +1,180 @@
 //! What RESTORE and CLONE share: making a table's files those of some version.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use alluvium_exec::external;
-use alluvium_log::{
-    Action, Add, DeltaLog, DomainMetadata, FileBatch, ROW_TRACKING_DOMAIN, Snapshot, before,
-};
+use alluvium_log::{Action, Add, CLUSTERING_DOMAIN, DomainMetadata, FileLocation, Snapshot};
 use datafusion::error::Result;
-use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 use itertools::Itertools;
 use twox_hash::XxHash3_128;
 
-use super::vacuum::{END, START, cutoff_of};
+use crate::command::commit::Commit;
 use crate::error::Error;
-use crate::plan::Driver;
-use crate::settings::ASSUME_VACUUM_ENDED;
 use crate::warehouse::folders;
 
-/// A VACUUM that began earlier and has not ended is taken to have crashed.
-const LONGEST_VACUUM: Duration = Duration::from_hours(24);
 const NAMED_FILES: usize = 10;
+const FILES_AT_ONCE: usize = 4096;
 
 #[derive(Default)]
-pub(in crate::command) struct Difference {
-    pub added: Vec<Add>,
-    pub removed: Vec<Add>,
-    /// Of the wanted version.
-    pub total_files: u64,
-    pub total_bytes: u64,
+pub(in crate::command) struct FileCount {
+    pub files: u64,
+    pub bytes: u64,
 }
 
-impl Difference {
-    /// `take` gives each file of `wanted` as the table is to have it.
-    pub async fn between(
-        present: Option<&Snapshot>,
+impl FileCount {
+    fn add(&mut self, file: &Add) {
+        self.files += 1;
+        self.bytes += file.size.unsigned_abs();
+    }
+}
+
+/// A million names would take many times the memory of their digests.
+fn digest(name: &str) -> u128 {
+    XxHash3_128::oneshot(name.as_bytes())
+}
+
+/// The files that a table has, and that the wanted version has not been seen to have.
+pub(in crate::command) struct Difference<'a> {
+    present: Option<&'a Snapshot>,
+    unwanted: HashSet<u128>,
+}
+
+impl<'a> Difference<'a> {
+    pub async fn of(present: Option<&'a Snapshot>) -> Result<Self> {
+        let mut unwanted = HashSet::new();
+        if let Some(mut batches) = present.map(Snapshot::files) {
+            while let Some(batch) = batches.try_next().await.map_err(external)? {
+                let rows = batch.live().set_indices();
+                unwanted.extend(rows.map(|row| digest(&batch.key(row))));
+            }
+        }
+        Ok(Self { present, unwanted })
+    }
+
+    /// Adds the files of `wanted` that the table lacks, each as `take` gives it.
+    /// Counts all files of `wanted`, and those added.
+    pub async fn add_wanted(
+        &mut self,
+        commit: &mut Commit,
         wanted: &Snapshot,
         mut take: impl FnMut(Add) -> Result<Add>,
-    ) -> Result<Self> {
-        // A million keys would take many times the memory of their digests.
-        let digest = |key: &str| XxHash3_128::oneshot(key.as_bytes());
-        let present_files = || {
-            present
-                .map_or_else(|| stream::empty().boxed(), Snapshot::files)
-                .map_err(external)
-        };
-        let (mut difference, mut unwanted, mut batches) =
-            (Self::default(), HashSet::new(), present_files());
-        while let Some(batch) = batches.try_next().await? {
-            unwanted.extend(
-                batch
-                    .live()
-                    .set_indices()
-                    .map(|row| digest(&batch.key(row))),
-            );
-        }
+    ) -> Result<(FileCount, FileCount)> {
+        let (mut all, mut added) = (FileCount::default(), FileCount::default());
         let mut batches = wanted.files();
         while let Some(batch) = batches.try_next().await.map_err(external)? {
-            for file in batch.live_adds().map_err(external)? {
-                let file = take(file)?;
-                difference.total_files += 1;
-                difference.total_bytes += file.size.unsigned_abs();
-                if !unwanted.remove(&digest(&file.key())) {
-                    difference.added.push(Add {
-                        data_change: true,
-                        ..file
-                    });
+            for rows in batch
+                .live()
+                .set_indices()
+                .collect_vec()
+                .chunks(FILES_AT_ONCE)
+            {
+                let mut actions = Vec::new();
+                for row in rows {
+                    let mut file = take(batch.add(*row).map_err(external)?)?;
+                    all.add(&file);
+                    if !self.unwanted.remove(&digest(&file.key())) {
+                        added.add(&file);
+                        file.data_change = true;
+                        actions.push(Action::Add(file));
+                    }
+                }
+                commit.extend_in_bulk(actions)?;
+            }
+        }
+        Ok((all, added))
+    }
+
+    pub async fn remove_rest(self, commit: &mut Commit, now: i64) -> Result<FileCount> {
+        let mut removed = FileCount::default();
+        let Some(present) = self.present.filter(|_| !self.unwanted.is_empty()) else {
+            return Ok(removed);
+        };
+        let mut batches = present.files();
+        while let Some(batch) = batches.try_next().await.map_err(external)? {
+            let is_unwanted = |row: &usize| self.unwanted.contains(&digest(&batch.key(*row)));
+            let rows = batch.live().set_indices().filter(is_unwanted).collect_vec();
+            for rows in rows.chunks(FILES_AT_ONCE) {
+                let mut actions = Vec::new();
+                for row in rows {
+                    let file = batch.add(*row).map_err(external)?;
+                    removed.add(&file);
+                    actions.push(Action::Remove(file.to_remove(now, true)));
+                }
+                commit.extend_in_bulk(actions)?;
+            }
+        }
+        Ok(removed)
+    }
+}
+
+/// The action that gives a table the clustering keys of `wanted`. Other domains stay as they are.
+pub(in crate::command) fn clustering_change(
+    present: Option<&Snapshot>,
+    wanted: &Snapshot,
+) -> Option<Action> {
+    let old = present.and_then(|present| present.domain(CLUSTERING_DOMAIN));
+    let new = wanted.domain(CLUSTERING_DOMAIN);
+    (old != new).then_some(Action::DomainMetadata(DomainMetadata {
+        domain: CLUSTERING_DOMAIN.to_owned(),
+        configuration: new.or(old)?.to_owned(),
+        removed: new.is_none(),
+    }))
+}
+
+/// Fails with the names of those files of `version`, and of their vectors, that are gone.
+pub(in crate::command) async fn check_files_exist(version: &Snapshot) -> Result<()> {
+    let (location, listed) = (version.location(), listed_if_many(version).await?);
+    let is_listed = |file: &FileLocation| {
+        file.url.as_str().starts_with(location.url().as_str())
+            && listed.contains(&digest(file.path.as_ref()))
+    };
+    let (mut batches, mut gone, mut names) = (version.files(), HashSet::new(), Vec::new());
+    while let Some(batch) = batches.try_next().await.map_err(external)? {
+        let rows = batch.live().set_indices().collect_vec();
+        for rows in rows.chunks(FILES_AT_ONCE) {
+            let mut needed = Vec::new();
+            for row in rows {
+                needed.push(
+                    location
+                        .resolve(batch.paths().value(*row))
+                        .map_err(external)?,
+                );
+                if let Some(vector) = batch.deletion_vector(*row) {
+                    needed.extend(vector.file(location).map_err(external)?);
+                }
+            }
+            needed.retain(|file| !is_listed(file));
+            for url in folders::missing(needed).await? {
+                if gone.insert(digest(url.as_str())) && names.len() < NAMED_FILES {
+                    names.push(url);
                 }
             }
         }
-        let mut batches = present_files();
-        while let Some(batch) = batches.try_next().await?.filter(|_| !unwanted.is_empty()) {
-            difference.removed.extend(
-                batch
-                    .retain(|row| unwanted.contains(&digest(&batch.key(row))))
-                    .live_adds()
-                    .map_err(external)?,
-            );
-        }
-        Ok(difference)
     }
-
-    pub fn removed_bytes(&self) -> u64 {
-        self.removed
-            .iter()
-            .map(|file| file.size.unsigned_abs())
-            .sum()
+    if gone.is_empty() {
+        return Ok(());
     }
+    let (version, count, names) = (version.version(), gone.len(), names.iter().join(", "));
+    Err(Error::MissingFiles {
+        version,
+        count,
+        names,
+    }
+    .into())
 }
 
-/// The actions that give a table the metadata domains of `wanted`. Row ids only ever go on.
-pub(in crate::command) fn domain_changes(
-    present: Option<&Snapshot>,
-    wanted: &Snapshot,
-) -> Vec<Action> {
-    let names = wanted
-        .domains()
-        .chain(present.into_iter().flat_map(Snapshot::domains))
-        .unique();
-    let change = |name: &str| {
-        let (old, new) = (
-            present.and_then(|present| present.domain(name)),
-            wanted.domain(name),
-        );
-        let action = DomainMetadata {
-            domain: name.to_owned(),
-            configuration: new.or(old)?.to_owned(),
-            removed: new.is_none(),
-        };
-        (old != new && name != ROW_TRACKING_DOMAIN).then_some(Action::DomainMetadata(action))
-    };
-    names.filter_map(change).collect()
-}
-
-/// Fails with the names of those `files` of `version`, and of their vectors, that are gone.
-pub(in crate::command) async fn check_files_exist(
-    version: &Snapshot,
-    mut files: BoxStream<'_, alluvium_log::Result<FileBatch>>,
-) -> Result<()> {
-    let (location, mut count, mut names) = (version.location(), 0, Vec::new());
-    while let Some(batch) = files.try_next().await.map_err(external)? {
-        let mut needed = Vec::new();
-        for row in batch.live().set_indices() {
-            needed.push(
-                location
-                    .resolve(batch.paths().value(row))
-                    .map_err(external)?,
-            );
-            needed.extend(
-                batch
-                    .deletion_vector(row)
-                    .map(|vector| vector.file(location))
-                    .transpose()
-                    .map_err(external)?
-                    .flatten(),
-            );
-        }
-        let missing = folders::missing(needed)
-            .await?
-            .into_iter()
-            .unique()
-            .collect_vec();
-        count += missing.len();
-        names.extend(missing.into_iter().take(NAMED_FILES - names.len()));
-    }
-    match count {
-        0 => Ok(()),
-        _ => Err(Error::MissingFiles {
-            version: version.version(),
-            count,
-            names: names.iter().join(", "),
-        }
-        .into()),
-    }
-}
-
-/// Fails if a VACUUM of `vacuumed` may be deleting the files of `version` of `table` just now.
-pub(in crate::command) async fn check_no_vacuum(
-    vacuumed: &DeltaLog,
-    table: &DeltaLog,
-    version: i64,
-    driver: &Driver,
-) -> Result<()> {
-    let is_at_risk = async {
-        let latest = table.latest().await?;
-        let Some(cutoff) = running_cutoff(vacuumed)
-            .await?
-            .filter(|_| version < latest.version())
-        else {
-            return Ok(false);
-        };
-        Ok::<_, alluvium_log::Error>(
-            !table
-                .versions_after(&latest, cutoff)
-                .await?
-                .contains(&(version + 1)),
-        )
-    };
-    match !driver.settings.is_on(ASSUME_VACUUM_ENDED) && is_at_risk.await.map_err(external)? {
-        true => Err(Error::VacuumRunning(version, vacuumed.location().to_string()).into()),
-        false => Ok(()),
-    }
-}
-
-/// The latest cutoff of a VACUUM that has not ended.
-async fn running_cutoff(log: &DeltaLog) -> alluvium_log::Result<Option<i64>> {
-    let Some(latest) = log.try_latest().await? else {
-        return Ok(None);
-    };
-    let recent = log
-        .versions_after(&latest, before(log.clock().now_millis(), LONGEST_VACUUM))
-        .await?;
-    let mut running = Vec::new();
-    for commit in log
-        .commit_infos(recent.first().copied().unwrap_or(i64::MAX)..=latest.version())
-        .await?
+/// The files in the folder of a large table in a remote store, where one request lists a thousand.
+async fn listed_if_many(version: &Snapshot) -> Result<HashSet<u128>> {
+    let table = version.location();
+    if table.url().scheme() == "file"
+        || version.totals().await.map_err(external)?.num_files < FILES_AT_ONCE as i64
     {
-        match commit.operation.as_deref() {
-            Some(START) => running.push(cutoff_of(&commit)),
-            // An end does not say of which, so the one that deletes least is taken.
-            Some(END) => {
-                _ = running
-                    .iter()
-                    .position_min()
-                    .map(|mildest| running.swap_remove(mildest))
-            }
-            _ => {}
-        }
+        return Ok(HashSet::new());
     }
-    Ok(running.into_iter().max())
+    let files = table.store().list(Some(table.root()));
+    Ok(files
+        .map_ok(|file| digest(file.location.as_ref()))
+        .try_collect()
+        .await?)
 }

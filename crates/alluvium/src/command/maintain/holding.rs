@@ -1,0 +1,178 @@
+//! Keeps the files of a version from being deleted while a RESTORE or a CLONE takes them up.
+//!
+//! Each side first makes itself known and then looks for the other. A VACUUM commits its start,
+//! and a purge is recorded in the catalog. A borrower pins the version there, and a table's own
+//! VACUUM makes an exclusive commit fail. So at least one of the two sees the other.
+
+use std::time::Duration;
+
+use alluvium_catalog::{Catalog, Loan, Pin};
+use alluvium_exec::external;
+use alluvium_log::{DeltaLog, Snapshot, before};
+use datafusion::error::Result;
+use itertools::Itertools;
+
+use super::vacuum::{END, START, cutoff_of};
+use crate::error::Error;
+use crate::plan::Driver;
+use crate::settings::ASSUME_VACUUM_ENDED;
+use crate::warehouse::{folders, manages};
+
+/// A VACUUM that began earlier and has not ended is taken to have crashed.
+const LONGEST_VACUUM: Duration = Duration::from_hours(24);
+
+/// Runs `commit`, by which `borrower` comes to read the files of `version`, and records the loans.
+pub(in crate::command) async fn while_holding<T>(
+    version: &Snapshot,
+    borrower: &DeltaLog,
+    driver: &Driver,
+    commit: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let (warehouse, borrower) = (&driver.session.warehouse, borrower.location().url());
+    let catalog = warehouse.try_catalog()?;
+    let known = match &catalog {
+        Some(catalog) => catalog.loans().await.map_err(external)?,
+        None => Vec::new(),
+    };
+    let mut lenders = warehouse.owners_of_files(version, &known).await?;
+    lenders.retain(|lender| folders::real_url(lender) != folders::real_url(borrower));
+    if lenders.is_empty() {
+        return commit.await;
+    }
+    let Some(catalog) = catalog else {
+        let warning = "Without a warehouse to record it in, a VACUUM of the source can break this shallow clone";
+        driver.session.warn(warning.to_owned());
+        return commit.await;
+    };
+    let pin = Pin {
+        table: version.location().url().clone(),
+        version: version.version(),
+        since_ms: warehouse.now_ms(),
+    };
+    let loans = catalog
+        .borrow(borrower, &lenders, &pin)
+        .await
+        .map_err(external)?;
+    let checked = check_lenders(&catalog, &loans, &pin, driver).await;
+    // After a failure the commit may have landed, and a needless loan costs little.
+    let (is_kept, result) = match checked {
+        Ok(()) => (true, commit.await),
+        Err(error) => (false, Err(error)),
+    };
+    let settled = catalog.settle(&loans, is_kept).await.map_err(external);
+    driver
+        .session
+        .warn_of("The source keeps this version's files for a day", settled);
+    result
+}
+
+async fn check_lenders(
+    catalog: &Catalog,
+    loans: &[Loan],
+    pin: &Pin,
+    driver: &Driver,
+) -> Result<()> {
+    let warehouse = &driver.session.warehouse;
+    let purged = catalog
+        .purged_now(warehouse.now_ms())
+        .await
+        .map_err(external)?;
+    let older = catalog.loans().await.map_err(external)?;
+    let table = warehouse.log(&pin.table)?;
+    for lender in loans.iter().map(|loan| &loan.lender) {
+        if !manages(&purged, lender) {
+            check_no_vacuum(
+                &*warehouse.log(lender)?,
+                Some((&table, pin.version)),
+                driver,
+            )
+            .await?;
+            continue;
+        }
+        // Any sweep deletes what no living clone has read within its own retention.
+        let is_tables = |loan: &Loan| {
+            loan.pin.is_none() && (&loan.borrower, &loan.lender) == (&pin.table, lender)
+        };
+        if manages(&purged, &pin.table) || !older.iter().any(is_tables) {
+            return Err(Error::table_not_found(lender, None));
+        }
+        let latest = table.latest().await.map_err(external)?;
+        let retention = latest.table().config().deleted_file_retention;
+        if has_expired(
+            &table,
+            pin.version,
+            before(table.clock().now_millis(), retention),
+        )
+        .await?
+        {
+            return Err(Error::LenderPurged(pin.version).into());
+        }
+    }
+    Ok(())
+}
+
+/// Fails while a VACUUM of `vacuumed` runs, unless it spares the `needed` version of some table.
+pub(in crate::command) async fn check_no_vacuum(
+    vacuumed: &DeltaLog,
+    needed: Option<(&DeltaLog, i64)>,
+    driver: &Driver,
+) -> Result<()> {
+    // Every VACUUM spares the latest version, which saves the look at a day's commits.
+    if driver.settings.is_on(ASSUME_VACUUM_ENDED) || !is_at_risk(needed, i64::MAX).await? {
+        return Ok(());
+    }
+    match running_cutoff(vacuumed).await.map_err(external)? {
+        Some(cutoff) if is_at_risk(needed, cutoff).await? => {
+            Err(Error::VacuumRunning(vacuumed.location().to_string()).into())
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn is_at_risk(needed: Option<(&DeltaLog, i64)>, cutoff: i64) -> Result<bool> {
+    match needed {
+        Some((table, version)) => has_expired(table, version, cutoff).await,
+        None => Ok(true),
+    }
+}
+
+/// Whether `version` was followed by another by `cutoff`. A folder of plain files has no other.
+async fn has_expired(table: &DeltaLog, version: i64, cutoff: i64) -> Result<bool> {
+    let latest = table.try_latest().await.map_err(external)?;
+    let Some(latest) = latest.filter(|latest| version < latest.version()) else {
+        return Ok(false);
+    };
+    let retained = table
+        .versions_after(&latest, cutoff)
+        .await
+        .map_err(external)?;
+    Ok(!retained.contains(&(version + 1)))
+}
+
+/// The latest cutoff of a VACUUM that has not ended.
+async fn running_cutoff(log: &DeltaLog) -> alluvium_log::Result<Option<i64>> {
+    let Some(latest) = log.try_latest().await? else {
+        return Ok(None);
+    };
+    let recent = log
+        .versions_after(&latest, before(log.clock().now_millis(), LONGEST_VACUUM))
+        .await?;
+    let mut running = Vec::new();
+    for commit in log
+        .commit_infos(recent.first().copied().unwrap_or(i64::MAX)..=latest.version())
+        .await?
+    {
+        match commit.operation.as_deref() {
+            Some(START) => running.push(cutoff_of(&commit)),
+            // An end does not say of which, so the one that deletes least is taken.
+            Some(END) => {
+                _ = running
+                    .iter()
+                    .position_min()
+                    .map(|mildest| running.swap_remove(mildest))
+            }
+            _ => {}
+        }
+    }
+    Ok(running.into_iter().max())
+}
