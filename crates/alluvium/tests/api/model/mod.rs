@@ -1,6 +1,8 @@
 //! Random sequences of writes against a list of rows. The table must agree with the list on its
 //! rows, on each statement's counts, and on the change feed of every version.
 
+mod maintenance;
+
 use itertools::Itertools;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
