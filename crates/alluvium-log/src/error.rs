@@ -179,7 +179,7 @@ pub enum Error {
         operation: String,
     },
 
-    #[error("[{}] the table at {location} was dropped or replaced while the statement ran", self.class())]
+    #[error("[{}] the table at {location} was dropped or replaced, or its history deleted, while the statement ran", self.class())]
     TableReplaced { location: String },
 
     #[error(
