@@ -17,7 +17,7 @@ mod upload;
 mod writer;
 
 pub use copy::{Copier, Reuse};
-pub use encode::{RowGroupEncoder, batch_size};
+pub use encode::{PAGE_ROWS, RowGroupEncoder, batch_size};
 pub use error::{Error, Result};
 pub use format::FileFormat;
 pub use source::SourceFile;

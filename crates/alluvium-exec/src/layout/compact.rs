@@ -7,12 +7,13 @@ use alluvium_parquet::{Copier, FileFormat, FileWriter, Reuse, RowGroupEncoder};
 use arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
-use futures::stream::BoxStream;
+
 use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
 use super::exec::Rewrite;
 use super::origins::Lineage;
+use super::{Batches, INSERTION_TAG, insertion_time};
 use crate::write::WriteError;
 use crate::write::memory::Allowance;
 use crate::write::task::task_error;
@@ -21,8 +22,6 @@ use crate::write::task::task_error;
 const LARGE_BYTES: usize = 4 << 20;
 /// So many files are opened, and their first batch decoded, while an earlier one is written.
 const FILES_AHEAD: usize = 8;
-
-type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 enum Input {
     Decoded(Batches),
@@ -60,7 +59,8 @@ pub(super) async fn rewrite(run: Arc<Rewrite>, bin: Arc<[Add]>) -> Result<()> {
         taken.push(live);
     }
     if taken.iter().any(|live| !live.is_empty()) {
-        let path = destination.close_rearranged(file, None).await?;
+        let tag = (INSERTION_TAG, insertion_time(&bin[0]).to_string());
+        let path = destination.close_rearranged(file, tag).await?;
         run.origins.record(path, &bin, Lineage::Joined(taken));
     }
     Ok(())
@@ -71,7 +71,11 @@ async fn copier(run: &Rewrite, file: &Add, format: &FileFormat) -> Result<Option
         return Ok(None);
     }
     let source = run.open(file).await?;
-    if !source.has_page_index() || source.may_have_legacy_dates() {
+    // Decoding reports a file that disagrees with the log.
+    let is_miscounted = file
+        .num_records()
+        .is_some_and(|rows| rows as u64 != source.rows());
+    if is_miscounted || !source.has_page_index() || source.may_have_legacy_dates() {
         return Ok(None);
     }
     let width = run.all_columns().len();

@@ -5,23 +5,25 @@ use std::sync::Arc;
 
 use alluvium_log::{Action, Add, load_or_empty};
 use alluvium_parquet::SourceFile;
-use arrow::array::RecordBatch;
+
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use futures::stream::BoxStream;
+
 use roaring::RoaringTreemap;
 
-use super::{Origins, RewriteSpec, cluster, compact};
+use super::{Batches, Origins, RewriteSpec, cluster, compact};
 use crate::external;
 use crate::scan::RowReader;
 use crate::write::WriteOutcome;
 use crate::write::destination::{Destination, counter};
 use crate::write::layout::Extra;
 use crate::write::task::{outcome_properties, outcome_stream, run_all};
+
+const SMALL_BIN_BYTES: i64 = 16 << 20;
 
 /// Emits a [`WriteOutcome`] that adds the new files and removes the old. It commits nothing.
 #[derive(Debug)]
@@ -60,36 +62,7 @@ pub(super) struct Rewrite {
 
 impl Rewrite {
     async fn run(self: Arc<Self>) -> Result<WriteOutcome> {
-        let cores = self
-            .destination
-            .context
-            .session_config()
-            .target_partitions();
-        let bins = self
-            .spec
-            .bins
-            .iter()
-            .map(|bin| (Arc::clone(&self), Arc::clone(bin)));
-        let done = match self.spec.write.clustering {
-            // Each bin keeps all cores busy, and takes all the memory that a write may.
-            Some(_) => {
-                run_all(
-                    bins.map(|(this, bin)| cluster::rewrite(this, bin))
-                        .collect(),
-                    1,
-                )
-                .await
-            }
-            None => {
-                run_all(
-                    bins.map(|(this, bin)| compact::rewrite(this, bin))
-                        .collect(),
-                    cores,
-                )
-                .await
-            }
-        };
-        if let Err(error) = done {
+        if let Err(error) = self.write().await {
             self.destination.discard().await;
             return Err(error);
         }
@@ -101,6 +74,32 @@ impl Rewrite {
             actions,
             ..WriteOutcome::default()
         })
+    }
+
+    async fn write(self: &Arc<Self>) -> Result<()> {
+        let cores = self
+            .destination
+            .context
+            .session_config()
+            .target_partitions();
+        let bins = self.spec.bins.iter().cloned();
+        if self.spec.write.clustering.is_none() {
+            let jobs = bins
+                .map(|bin| compact::rewrite(Arc::clone(self), bin))
+                .collect();
+            return run_all(jobs, cores).await.map(drop);
+        }
+        // A large bin keeps all cores busy by itself, and takes all the memory that a write may.
+        let (large, small): (Vec<_>, _) =
+            bins.partition(|bin| bin.iter().map(|file| file.size).sum::<i64>() > SMALL_BIN_BYTES);
+        for (bins, at_once) in [(small, cores), (large, 1)] {
+            let jobs = bins
+                .into_iter()
+                .map(|bin| cluster::rewrite(Arc::clone(self), bin))
+                .collect();
+            run_all(jobs, at_once).await?;
+        }
+        Ok(())
     }
 
     pub fn tracks_rows(&self) -> bool {
@@ -121,8 +120,11 @@ impl Rewrite {
 
     /// The positions that are not deleted.
     pub async fn live_rows(&self, file: &Add) -> Result<RoaringTreemap> {
-        // The footer is believed rather than the log, so that no row can be left behind.
-        let rows = self.open(file).await?.rows();
+        // Reading checks the log's count against the footer, but a file without rows is not read.
+        let rows = match file.num_records() {
+            Some(rows) if rows > file.deleted_rows().max(0) => rows as u64,
+            _ => self.open(file).await?.rows(),
+        };
         let mut live = RoaringTreemap::new();
         live.insert_range(0..rows);
         let deleted =
@@ -136,7 +138,7 @@ impl Rewrite {
         columns: &[usize],
         row_tracking: bool,
         rows: RoaringTreemap,
-    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    ) -> Result<Batches> {
         self.reader
             .read_exactly(file, columns, row_tracking, rows, &self.destination.context)
     }

@@ -10,16 +10,23 @@
 //! 4. Each cell is ordered by further halving, and becomes a row group.
 
 mod cells;
-pub(crate) mod cluster;
+mod cluster;
 mod compact;
+mod cube;
 mod exec;
+mod keys;
+pub(crate) mod landing;
 mod origins;
 mod ranks;
+mod sample;
 mod statistics;
 
 use std::sync::Arc;
 
 use alluvium_log::{Add, TableDescriptor};
+use arrow::array::RecordBatch;
+use datafusion::error::Result;
+use futures::stream::BoxStream;
 
 pub use self::exec::RewriteExec;
 pub use self::origins::Origins;
@@ -32,8 +39,16 @@ pub const CUBE_TAG: &str = "ZCUBE_ID";
 pub const KEYS_TAG: &str = "ZCUBE_ZORDER_BY";
 /// The tag that gives the size at which the writer of a file aimed.
 pub const TARGET_TAG: &str = "OPTIMIZE_TARGET_SIZE";
+/// The tag that gives a compacted file the place in time of its first rows, in microseconds.
+const INSERTION_TAG: &str = "INSERTION_TIME";
 /// The `clusteringProvider` of liquid clustering.
 pub const LIQUID: &str = "liquid";
+/// The most keys by which rows can be ordered.
+pub const MAX_KEYS: usize = 8;
+/// How much larger rows are in memory than in a file, as a guess.
+const EXPANSION: u64 = 4;
+
+type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// The order to give rows.
 #[derive(Debug, Clone)]
@@ -62,4 +77,20 @@ pub struct RewriteSpec {
     pub bins: Vec<Arc<[Add]>>,
     /// Whether encoded row groups may be copied, and so keep their codec.
     pub copies: bool,
+}
+
+/// The part of a file's size that falls to rows which are not deleted.
+pub fn live_bytes(file: &Add) -> u64 {
+    let rows = file
+        .deletion_vector
+        .as_ref()
+        .and_then(|_| file.num_records());
+    let deleted = rows.map_or(0.0, |rows| file.deleted_rows() as f64 / rows.max(1) as f64);
+    (file.size as f64 * (1.0 - deleted)) as u64
+}
+
+/// When a file's rows entered the table, in microseconds.
+pub fn insertion_time(file: &Add) -> i64 {
+    let tagged = file.tag(INSERTION_TAG).and_then(|time| time.parse().ok());
+    tagged.unwrap_or(file.modification_time.saturating_mul(1000))
 }

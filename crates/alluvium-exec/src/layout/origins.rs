@@ -5,16 +5,19 @@ use std::fmt;
 use std::sync::Arc;
 
 use alluvium_log::{Add, canonical_path};
-use arrow::array::AsArray;
+use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::UInt64Type;
 use datafusion::error::Result;
+use datafusion::execution::disk_manager::DiskManager;
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 
-use crate::write::spill::Segment;
+use crate::write::spill::{Segment, Spill};
 
 /// An address is the file's place in its bin, then the row's position in so many bits.
 const POSITION_BITS: u32 = 40;
+/// The addresses of so many rows stay in memory.
+const HELD_ROWS: usize = 1 << 20;
 
 pub(super) fn address(file: usize, position: u64) -> u64 {
     (file as u64) << POSITION_BITS | position
@@ -24,8 +27,13 @@ pub(super) fn address(file: usize, position: u64) -> u64 {
 pub(super) enum Lineage {
     /// For each file of the bin in turn, the positions that were taken.
     Joined(Vec<RoaringTreemap>),
-    /// Batches of addresses.
-    Listed(Vec<Segment>),
+    Listed(Vec<Addresses>),
+}
+
+/// A batch of one column.
+pub(super) enum Addresses {
+    Held(RecordBatch),
+    Spilled(Segment),
 }
 
 struct NewFile {
@@ -35,7 +43,11 @@ struct NewFile {
 }
 
 #[derive(Default)]
-pub struct Origins(Mutex<Vec<NewFile>>);
+pub struct Origins {
+    files: Mutex<Vec<NewFile>>,
+    /// The rows listed so far. They share one spill file, as each would keep a descriptor open.
+    listed: Mutex<(usize, Option<Spill>)>,
+}
 
 impl fmt::Debug for Origins {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -44,8 +56,25 @@ impl fmt::Debug for Origins {
 }
 
 impl Origins {
+    pub(super) fn keep(
+        &self,
+        addresses: RecordBatch,
+        disk: &Arc<DiskManager>,
+    ) -> Result<Addresses> {
+        let (rows, spill) = &mut *self.listed.lock();
+        *rows += addresses.num_rows();
+        if *rows <= HELD_ROWS || !disk.tmp_files_enabled() {
+            return Ok(Addresses::Held(addresses));
+        }
+        let spill = match spill {
+            Some(spill) => spill,
+            none => none.insert(Spill::new(disk)?),
+        };
+        spill.append(&addresses).map(Addresses::Spilled)
+    }
+
     pub(super) fn record(&self, path: String, bin: &Arc<[Add]>, lineage: Lineage) {
-        self.0.lock().push(NewFile {
+        self.files.lock().push(NewFile {
             path,
             bin: Arc::clone(bin),
             lineage,
@@ -58,7 +87,7 @@ impl Origins {
         rows: &HashMap<String, Option<RoaringTreemap>>,
     ) -> Result<Vec<(String, RoaringTreemap)>> {
         let mut found = Vec::new();
-        for file in self.0.lock().iter() {
+        for file in self.files.lock().iter() {
             let wanted: Vec<_> = file
                 .bin
                 .iter()
@@ -74,38 +103,145 @@ impl Origins {
 }
 
 impl Lineage {
+    /// `wanted` has an entry for each file of the bin.
     fn find(&self, wanted: &[Option<&Option<RoaringTreemap>>]) -> Result<RoaringTreemap> {
         let (mut found, mut next) = (RoaringTreemap::new(), 0);
-        let mut visit = |file: usize, position: u64| {
-            if wanted[file]
-                .is_some_and(|rows| rows.as_ref().is_none_or(|rows| rows.contains(position)))
-            {
-                found.insert(next);
-            }
-            next += 1;
-        };
         match self {
             Self::Joined(files) => {
-                for (file, taken) in files.iter().enumerate() {
-                    taken.iter().for_each(|position| visit(file, position));
+                for (taken, wanted) in files.iter().zip(wanted) {
+                    match wanted {
+                        Some(Some(rows)) => found
+                            .extend((rows & taken).iter().map(|row| next + taken.rank(row) - 1)),
+                        Some(None) => _ = found.insert_range(next..next + taken.len()),
+                        None => {}
+                    }
+                    next += taken.len();
                 }
             }
-            Self::Listed(segments) => {
-                for segment in segments {
-                    for address in segment
+            Self::Listed(batches) => {
+                for addresses in batches {
+                    for address in addresses
                         .read()?
                         .column(0)
                         .as_primitive::<UInt64Type>()
                         .values()
                     {
-                        visit(
-                            (address >> POSITION_BITS) as usize,
+                        let (file, position) = (
+                            address >> POSITION_BITS,
                             address & ((1 << POSITION_BITS) - 1),
                         );
+                        if wanted[file as usize].is_some_and(|rows| {
+                            rows.as_ref().is_none_or(|rows| rows.contains(position))
+                        }) {
+                            found.insert(next);
+                        }
+                        next += 1;
                     }
                 }
             }
         }
         Ok(found)
+    }
+}
+
+impl Addresses {
+    fn read(&self) -> Result<RecordBatch> {
+        match self {
+            Self::Held(batch) => Ok(batch.clone()),
+            Self::Spilled(segment) => segment.read(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ArrayRef, UInt64Array};
+    use datafusion::execution::TaskContext;
+    use rand::prelude::*;
+
+    use super::*;
+
+    fn batch(rows: &[(usize, u64)]) -> RecordBatch {
+        let addresses = rows
+            .iter()
+            .map(|(file, position)| address(*file, *position));
+        let column: ArrayRef = Arc::new(UInt64Array::from_iter_values(addresses));
+        RecordBatch::try_from_iter([("address", column)]).unwrap()
+    }
+
+    #[test]
+    fn exactly_the_wanted_rows_are_found_where_they_went() {
+        let disk = Arc::clone(&TaskContext::default().runtime_env().disk_manager);
+        let old = |file| Add {
+            path: format!("p=a%20b/{file}"),
+            ..Add::default()
+        };
+        let bin: Arc<[Add]> = (0..4).map(old).collect();
+        for seed in 0..60 {
+            let mut random = StdRng::seed_from_u64(seed);
+            let mut some_rows = || -> RoaringTreemap {
+                let positions = (0..40).map(|row| row << 28);
+                positions.filter(|_| random.random()).collect()
+            };
+            let taken: Vec<_> = (0..4).map(|_| some_rows()).collect();
+            let mut wanted = [
+                None,
+                Some(None),
+                Some(Some(some_rows())),
+                Some(Some(some_rows())),
+            ];
+            wanted.shuffle(&mut random);
+
+            let origins = Origins::default();
+            origins.listed.lock().0 = HELD_ROWS - 30;
+            let joined = taken
+                .iter()
+                .enumerate()
+                .flat_map(|(file, rows)| rows.iter().map(move |row| (file, row)));
+            let joined: Vec<_> = joined.collect();
+            let mut shuffled = joined.clone();
+            shuffled.shuffle(&mut random);
+            let listed: Vec<_> = shuffled
+                .chunks(16)
+                .map(|rows| origins.keep(batch(rows), &disk).unwrap())
+                .collect();
+            assert!(matches!(
+                listed[..],
+                [Addresses::Held(_), .., Addresses::Spilled(_)]
+            ));
+            origins.record("joined".into(), &bin, Lineage::Joined(taken));
+            origins.record("listed".into(), &bin, Lineage::Listed(listed));
+
+            let places = |rows: &[(usize, u64)]| -> RoaringTreemap {
+                let is_wanted = |(file, position): &(usize, u64)| match &wanted[*file] {
+                    Some(Some(rows)) => rows.contains(*position),
+                    other => other.is_some(),
+                };
+                (0..)
+                    .zip(rows)
+                    .filter(|(_, row)| is_wanted(row))
+                    .map(|(place, _)| place)
+                    .collect()
+            };
+            let named = |(file, rows): (usize, Option<_>)| Some((format!("p=a b/{file}"), rows?));
+            let lost = wanted
+                .iter()
+                .cloned()
+                .enumerate()
+                .filter_map(named)
+                .collect();
+            let expected = [
+                ("joined".to_owned(), places(&joined)),
+                ("listed".to_owned(), places(&shuffled)),
+            ];
+            assert_eq!(origins.find(&lost).unwrap(), expected);
+            assert_eq!(
+                origins
+                    .find(&HashMap::from([("other".to_owned(), None)]))
+                    .unwrap(),
+                []
+            );
+        }
+        assert_eq!(disk.used_disk_space(), 0);
     }
 }

@@ -1,163 +1,185 @@
 //! Turns key values into ranks: their places among a sample, from 0 to 65535.
 
-use arrow::array::{Array, ArrayRef, UInt32Array};
-use arrow::compute::take;
-use arrow::row::{OwnedRow, RowConverter, SortField};
+use arrow::array::{Array, ArrayRef};
+use arrow::row::{RowConverter, Rows, SortField};
 use datafusion::error::Result;
-use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use itertools::Itertools;
 
-/// A sample holds from half of this many rows to all of them.
-const SAMPLE_ROWS: usize = 1 << 16;
-/// Ranks are even for the quantiles themselves and odd between them, so this many fit.
+use super::MAX_KEYS;
+
+/// Each quantile needs a rank, and so do the values between it and the next.
 const MOST_QUANTILES: usize = 1 << 15;
+
 /// The ranks of a row's keys; unused places are zero.
 pub(super) type Point = [u16; MAX_KEYS];
-pub(super) const MAX_KEYS: usize = 4;
 
-/// An even sample of rows' keys, in a form that compares as bytes.
-pub(crate) struct Sample {
-    converters: Vec<RowConverter>,
-    rows: Vec<Vec<OwnedRow>>,
-    /// One row in so many is kept.
-    stride: usize,
-    skip: usize,
-    seen: u64,
-    random: StdRng,
+/// The values of any orderable type, as bytes that compare as they do. Nulls come first.
+pub(super) fn comparable(key: ArrayRef) -> Result<Rows> {
+    let converter = RowConverter::new(vec![SortField::new(key.data_type().clone())])?;
+    Ok(converter.convert_columns(&[key])?)
 }
 
-impl Default for Sample {
-    fn default() -> Self {
-        // The same rows are always laid out alike.
-        let random = StdRng::seed_from_u64(0);
-        Self {
-            converters: Vec::new(),
-            rows: Vec::new(),
-            stride: 1,
-            skip: 0,
-            seen: 0,
-            random,
-        }
-    }
-}
+pub(super) struct Ranker(Vec<Quantiles>);
 
-impl Sample {
-    pub fn seen(&self) -> u64 {
-        self.seen
-    }
-
-    pub fn offer(&mut self, keys: &[ArrayRef]) -> Result<()> {
-        for key in &keys[self.converters.len()..] {
-            self.converters.push(RowConverter::new(vec![SortField::new(
-                key.data_type().clone(),
-            )])?);
-        }
-        let (count, mut picked) = (keys[0].len(), Vec::new());
-        while self.skip < count {
-            picked.push(self.skip as u32);
-            // Even steps could fall in with a period of the data.
-            self.skip += self.random.random_range(1..2 * self.stride);
-        }
-        self.skip -= count;
-        self.seen += count as u64;
-        let picked = UInt32Array::from(picked);
-        let convert = |(converter, key): (&RowConverter, &ArrayRef)| {
-            converter.convert_columns(&[take(key, &picked, None)?])
-        };
-        let columns = self
-            .converters
-            .iter()
-            .zip(keys)
-            .map(convert)
-            .collect::<Result<Vec<_>, _>>()?;
-        self.rows.extend(
-            (0..picked.len()).map(|row| columns.iter().map(|rows| rows.row(row).owned()).collect()),
-        );
-        while self.rows.len() > SAMPLE_ROWS {
-            self.rows.retain(|_| self.random.random());
-            self.stride *= 2;
-        }
-        Ok(())
-    }
-
-    /// A ranker that tells about `quantiles` values of each key apart, and the sample's own ranks.
-    pub(super) fn finish(self, quantiles: usize) -> (Ranker, Vec<Point>) {
-        let column = |key: usize| {
-            Quantiles::of(
-                self.rows.iter().map(|row| row[key].as_ref()).collect(),
-                quantiles,
-            )
-        };
-        let keys: Vec<_> = (0..self.converters.len()).map(column).collect();
-        let point = |row: &Vec<OwnedRow>| {
-            std::array::from_fn(|key| {
-                keys.get(key)
-                    .map_or(0, |scale| scale.rank(row[key].as_ref()))
-            })
-        };
-        let points = self.rows.iter().map(point).collect();
-        (
-            Ranker {
-                converters: self.converters,
-                keys,
-            },
-            points,
+impl Ranker {
+    /// Takes the [`comparable`] values of a sample, key by key.
+    pub fn new<'a>(keys: impl Iterator<Item = Vec<&'a [u8]>>, quantiles: usize) -> Self {
+        Self(
+            keys.map(|sample| Quantiles::of(sample, quantiles))
+                .collect(),
         )
     }
+
+    pub fn point(&self, row: &[Box<[u8]>]) -> Point {
+        std::array::from_fn(|key| {
+            self.0
+                .get(key)
+                .map_or(0, |quantiles| quantiles.rank(&row[key]))
+        })
+    }
+
+    pub fn points(&self, keys: &[ArrayRef]) -> Result<Vec<Point>> {
+        let mut points = vec![Point::default(); keys[0].len()];
+        for (key, quantiles) in self.0.iter().enumerate() {
+            for (point, row) in points.iter_mut().zip(&comparable(keys[key].clone())?) {
+                point[key] = quantiles.rank(row.data());
+            }
+        }
+        Ok(points)
+    }
 }
 
-/// Distinct values in order, each with its rank.
+/// Distinct values in order.
 struct Quantiles {
     values: Vec<Box<[u8]>>,
-    ranks: Vec<u16>,
+    /// The values' first bytes as numbers, which decide most searches at a fraction of the cost.
+    heads: Vec<u128>,
+    /// Where each value's share of the rows begins, and then where the last one's ends.
+    edges: Vec<usize>,
 }
 
 impl Quantiles {
     fn of(mut sample: Vec<&[u8]>, count: usize) -> Self {
         sample.sort_unstable();
         let count = count.min(MOST_QUANTILES).min(sample.len());
-        let mut quantiles = Self {
-            values: Vec::new(),
-            ranks: Vec::new(),
-        };
-        for place in 0..count {
-            let value = sample[place * sample.len() / count];
-            if quantiles.values.last().is_none_or(|last| **last != *value) {
-                quantiles.values.push(value.into());
-                quantiles
-                    .ranks
-                    .push((place * MOST_QUANTILES / count * 2) as u16);
-            }
+        let picked = (0..count).map(|place| {
+            (
+                sample[place * sample.len() / count],
+                place * MOST_QUANTILES / count,
+            )
+        });
+        let (values, mut edges): (Vec<_>, Vec<_>) = picked.dedup_by(|a, b| a.0 == b.0).unzip();
+        edges.push(MOST_QUANTILES);
+        Self {
+            heads: values.iter().map(|value| head(value)).collect(),
+            values: values.into_iter().map(Into::into).collect(),
+            edges,
         }
-        quantiles
     }
 
+    /// A common value ranks at the middle of its share, and has that rank to itself.
     fn rank(&self, value: &[u8]) -> u16 {
-        match self
-            .values
-            .binary_search_by(|quantile| (**quantile).cmp(value))
-        {
-            Ok(index) => self.ranks[index],
-            Err(0) => 0,
-            Err(after) => self.ranks[after - 1] + 1,
+        let head = head(value);
+        let mut index = self.heads.partition_point(|other| *other < head);
+        if self.heads.get(index) == Some(&head) {
+            let alike = self.heads[index..].partition_point(|other| *other == head);
+            match self.values[index..index + alike].binary_search_by(|other| (**other).cmp(value)) {
+                Ok(found) => {
+                    return (self.edges[index + found] + self.edges[index + found + 1] - 1) as u16;
+                }
+                Err(before) => index += before,
+            }
         }
+        (2 * self.edges[index]).saturating_sub(1) as u16
     }
 }
 
-pub(super) struct Ranker {
-    converters: Vec<RowConverter>,
-    keys: Vec<Quantiles>,
+fn head(value: &[u8]) -> u128 {
+    let mut head = [0; 16];
+    let length = value.len().min(head.len());
+    head[..length].copy_from_slice(&value[..length]);
+    u128::from_be_bytes(head)
 }
 
-impl Ranker {
-    pub fn points(&self, keys: &[ArrayRef]) -> Result<Vec<Point>> {
-        let mut points = vec![Point::default(); keys[0].len()];
-        for (key, (converter, quantiles)) in self.converters.iter().zip(&self.keys).enumerate() {
-            let rows = converter.convert_columns(&keys[key..=key])?;
-            for (point, row) in points.iter_mut().zip(&rows) {
-                point[key] = quantiles.rank(row.as_ref());
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{Float64Array, Int64Array, StringViewArray};
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// The ranks of values among themselves.
+    fn ranks(values: impl Array + 'static, quantiles: usize) -> Vec<u16> {
+        let values: ArrayRef = Arc::new(values);
+        let rows = comparable(Arc::clone(&values)).unwrap();
+        let ranker = Ranker::new(
+            [rows.iter().map(|row| row.data()).collect()].into_iter(),
+            quantiles,
+        );
+        ranker
+            .points(&[values])
+            .unwrap()
+            .iter()
+            .map(|point| point[0])
+            .collect()
+    }
+
+    #[test]
+    fn only_the_order_of_values_counts() {
+        let even = ranks(Int64Array::from_iter_values(0..60), 16);
+        assert_eq!(even.iter().unique().count(), 32);
+        let skewed = Int64Array::from_iter_values((0..60).map(|power| 1 << power));
+        assert_eq!(ranks(skewed, 16), even);
+        let prefixed = (0..60).map(|row| format!("{}{row:02}", "https://example.com/".repeat(20)));
+        assert_eq!(ranks(StringViewArray::from_iter_values(prefixed), 16), even);
+    }
+
+    #[test]
+    fn null_is_lowest_and_nan_highest() {
+        let values = [f64::NEG_INFINITY, -1.0, 0.0, f64::INFINITY, f64::NAN].map(Some);
+        let ranks = ranks(
+            Float64Array::from_iter([None].into_iter().chain(values)),
+            64,
+        );
+        assert!(ranks.is_sorted_by(|a, b| a < b), "{ranks:?}");
+    }
+
+    #[test]
+    fn a_common_value_ranks_at_the_middle_of_its_share() {
+        let ranks = ranks(
+            Int64Array::from_iter_values((0..1024).map(|row| row.max(767))),
+            64,
+        );
+        assert_eq!((ranks[0], ranks[767]), (24_575, 24_575));
+        assert!(ranks[768] > 49_151);
+    }
+
+    #[test]
+    fn the_finest_ranks_still_fit() {
+        let ranks = ranks(Int64Array::from_iter_values(0..1 << 16), usize::MAX);
+        assert!(ranks.into_iter().eq(0..=u16::MAX));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(9), ..ProptestConfig::default() })]
+
+        #[test]
+        fn ranks_never_contradict_values(
+            prefix in 0..20_usize,
+            tails in vec(vec(0..3_u8, 0..6), 1..80),
+            sampled in 1..80_usize,
+            count in 1..40_usize,
+        ) {
+            let values = tails.into_iter().map(|tail| [vec![1; prefix], tail].concat()).collect_vec();
+            let quantiles = Quantiles::of(values.iter().take(sampled).map(Vec::as_slice).collect(), count);
+            for (low, high) in values.iter().sorted().dedup().tuple_windows() {
+                prop_assert!(quantiles.rank(low) <= quantiles.rank(high));
             }
+            prop_assert!(quantiles.values.iter().map(|value| quantiles.rank(value)).all_unique());
         }
-        Ok(points)
     }
 }

@@ -11,6 +11,7 @@ use roaring::RoaringTreemap;
 
 use crate::scan::{RowReader, Rows};
 use crate::write::layout::{Extra, Layout};
+use crate::write::memory::Allowance;
 use crate::write::task::run_all;
 use crate::write::{WriteError, WriteSpec};
 
@@ -47,6 +48,7 @@ async fn measure(
     let (format, places) = layout.format.measured_columns().map_err(WriteError::from)?;
     let columns: Vec<_> = places.iter().map(|place| layout.stored[*place]).collect();
     let mut writer = FileWriter::discarding(Arc::new(format)).map_err(WriteError::from)?;
+    let mut allowance = Allowance::new(&context, "DeltaStatistics", 1);
     let mut batches = reader.read(
         &file,
         &columns,
@@ -58,6 +60,9 @@ async fn measure(
         let stored =
             layout.to_file_columns(places.iter().copied(), batch.columns().iter().cloned())?;
         writer.write(&stored).await.map_err(WriteError::from)?;
+        if !allowance.allows(writer.memory_size()) {
+            writer.flush().await.map_err(WriteError::from)?;
+        }
     }
     let stats = Some(writer.finish().await.map_err(WriteError::from)?.statistics);
     let mut measured = Add { stats, ..file };

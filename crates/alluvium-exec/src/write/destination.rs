@@ -19,7 +19,7 @@ use uuid::Uuid;
 
 use super::layout::{Extra, Layout};
 use super::{WriteError, WriteSpec};
-use crate::layout::{CUBE_TAG, KEYS_TAG, LIQUID, TARGET_TAG};
+use crate::layout::{KEYS_TAG, LIQUID, TARGET_TAG};
 use crate::{external, table_location};
 
 const CHANGE_DATA_FOLDER: &str = "_change_data/";
@@ -129,12 +129,12 @@ impl Destination {
         .await
     }
 
-    /// Completes a compacted file, or a clustered one of this `cube`, and returns its path in the log.
-    pub async fn close_rearranged(&self, file: OpenFile, cube: Option<&str>) -> Result<String> {
+    /// Completes a compacted or clustered file with one more `tag`, and returns its path in the log.
+    pub async fn close_rearranged(&self, file: OpenFile, tag: (&str, String)) -> Result<String> {
         let (path, clustering) = (file.log_path.clone(), self.spec.clustering.as_ref());
         let tags = [
             (TARGET_TAG, Some(self.spec.target_file_size.to_string())),
-            (CUBE_TAG, cube.map(str::to_owned)),
+            (tag.0, Some(tag.1)),
             (KEYS_TAG, clustering.map(|clustering| clustering.tag())),
         ];
         let tags = tags.into_iter().filter(|(_, value)| value.is_some());

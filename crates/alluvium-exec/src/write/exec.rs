@@ -15,7 +15,7 @@ use datafusion::physical_plan::{
     InputDistributionRequirements, PlanProperties, execute_stream_partitioned,
 };
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt};
 
 use super::destination::Destination;
 use super::layout::Extra;
@@ -23,7 +23,7 @@ use super::task::{outcome_properties, outcome_stream, run_all};
 use super::validate::check_input_types;
 use super::writer::{Leftovers, TableWriter, write_leftovers};
 use super::{RowCounts, WriteOutcome, WriteSpec};
-use crate::layout::cluster::{Landed, write_new};
+use crate::layout::landing::{Landed, write_clustered};
 
 /// Writes its input as data files, and emits a [`WriteOutcome`]. It commits nothing.
 ///
@@ -158,14 +158,9 @@ async fn write_all(
 ) -> Result<u64> {
     let mut inputs: Vec<_> = inputs.into_iter().map(StreamExt::boxed).collect();
     if destination.spec.clustering.is_some() {
-        match write_new(
-            destination,
-            stream::iter(inputs).flatten_unordered(None).boxed(),
-        )
-        .await?
-        {
+        match write_clustered(destination, inputs).await? {
             Landed::Clustered(rows) => return Ok(rows),
-            Landed::Unwritten(rows) => inputs = vec![stream::iter(rows).boxed()],
+            Landed::Unwritten(rows) => inputs = vec![rows],
         }
     }
     let count = inputs.len();

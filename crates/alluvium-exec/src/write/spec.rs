@@ -76,13 +76,18 @@ impl WriteSpec {
     /// Asks for as few files as the target size allows, whatever the input's parallelism or hint.
     pub fn with_optimized(mut self, optimized: bool) -> Self {
         self.optimized = optimized;
+        self.files_per_partition = self.files_per_partition.filter(|_| !optimized);
         self
     }
 
-    /// Orders a rewrite's rows, and those of a large write, by up to four keys.
+    /// Orders a rewrite's rows, and those of a large write, by some keys.
     pub fn with_clustering(mut self, clustering: Option<Clustering>) -> Self {
         self.clustering = clustering;
         self
+    }
+
+    pub fn is_clustered(&self) -> bool {
+        self.clustering.is_some()
     }
 
     pub fn root(&self) -> &Url {

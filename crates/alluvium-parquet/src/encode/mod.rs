@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 
 pub(crate) use self::chunk::Chunk;
 use self::column::ColumnEncoder;
+pub use self::flat::PAGE_ROWS;
 use crate::{FileFormat, Result};
 
 const ROUND_ROWS: usize = 32 << 10;

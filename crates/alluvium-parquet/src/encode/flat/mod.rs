@@ -22,7 +22,8 @@ use super::{Chunk, array_size};
 use crate::Result;
 use crate::bound::Bounds;
 
-const PAGE_ROWS: usize = 16 << 10;
+/// The rows of a page, unless they are so wide that fewer fill it.
+pub const PAGE_ROWS: usize = 16 << 10;
 const PAGE_BYTES: usize = 1 << 20;
 const DICTIONARY_ENTRIES: usize = 1 << 16;
 const DICTIONARY_BYTES: usize = 1 << 20;
