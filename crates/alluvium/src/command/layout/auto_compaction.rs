@@ -26,18 +26,18 @@ pub(in crate::command) struct AutoCompaction {
 impl AutoCompaction {
     /// `None` if the commit of `actions` is to be followed by none.
     pub fn after(table: &TableDescriptor, actions: &[Action], settings: &Settings) -> Option<Self> {
-        settings
+        if !settings
             .flag(AUTO_COMPACT)
             .unwrap_or(table.config().auto_compact)
-            .then_some(())?;
+        {
+            return None;
+        }
         let touched = actions.iter().filter_map(|action| match action {
             Action::Add(file) => Some(table.partition_texts(file)),
             _ => None,
         });
-        Some(Self {
-            partitions: touched.collect(),
-        })
-        .filter(|compaction| !compaction.partitions.is_empty())
+        let partitions: HashSet<_> = touched.collect();
+        (!partitions.is_empty()).then_some(Self { partitions })
     }
 
     pub async fn run(self, log: Arc<DeltaLog>, driver: &Driver) -> Result<()> {
@@ -80,16 +80,10 @@ impl AutoCompaction {
             write: WriteSpec::new(log.location().url().clone(), Arc::clone(table))
                 .with_target_file_size(target),
             copies: true,
+            horizon: None,
         };
-        match rewrite
-            .run(
-                crowded
-                    .flat_map(|files| bins::small_files(files, target))
-                    .collect(),
-                driver,
-            )
-            .await
-        {
+        let bins = crowded.flat_map(|files| bins::small_files(files, target));
+        match rewrite.run(bins.collect(), driver).await {
             // Another writer has compacted or changed the files, and the next write looks again.
             Err(error) if conflicting_version(&error).is_some() => Ok(()),
             outcome => outcome.map(drop),

@@ -2,37 +2,40 @@
 
 use std::collections::BTreeMap;
 
-use alluvium_exec::layout::{CUBE_TAG, Clustering, KEYS_TAG, LIQUID, TARGET_TAG};
+use alluvium_exec::layout::{
+    CUBE_TAG, Clustering, KEYS_TAG, LIQUID, TARGET_TAG, insertion_time, live_bytes,
+};
 use alluvium_log::{Add, TableDescriptor};
 use itertools::Itertools;
 
 pub(super) type Bin = Vec<Add>;
 
-/// A cube joins new files if it is at most so many times their size. So a row is rewritten a
-/// number of times that grows with the logarithm of the table's size.
-const GROWTH: u64 = 3;
+/// The tag that gives the modification time of the newest file that a compaction considered.
+pub(super) const HORIZON_TAG: &str = "OPTIMIZE_HORIZON";
+
+/// A file that has lost more of its rows than this is rewritten whatever its size.
+const DELETED_SHARE: f64 = 0.05;
+/// Files are joined with those that are smaller, if they are at most so many times their total.
+/// So a row is rewritten a number of times that grows with the logarithm of the table's size.
+const ALIKE: f64 = 1.25;
+/// Cubes that are joined take larger ones along, so that they can grow without becoming alike.
+const NEARLY_ALIKE: f64 = 1.9;
 /// A cube of this size is clustered well enough for good.
 const FULL_CUBE_BYTES: u64 = 100 << 30;
 /// A cube below this size costs next to nothing to rewrite.
 const TINY_CUBE_BYTES: u64 = 1 << 20;
 
-/// The files of each partition, in their order.
-pub(super) fn by_partition(table: &TableDescriptor, files: Vec<Add>) -> Vec<Vec<Add>> {
+/// The files of each partition, in the order in which their rows were written.
+pub(super) fn by_partition(table: &TableDescriptor, mut files: Vec<Add>) -> Vec<Vec<Add>> {
+    files.sort_by_cached_key(|file| (insertion_time(file), file.path.clone()));
     let mut partitions = BTreeMap::<_, Vec<_>>::new();
-    files.into_iter().for_each(|file| {
+    for file in files {
         partitions
             .entry(table.partition_texts(&file))
             .or_default()
-            .push(file)
-    });
+            .push(file);
+    }
     partitions.into_values().collect()
-}
-
-fn live_bytes(file: &Add) -> u64 {
-    let deleted = file
-        .num_records()
-        .map_or(0.0, |rows| file.deleted_rows() as f64 / rows.max(1) as f64);
-    (file.size as f64 * (1.0 - deleted)) as u64
 }
 
 pub(super) fn bytes(files: &[Add]) -> u64 {
@@ -43,59 +46,80 @@ fn has_vector(file: &Add) -> bool {
     file.deletion_vector.is_some()
 }
 
+fn is_worn(file: &Add) -> bool {
+    has_vector(file)
+        && file.deleted_rows() as f64 > DELETED_SHARE * file.num_records().unwrap_or(0) as f64
+}
+
+fn is_within(size: u64, times: f64, other: u64) -> bool {
+    size as f64 <= times * other as f64
+}
+
 /// Runs of neighbouring files, each of at most `target` bytes or else one file.
 pub(super) fn pack(files: Vec<Add>, target: u64) -> Vec<Bin> {
-    let (mut bins, mut room) = (Vec::<Bin>::new(), 0);
+    let (mut bins, mut filled) = (Vec::<Bin>::new(), 0);
     for file in files {
         let size = live_bytes(&file);
-        match bins.last_mut().filter(|_| size <= room) {
+        filled += size;
+        match bins.last_mut().filter(|_| filled <= target) {
             Some(bin) => bin.push(file),
             None => {
                 bins.push(vec![file]);
-                room = target;
+                filled = size;
             }
         }
-        room = room.saturating_sub(size);
     }
     bins
 }
 
-/// Joins a partition's files below `smallest` bytes, and applies its deletion vectors.
+/// Joins a partition's files below `smallest` bytes, and applies deletion vectors.
 pub(super) fn compaction(mut files: Vec<Add>, smallest: u64, target: u64) -> Vec<Bin> {
-    files.retain(|file| file.size.unsigned_abs() < smallest || has_vector(file));
-    let (target_tag, mut chosen) = (target.to_string(), Vec::new());
-    // Files shrink when they are joined, which must not make an earlier run's results worth joining.
-    let is_worthwhile = |bin: &Bin| {
-        let (results, others): (Vec<_>, Vec<_>) = bin
-            .iter()
-            .partition(|file| file.tag(TARGET_TAG) == Some(&target_tag));
-        let is_newer = |file: &&Add| {
-            !results.is_empty()
-                && results
-                    .iter()
-                    .all(|result| result.modification_time <= file.modification_time)
-        };
-        bin.iter().any(has_vector) || others.len() > 1 || others.iter().any(is_newer)
-    };
+    files.retain(|file| file.size.unsigned_abs() < smallest || is_worn(file));
+    let mut bins = pack(files, target);
+    if !bins.iter().any(|bin| has_news(bin, target)) {
+        return Vec::new();
+    }
+    let mut chosen = Vec::new();
     // The files that are left become neighbours, and may fit together in turn.
     loop {
-        let (worthwhile, left): (Vec<_>, Vec<_>) =
-            pack(files, target).into_iter().partition(is_worthwhile);
-        if worthwhile.is_empty() {
+        let (useful, left): (Vec<_>, Vec<_>) = bins
+            .into_iter()
+            .partition(|bin| bin.len() > 1 || has_vector(&bin[0]));
+        if useful.is_empty() {
             return chosen;
         }
-        chosen.extend(worthwhile);
-        files = left.concat();
+        chosen.extend(useful);
+        bins = pack(left.concat(), target);
     }
+}
+
+/// Whether a bin is due to more than the shrinking of the files that an earlier run joined.
+fn has_news(bin: &[Add], target: u64) -> bool {
+    let target = target.to_string();
+    let horizon = |file: &Add| {
+        let tag = file
+            .tag(HORIZON_TAG)
+            .filter(|_| file.tag(TARGET_TAG) == Some(&target));
+        tag?.parse::<i64>().ok()
+    };
+    let others = bin
+        .iter()
+        .filter(|file| horizon(file).is_none())
+        .collect_vec();
+    let is_unseen = |file: &Add| {
+        bin.iter()
+            .filter_map(horizon)
+            .max()
+            .is_some_and(|seen| file.modification_time > seen)
+    };
+    bin.iter().any(has_vector) || others.len() > 1 || others.into_iter().any(is_unseen)
 }
 
 /// Joins a partition's small files, but for any that is larger than all smaller ones together.
 pub(super) fn small_files(mut files: Vec<Add>, target: u64) -> Vec<Bin> {
     let mut sizes = files.iter().map(live_bytes).sorted().collect_vec();
     let mut total: u64 = sizes.iter().sum();
-    // Two files of about one size are still worth joining.
-    while let Some(largest) =
-        sizes.pop_if(|largest| *largest > (total - *largest) + (total - *largest) / 4)
+    while let Some(largest) = sizes.pop_if(|largest| !is_within(*largest, ALIKE, total - *largest))
     {
         total -= largest;
     }
@@ -120,47 +144,159 @@ pub(super) fn zorder(files: Vec<Add>, clustering: &Clustering, target: u64) -> V
     }
 }
 
-/// The files that are not clustered or have deleted rows, with the cubes that are small beside
-/// them. Files clustered by other keys stay as they are.
+/// The files that are not clustered or have lost many rows, and the cubes that are alike in size.
+/// Files clustered by other keys, or by another provider, stay as they are.
 pub(super) fn liquid(files: Vec<Add>, clustering: &Clustering, target: u64) -> Vec<Bin> {
-    let (keys, mut chosen, mut cubes) =
-        (clustering.tag(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    let (keys, tiny) = (clustering.tag(), TINY_CUBE_BYTES.min(target / 2));
+    let (mut chosen, mut cubes) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for file in files {
-        match file
-            .tag(CUBE_TAG)
-            .filter(|_| file.clustering_provider.as_deref() == Some(LIQUID) && !has_vector(&file))
-        {
-            None => chosen.push(file),
-            Some(cube) if file.tag(KEYS_TAG) == Some(&keys) => {
+        match (file.clustering_provider.as_deref(), file.tag(CUBE_TAG)) {
+            (Some(provider), _) if provider != LIQUID => {}
+            (None, _) | (_, None) => chosen.push(file),
+            _ if is_worn(&file) || (has_vector(&file) && live_bytes(&file) <= tiny) => {
+                chosen.push(file)
+            }
+            (_, Some(cube)) if file.tag(KEYS_TAG) == Some(&keys) => {
                 cubes.entry(cube.to_owned()).or_default().push(file)
             }
-            Some(_) => {}
+            _ => {}
         }
     }
+    let cubes = cubes.into_values().map(|cube| (bytes(&cube), cube));
     let cubes = cubes
-        .into_values()
-        .map(|cube| (bytes(&cube), cube))
-        .filter(|(size, _)| *size < FULL_CUBE_BYTES);
-    let (cubes, tiny) = (
-        cubes.sorted_by_key(|(size, _)| *size).collect_vec(),
-        TINY_CUBE_BYTES.min(target / 2),
-    );
-    // Without new files, it takes less of a difference than a run leaves behind.
-    let mut reach = match cubes.as_slice() {
-        _ if !chosen.is_empty() => 0,
-        [(first, _), (second, _), ..] if *second <= tiny.max((GROWTH - 1) * first) => *second,
-        _ => return Vec::new(),
-    };
-    for (size, cube) in cubes {
-        reach = reach.max(tiny).max(GROWTH * bytes(&chosen));
-        if size > reach {
-            break;
-        }
-        chosen.extend(cube);
-    }
+        .filter(|(size, _)| *size < FULL_CUBE_BYTES)
+        .sorted_by_key(|(size, _)| *size);
+    let (sizes, cubes): (Vec<_>, Vec<_>) = cubes.unzip();
+    let joined = cubes_to_join(bytes(&chosen), &sizes, tiny);
+    chosen.extend(cubes.into_iter().take(joined).flatten());
     cubes_of(chosen)
+}
+
+/// How many of the cubes with these ascending `sizes` join each other and the `new` bytes.
+fn cubes_to_join(new: u64, sizes: &[u64], tiny: u64) -> usize {
+    let (mut joined, mut smaller) = (0, new);
+    for (index, &size) in sizes.iter().enumerate() {
+        let times = if joined == index { NEARLY_ALIKE } else { ALIKE };
+        if smaller > 0 && (size <= tiny || is_within(size, times, smaller)) {
+            joined = index + 1;
+        }
+        smaller += size;
+    }
+    joined
 }
 
 pub(super) fn cubes_of(files: Vec<Add>) -> Vec<Bin> {
     pack(files, FULL_CUBE_BYTES + FULL_CUBE_BYTES / 2)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TARGET: u64 = 1000;
+
+    fn file(size: u64, time: i64, tags: &[(&str, String)]) -> Add {
+        let tags = tags
+            .iter()
+            .map(|(name, value)| ((*name).to_owned(), Some(value.clone())));
+        Add {
+            path: format!("{time}"),
+            size: size as i64,
+            modification_time: time,
+            tags: Some(tags.collect()),
+            ..Add::default()
+        }
+    }
+
+    /// Compacts files that shrink to a third when joined, and tells whether there was any work.
+    fn compact(files: &mut Vec<Add>, smallest: u64, now: &mut i64) -> bool {
+        let tags = [
+            (TARGET_TAG, TARGET.to_string()),
+            (HORIZON_TAG, now.to_string()),
+        ];
+        let bins = compaction(files.clone(), smallest, TARGET);
+        for bin in &bins {
+            assert!(bytes(bin) <= TARGET);
+            *now += 1;
+            let place = files.iter().position(|file| *file == bin[0]).unwrap();
+            files[place] = file(bytes(bin).div_ceil(3), *now, &tags);
+            files.retain(|file| !bin.contains(file));
+        }
+        !bins.is_empty()
+    }
+
+    #[test]
+    fn a_second_compaction_finds_nothing() {
+        for (step, smallest) in (1..200).cartesian_product([300, TARGET]) {
+            let (mut files, mut now) = (Vec::new(), 0);
+            for round in 0..6 {
+                for _ in 0..(step + round) % 9 {
+                    now += 1;
+                    files.push(file((now * now * step) as u64 % 1100 + 1, now, &[]));
+                }
+                compact(&mut files, smallest, &mut now);
+                assert!(
+                    !compact(&mut files, smallest, &mut now),
+                    "{step} {smallest} {round}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_file_that_landed_during_a_compaction_joins_its_result() {
+        let result = file(
+            10,
+            9,
+            &[
+                (TARGET_TAG, TARGET.to_string()),
+                (HORIZON_TAG, "5".to_owned()),
+            ],
+        );
+        assert_eq!(
+            compaction(vec![result.clone(), file(10, 7, &[])], TARGET, TARGET).len(),
+            1
+        );
+        assert_eq!(
+            compaction(vec![result, file(10, 5, &[])], TARGET, TARGET).len(),
+            0
+        );
+    }
+
+    #[test]
+    fn a_stream_of_appends_keeps_few_cubes_and_is_rewritten_few_times() {
+        let (mut sizes, mut rewritten) = (Vec::new(), 0);
+        for _ in 0..1024 {
+            let joined = 100 + sizes.drain(..cubes_to_join(100, &sizes, 0)).sum::<u64>();
+            rewritten += joined;
+            sizes.insert(0, joined);
+            sizes.sort_unstable();
+            assert_eq!(cubes_to_join(0, &sizes, 0), 0);
+            assert!(sizes.len() <= 10);
+        }
+        assert!(rewritten < 10 * 1024 * 100, "{rewritten}");
+    }
+
+    #[test]
+    fn a_small_cube_does_not_keep_large_ones_apart() {
+        assert_eq!(cubes_to_join(0, &[1, 50, 50, 900], 0), 3);
+        assert_eq!(cubes_to_join(1, &[40, 60], 0), 0);
+    }
+
+    #[test]
+    fn files_of_another_provider_are_left_alone() {
+        let clustering = Clustering {
+            keys: vec![vec!["a".to_owned()]],
+            liquid: true,
+        };
+        let foreign = Add {
+            clustering_provider: Some("other".to_owned()),
+            ..file(1, 1, &[])
+        };
+        let new = file(1, 2, &[]);
+        assert_eq!(
+            liquid(vec![foreign, new.clone()], &clustering, TARGET),
+            [[new]]
+        );
+    }
 }

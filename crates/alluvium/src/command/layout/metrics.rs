@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use alluvium_exec::layout::CUBE_TAG;
 use alluvium_log::{Action, Add, TableDescriptor};
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -30,10 +31,10 @@ pub(super) const RESULT: &str = "path STRING, metrics STRUCT<
 #[derive(Default)]
 pub(super) struct Totals {
     /// The size of each file.
-    pub added: Vec<u64>,
-    pub removed: Vec<u64>,
+    added: Vec<u64>,
+    removed: Vec<u64>,
     partitions: HashSet<Vec<Option<String>>>,
-    pub bins: usize,
+    bins: usize,
     batches: usize,
     vectors: u64,
     deleted_rows: i64,
@@ -93,12 +94,22 @@ impl Totals {
         ]
     }
 
-    /// The part of [`RESULT`]'s metrics that these totals tell.
-    pub fn for_result(&self, considered: usize) -> Value {
+    /// The part of [`RESULT`]'s metrics that all methods share.
+    pub fn for_result(&self, table: &TableDescriptor, considered: &[Add]) -> Value {
         let sizes = |sizes: &[u64]| {
             let total: u64 = sizes.iter().sum();
-            json!({"min": sizes.iter().min(), "max": sizes.iter().max(), "avg": total as f64 / sizes.len().max(1) as f64, "totalFiles": sizes.len(), "totalSize": total})
+            json!({
+                "min": sizes.iter().min(),
+                "max": sizes.iter().max(),
+                "avg": total as f64 / sizes.len().max(1) as f64,
+                "totalFiles": sizes.len(),
+                "totalSize": total,
+            })
         };
+        let measured = table
+            .stats_columns()
+            .iter()
+            .map(|column| &column.physical_path[0]);
         json!({
             "numFilesAdded": self.added.len(),
             "numFilesRemoved": self.removed.len(),
@@ -107,10 +118,60 @@ impl Totals {
             "partitionsOptimized": self.partitions.len(),
             "numBins": self.bins,
             "numBatches": self.batches,
-            "totalConsideredFiles": considered,
-            "totalFilesSkipped": considered - self.removed.len(),
+            "totalConsideredFiles": considered.len(),
+            "totalFilesSkipped": considered.len() - self.removed.len(),
+            "numFilesSkippedToReduceWriteAmplification": 0,
+            "numBytesSkippedToReduceWriteAmplification": 0,
             "totalScheduledTasks": self.bins,
-            "deletionVectorStats": {"numDeletionVectorsRemoved": self.vectors, "numDeletionVectorRowsRemoved": self.deleted_rows},
+            "deletionVectorStats": {
+                "numDeletionVectorsRemoved": self.vectors,
+                "numDeletionVectorRowsRemoved": self.deleted_rows,
+            },
+            "numTableColumns": table.schema().fields.len(),
+            "numTableColumnsWithStats": measured.unique().count(),
         })
     }
+
+    pub fn for_zorder(&self, considered: &[Add]) -> Value {
+        let [in_cubes, others, merged] = self.files(considered, "num");
+        json!({
+            "strategyName": "all",
+            "inputCubeFiles": in_cubes,
+            "inputOtherFiles": others,
+            "inputNumCubes": cubes(considered),
+            "mergedFiles": merged,
+            "numOutputCubes": self.bins,
+        })
+    }
+
+    pub fn for_clustering(&self, considered: &[Add]) -> Value {
+        let [in_cubes, others, merged] = self.files(considered, "numFiles");
+        json!({
+            "inputZCubeFiles": in_cubes,
+            "inputOtherFiles": others,
+            "inputNumZCubes": cubes(considered),
+            "mergedFiles": merged,
+            "numOutputZCubes": self.bins,
+        })
+    }
+
+    /// The number and size of the files in cubes, of the others, and of those that were rewritten.
+    fn files(&self, considered: &[Add], count: &str) -> [Value; 3] {
+        let sizes = |in_cube: bool| {
+            let files = considered
+                .iter()
+                .filter(|file| file.tag(CUBE_TAG).is_some() == in_cube);
+            files.map(|file| file.size.unsigned_abs()).collect_vec()
+        };
+        [&sizes(true), &sizes(false), &self.removed]
+            .map(|sizes| json!({count: sizes.len(), "size": sizes.iter().sum::<u64>()}))
+    }
+}
+
+fn cubes(files: &[Add]) -> usize {
+    files
+        .iter()
+        .filter_map(|file| file.tag(CUBE_TAG))
+        .unique()
+        .count()
 }

@@ -4,14 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use alluvium_exec::external;
-use alluvium_exec::layout::{CUBE_TAG, Clustering};
+use alluvium_exec::layout::{Clustering, MAX_KEYS};
 use alluvium_exec::write::WriteSpec;
-use alluvium_log::Add;
-use alluvium_spark::has_subquery;
+use alluvium_log::{Add, Error as LogError, TableDescriptor};
+use alluvium_spark::{has_subquery, same_name};
 use alluvium_sql::{ColumnPath, SourceExpr};
 use arrow::array::ArrayRef;
 use arrow::datatypes::Schema;
-use datafusion::common::TableReference;
+use datafusion::common::{Column, TableReference};
 use datafusion::error::Result;
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -27,8 +27,7 @@ use crate::error::Error;
 use crate::plan::{Command, Driver, Work};
 use crate::settings::OPTIMIZE_MIN;
 use crate::table::{Condition, Table, Target, check_distinct};
-
-const MAX_ZORDER_KEYS: usize = 4;
+use crate::warehouse::TableId;
 
 enum Method {
     Compact,
@@ -57,36 +56,33 @@ pub(in crate::command) fn bind_optimize(
         },
         (true, _) if sql.full => return Err(Error::FullWithoutKeys.into()),
         (true, true) => Method::Compact,
-        (true, false) if sql.zorder_by.len() > MAX_ZORDER_KEYS => {
-            return Err(external(alluvium_log::Error::TooManyClusteringColumns {
-                count: sql.zorder_by.len(),
-            }));
-        }
-        (true, false) => {
-            let exact = |path: &ColumnPath| {
-                Ok(table
-                    .descriptor()
-                    .layout_key(path)
-                    .map_err(external)?
-                    .iter()
-                    .map(|field| field.name.clone())
-                    .collect_vec())
-            };
-            let keys: Vec<_> = sql.zorder_by.iter().map(exact).collect::<Result<_>>()?;
-            check_distinct(
-                keys.iter()
-                    .map(|path| path.join("."))
-                    .collect_vec()
-                    .iter()
-                    .map(String::as_str),
-            )?;
-            Method::Zorder(Clustering {
-                keys,
-                liquid: false,
-            })
-        }
+        (true, false) => Method::Zorder(zorder_keys(table.descriptor(), &sql.zorder_by)?),
     };
+    if sql.predicate.is_some() && matches!(method, Method::Cluster { .. }) {
+        return Err(Error::FilterOnClustered.into());
+    }
     Optimize::new(context, table, sql.predicate.as_ref(), method)
+}
+
+fn zorder_keys(table: &TableDescriptor, paths: &[ColumnPath]) -> Result<Clustering> {
+    if paths.len() > MAX_KEYS {
+        return Err(Error::TooManyZorderKeys(MAX_KEYS).into());
+    }
+    let exact = |path: &ColumnPath| match table.layout_key(path) {
+        Ok(fields) => Ok(fields.iter().map(|field| field.name.clone()).collect_vec()),
+        Err(LogError::ColumnNotFound { column }) => Err(Error::ZorderKeyUnknown(column).into()),
+        Err(LogError::LayoutKeyWithoutStatistics { column }) => {
+            Err(Error::ZorderKeyWithoutStatistics(column).into())
+        }
+        Err(error) => Err(external(error)),
+    };
+    let keys: Vec<_> = paths.iter().map(exact).collect::<Result<_>>()?;
+    let names = keys.iter().map(|path| path.join(".")).collect_vec();
+    check_distinct(names.iter().map(String::as_str))?;
+    Ok(Clustering {
+        keys,
+        liquid: false,
+    })
 }
 
 pub(in crate::command) fn bind_purge(
@@ -104,20 +100,27 @@ impl Optimize {
         filter: Option<&SourceExpr>,
         method: Method,
     ) -> Result<Self> {
-        let target = Target::new(context, table, TableReference::bare("optimized"))?;
+        let qualifier = TableReference::bare(match &table.id {
+            TableId::Named(name) => name.table.clone(),
+            path => path.to_string(),
+        });
+        let target = Target::new(context, table, qualifier)?;
         let partitions =
             target.bind_where(&context.expr_binder(), filter.map(|filter| &filter.expr))?;
         let allowed = &target.descriptor().metadata().partition_columns;
-        if let Some(Condition { expr, .. }) = &partitions
-            && (expr.is_volatile()
-                || has_subquery(expr)
-                || !expr.column_refs().iter().all(|column| {
-                    allowed
-                        .iter()
-                        .any(|name| alluvium_spark::same_name(name, &column.name))
-                }))
-        {
-            return Err(Error::NotPartitionFilter(allowed.join(", ")).into());
+        if let Some(Condition { expr, .. }) = &partitions {
+            let is_allowed =
+                |column: &&Column| allowed.iter().any(|name| same_name(name, &column.name));
+            if has_subquery(expr) {
+                return Err(Error::SubqueryInPartitionFilter.into());
+            } else if expr.is_volatile() || !expr.column_refs().iter().all(is_allowed) {
+                let allowed = if allowed.is_empty() {
+                    "the table has none".to_owned()
+                } else {
+                    allowed.join(", ")
+                };
+                return Err(Error::NotPartitionFilter(allowed).into());
+            }
         }
         Ok(Self {
             target,
@@ -142,16 +145,8 @@ impl Optimize {
     }
 
     fn parameters(&self) -> Vec<(&'static str, String)> {
-        let mut parameters = vec![(
-            "predicate",
-            json!(
-                self.partitions
-                    .iter()
-                    .map(|filter| &filter.sql)
-                    .collect_vec()
-            )
-            .to_string(),
-        )];
+        let filters = Vec::from_iter(self.partitions.as_ref().map(|filter| &filter.sql));
+        let mut parameters = vec![("predicate", json!(filters).to_string())];
         let keys = |liquid| {
             self.clustering()
                 .filter(|keys| keys.liquid == liquid)
@@ -193,34 +188,15 @@ impl Optimize {
     }
 
     fn metrics(&self, considered: &[Add], totals: &Totals) -> Value {
-        let (mut metrics, table) = (
-            totals.for_result(considered.len()),
-            self.target.descriptor(),
-        );
-        let (cubed, other): (Vec<_>, Vec<_>) = considered
-            .iter()
-            .partition(|file| file.tag(CUBE_TAG).is_some());
-        let cubes = cubed.iter().map(|file| file.tag(CUBE_TAG)).unique().count();
-        let listed = |count: &str, files: &[&Add]| json!({count: files.len(), "size": files.iter().map(|file| file.size).sum::<i64>()});
-        let merged = |count: &str| json!({count: totals.removed.len(), "size": totals.removed.iter().sum::<u64>()});
+        let mut metrics = totals.for_result(self.target.descriptor(), considered);
         match self.method {
-            Method::Zorder(_) => {
-                metrics["zOrderStats"] = json!({"strategyName": "all", "inputCubeFiles": listed("num", &cubed), "inputOtherFiles": listed("num", &other), "inputNumCubes": cubes, "mergedFiles": merged("num"), "numOutputCubes": totals.bins});
-            }
+            Method::Zorder(_) => metrics["zOrderStats"] = totals.for_zorder(considered),
             Method::Cluster { .. } => {
-                metrics["clusteringStats"] = json!({"inputZCubeFiles": listed("numFiles", &cubed), "inputOtherFiles": listed("numFiles", &other), "inputNumZCubes": cubes, "mergedFiles": merged("numFiles"), "numOutputZCubes": totals.bins});
+                metrics["clusteringStats"] = totals.for_clustering(considered)
             }
             Method::Compact | Method::Purge => {}
         }
         metrics["preserveInsertionOrder"] = self.clustering().is_none().into();
-        metrics["numTableColumns"] = table.schema().fields.len().into();
-        metrics["numTableColumnsWithStats"] = table
-            .stats_columns()
-            .iter()
-            .map(|column| &column.physical_path[0])
-            .unique()
-            .count()
-            .into();
         metrics
     }
 }
@@ -248,18 +224,12 @@ impl Command for Optimize {
 
     fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
         Box::pin(async move {
-            let (table, started) = (
-                &self.target.table,
-                self.target.table.log.clock().now_millis(),
-            );
-            let considered = self
-                .target
-                .candidates(
-                    self.partitions.as_ref().map(|filter| &filter.expr),
-                    &driver.state,
-                )
-                .await?
-                .files;
+            let table = &self.target.table;
+            let started = table.log.clock().now_millis();
+            let filter = self.partitions.as_ref().map(|filter| &filter.expr);
+            let considered = self.target.candidates(filter, &driver.state).await?.files;
+            let is_compaction = matches!(self.method, Method::Compact);
+            let newest = considered.iter().map(|file| file.modification_time).max();
             let target = target_size(table.descriptor(), &driver.settings);
             let write = WriteSpec::new(
                 table.log.location().url().clone(),
@@ -273,14 +243,11 @@ impl Command for Optimize {
                 write: write
                     .with_target_file_size(target)
                     .with_clustering(self.clustering().cloned()),
-                copies: matches!(self.method, Method::Compact),
+                copies: is_compaction,
+                horizon: newest.filter(|_| is_compaction),
             };
-            let totals = rewrite
-                .run(
-                    self.bins(considered.to_vec(), target, driver).await?,
-                    driver,
-                )
-                .await?;
+            let bins = self.bins(considered.to_vec(), target, driver).await?;
+            let totals = rewrite.run(bins, driver).await?;
             let mut metrics = self.metrics(&considered, &totals);
             metrics["startTimeMs"] = started.into();
             metrics["endTimeMs"] = table.log.clock().now_millis().into();

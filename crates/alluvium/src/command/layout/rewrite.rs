@@ -7,7 +7,7 @@ use alluvium_exec::write::WriteSpec;
 use alluvium_log::{Action, Add, DeltaLog, Snapshot, TableDescriptor};
 use datafusion::error::Result;
 
-use super::bins::{self, Bin};
+use super::bins::{self, Bin, HORIZON_TAG};
 use super::metrics::Totals;
 use crate::command::commit::Commit;
 use crate::plan::Driver;
@@ -32,23 +32,22 @@ pub(super) struct Rewrite<'a> {
     pub write: WriteSpec,
     /// Whether encoded row groups may be copied.
     pub copies: bool,
+    /// For the new files' [`HORIZON_TAG`].
+    pub horizon: Option<i64>,
 }
 
 impl Rewrite<'_> {
     pub async fn run(&self, bins: Vec<Bin>, driver: &Driver) -> Result<Totals> {
-        let batch_bytes = driver
-            .settings
-            .size(OPTIMIZE_BATCH)
-            .unwrap_or(DEFAULT_BATCH_BYTES);
+        let stated = driver.settings.size(OPTIMIZE_BATCH);
+        let batch_bytes = stated.unwrap_or(DEFAULT_BATCH_BYTES);
+        // A bin that is only joined occupies one core, so a batch needs as many as there are cores.
+        let fewest = match stated.is_none() && !self.write.is_clustered() {
+            true => driver.state.config().target_partitions(),
+            false => 1,
+        };
         let (mut totals, mut bins) = (Totals::default(), bins.into_iter().peekable());
         while bins.peek().is_some() {
-            // A batch has work for each core, however large its bins.
             let (mut batch, mut bytes) = (Vec::new(), 0);
-            let fewest = if driver.settings.size(OPTIMIZE_BATCH).is_some() {
-                1
-            } else {
-                driver.state.config().target_partitions()
-            };
             while let Some(bin) = bins.next_if(|_| bytes < batch_bytes || batch.len() < fewest) {
                 bytes += bins::bytes(&bin);
                 batch.push(Arc::from(bin));
@@ -66,18 +65,22 @@ impl Rewrite<'_> {
             bins: bins.clone(),
             copies: self.copies,
         }));
-        let (origins, mut commit) = (
-            Arc::clone(node.origins()),
-            Commit::new(self.operation, self.log, Some(self.snapshot)),
-        );
-        self.parameters
-            .iter()
-            .for_each(|(name, value)| commit.parameter(name, value));
+        let origins = Arc::clone(node.origins());
+        let mut commit = Commit::new(self.operation, self.log, Some(self.snapshot));
+        for (name, value) in &self.parameters {
+            commit.parameter(name, value);
+        }
         // Rows that are deleted meanwhile can only be taken out of the new files by a vector.
         if table.config().deletion_vectors {
             commit.set_relocator(Box::new(move |rows| origins.find(rows).ok()));
         }
-        let actions = driver.execute(node).await?.actions;
+        let mut actions = driver.execute(node).await?.actions;
+        for action in &mut actions {
+            if let (Action::Add(file), Some(horizon)) = (action, self.horizon) {
+                let tags = file.tags.get_or_insert_default();
+                tags.insert(HORIZON_TAG.to_owned(), Some(horizon.to_string()));
+            }
+        }
         let totals = Totals::of(table, &bins, &actions);
         commit.metrics(totals.for_history());
         commit.add_written(actions);
