@@ -44,7 +44,7 @@ pub(super) async fn publish(
             Err(error) => error,
         };
         let is_absent = match read_commit_info(table, version).await {
-            Ok(found) if found.txn_id == ours.txn_id && !std::env::var("MUTANT").is_ok_and(|m| m == "readback") => return Ok(Outcome::Won),
+            Ok(found) if found.txn_id == ours.txn_id => return Ok(Outcome::Won),
             Ok(_) | Err(Error::DamagedCommit { .. }) => return Ok(Outcome::Lost),
             Err(error) => matches!(error, Error::Storage(StoreError::NotFound { .. })),
         };
