@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 
 use crate::decode::{Failure, TextReader};
-use crate::{Error, FileList, ReadOptions, external};
+use crate::{Error, FileList, ReadOptions, Warnings, external};
 
 /// No record is longer. Without a limit, one stray quote would pull in the rest of the file.
 const LONGEST_RECORD: usize = 64 << 20;
@@ -21,8 +21,6 @@ pub(crate) struct Block<L> {
     pub line: u64,
     pub layout: Arc<L>,
     pub url: Arc<str>,
-    /// Whether the file was taken for Windows-1252.
-    pub fell_back: bool,
 }
 
 impl<L> Block<L> {
@@ -68,6 +66,7 @@ pub(crate) struct BlockReader<F: Framing> {
     more: bool,
     /// Whether lines end in a carriage return alone.
     has_bare_returns: bool,
+    warnings: Warnings,
 }
 
 impl<F: Framing> BlockReader<F> {
@@ -84,7 +83,7 @@ impl<F: Framing> BlockReader<F> {
         .await
     }
 
-    pub fn new(mut reader: TextReader, url: String, options: &ReadOptions) -> Result<Self> {
+    fn new(mut reader: TextReader, url: String, options: &ReadOptions) -> Result<Self> {
         let mut text = String::new();
         let more = read(&mut reader, &mut text, &url, 1)?;
         let first_break = text.find(['\r', '\n']).map(|at| &text[at..]);
@@ -106,6 +105,7 @@ impl<F: Framing> BlockReader<F> {
             line,
             more,
             has_bare_returns,
+            warnings: options.warnings.clone(),
         })
     }
 
@@ -121,17 +121,15 @@ impl<F: Framing> BlockReader<F> {
                 let rest = self.text.split_off(cut);
                 let (text, line) = (std::mem::replace(&mut self.text, rest), self.line);
                 self.line += count_lines(&text);
-                let (layout, url, fell_back) = (
-                    Arc::clone(&self.layout),
-                    Arc::clone(&self.url),
-                    self.reader.fell_back,
-                );
+                let (layout, url) = (Arc::clone(&self.layout), Arc::clone(&self.url));
+                if self.reader.fell_back {
+                    self.warnings.give(format!("{url} is not UTF-8, and was read as Windows-1252; the option encoding names another"));
+                }
                 return Ok(Some(Block {
                     text,
                     line,
                     layout,
                     url,
-                    fell_back,
                 }));
             } else if !self.more {
                 return Ok(None);
@@ -195,8 +193,4 @@ pub(crate) async fn blocking<T: Send + 'static>(
         .join()
         .await
         .map_err(external)?
-}
-
-pub(crate) fn fallback_warning(url: &str) -> String {
-    format!("{url} is not UTF-8, and was read as Windows-1252; the option encoding names another")
 }

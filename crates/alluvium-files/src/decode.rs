@@ -12,6 +12,27 @@ use tokio::runtime::Handle;
 const CHUNK_BYTES: u64 = 1 << 20;
 /// Western European words have fewer letters outside ASCII in a row.
 const FOREIGN_RUN: usize = 5;
+/// The first bytes of files that are given for text by mistake.
+const NOT_TEXT: [(&[u8], &str); 6] = [
+    (b"PAR1\x15", "a Parquet file"),
+    (
+        b"PK\x03\x04",
+        "a ZIP archive or a spreadsheet; unpack it, or save it as text",
+    ),
+    (
+        b"\xd0\xcf\x11\xe0\xa1\xb1",
+        "a spreadsheet; save it as text",
+    ),
+    (
+        b"BZh91AY&",
+        "compressed with bzip2; only gzip and zstd are read",
+    ),
+    (
+        b"\xfd7zXZ\0",
+        "compressed with xz; only gzip and zstd are read",
+    ),
+    (b"\xff\xfe\0\0", "in UTF-32; save it as UTF-8"),
+];
 
 #[derive(Debug)]
 pub(crate) enum Failure {
@@ -49,18 +70,15 @@ impl TextReader {
         named: Option<&'static Encoding>,
     ) -> io::Result<Self> {
         let mut magic = Vec::new();
-        stored.by_ref().take(4).read_to_end(&mut magic)?;
+        stored.by_ref().take(8).read_to_end(&mut magic)?;
         let mut stored = BufReader::new(Read::chain(Cursor::new(magic), stored));
         let bytes: Box<dyn Read + Send> = match stored.fill_buf()? {
             [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(stored)),
-            [0x28, 0xb5, 0x2f, 0xfd] => Box::new(zstd::Decoder::with_buffer(stored)?),
-            b"PAR1" => return Err(io::Error::other("it is a Parquet file")),
-            b"PK\x03\x04" => {
-                return Err(io::Error::other(
-                    "it is a ZIP archive or a spreadsheet; unpack it, or save it as text",
-                ));
-            }
-            _ => Box::new(stored),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(stored)?),
+            start => match NOT_TEXT.iter().find(|(magic, _)| start.starts_with(magic)) {
+                Some((_, what)) => return Err(io::Error::other(format!("it is {what}"))),
+                None => Box::new(stored),
+            },
         };
         Ok(Self {
             bytes,

@@ -1,5 +1,7 @@
 //! What can be wrong with files, or with the options for them.
 
+use alluvium_sql::FileFormat;
+use arrow::datatypes::Field;
 use datafusion::error::DataFusionError;
 
 #[derive(Debug, thiserror::Error)]
@@ -66,6 +68,14 @@ impl Error {
             Self::DuplicateColumn(_) => "COLUMN_ALREADY_EXISTS",
             Self::UnknownOption { .. } | Self::InvalidOption { .. } => "INVALID_OPTIONS",
             Self::UnsupportedType { .. } => "UNSUPPORTED_DATA_TYPE_FOR_DATASOURCE",
+        }
+    }
+
+    pub(crate) fn unsupported_type(format: FileFormat, column: &Field) -> Self {
+        Self::UnsupportedType {
+            format: format.name(),
+            column: column.name().clone(),
+            data_type: alluvium_spark::type_name(column.data_type()),
         }
     }
 

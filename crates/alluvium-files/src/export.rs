@@ -7,7 +7,7 @@ use alluvium_log::{
     Compression, TableLocation, encode_path, format_partition_value, partition_directory,
 };
 use alluvium_parquet::FileWriter;
-use alluvium_spark::{is_variant, type_name};
+use alluvium_spark::is_variant;
 use alluvium_sql::{FileFormat, quote_identifier, quote_string};
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::compute::{cast, partition};
@@ -23,9 +23,8 @@ use object_store::path::Path;
 use tokio::io::AsyncWriteExt;
 use uuid::Uuid;
 
-use crate::listing::format_of;
 use crate::options::Unread;
-use crate::{Error, csv, external};
+use crate::{Error, check_names, csv, external};
 
 /// Spark keeps three digits of a second unless told otherwise, which would change values.
 const PATTERNS: [(&str, &str); 3] = [
@@ -40,30 +39,30 @@ pub struct ExportOptions {
     compression: Compression,
     patterns: [String; 3],
     keeps_null_fields: bool,
-    header: bool,
-    separator: String,
-    quote: char,
-    escape: char,
-    quotes_all: bool,
-    null_value: String,
+    csv: csv::Writer,
 }
 
 impl ExportOptions {
-    /// The format that a path's extension names, with the options that it implies.
-    pub fn implied_by(path: &str) -> Option<(FileFormat, Vec<(String, String)>)> {
+    /// The options that a path's extensions imply.
+    pub fn implied_by(path: &str, format: FileFormat) -> Vec<(String, String)> {
+        let path = path.to_ascii_lowercase();
+        let codecs = [(".gz", "gzip"), (".zst", "zstd"), (".zstd", "zstd")];
+        let compressed = codecs
+            .iter()
+            .find_map(|(suffix, codec)| Some((path.strip_suffix(suffix)?, *codec)));
+        let has_tabs = format == FileFormat::Csv
+            && compressed
+                .map_or(path.as_str(), |(plain, _)| plain)
+                .ends_with(".tsv");
         let implied = [
-            (".gz", "compression", "gzip"),
-            (".zst", "compression", "zstd"),
-            (".tsv", "sep", "\t"),
-            (".tsv.gz", "sep", "\t"),
+            compressed.map(|(_, codec)| ("compression", codec)),
+            has_tabs.then_some(("sep", "\t")),
         ];
-        let options = implied.iter().filter(|(suffix, ..)| path.ends_with(suffix));
-        Some((
-            format_of(path)?,
-            options
-                .map(|(_, key, value)| ((*key).to_owned(), (*value).to_owned()))
-                .collect(),
-        ))
+        implied
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .collect()
     }
 
     /// With `for_table`, options that only bear on reading are passed over.
@@ -101,7 +100,6 @@ impl ExportOptions {
         } else {
             &mut none
         };
-        let quote = csv.byte("quote")?.flatten().map_or('"', char::from);
         let exporting = Self {
             format,
             compression: compression.unwrap_or(if format == FileFormat::Parquet {
@@ -111,21 +109,17 @@ impl ExportOptions {
             }),
             patterns,
             keeps_null_fields,
-            header: csv.flag(&["header"])?.unwrap_or(false),
-            separator: csv.separator()?.unwrap_or_else(|| ",".to_owned()),
-            quote,
-            escape: csv.byte("escape")?.flatten().map_or(quote, char::from),
-            quotes_all: csv.flag(&["quoteAll"])?.unwrap_or(false),
-            null_value: csv.text(&["nullValue"]).unwrap_or_default(),
+            csv: csv::Writer::new(csv)?,
         };
         if for_table {
-            // The table could not read such files back, so only the others are passed over.
+            // With any other, such as `skipRows`, the table could not read its new files back.
             for name in [
                 "inferSchema",
                 "inferColumnTypes",
                 "mode",
                 "multiLine",
                 "mergeSchema",
+                "recursiveFileLookup",
                 "skipBlankRows",
             ] {
                 unread.text(&[name]);
@@ -135,8 +129,13 @@ impl ExportOptions {
         Ok(exporting)
     }
 
+    pub fn format(&self) -> FileFormat {
+        self.format
+    }
+
     /// The SQL expressions whose values go into a file that has these columns.
     pub fn stored_values(&self, columns: &[Field]) -> Result<Vec<String>> {
+        check_names(&columns.iter().collect_vec())?;
         let name = |field: &Field| quote_identifier(field.name());
         let [date, instant, local] = self
             .patterns
@@ -149,18 +148,16 @@ impl ExportOptions {
                         || alluvium_log::DataType::try_from_arrow(data_type).is_err()
                 };
                 if let Some(field) = columns.iter().find(|field| is_unfit(field.data_type())) {
-                    let (column, data_type) = (field.name().clone(), type_name(field.data_type()));
-                    return Err(Error::UnsupportedType {
-                        format: "parquet",
-                        column,
-                        data_type,
-                    }
-                    .into());
+                    return Err(Error::unsupported_type(self.format, field).into());
                 }
                 columns.iter().map(name).collect()
             }
             FileFormat::Csv => {
                 csv::check_types(columns)?;
+                // Bytes that are no text would not survive.
+                if let Some(field) = columns.iter().find(|field| field.data_type().is_binary()) {
+                    return Err(Error::unsupported_type(self.format, field).into());
+                }
                 let text = |field: &Field| match field.data_type() {
                     DataType::Date32 if self.patterns[0] != PATTERNS[0].1 => {
                         format!("date_format({}, {date})", name(field))
@@ -199,40 +196,6 @@ impl ExportOptions {
             Uuid::new_v4(),
             self.format.name()
         )
-    }
-
-    fn write_record<'a>(
-        &self,
-        out: &mut String,
-        values: impl ExactSizeIterator<Item = Option<&'a str>>,
-    ) {
-        let is_alone = values.len() == 1;
-        for (index, value) in values.enumerate() {
-            out.push_str(if index > 0 { &self.separator } else { "" });
-            // An empty line would be no record.
-            let Some(value) = value.or((is_alone && self.null_value.is_empty()).then_some(""))
-            else {
-                out.push_str(&self.null_value);
-                continue;
-            };
-            let needs_quotes = self.quotes_all
-                || value.trim() != value
-                || value.is_empty()
-                || value.contains(|c| {
-                    c == self.quote || c == '\n' || c == '\r' || self.separator.contains(c)
-                });
-            if !needs_quotes {
-                out.push_str(value);
-                continue;
-            }
-            out.push(self.quote);
-            for c in value.chars() {
-                out.extend((c == self.quote || c == self.escape).then_some(self.escape));
-                out.push(c);
-            }
-            out.push(self.quote);
-        }
-        out.push('\n');
     }
 }
 
@@ -346,8 +309,8 @@ impl Export {
             ))
         } else {
             let mut pending = String::new();
-            if options.header {
-                options.write_record(
+            if options.csv.header {
+                options.csv.write_record(
                     &mut pending,
                     self.columns.iter().map(|name| Some(name.as_str())),
                 );
@@ -388,14 +351,16 @@ impl OpenFile {
             .iter()
             .map(|column| cast(column, &DataType::Utf8View))
             .try_collect()?;
+        let columns: Vec<_> = columns
+            .iter()
+            .map(|column| column.as_string_view())
+            .collect();
         for row in 0..rows.num_rows() {
-            let values = columns.iter().map(|column| {
-                column
-                    .is_valid(row)
-                    .then(|| column.as_string_view().value(row))
-            });
+            let values = columns
+                .iter()
+                .map(|column| column.is_valid(row).then(|| column.value(row)));
             match options.format {
-                FileFormat::Csv => options.write_record(&mut file.pending, values),
+                FileFormat::Csv => options.csv.write_record(&mut file.pending, values),
                 _ => file.pending.extend(values.flatten().chain(["\n"])),
             }
         }

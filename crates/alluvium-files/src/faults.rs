@@ -3,16 +3,18 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use alluvium_spark::type_name;
 use arrow::array::{
     ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, StringViewArray, new_null_array,
 };
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::error::Result;
 use serde_json::{Map, Value};
 
 use crate::ReadOptions;
 use crate::blocks::Block;
+use crate::error::shown;
 use crate::options::Mode;
 
 /// Something of a record that has no place in its row.
@@ -22,6 +24,32 @@ pub(crate) struct Fault {
     pub rescued: (String, Value),
     /// `None` if it is no error: a field that the schema leaves out.
     pub message: Option<String>,
+}
+
+impl Fault {
+    /// A value, spelled `text`, that does not fit its column.
+    pub fn of_value(row: usize, column: &Field, text: &str, rescued: Value) -> Self {
+        let (name, to) = (column.name(), column.data_type());
+        let hint = match to {
+            DataType::Date32 => "; the option dateFormat gives another spelling",
+            DataType::Timestamp(_, None) => {
+                "; the option timestampNTZFormat gives another spelling"
+            }
+            DataType::Timestamp(..) => "; the option timestampFormat gives another spelling",
+            _ if to.is_numeric() && text.contains(',') => {
+                "; in CSV, the option decimalSeparator tells what a comma means"
+            }
+            _ => "",
+        };
+        let (value, to) = (shown(text), type_name(to));
+        Self {
+            row,
+            rescued: (name.clone(), rescued),
+            message: Some(format!(
+                "in column {name}, {value} is not a valid {to}{hint}"
+            )),
+        }
+    }
 }
 
 /// The rows of a block.
@@ -48,7 +76,7 @@ impl Parsed {
             .faults
             .iter()
             .filter_map(|fault| Some((fault.row, fault.message.as_ref()?)));
-        if let (Mode::FailFast, Some((row, message))) = (options.mode, errors.clone().next()) {
+        if let (Mode::FailFast, Some((row, message))) = (options.mode(), errors.clone().next()) {
             return Err(block
                 .malformed(self.records[row].start, fail_fast(message))
                 .into());
@@ -85,7 +113,7 @@ impl Parsed {
             columns,
             &count,
         )?;
-        Ok(match options.mode {
+        Ok(match options.mode() {
             Mode::DropMalformed => filter_record_batch(&batch, &BooleanArray::from(is_sound))?,
             _ => batch,
         })

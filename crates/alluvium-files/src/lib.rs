@@ -18,16 +18,36 @@ mod options;
 mod parquet_files;
 mod source;
 mod text_table;
+mod warnings;
+
+use arrow::datatypes::{DataType, Field};
+use datafusion::error::{DataFusionError, Result};
+use itertools::Itertools;
 
 pub use error::Error;
 pub use export::{Export, ExportOptions};
-pub use listing::{FileList, ListedFile};
+pub use listing::{FileList, ListedFile, format_of, partition_values_of};
 pub use options::ReadOptions;
 pub use parquet_files::{ParquetFiles, stored_columns};
 pub use text_table::TextTable;
+pub use warnings::Warnings;
 
-fn external(
-    error: impl std::error::Error + Send + Sync + 'static,
-) -> datafusion::error::DataFusionError {
-    datafusion::error::DataFusionError::External(Box::new(error))
+fn external(error: impl std::error::Error + Send + Sync + 'static) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
+}
+
+/// Fails if two fields at any depth differ in case alone, as no name could tell them apart.
+fn check_names(fields: &[&Field]) -> Result<()> {
+    if let Some(field) = fields
+        .iter()
+        .duplicates_by(|field| field.name().to_lowercase())
+        .next()
+    {
+        return Err(Error::DuplicateColumn(field.name().clone()).into());
+    }
+    fields.iter().try_for_each(|field| match field.data_type() {
+        DataType::Struct(inner) => check_names(&inner.iter().map(AsRef::as_ref).collect_vec()),
+        DataType::List(inner) | DataType::Map(inner, _) => check_names(&[inner]),
+        _ => Ok(()),
+    })
 }

@@ -4,7 +4,7 @@ use alluvium_log::{DataType, TableLocation};
 use alluvium_sql::FileFormat;
 use chrono::NaiveDate;
 use datafusion::error::Result;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use globset::{GlobBuilder, GlobMatcher};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
@@ -60,12 +60,14 @@ impl FileList {
         {
             return Ok(Self::new(folder, vec![file]));
         }
+        refuse_partition_of_table(&named).await?;
         let objects = visible_files(&named, named.root()).await?;
         Ok(Self::new(named, objects))
     }
 
     /// Goes down one level at a time, so that only folders which match are listed.
     async fn of_glob(folder: TableLocation, pattern: &str) -> Result<Self> {
+        refuse_partition_of_table(&folder).await?;
         let (mut folders, mut files) = (vec![folder.root().clone()], Vec::new());
         for segment in pattern.split('/').filter(|segment| !segment.is_empty()) {
             let glob = matcher(segment)?;
@@ -131,7 +133,7 @@ impl FileList {
         self.files
             .retain(|file| match file.object.location.extension() {
                 Some("md" | "txt") => format != FileFormat::Parquet,
-                extension => !is_log || extension == Some(format.name()),
+                extension => !is_log || extension.is_none_or(|own| own == format.name()),
             });
     }
 
@@ -189,23 +191,26 @@ impl FileList {
 
 impl ListedFile {
     pub fn partition_values(&self) -> Vec<(String, Option<String>)> {
-        let unescape = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let folders = self
-            .name
-            .rsplit_once('/')
-            .map_or("", |(folders, _)| folders)
-            .split('/');
-        let pairs = folders.filter_map(|folder| folder.split_once('='));
-        let value =
-            |value: &str| (value != HIVE_NULL && !value.is_empty()).then(|| unescape(value));
-        pairs
-            .map(|(column, text)| (unescape(column), value(text)))
-            .collect()
+        partition_values_of(&self.name)
     }
 }
 
+/// The columns and values of the `column=value` folders in a file's relative path.
+pub fn partition_values_of(name: &str) -> Vec<(String, Option<String>)> {
+    let unescape = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let folders = name
+        .rsplit_once('/')
+        .map_or("", |(folders, _)| folders)
+        .split('/');
+    let pairs = folders.filter_map(|folder| folder.split_once('='));
+    let value = |value: &str| (value != HIVE_NULL && !value.is_empty()).then(|| unescape(value));
+    pairs
+        .map(|(column, text)| (unescape(column), value(text)))
+        .collect()
+}
+
 /// The format that a file's name tells of.
-pub(crate) fn format_of(name: &str) -> Option<FileFormat> {
+pub fn format_of(name: &str) -> Option<FileFormat> {
     let name = name.to_ascii_lowercase();
     let plain = [".gz", ".zst", ".zstd"]
         .iter()
@@ -232,6 +237,28 @@ async fn visible_files(location: &TableLocation, folder: &Path) -> Result<Vec<Ob
     Ok(objects)
 }
 
+/// Such a folder holds removed rows as the table's own does.
+async fn refuse_partition_of_table(folder: &TableLocation) -> Result<()> {
+    let is_partition = |folder: &TableLocation| {
+        folder
+            .root()
+            .filename()
+            .is_some_and(|name| name.contains('='))
+    };
+    let mut outwards = std::iter::successors(Some(folder.clone()), TableLocation::parent);
+    if is_partition(folder)
+        && let Some(table) = outwards.find(|folder| !is_partition(folder))
+        && let Some(Ok(_)) = table
+            .store()
+            .list(Some(&table.root().clone().join(LOG_FOLDER)))
+            .next()
+            .await
+    {
+        return Err(delta_table(&table, table.root()).into());
+    }
+    Ok(())
+}
+
 fn delta_table(location: &TableLocation, table: &Path) -> Error {
     Error::DeltaAsFiles(format!(
         "{}{}",
@@ -248,7 +275,7 @@ fn below<'a>(folder: &Path, file: &'a Path) -> &'a str {
 }
 
 fn is_hidden(name: &str) -> bool {
-    name.starts_with('.') || (name.starts_with('_') && !name.contains('='))
+    name.starts_with(['.', '_']) && !name.contains('=')
 }
 
 fn matcher(pattern: &str) -> Result<GlobMatcher> {

@@ -1,5 +1,8 @@
 //! Options under Spark's names. One that is not understood is refused.
 
+use std::sync::Arc;
+
+use alluvium_log::Compression;
 use alluvium_spark::text::TimePatterns;
 use alluvium_spark::{Tz, arrow_type};
 use alluvium_sql::{FileFormat, SqlType, parse_schema};
@@ -7,7 +10,8 @@ use arrow::datatypes::{DataType, Fields};
 use datafusion::error::Result;
 use encoding_rs::Encoding;
 
-use crate::{Error, external};
+use crate::faults::WHOLE_RECORD;
+use crate::{Error, Warnings, external};
 
 /// Options that are taken out one by one, so that those left over can be refused.
 pub(crate) struct Unread(Vec<(String, String)>);
@@ -89,18 +93,19 @@ pub(crate) enum Mode {
 }
 
 /// How to read files of one format.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct ReadOptions {
     pub format: FileFormat,
     /// The columns in the files, and maybe those in their folders' names.
     pub schema: Option<Fields>,
+    pub warnings: Warnings,
     pub(crate) encoding: Option<&'static Encoding>,
     pub(crate) multi_line: Option<bool>,
-    pub(crate) mode: Mode,
+    mode: Option<Mode>,
     pub(crate) rescued_column: Option<String>,
     pub(crate) corrupt_column: Option<String>,
     pub(crate) infers_types: bool,
-    pub(crate) times: TimePatterns,
+    pub(crate) times: Arc<TimePatterns>,
     pub(crate) csv: CsvOptions,
 }
 
@@ -108,12 +113,13 @@ pub struct ReadOptions {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct CsvOptions {
     pub header: bool,
+    pub is_header_stated: bool,
     pub separator: Option<String>,
     pub quote: Option<u8>,
     pub escape: Option<Option<u8>>,
     pub comment: Option<u8>,
     pub null_value: Option<String>,
-    pub trims_start: bool,
+    pub trims_start: Option<bool>,
     pub trims_end: bool,
     pub skip_rows: Option<usize>,
     pub skips_blank_rows: bool,
@@ -128,13 +134,23 @@ impl ReadOptions {
             .text(&["schema"])
             .map(|text| fields(&text))
             .transpose()?;
+        let is_true = |value: &str| value.eq_ignore_ascii_case("true").then_some(());
         unread.parsed(
             &["mergeSchema"],
             "true, as the schemas of all files are always merged",
-            |value| value.eq_ignore_ascii_case("true").then_some(()),
+            is_true,
         )?;
-        // It is told by the content.
-        unread.text(&["compression"]);
+        unread.parsed(
+            &["recursiveFileLookup"],
+            "true, as folders are always read at any depth",
+            is_true,
+        )?;
+        // Each file's content tells its own.
+        unread.parsed(
+            &["compression"],
+            "a codec such as gzip or zstd",
+            Compression::parse,
+        )?;
         let mut none = Unread::new(&[]);
         let text = if format == FileFormat::Parquet {
             &mut none
@@ -142,10 +158,7 @@ impl ReadOptions {
             &mut unread
         };
         let rescued_column = text.text(&["rescuedDataColumn"]);
-        let corrupt_column = text.text(&["columnNameOfCorruptRecord"]).or_else(|| {
-            let named = schema.as_ref()?.find("_corrupt_record")?;
-            Some(named.1.name().clone())
-        });
+        let corrupt_column = text.text(&["columnNameOfCorruptRecord"]);
         let mode = text.parsed(
             &["mode"],
             "FAILFAST, PERMISSIVE or DROPMALFORMED",
@@ -156,7 +169,6 @@ impl ReadOptions {
                 _ => None,
             },
         )?;
-        let keeps_faults = rescued_column.is_some() || corrupt_column.is_some();
         let zone = text
             .text(&["timeZone"])
             .map_or(Ok(zone), |name| alluvium_spark::parse_time_zone(&name))?;
@@ -165,6 +177,7 @@ impl ReadOptions {
         let options = Self {
             format,
             schema,
+            warnings: Warnings::default(),
             encoding: text.parsed(
                 &["encoding", "charset"],
                 "an encoding such as UTF-8, UTF-16LE or windows-1252",
@@ -174,17 +187,16 @@ impl ReadOptions {
                 },
             )?,
             multi_line: text.flag(&["multiLine"])?,
-            mode: mode.unwrap_or(if keeps_faults {
-                Mode::Permissive
-            } else {
-                Mode::FailFast
-            }),
+            mode,
             rescued_column,
             corrupt_column,
             infers_types: text
                 .flag(&["inferSchema", "inferColumnTypes"])?
                 .unwrap_or(true),
-            times: TimePatterns::new(patterns.each_ref().map(Option::as_deref), zone)?,
+            times: Arc::new(TimePatterns::new(
+                patterns.each_ref().map(Option::as_deref),
+                zone,
+            )?),
             csv: match format {
                 FileFormat::Csv => CsvOptions::new(text)?,
                 _ => CsvOptions::default(),
@@ -194,11 +206,52 @@ impl ReadOptions {
         Ok(options)
     }
 
+    /// A column for faulty records is used if the schema has one under Spark's name.
+    pub(crate) fn adopt_corrupt_column(&mut self) {
+        if self
+            .schema
+            .as_ref()
+            .is_some_and(|fields| fields.find(WHOLE_RECORD).is_some())
+        {
+            self.corrupt_column
+                .get_or_insert_with(|| WHOLE_RECORD.to_owned());
+        }
+    }
+
+    /// Unless it is stated, reading goes on after a fault only if a column keeps what did not fit.
+    pub(crate) fn mode(&self) -> Mode {
+        self.mode.unwrap_or(if self.keeps_faults() {
+            Mode::Permissive
+        } else {
+            Mode::FailFast
+        })
+    }
+
+    pub(crate) fn keeps_faults(&self) -> bool {
+        self.rescued_column.is_some() || self.corrupt_column.is_some()
+    }
+
+    /// Whether a column is in the files, rather than one for their faults.
+    pub(crate) fn is_stored(&self, name: &str) -> bool {
+        ![&self.rescued_column, &self.corrupt_column]
+            .iter()
+            .any(|column| column.as_deref() == Some(name))
+    }
+
+    /// The number of columns that the schema expects in the files.
+    pub(crate) fn declared_width(&self) -> Option<usize> {
+        Some(
+            self.schema
+                .as_ref()?
+                .iter()
+                .filter(|field| self.is_stored(field.name()))
+                .count(),
+        )
+    }
+
     /// Whether a fault in one column shows in others, so that all must be read.
     pub(crate) fn judges_whole_rows(&self) -> bool {
-        self.mode == Mode::DropMalformed
-            || self.rescued_column.is_some()
-            || self.corrupt_column.is_some()
+        self.mode() == Mode::DropMalformed || self.keeps_faults()
     }
 }
 
@@ -210,8 +263,10 @@ impl CsvOptions {
                 .position(|mark| *mark == value)
                 .map(|index| index == 1)
         };
+        let header = unread.flag(&["header"])?;
         Ok(Self {
-            header: unread.flag(&["header"])?.unwrap_or(true),
+            header: header.unwrap_or(true),
+            is_header_stated: header.is_some(),
             separator: unread.separator()?,
             quote: unread.byte("quote")?.unwrap_or(Some(b'"')),
             escape: unread.byte("escape")?,
@@ -219,7 +274,7 @@ impl CsvOptions {
             null_value: unread
                 .text(&["nullValue"])
                 .filter(|value| !value.is_empty()),
-            trims_start: unread.flag(&["ignoreLeadingWhiteSpace"])?.unwrap_or(false),
+            trims_start: unread.flag(&["ignoreLeadingWhiteSpace"])?,
             trims_end: unread.flag(&["ignoreTrailingWhiteSpace"])?.unwrap_or(false),
             skip_rows: unread.parsed(&["skipRows"], "a number of lines", |value| {
                 value.parse().ok()

@@ -51,13 +51,10 @@ impl Read {
             && (self.files.options.judges_whole_rows() || self.projection.contains(&column))
     }
 
-    /// Whether a column is in the files, rather than one for their faults.
     pub fn is_stored(&self, column: usize) -> bool {
-        let (options, name) = (
-            &self.files.options,
-            Some(self.files.schema.field(column).name()),
-        );
-        name != options.rescued_column.as_ref() && name != options.corrupt_column.as_ref()
+        self.files
+            .options
+            .is_stored(self.files.schema.field(column).name())
     }
 }
 

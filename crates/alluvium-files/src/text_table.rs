@@ -23,10 +23,11 @@ use datafusion_datasource::file_groups::FileGroup;
 use datafusion_datasource::file_scan_config::FileScanConfigBuilder;
 use datafusion_datasource::source::DataSourceExec;
 use datafusion_datasource::{PartitionedFile, TableSchema};
-use itertools::Itertools;
 
+use crate::faults::WHOLE_RECORD;
+use crate::options::Mode;
 use crate::source::{TextFiles, TextSource};
-use crate::{Error, FileList, ListedFile, ReadOptions, csv, external, json};
+use crate::{Error, FileList, ListedFile, ReadOptions, check_names, csv, external, json};
 
 const METADATA_COLUMN: &str = "_metadata";
 /// Fewer bytes are read as one stream, which keeps the rows in the order of their files.
@@ -39,14 +40,13 @@ pub struct TextTable {
     schema: TableSchema,
     /// For each file, the values of the columns that are not in it.
     constants: RecordBatch,
-    /// The guesses that a user should know of.
-    pub warnings: Vec<String>,
 }
 
 impl TextTable {
     /// Unless `options` have a schema, this reads all files to find one.
-    pub async fn open(list: FileList, options: ReadOptions, cores: usize) -> Result<Self> {
-        let (list, options, mut warnings) = (Arc::new(list), Arc::new(options), Vec::new());
+    pub async fn open(list: FileList, mut options: ReadOptions, cores: usize) -> Result<Self> {
+        let list = Arc::new(list);
+        options.adopt_corrupt_column();
         let (fields, readings) = match (&options.schema, options.format) {
             (Some(fields), _) => (
                 fields
@@ -57,13 +57,18 @@ impl TextTable {
                 None,
             ),
             (None, FileFormat::Csv) => {
-                let (fields, readings) = csv::infer(&list, &options, cores, &mut warnings).await?;
+                let (fields, readings) =
+                    csv::infer(&list, &Arc::new(options.clone()), cores).await?;
                 (fields, Some(readings))
             }
-            (None, _) => (
-                json::infer(&list, &options, cores, &mut warnings).await?,
-                None,
-            ),
+            (None, _) => {
+                let (fields, has_faults) =
+                    json::infer(&list, &Arc::new(options.clone()), cores).await?;
+                if has_faults && options.mode() == Mode::Permissive && !options.keeps_faults() {
+                    options.corrupt_column = Some(WHOLE_RECORD.to_owned());
+                }
+                (fields, None)
+            }
         };
         let mut fields: Vec<Field> = fields.iter().map(as_column).collect();
         let mut constants = Vec::new();
@@ -103,21 +108,17 @@ impl TextTable {
                 _ => fields.push(Field::new(name, DataType::Utf8View, true)),
             }
         }
-        let names = fields
+        let columns: Vec<_> = fields
             .iter()
             .chain(constants.iter().map(|(field, _)| field))
-            .map(Field::name);
-        if let Some(name) = names
-            .clone()
-            .duplicates_by(|name| name.to_lowercase())
-            .next()
-        {
-            return Err(Error::DuplicateColumn(name.clone()).into());
-        }
+            .collect();
+        check_names(&columns)?;
         if options.format == FileFormat::Csv {
             csv::check_types(&fields)?;
         }
-        let hides_metadata = names.clone().any(|name| same_name(name, METADATA_COLUMN));
+        let hides_metadata = columns
+            .iter()
+            .any(|field| same_name(field.name(), METADATA_COLUMN));
         let metadata = metadata(&list)?;
         let name = if hides_metadata {
             "__alluvium_metadata"
@@ -131,18 +132,18 @@ impl TextTable {
         let (constant_fields, constants): (Vec<_>, Vec<_>) = constants.into_iter().unzip();
         let constants = RecordBatch::try_new(Arc::new(Schema::new(constant_fields)), constants)?;
         let schema = Arc::new(Schema::new(fields));
+        options.schema = options.schema.map(|_| schema.fields().clone());
         Ok(Self {
             schema: TableSchema::builder(Arc::clone(&schema))
                 .with_table_partition_cols(constants.schema().fields().clone())
                 .build(),
             files: Arc::new(TextFiles {
                 list,
-                options,
+                options: Arc::new(options),
                 schema,
                 readings,
             }),
             constants,
-            warnings,
         })
     }
 

@@ -12,14 +12,19 @@ use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type,
     Int16Type, Int32Type, Int64Type, TimestampMicrosecondType,
 };
+use datafusion::error::Result;
 
-use super::dates::{MICROS_PER_DAY, Moment};
+use super::dates::{MICROS_PER_DAY, Moment, Order};
 use super::dialect::Cell;
 use super::profile::{Profile, Reading};
 use super::sniff::Layout;
 use crate::ReadOptions;
 use crate::blocks::Block;
-use crate::faults::{Fault, WHOLE_RECORD};
+use crate::faults::{Fault, WHOLE_RECORD, fail_fast};
+use crate::options::Mode;
+
+/// Enough values to tell a column of text from one that an odd value makes text.
+const SAMPLED_VALUES: usize = 16;
 
 /// The cells of a block, `width` to each row.
 pub(super) struct Grid<'a> {
@@ -30,12 +35,11 @@ pub(super) struct Grid<'a> {
     pub records: Vec<Range<usize>>,
     /// Those of whole records.
     pub faults: Vec<Fault>,
-    /// The rows of nothing but separators that were passed over.
-    pub blank_rows: usize,
 }
 
 impl<'a> Grid<'a> {
-    pub fn new(block: &'a Block<Layout>, width: usize, options: &'a ReadOptions) -> Self {
+    /// Fails at the first faulty record, if the mode says so.
+    pub fn new(block: &'a Block<Layout>, width: usize, options: &'a ReadOptions) -> Result<Self> {
         let (text, dialect) = (block.text.as_str(), &block.layout.dialect);
         let mut grid = Self {
             block,
@@ -44,20 +48,18 @@ impl<'a> Grid<'a> {
             cells: Vec::with_capacity(text.len() / 6),
             records: Vec::new(),
             faults: Vec::new(),
-            blank_rows: 0,
         };
-        let mut at = 0;
+        let (mut at, mut skipped_rows) = (0, false);
         while let Some(record) = dialect.record(text, at, &mut grid.cells) {
             let (row, first) = (grid.records.len(), grid.records.len() * width);
             let cells = &grid.cells[first..];
             at = record.span.end;
-            let is_blank = |cell: &Cell| dialect.value(text, *cell).trim().is_empty();
-            if options.csv.skips_blank_rows
-                && record.fault.is_none()
+            let is_blank = |cell: &Cell| trim(&dialect.value(text, *cell)).is_empty();
+            if record.fault.is_none()
                 && cells.iter().all(is_blank)
-                && (width > 1 || !cells[0].is_quoted)
+                && is_filler(cells, width, options)
             {
-                grid.blank_rows += usize::from(cells.len() > 1);
+                skipped_rows |= cells.len() > 1;
                 grid.cells.truncate(first);
                 continue;
             }
@@ -65,13 +67,16 @@ impl<'a> Grid<'a> {
                 Some((cell, fault)) => Some(format!("in column {}, {fault}", cell + 1)),
                 None if cells.len() < width || !cells[width..].iter().all(is_blank) => {
                     Some(format!(
-                        "the record has {} values, but the file has {width} columns; the options sep, skipRows and schema may settle it",
+                        "the record has {} values for {width} columns; the options sep, skipRows, comment and schema may settle it",
                         cells.len()
                     ))
                 }
                 None => None,
             };
-            if message.is_some() {
+            if let Some(fault) = &message {
+                if options.mode() == Mode::FailFast {
+                    return Err(block.malformed(record.span.start, fail_fast(fault)).into());
+                }
                 let rescued = (
                     WHOLE_RECORD.to_owned(),
                     text[record.span.clone()].trim_end().into(),
@@ -85,7 +90,13 @@ impl<'a> Grid<'a> {
             grid.cells.resize(first + width, Cell::default());
             grid.records.push(record.span);
         }
-        grid
+        if skipped_rows {
+            options.warnings.give(format!(
+                "{}: passed over rows without any value; skipBlankRows => false keeps them",
+                block.url
+            ));
+        }
+        Ok(grid)
     }
 
     /// The values of a column; `None` for a null.
@@ -96,14 +107,15 @@ impl<'a> Grid<'a> {
             &self.block.layout.dialect,
             &self.options.csv,
         );
+        let trims_start = self.block.layout.trims_start;
         self.cells.chunks_exact(self.width).map(move |row| {
             let cell = row[column];
             let mut value = dialect.value(text, cell);
-            if (csv.trims_start || csv.trims_end)
+            if (trims_start || csv.trims_end)
                 && !cell.is_quoted
                 && let Cow::Borrowed(plain) = value
             {
-                let plain = if csv.trims_start {
+                let plain = if trims_start {
                     plain.trim_start()
                 } else {
                     plain
@@ -124,23 +136,34 @@ impl<'a> Grid<'a> {
     }
 
     pub fn profile(&self, column: usize) -> Profile {
-        let mut profile = Profile::default();
+        let (mut profile, mut seen) = (Profile::default(), 0);
         for (row, value) in self.values(column).enumerate() {
-            if let Some(value) = value.as_deref().map(trim).filter(|value| !value.is_empty()) {
-                let place = || {
-                    format!(
-                        "{}, line {}",
-                        self.block.url,
-                        self.block.line_at(self.records[row].start)
-                    )
-                };
-                profile.observe(value, self.options, place);
-                if profile.is_text() {
-                    break;
-                }
+            let Some(value) = value.as_deref().map(trim).filter(|value| !value.is_empty()) else {
+                continue;
+            };
+            let place = || {
+                let line = self.block.line_at(self.records[row].start);
+                format!("{}, line {line}", self.block.url)
+            };
+            profile.observe(value, self.options, place);
+            if profile.is_text() {
+                let is_rare = seen >= SAMPLED_VALUES || self.starts_mostly_typed(column);
+                profile.note_text(value, is_rare, place);
+                break;
             }
+            seen += 1;
         }
         profile
+    }
+
+    fn starts_mostly_typed(&self, column: usize) -> bool {
+        let (mut typed, mut all) = (0, 0);
+        for value in self.values(column).flatten().take(SAMPLED_VALUES) {
+            let mut alone = Profile::default();
+            alone.observe(trim(&value), self.options, String::new);
+            (typed, all) = (typed + usize::from(!alone.is_text()), all + 1);
+        }
+        2 * typed > all
     }
 
     /// A value that is no `to` becomes null, and its row and text go to `failed`.
@@ -166,10 +189,9 @@ impl<'a> Grid<'a> {
                     has_time: true,
                 })
             };
-            reading
-                .order
-                .parse(text, times)
-                .or_else(|| as_cast().filter(|_| text.contains('-')))
+            reading.order.parse(text, times).or_else(|| {
+                as_cast().filter(|_| reading.order != Order::Given && text.contains('-'))
+            })
         };
         match to {
             DataType::Utf8View => column.strings(),
@@ -219,6 +241,13 @@ impl<'a> Grid<'a> {
             _ => new_null_array(to, self.records.len()),
         }
     }
+}
+
+/// Whether a record without values is mere spacing. `"",,` is how a row of nulls is written.
+fn is_filler(cells: &[Cell], width: usize, options: &ReadOptions) -> bool {
+    let is_null_row =
+        cells[0].is_quoted && cells.len() == width && !cells[1..].iter().any(|cell| cell.is_quoted);
+    !is_null_row && (options.csv.skips_blank_rows || cells.len() == 1)
 }
 
 #[inline]

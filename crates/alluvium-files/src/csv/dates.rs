@@ -13,6 +13,8 @@ pub(crate) enum Order {
     Evident,
     DayFirst,
     MonthFirst,
+    /// Nothing has told the two apart, so only dates on which they agree are read.
+    Undecided,
     /// By the options `dateFormat`, `timestampFormat` and `timestampNTZFormat`.
     Given,
 }
@@ -97,6 +99,7 @@ impl Order {
             ),
             (_, _, Self::DayFirst) => (c, number(b)?, a),
             (_, _, Self::MonthFirst) => (c, number(a)?, b),
+            (_, _, Self::Undecided) if number(a) == number(b) => (c, number(b)?, a),
             _ => return None,
         };
         let year = year.parse().ok().filter(|_| year.len() == 4)?;

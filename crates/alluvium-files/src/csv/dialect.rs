@@ -5,7 +5,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use memchr::{memchr, memchr2, memrchr};
+use memchr::{memchr, memchr2, memchr3, memrchr};
 
 #[derive(Debug, Clone)]
 pub(super) struct Dialect {
@@ -114,10 +114,7 @@ impl Dialect {
     fn cell_end(&self, bytes: &[u8], mut at: usize) -> usize {
         let separator = self.separator.as_bytes();
         loop {
-            let Some(distance) = bytes[at..]
-                .iter()
-                .position(|byte| *byte == separator[0] || *byte == b'\n')
-            else {
+            let Some(distance) = find_near(separator[0], b'\n', &bytes[at..]) else {
                 return bytes.len();
             };
             at += distance;
@@ -181,11 +178,18 @@ impl Dialect {
     #[inline]
     pub fn value<'a>(&self, text: &'a str, cell: Cell) -> Cow<'a, str> {
         let raw = &text[cell.start as usize..cell.end as usize];
-        let is_special =
-            |byte: u8| Some(byte) == self.quote || Some(byte) == self.escape || byte == b'\r';
-        if !cell.is_quoted || !raw.bytes().any(is_special) {
-            return raw.into();
+        match self.quote.filter(|_| cell.is_quoted) {
+            Some(quote)
+                if memchr3(quote, self.escape.unwrap_or(quote), b'\r', raw.as_bytes())
+                    .is_some() =>
+            {
+                self.unescape(raw).into()
+            }
+            _ => raw.into(),
         }
+    }
+
+    fn unescape(&self, raw: &str) -> String {
         let is = |c: char, byte: Option<u8>| byte.map(char::from) == Some(c);
         let (mut value, mut chars) = (String::with_capacity(raw.len()), raw.chars().peekable());
         while let Some(c) = chars.next() {
@@ -196,8 +200,28 @@ impl Dialect {
             });
             value.push(escaped.unwrap_or(c));
         }
-        value.into()
+        value
     }
+}
+
+/// `memchr2` for a byte that is close by, where its call would cost more than the search.
+#[inline]
+fn find_near(one: u8, other: u8, bytes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    // Borrows can mark further bytes, but only after the first that is equal.
+    let marks = |word: u64, byte: u8| {
+        let difference = word ^ (ONES * u64::from(byte));
+        difference.wrapping_sub(ONES) & !difference & (ONES << 7)
+    };
+    let mut rest = bytes;
+    while let Some((word, after)) = rest.split_first_chunk() {
+        let word = u64::from_le_bytes(*word);
+        match marks(word, one) | marks(word, other) {
+            0 => rest = after,
+            found => return Some(bytes.len() - rest.len() + found.trailing_zeros() as usize / 8),
+        }
+    }
+    memchr2(one, other, rest).map(|distance| bytes.len() - rest.len() + distance)
 }
 
 fn line_end(bytes: &[u8], at: usize) -> usize {
@@ -243,6 +267,21 @@ mod tests {
         let expected = expected
             .map(|(values, faulty)| (values.into_iter().map(String::from).collect(), faulty));
         assert_eq!(records(&dialect(None, ","), text), expected);
+    }
+
+    #[test]
+    fn the_short_search_finds_what_memchr_does() {
+        let mut random = StdRng::seed_from_u64(1);
+        for _ in 0..20_000 {
+            let bytes: Vec<u8> = (0..random.random_range(0..20))
+                .map(|_| *b",\n-+\x0b\0\x01\xac\x8a\xff".choose(&mut random).unwrap())
+                .collect();
+            assert_eq!(
+                find_near(b',', b'\n', &bytes),
+                memchr2(b',', b'\n', &bytes),
+                "{bytes:?}"
+            );
+        }
     }
 
     #[test]

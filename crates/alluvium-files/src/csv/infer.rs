@@ -1,5 +1,6 @@
 //! The columns of CSV files, from a pass over all their values.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use alluvium_spark::same_name;
@@ -10,35 +11,22 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::convert::Grid;
 use super::profile::{Custom, Profile, Reading};
 use super::sniff::{Csv, Layout};
-use crate::blocks::{Block, BlockReader, fallback_warning};
-use crate::faults::fail_fast;
-use crate::options::Mode;
+use crate::blocks::{Block, BlockReader};
 use crate::{Error, FileList, ReadOptions};
-
-/// What a part of a file shows.
-#[derive(Default)]
-struct Survey {
-    profiles: Vec<Profile>,
-    blank_rows: usize,
-    fell_back: bool,
-}
 
 pub(crate) async fn infer(
     list: &Arc<FileList>,
     options: &Arc<ReadOptions>,
     cores: usize,
-    warnings: &mut Vec<String>,
 ) -> Result<(Vec<Field>, Vec<Reading>)> {
-    let (mut names, mut profiles, mut may_hold_lists) = (Vec::<String>::new(), Vec::new(), false);
+    let (mut names, mut profiles, mut separators) =
+        (Vec::<String>::new(), Vec::new(), HashSet::new());
     let surveys = (0..list.files.len())
         .map(|file| survey_file(Arc::clone(list), file, Arc::clone(options), cores));
-    let mut surveys = stream::iter(surveys.collect::<Vec<_>>())
-        .buffered(cores)
-        .zip(stream::iter(&list.files));
-    while let Some((survey, file)) = surveys.next().await {
-        let ((layout, survey), url) = (survey?, list.url(&file.name));
-        may_hold_lists |= layout.dialect.separator == ",";
-        for (name, profile) in layout.names.iter().zip(survey.profiles) {
+    let mut surveys = stream::iter(surveys.collect::<Vec<_>>()).buffered(cores);
+    while let Some((layout, survey)) = surveys.try_next().await? {
+        separators.insert(layout.dialect.separator.clone());
+        for (name, profile) in layout.names.iter().zip(survey) {
             match names.iter().position(|known| same_name(known, name)) {
                 Some(known) => Profile::merge(&mut profiles[known], profile),
                 None => {
@@ -47,18 +35,22 @@ pub(crate) async fn infer(
                 }
             }
         }
-        let notes = [
-            (layout.title_rows > 0).then(|| format!("{url}: passed over {} title rows above the header; the option skipRows sets their number", layout.title_rows)),
-            (survey.blank_rows > 0).then(|| format!("{url}: passed over {} rows without any value; skipBlankRows => false keeps them", survey.blank_rows)),
-            survey.fell_back.then(|| fallback_warning(&url)),
-        ];
-        warnings.extend(notes.into_iter().flatten());
     }
-    let custom = Custom::new(&profiles, may_hold_lists, options);
+    let custom = Custom::new(
+        &profiles,
+        separators.contains(","),
+        separators.contains(";"),
+        options,
+    );
     let column = |(name, profile): (String, &Profile)| {
         let (data_type, reading) = profile
             .infer(custom)
             .map_err(|doubt| ambiguous(&name, profile, doubt))?;
+        if let Some(reason) = profile.why_text().filter(|_| data_type.is_string()) {
+            options
+                .warnings
+                .give(format!("column {name} is read as text: {reason}"));
+        }
         Ok((Field::new(name, data_type, true), reading))
     };
     names.into_iter().zip(&profiles).map(column).collect()
@@ -77,40 +69,24 @@ async fn survey_file(
     file: usize,
     options: Arc<ReadOptions>,
     cores: usize,
-) -> Result<(Arc<Layout>, Survey)> {
+) -> Result<(Arc<Layout>, Vec<Profile>)> {
     let reader = BlockReader::<Csv>::open(&list, file, &options).await?;
     let layout = Arc::clone(&reader.layout);
-    let mut whole = Survey {
-        profiles: vec![Profile::default(); layout.names.len()],
-        ..Survey::default()
-    };
+    let mut whole = vec![Profile::default(); layout.names.len()];
     if options.infers_types && !layout.names.is_empty() {
         let mut parts = reader.map(cores, move |block| survey_block(&block, &options));
         while let Some(part) = parts.try_next().await? {
             whole
-                .profiles
                 .iter_mut()
-                .zip(part.profiles)
+                .zip(part)
                 .for_each(|(known, later)| known.merge(later));
-            whole.blank_rows += part.blank_rows;
-            whole.fell_back |= part.fell_back;
         }
     }
     Ok((layout, whole))
 }
 
-fn survey_block(block: &Block<Layout>, options: &ReadOptions) -> Result<Survey> {
+fn survey_block(block: &Block<Layout>, options: &ReadOptions) -> Result<Vec<Profile>> {
     let width = block.layout.names.len();
-    let grid = Grid::new(block, width, options);
-    if let (Mode::FailFast, Some(fault)) = (options.mode, grid.faults.first()) {
-        let message = fail_fast(fault.message.as_deref().unwrap_or_default());
-        return Err(block
-            .malformed(grid.records[fault.row].start, message)
-            .into());
-    }
-    Ok(Survey {
-        profiles: (0..width).map(|column| grid.profile(column)).collect(),
-        blank_rows: grid.blank_rows,
-        fell_back: block.fell_back,
-    })
+    let grid = Grid::new(block, width, options)?;
+    Ok((0..width).map(|column| grid.profile(column)).collect())
 }

@@ -3,18 +3,22 @@
 mod convert;
 mod dates;
 mod dialect;
+mod header;
 mod infer;
 mod numbers;
 mod profile;
 mod read;
 mod sniff;
+mod write;
 
+use alluvium_sql::FileFormat;
 use arrow::datatypes::{DataType, Field};
 use datafusion::error::Result;
 
 pub(crate) use self::infer::infer;
 pub(crate) use self::profile::Reading;
 pub(crate) use self::read::read;
+pub(crate) use self::write::Writer;
 use crate::Error;
 
 pub(crate) fn check_types(fields: &[Field]) -> Result<()> {
@@ -22,12 +26,7 @@ pub(crate) fn check_types(fields: &[Field]) -> Result<()> {
         data_type.is_nested() || matches!(data_type, DataType::Interval(_) | DataType::Duration(_))
     };
     match fields.iter().find(|field| is_unfit(field.data_type())) {
-        Some(field) => Err(Error::UnsupportedType {
-            format: "csv",
-            column: field.name().clone(),
-            data_type: alluvium_spark::type_name(field.data_type()),
-        }
-        .into()),
+        Some(field) => Err(Error::unsupported_type(FileFormat::Csv, field).into()),
         None => Ok(()),
     }
 }

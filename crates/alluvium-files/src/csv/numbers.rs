@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 
+/// Some locales write this for the hyphen.
+const MINUS_SIGN: char = '\u{2212}';
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Notation {
     /// `1234.5`
@@ -14,22 +17,34 @@ pub(crate) enum Notation {
 
 impl Notation {
     /// `text` in plain notation, unless its marks stand where they cannot.
+    #[inline]
     pub fn to_plain(self, text: &str) -> Option<Cow<'_, str>> {
+        if self == Self::Plain {
+            Some(text.into())
+        } else {
+            self.without_marks(text)
+        }
+    }
+
+    fn without_marks(self, text: &str) -> Option<Cow<'_, str>> {
         let (point, groups): (_, &[char]) = match self {
-            _ if self == Self::Plain
-                || text
-                    .bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') =>
+            _ if text
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') =>
             {
                 return Some(text.into());
             }
             Self::Comma => (',', &['.', ' ', '\u{a0}', '\u{202f}', '\'']),
             _ => ('.', &[',', ' ', '\u{a0}', '\u{202f}', '\'']),
         };
+        let (sign, text) = match text.strip_prefix(['-', MINUS_SIGN]) {
+            Some(unsigned) => ("-", unsigned),
+            None => ("", text),
+        };
         let (whole, fraction) = text
             .split_once(point)
             .map_or((text, None), |(whole, fraction)| (whole, Some(fraction)));
-        let mut parts = whole.trim_start_matches('-').split(groups);
+        let mut parts = whole.split(groups);
         let first = parts
             .next()
             .filter(|first| first.len() <= 3 && !first.is_empty() && !first.starts_with('0'));
@@ -38,12 +53,10 @@ impl Notation {
         {
             return None;
         }
-        let whole = whole.replace(groups, "");
-        Some(
-            fraction
-                .map_or(whole.clone(), |fraction| format!("{whole}.{fraction}"))
-                .into(),
-        )
+        let mut plain = String::with_capacity(text.len() + 1);
+        plain.extend([sign].into_iter().chain(whole.split(groups)));
+        plain.extend(fraction.into_iter().flat_map(|digits| [".", digits]));
+        Some(plain.into())
     }
 }
 
@@ -61,6 +74,7 @@ pub(super) struct Digits {
 
 impl Digits {
     /// `None` for what a number would not give back: `007`, `+49`, or a code such as `12E3`.
+    #[inline]
     pub fn of(plain: &str) -> Option<Self> {
         let bytes = plain.strip_prefix('-').unwrap_or(plain).as_bytes();
         let count = |bytes: &[u8]| {
@@ -90,9 +104,10 @@ impl Digits {
         };
         let significant = match whole + fraction {
             few @ ..=15 => few,
-            _ => plain[..plain.len() - rest.len()]
-                .trim_matches(['-', '0', '.'])
-                .len(),
+            _ => {
+                let digits = plain[..plain.len() - rest.len()].trim_matches(['-', '0', '.']);
+                digits.len() - usize::from(digits.contains('.'))
+            }
         };
         Some(Self {
             whole,

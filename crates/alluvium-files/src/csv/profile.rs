@@ -17,6 +17,8 @@ const ORDERS: [Order; 4] = [
 /// The shortest text that gives a double back has no more digits.
 const DOUBLE_DIGITS: usize = 17;
 const EXACT_DOUBLE_DIGITS: usize = 15;
+/// Longer numbers with no more decimals than these are amounts rather than printed doubles.
+const AMOUNT_DECIMALS: usize = 8;
 
 /// How a column spells its values.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,6 +37,16 @@ pub(super) struct Profile {
     has_time: bool,
     /// A value that two of those ways read differently, and where it is.
     pub doubtful: Option<(String, String)>,
+    first_text: Option<FirstText>,
+}
+
+/// The value that left a column no type but STRING.
+#[derive(Debug, Clone)]
+struct FirstText {
+    value: String,
+    place: String,
+    /// Whether most values near it are numbers, dates or booleans.
+    is_rare: bool,
 }
 
 impl Default for Profile {
@@ -46,6 +58,7 @@ impl Default for Profile {
             orders: [true; 4],
             has_time: false,
             doubtful: None,
+            first_text: None,
         }
     }
 }
@@ -58,10 +71,17 @@ pub(super) struct Custom {
     pub is_stated: bool,
     /// In a file whose separator is a comma, a value with commas is as likely a list.
     pub may_hold_lists: bool,
+    /// Semicolons are the separator of countries in which `1.234` is a whole number.
+    pub may_group_by_points: bool,
 }
 
 impl Custom {
-    pub fn new(profiles: &[Profile], may_hold_lists: bool, options: &ReadOptions) -> Self {
+    pub fn new(
+        profiles: &[Profile],
+        may_hold_lists: bool,
+        may_group_by_points: bool,
+        options: &ReadOptions,
+    ) -> Self {
         let shows = |notation: usize, rival: usize| {
             let is_evidence = |profile: &Profile| {
                 profile.numbers[notation].is_some_and(|digits| digits.fraction > 0)
@@ -75,6 +95,7 @@ impl Custom {
             decimal_comma: stated.or((comma != point).then_some(comma)),
             is_stated: stated.is_some(),
             may_hold_lists,
+            may_group_by_points,
         }
     }
 }
@@ -85,7 +106,60 @@ impl Profile {
         !self.is_boolean && self.numbers.iter().all(Option::is_none) && self.orders == [false; 4]
     }
 
+    pub fn note_text(&mut self, value: &str, is_rare: bool, place: impl FnOnce() -> String) {
+        // Leading zeros are no surprise.
+        if !value.bytes().all(|byte| byte.is_ascii_digit()) {
+            self.first_text = Some(FirstText {
+                value: shown(value),
+                place: place(),
+                is_rare,
+            });
+        }
+    }
+
+    /// What a user should know if the column became a STRING and looks like something else.
+    pub fn why_text(&self) -> Option<String> {
+        if self.numbers[0].is_none() && self.numbers.iter().any(Option::is_some) {
+            return Some("if it holds numbers, give the option decimalSeparator".to_owned());
+        }
+        let FirstText { value, place, .. } =
+            self.first_text.as_ref().filter(|text| text.is_rare)?;
+        Some(format!(
+            "{place} has {value}; the option nullValue or schema may settle it"
+        ))
+    }
+
+    #[inline]
     pub fn observe(&mut self, value: &str, options: &ReadOptions, place: impl FnOnce() -> String) {
+        if !self.admits(value, options) {
+            self.rule_out(value, options, place);
+        }
+    }
+
+    /// Takes in a value that is spelled in the commonest way, if it rules nothing out.
+    #[inline]
+    fn admits(&mut self, value: &str, options: &ReadOptions) -> bool {
+        match (self.is_boolean, self.orders, &mut self.numbers) {
+            (false, [false, false, false, false], numbers) => match Digits::of(value) {
+                Some(digits) if digits.fraction == 0 || numbers[2].is_none() => {
+                    numbers
+                        .iter_mut()
+                        .flatten()
+                        .for_each(|known| *known = known.max(digits));
+                    true
+                }
+                _ => false,
+            },
+            (false, [false, ..], [None, None, None]) => {
+                let moment = Order::Evident.parse(value, &options.times);
+                self.has_time |= moment.is_some_and(|moment| moment.has_time);
+                moment.is_some()
+            }
+            _ => false,
+        }
+    }
+
+    fn rule_out(&mut self, value: &str, options: &ReadOptions, place: impl FnOnce() -> String) {
         self.is_empty = false;
         self.is_boolean = self.is_boolean
             && ["true", "false"]
@@ -134,6 +208,13 @@ impl Profile {
     }
 
     pub fn merge(&mut self, later: Self) {
+        if !self.is_text() {
+            let is_rare = |text: &FirstText| text.is_rare || !self.is_empty;
+            self.first_text = (later.first_text).map(|text| FirstText {
+                is_rare: is_rare(&text),
+                ..text
+            });
+        }
         self.is_empty &= later.is_empty;
         self.is_boolean &= later.is_boolean;
         self.has_time |= later.has_time;
@@ -155,6 +236,9 @@ impl Profile {
             }
             (Some(true), true, _, true) => return Err(DOUBT),
             (Some(true), ..) if custom.is_stated => None,
+            (None, true, _, true) if custom.may_group_by_points && self.doubtful.is_some() => {
+                return Err(DOUBT);
+            }
             (_, true, ..) => Some(Notation::Plain),
             (Some(false), _, true, _)
                 if custom.is_stated
@@ -177,6 +261,7 @@ impl Profile {
             [false, false, true, true] if self.doubtful.is_some() => Err(
                 "may have the day or the month first; give the option dateFormat or timestampFormat, such as 'dd/MM/yyyy' or 'MM/dd/yyyy'",
             ),
+            [false, false, true, true] => Ok(Some(Order::Undecided)),
             orders => Ok(ORDERS
                 .into_iter()
                 .zip(orders)
@@ -221,11 +306,16 @@ fn number_type(digits: Digits) -> DataType {
         significant,
         ..
     } = digits;
+    let may_be_printed_double =
+        significant <= DOUBLE_DIGITS && (fraction > AMOUNT_DECIMALS || digits.needs_double);
     match (fraction, digits.needs_double) {
         (0, false) if !digits.exceeds_int => DataType::Int32,
         (0, false) if !digits.exceeds_bigint => DataType::Int64,
-        // The count includes the point.
-        _ if whole <= EXACT_DOUBLE_DIGITS && significant <= DOUBLE_DIGITS + 1 => DataType::Float64,
+        _ if whole <= EXACT_DOUBLE_DIGITS
+            && (significant <= EXACT_DOUBLE_DIGITS || may_be_printed_double) =>
+        {
+            DataType::Float64
+        }
         (_, false) if whole + fraction <= 38 => {
             DataType::Decimal128((whole + fraction) as u8, fraction as i8)
         }

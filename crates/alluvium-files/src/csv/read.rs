@@ -1,8 +1,7 @@
 //! Reads one CSV file as rows of a known schema.
 
-use alluvium_spark::{same_name, type_name};
+use alluvium_spark::same_name;
 use arrow::array::RecordBatch;
-use arrow::datatypes::DataType;
 use datafusion::error::Result;
 use futures::{StreamExt, stream};
 
@@ -14,7 +13,6 @@ use super::profile::{Custom, Reading};
 use super::sniff::{Csv, Layout};
 use crate::Error;
 use crate::blocks::{Block, BlockReader, blocking};
-use crate::error::shown;
 use crate::faults::{Fault, Parsed};
 use crate::source::{Batches, Read};
 
@@ -60,7 +58,7 @@ impl Plan {
 
     fn rows(&self, block: &Block<Layout>) -> Result<RecordBatch> {
         let (schema, options) = (&self.read.files.schema, &self.read.files.options);
-        let mut grid = Grid::new(block, self.width, options);
+        let mut grid = Grid::new(block, self.width, options)?;
         let (mut columns, mut faults) = (Vec::new(), std::mem::take(&mut grid.faults));
         for (column, (field, place)) in schema.fields().iter().zip(&self.places).enumerate() {
             let (mut failed, to) = (Vec::new(), field.data_type());
@@ -68,17 +66,10 @@ impl Plan {
             columns.push(
                 place.map(|place| grid.convert(place, to, self.readings[column], &mut failed)),
             );
-            faults.extend(failed.into_iter().map(|(row, value)| Fault {
-                row,
-                message: Some(format!(
-                    "in column {}, {} is no {}{}",
-                    field.name(),
-                    shown(&value),
-                    type_name(to),
-                    hint(to, &value)
-                )),
-                rescued: (field.name().clone(), value.into()),
-            }));
+            let fault = |(row, value): (usize, String)| {
+                Fault::of_value(row, field, &value, value.as_str().into())
+            };
+            faults.extend(failed.into_iter().map(fault));
         }
         let is_left_out = |place: &usize| {
             options.rescued_column.is_some() && !self.places.contains(&Some(*place))
@@ -100,17 +91,6 @@ impl Plan {
             faults,
         }
         .into_batch(block, schema, &self.read.projection, options)
-    }
-}
-
-fn hint(to: &DataType, value: &str) -> &'static str {
-    match to {
-        DataType::Date32 => "; the option dateFormat gives another spelling",
-        DataType::Timestamp(..) => "; the option timestampFormat gives another spelling",
-        _ if to.is_numeric() && value.contains([',', '.']) => {
-            "; the option decimalSeparator gives another spelling"
-        }
-        _ => "",
     }
 }
 
@@ -157,7 +137,7 @@ fn readings(
     places: &[Option<usize>],
 ) -> Result<Vec<Reading>> {
     let (options, fields) = (&read.files.options, read.files.schema.fields());
-    let grid = Grid::new(first, width, options);
+    let grid = Grid::new(first, width, options)?;
     let typed = fields
         .iter()
         .zip(places)
@@ -165,7 +145,12 @@ fn readings(
     let profiles: Vec<_> = typed
         .map(|place| place.map(|place| grid.profile(place)).unwrap_or_default())
         .collect();
-    let custom = Custom::new(&profiles, false, options);
+    let custom = Custom::new(
+        &profiles,
+        false,
+        first.layout.dialect.separator == ";",
+        options,
+    );
     let stated = match options.csv.decimal_comma {
         Some(true) => Notation::Comma,
         Some(false) => Notation::Grouped,

@@ -1,26 +1,24 @@
 //! What the start of a CSV file tells: its separator, its quoting, its title and its header.
 
-use std::collections::HashSet;
+use std::cmp::Reverse;
 
 use datafusion::error::Result;
-use itertools::Itertools;
 
 use super::dialect::Dialect;
+use super::header::{self, Row, column_names, title_rows};
 use crate::blocks::Framing;
 use crate::options::CsvOptions;
 use crate::{Error, ReadOptions};
 
-const SEPARATORS: [&str; 4] = [",", ";", "\t", "|"];
+pub(super) const SEPARATORS: [&str; 4] = [",", ";", "\t", "|"];
 const SAMPLED_RECORDS: usize = 200;
-const LONGEST_TITLE: usize = 20;
 
 #[derive(Debug)]
 pub(super) struct Layout {
     pub dialect: Dialect,
     /// From the header, or `_c0` and so on.
     pub names: Vec<String>,
-    /// The lines above the header that were taken for a title.
-    pub title_rows: usize,
+    pub trims_start: bool,
 }
 
 pub(super) struct Csv;
@@ -77,6 +75,7 @@ impl Framing for Csv {
                 .into());
             }
             at = row.end;
+            header::check(&trial.rows, trial.title_rows, url, options)?;
         } else {
             names.iter_mut().for_each(String::clear);
         }
@@ -92,7 +91,7 @@ impl Framing for Csv {
         }
         let layout = Layout {
             names: column_names(&names),
-            title_rows: trial.title_rows,
+            trims_start: csv.trims_start.unwrap_or_else(|| trial.is_spaced()),
             dialect: trial.dialect,
         };
         Ok((Self, layout, at))
@@ -109,37 +108,6 @@ impl Framing for Csv {
         } else {
             text.len()
         })
-    }
-}
-
-struct Row {
-    values: Vec<String>,
-    end: usize,
-    fault: Option<&'static str>,
-    follows_blank: bool,
-}
-
-impl Row {
-    fn is_blank_at(&self, index: usize) -> bool {
-        self.values
-            .get(index)
-            .is_none_or(|value| value.trim().is_empty())
-    }
-
-    fn filled(&self) -> usize {
-        (0..self.values.len())
-            .filter(|index| !self.is_blank_at(*index))
-            .count()
-    }
-
-    /// Names are words, and differ.
-    fn could_be_header(&self) -> bool {
-        let names = &self.values[..self.filled()];
-        names.len() > 1
-            && names
-                .iter()
-                .all(|name| name.chars().any(char::is_alphabetic))
-            && names.iter().all_unique()
     }
 }
 
@@ -182,22 +150,26 @@ impl Trial {
         let has_backslash = text.contains("\\\"");
         let (mut rows, mut cells, mut follows_blank, mut is_any_quoting_amiss) =
             (Vec::new(), Vec::new(), false, false);
-        while (rows.len() < SAMPLED_RECORDS || has_backslash)
+        while (rows.len() < SAMPLED_RECORDS || (has_backslash && !is_any_quoting_amiss))
             && let Some(record) = dialect.record(text, at, &mut cells)
             && !(more && record.span.end == text.len())
         {
             is_any_quoting_amiss |= record.fault.is_some();
-            let row = Row {
-                values: cells
-                    .drain(..)
-                    .map(|cell| dialect.value(text, cell).into_owned())
-                    .collect(),
-                end: record.span.end,
-                fault: record.fault.map(|(_, fault)| fault),
-                follows_blank: follows_blank || record.span.start > at,
-            };
+            if rows.len() == SAMPLED_RECORDS {
+                at = record.span.end;
+                cells.clear();
+                continue;
+            }
+            let row = Row::new(
+                text,
+                &record,
+                &cells,
+                &dialect,
+                follows_blank || record.span.start > at,
+            );
+            cells.clear();
             (at, follows_blank) = (row.end, row.filled() == 0);
-            if !follows_blank && rows.len() < SAMPLED_RECORDS {
+            if !follows_blank {
                 rows.push(row);
             }
         }
@@ -222,6 +194,16 @@ impl Trial {
         self.table().first().map_or(0, |row| row.values.len())
     }
 
+    /// Whether a space follows each separator, as in `id, name`.
+    fn is_spaced(&self) -> bool {
+        self.width() > 1 && self.table().iter().all(|row| row.is_spaced)
+    }
+
+    /// With the wrong separator, the quotes around values end up inside others.
+    fn loose_quotes(&self) -> usize {
+        self.table().iter().map(|row| row.loose_quotes).sum()
+    }
+
     /// The percentage of rows that are as wide as the first.
     fn regularity(&self) -> usize {
         let fits = |row: &&Row| row.fault.is_none() && row.values.len() == self.width();
@@ -229,47 +211,25 @@ impl Trial {
     }
 }
 
-/// Lines above a full header are a title if each has a single value, or if they are narrower and
-/// a blank line sets them off.
-fn title_rows(rows: &[Row]) -> usize {
-    let is_header = |place: &usize| {
-        let (above, header) = (&rows[..*place], &rows[*place]);
-        let width = header.values.len();
-        let is_single = |row: &Row| {
-            row.filled() == 1 && (row.values.len() == 1 || (width > 2 && !row.is_blank_at(0)))
-        };
-        let is_title = |row: &Row| {
-            is_single(row)
-                || (header.follows_blank
-                    && row.filled() < header.filled()
-                    && (row.values.len() < width || 2 * row.filled() <= width))
-        };
-        header.could_be_header()
-            && above.iter().all(is_title)
-            && rows[*place..].iter().all(|row| row.filled() <= width)
-            && rows
-                .get(place + 1)
-                .is_none_or(|row| row.values.len() == width)
-    };
-    (1..rows.len().min(LONGEST_TITLE))
-        .find(is_header)
-        .unwrap_or(0)
-}
-
 fn choose(mut trials: Vec<Trial>, url: &str, options: &ReadOptions) -> Result<Trial> {
+    let declared = options.declared_width().filter(|_| !options.csv.header);
     let rank = |trial: &Trial| {
+        let fits_schema = declared == Some(trial.width());
         (
+            fits_schema,
             trial.width() > 1,
             trial.regularity(),
-            usize::MAX - trial.title_rows,
+            Reverse(trial.title_rows),
+            Reverse(trial.loose_quotes()),
         )
     };
-    trials.sort_by_key(|trial| std::cmp::Reverse(rank(trial)));
-    let is_single = options
-        .schema
-        .as_ref()
-        .is_some_and(|fields| fields.len() == 1);
-    if trials[0].width() <= 1 || (is_single && !options.csv.header) {
+    trials.sort_by_cached_key(|trial| Reverse(rank(trial)));
+    let is_comma_enough = |trial: &Trial| {
+        trial.dialect.separator == ","
+            && declared == Some(trial.width())
+            && trial.regularity() == 100
+    };
+    if trials[0].width() <= 1 || declared == Some(1) || trials.iter().any(is_comma_enough) {
         let comma = trials
             .iter()
             .position(|trial| trial.dialect.separator == ",");
@@ -281,7 +241,7 @@ fn choose(mut trials: Vec<Trial>, url: &str, options: &ReadOptions) -> Result<Tr
         .count();
     trials.truncate(tied);
     // A header has no reason to hold a tab or a comma many times, but a value may hold anything.
-    trials.sort_by_key(|trial| std::cmp::Reverse(trial.width()));
+    trials.sort_by_key(|trial| Reverse(trial.width()));
     match trials.as_slice() {
         [one, other, ..] if one.table().len() > 1 && (!options.csv.header || one.width() == other.width()) => Err(Error::Ambiguous {
             place: url.to_owned(),
@@ -293,19 +253,4 @@ fn choose(mut trials: Vec<Trial>, url: &str, options: &ReadOptions) -> Result<Tr
         .into()),
         _ => Ok(trials.swap_remove(0)),
     }
-}
-
-/// As in Spark, a missing name is `_c` and a repeated one is itself, followed by its position.
-fn column_names(header: &[String]) -> Vec<String> {
-    let repeated: HashSet<_> = header
-        .iter()
-        .map(|name| name.trim().to_lowercase())
-        .duplicates()
-        .collect();
-    let name = |(index, name): (usize, &String)| match name.trim() {
-        "" => format!("_c{index}"),
-        name if repeated.contains(&name.to_lowercase()) => format!("{name}{index}"),
-        name => name.to_owned(),
-    };
-    header.iter().enumerate().map(name).collect()
 }

@@ -69,7 +69,11 @@ impl Framing for JsonFraming {
             at = match record_end(text, start) {
                 Some(end) => end,
                 None if more => return Ok(whole),
-                None => return Err("the file ends in the middle of a record"),
+                // Parsing it tells the fault.
+                None => {
+                    self.in_array = false;
+                    return Ok(text.len());
+                }
             };
             (whole, self.in_array) = (at, in_array);
         }

@@ -5,47 +5,60 @@ mod framing;
 use std::ops::Range;
 use std::sync::Arc;
 
+use alluvium_spark::same_name;
 use alluvium_spark::text::{Json, JsonReader, Shape};
-use alluvium_spark::{same_name, type_name};
 use arrow::array::RecordBatch;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field};
 use datafusion::error::Result;
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use self::framing::{JsonFraming, Layout};
-use crate::blocks::{Block, BlockReader, fallback_warning};
+use crate::blocks::{Block, BlockReader};
 use crate::error::shown;
 use crate::faults::{Fault, Parsed, WHOLE_RECORD, fail_fast};
 use crate::options::Mode;
 use crate::source::{Batches, Read};
 use crate::{FileList, ReadOptions};
 
+/// The type that holds all records, and whether some text was none.
+type Survey = (Shape, bool);
+
+/// The columns, and whether some text was no record.
 pub(crate) async fn infer(
     list: &Arc<FileList>,
     options: &Arc<ReadOptions>,
     cores: usize,
-    warnings: &mut Vec<String>,
-) -> Result<Vec<Field>> {
+) -> Result<(Vec<Field>, bool)> {
     let surveys = (0..list.files.len())
         .map(|file| survey(Arc::clone(list), file, Arc::clone(options), cores));
-    let (mut surveys, mut shape) = (
-        stream::iter(surveys.collect::<Vec<_>>()).buffered(cores),
-        Shape::Unknown,
-    );
-    while let Some((found, warning)) = surveys.try_next().await? {
-        shape = shape.merge(found);
-        warnings.extend(warning);
-    }
+    let (shape, has_faults) = merge(
+        stream::iter(surveys.collect::<Vec<_>>())
+            .buffered(cores)
+            .boxed(),
+    )
+    .await?;
     let DataType::Struct(fields) = shape.arrow_type() else {
-        return Ok(Vec::new());
+        return Ok((Vec::new(), has_faults));
     };
     let column = |field: &Field| match options.infers_types {
         true => field.clone(),
         false => field.clone().with_data_type(DataType::Utf8),
     };
-    Ok(fields.iter().map(|field| column(field)).collect())
+    Ok((
+        fields.iter().map(|field| column(field)).collect(),
+        has_faults,
+    ))
+}
+
+async fn merge(mut parts: BoxStream<'static, Result<Survey>>) -> Result<Survey> {
+    let mut whole = (Shape::Unknown, false);
+    while let Some((shape, has_faults)) = parts.try_next().await? {
+        whole = (whole.0.merge(shape), whole.1 || has_faults);
+    }
+    Ok(whole)
 }
 
 async fn survey(
@@ -53,27 +66,22 @@ async fn survey(
     file: usize,
     options: Arc<ReadOptions>,
     cores: usize,
-) -> Result<(Shape, Option<String>)> {
+) -> Result<Survey> {
     let reader = BlockReader::<JsonFraming>::open(&list, file, &options).await?;
     let parts = reader.map(cores, move |block| {
-        let mut shape = Shape::Unknown;
+        let (mut shape, mut has_faults) = (Shape::Unknown, false);
         for span in block.layout.records(&block.text) {
             match record(&block, &span) {
                 Ok(record) => shape.observe(&record),
-                Err((at, fault)) if options.mode == Mode::FailFast => {
+                Err((at, fault)) if options.mode() == Mode::FailFast => {
                     return Err(block.malformed(at, fail_fast(&fault)).into());
                 }
-                Err(_) => {}
+                Err(_) => has_faults = true,
             }
         }
-        Ok((shape, block.fell_back.then(|| fallback_warning(&block.url))))
+        Ok((shape, has_faults))
     });
-    parts
-        .try_fold(
-            (Shape::Unknown, None),
-            async |(shape, warning), (more, other)| Ok((shape.merge(more), warning.or(other))),
-        )
-        .await
+    merge(parts).await
 }
 
 /// Fails with the place of the fault in the block.
@@ -83,7 +91,7 @@ fn record<'a>(block: &'a Block<Layout>, span: &Range<usize>) -> Result<Json<'a>,
         Ok(object @ Json::Object(_)) => Ok(object),
         Ok(_) => Err((span.start, format!("{} is not a JSON object", shown(text)))),
         Err(offset) => {
-            let before = &block.text[..span.start + offset];
+            let (before, after) = text.split_at(offset);
             let column = before
                 .rsplit('\n')
                 .next()
@@ -91,10 +99,11 @@ fn record<'a>(block: &'a Block<Layout>, span: &Range<usize>) -> Result<Json<'a>,
                 .chars()
                 .count()
                 + 1;
+            let next = after.lines().next().map_or("the end".to_owned(), shown);
             Err((
-                before.len(),
+                span.start + offset,
                 format!(
-                    "at column {column}, this is not valid JSON: {}",
+                    "at column {column}, before {next}, this is not valid JSON: {}",
                     shown(text)
                 ),
             ))
@@ -140,17 +149,7 @@ fn rows(read: &Read, block: &Block<Layout>) -> Result<RecordBatch> {
             };
             let (converted, lost) = JsonReader::convert(&options.times, &values, to)?;
             for (row, value) in lost.into_iter().filter_map(|row| Some((row, values[row]?))) {
-                let message = format!(
-                    "in column {}, {} is no {}",
-                    field.name(),
-                    shown(&value.to_string()),
-                    type_name(to)
-                );
-                faults.push(Fault {
-                    row,
-                    rescued: (field.name().clone(), to_value(value)),
-                    message: Some(message),
-                });
+                faults.push(Fault::of_value(row, field, &value.text(), to_value(value)));
             }
             Result::<_>::Ok(cast(&converted, field.data_type())?)
         };

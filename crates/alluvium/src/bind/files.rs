@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use alluvium_catalog::{FileTable, Folder, QualifiedName};
 use alluvium_exec::external;
-use alluvium_files::{FileList, ParquetFiles, ReadOptions, TextTable};
+use alluvium_files::{FileList, ParquetFiles, ReadOptions, TextTable, Warnings};
 use alluvium_log::StructType;
 use alluvium_spark::{Relation, same_name};
 use alluvium_sql::{FileFormat, Properties, quote_identifier};
@@ -18,19 +18,29 @@ use super::relations::{delta_relation, scan};
 use crate::error::Error;
 use crate::warehouse::folder_url;
 
-/// The files at a path, of which there is at least one.
-pub(crate) async fn list(
+/// The files at a path whose names fit `pattern`, of which there is at least one.
+async fn list(
     context: &Context<'_>,
     path: &str,
     format: Option<FileFormat>,
+    pattern: Option<&str>,
 ) -> Result<FileList> {
     let warehouse = &context.session.warehouse;
+    if crate::stores::is_signed(path) {
+        folder_url(path)?;
+    }
     let mut list = FileList::of_path(path, &|path| warehouse.location(&folder_url(path)?)).await?;
     if let Some(format) = format {
         list.retain_format(format);
     }
+    if let Some(pattern) = pattern {
+        list.retain_named(pattern)?;
+    }
     if list.files.is_empty() {
-        return Err(alluvium_files::Error::PathNotFound(path.to_owned()).into());
+        let named = pattern.map_or_else(String::new, |pattern| {
+            format!(" with a name like {pattern}")
+        });
+        return Err(alluvium_files::Error::PathNotFound(format!("{path}{named}")).into());
     }
     Ok(list)
 }
@@ -44,7 +54,7 @@ pub(super) async fn of_path(
     open(
         context,
         name,
-        list(context, path, Some(format)).await?,
+        list(context, path, Some(format), None).await?,
         table_options(context, format, &[])?,
     )
     .await
@@ -55,6 +65,8 @@ pub(super) async fn read_files(
     path: &str,
     mut options: Properties,
 ) -> Result<Relation> {
+    // The options are part of the name, as DataFusion tells scans apart by name alone.
+    let name = format!("read_files({path:?}, {options:?})");
     let mut take = |name: &str| {
         options
             .extract_if(.., |(key, _)| key.eq_ignore_ascii_case(name))
@@ -62,24 +74,11 @@ pub(super) async fn read_files(
             .map(|(_, value)| value)
     };
     let format = take("format").map(|name| format_named(&name)).transpose()?;
-    let pattern = take("pathGlobFilter").or(take("fileNamePattern"));
-    let mut list = list(context, path, format).await?;
-    if let Some(pattern) = pattern {
-        list.retain_named(&pattern)?;
-    }
+    let pattern = take("pathGlobFilter").or_else(|| take("fileNamePattern"));
+    let list = list(context, path, format, pattern.as_deref()).await?;
     let format = format.map_or_else(|| list.format(), Ok)?;
-    // The options are part of the name, as DataFusion tells scans apart by name alone.
-    let name = format!(
-        "read_files({path:?}, {options:?}, {} files)",
-        list.files.len()
-    );
-    open(
-        context,
-        name,
-        list,
-        ReadOptions::new(format, &options, context.env.time_zone)?,
-    )
-    .await
+    let options = ReadOptions::new(format, &options, context.env.time_zone)?;
+    open(context, name, list, options).await
 }
 
 pub(crate) fn format_named(name: &str) -> Result<FileFormat> {
@@ -92,9 +91,14 @@ pub(crate) fn table_options(
     format: FileFormat,
     stated: &[(String, String)],
 ) -> Result<ReadOptions> {
-    let off = ["header", "inferSchema", "skipBlankRows"]
-        .into_iter()
-        .filter(|_| format == FileFormat::Csv);
+    let off = [
+        "header",
+        "inferSchema",
+        "skipBlankRows",
+        "ignoreLeadingWhiteSpace",
+    ]
+    .into_iter()
+    .filter(|_| format == FileFormat::Csv);
     let options: Vec<_> = off
         .map(|key| (key.to_owned(), "false".to_owned()))
         .chain(stated.iter().cloned())
@@ -161,7 +165,7 @@ pub(crate) async fn open(
     context: &Context<'_>,
     name: String,
     list: FileList,
-    options: ReadOptions,
+    mut options: ReadOptions,
 ) -> Result<Relation> {
     if options.format == FileFormat::Parquet {
         let files = match options.schema {
@@ -173,11 +177,9 @@ pub(crate) async fn open(
         };
         return delta_relation(&name, files.into_snapshot()?);
     }
+    let session = Arc::clone(&context.session);
+    options.warnings = Warnings::to(move |warning| session.warn(warning));
     let table = TextTable::open(list, options, context.state.config().target_partitions()).await?;
-    table
-        .warnings
-        .iter()
-        .for_each(|warning| context.session.warn(warning.clone()));
     let hidden = vec![table.hidden_column().to_owned()];
     Ok(Relation {
         hidden,

@@ -1,10 +1,9 @@
 //! `COPY ... TO` and `INSERT OVERWRITE DIRECTORY`: a query's rows as plain files.
 
-use std::collections::HashSet;
 use std::fmt;
 
 use alluvium_exec::external;
-use alluvium_files::{Export, ExportOptions};
+use alluvium_files::{Export, ExportOptions, format_of};
 use alluvium_log::TableLocation;
 use alluvium_spark::{project, same_name};
 use alluvium_sql::{FileFormat, parse_expr};
@@ -90,26 +89,24 @@ impl FileWrite {
         })
     }
 
-    /// Returns the number of rows. Once all are written, the old files that `replaces` picks go;
-    /// it is given the names of the new ones too.
-    pub async fn run(
+    /// Returns the number of rows. Once all are written, `replaces` is given the names of the new
+    /// files, and the old ones that its result picks go.
+    pub async fn run<P: Fn(&str) -> bool>(
         &self,
         old: folders::Listing,
-        replaces: impl Fn(&str, &HashSet<&str>) -> bool,
+        replaces: impl FnOnce(&[&str]) -> P,
         driver: &Driver,
     ) -> Result<u64> {
         let folder = &self.export.folder;
         let (count, written) = self.export.write(driver.stream(&self.rows).await?).await?;
-        let written = written
-            .iter()
-            .map(|path| folders::below(folder, path))
-            .collect();
-        let old_files = old
-            .files
-            .into_iter()
-            .map(|file| file.name)
-            .filter(|name| replaces(name, &written))
-            .collect();
+        let is_replaced = replaces(
+            &written
+                .iter()
+                .map(|path| folders::below(folder, path))
+                .collect_vec(),
+        );
+        let old_files = old.files.into_iter().map(|file| file.name);
+        let old_files = old_files.filter(|name| is_replaced(name)).collect();
         folders::delete(folder, old_files).await?;
         folders::delete_empty(folder, old.folders).await?;
         Ok(count)
@@ -167,24 +164,16 @@ pub(super) fn bind(
     relations: &LoadedRelations,
     sql: &alluvium_sql::Export,
 ) -> Result<Copy> {
-    let implied = ExportOptions::implied_by(&sql.path).filter(|_| !sql.overwrites_folder);
-    let format = sql.format.or(implied.as_ref().map(|(format, _)| *format));
+    let format = sql.format.or_else(|| format_of(&sql.path));
     let format = format.ok_or_else(|| alluvium_files::Error::UnknownFormat(sql.path.clone()))?;
-    let header = (format == FileFormat::Csv && !sql.overwrites_folder)
-        .then(|| ("header".to_owned(), "true".to_owned()));
-    let implied = implied
-        .filter(|(implied, _)| *implied == format)
-        .into_iter()
-        .flat_map(|(_, options)| options);
-    let options = ExportOptions::new(
-        format,
-        &header
-            .into_iter()
-            .chain(implied)
-            .chain(sql.options.clone())
-            .collect_vec(),
-        false,
-    )?;
+    let mut options = Vec::new();
+    if !sql.overwrites_folder {
+        options = ExportOptions::implied_by(&sql.path, format);
+        options
+            .extend((format == FileFormat::Csv).then(|| ("header".to_owned(), "true".to_owned())));
+    }
+    options.extend_from_slice(&sql.options);
+    let options = ExportOptions::new(format, &options, false)?;
     let named = context
         .session
         .warehouse
@@ -264,7 +253,10 @@ impl Command for Copy {
                 )
                 .into());
             }
-            Ok(counts(&[self.write.run(old, |_, _| true, driver).await?]))
+            Ok(counts(&[self
+                .write
+                .run(old, |_| |_: &str| true, driver)
+                .await?]))
         })
     }
 }

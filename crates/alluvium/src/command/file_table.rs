@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use alluvium_catalog::{Content, Error as CatalogError, FileTable, Folder, Notes, QualifiedName};
 use alluvium_exec::external;
-use alluvium_files::ExportOptions;
-use alluvium_log::{StructType, TableDescriptor, format_partition_value, partition_directory};
-use alluvium_spark::{Binder, StructMatch};
+use alluvium_files::{ExportOptions, FileList, partition_values_of};
+use alluvium_log::{StructType, TableDescriptor, format_partition_value, parse_partition_values};
+use alluvium_spark::{Binder, Relation, StructMatch};
 use alluvium_sql::{CreateMode, FileFormat, InsertMode, TableSource};
 use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, FieldRef, Schema};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
@@ -54,7 +54,7 @@ pub(super) async fn bind_create(
             format.name()
         )));
     }
-    let (name, options) = (
+    let (name, mut options) = (
         context.current.entry_name(&sql.name)?,
         files::table_options(context, format, &sql.options)?,
     );
@@ -69,28 +69,30 @@ pub(super) async fn bind_create(
     let (mut schema, mut partition_columns) = (stated.schema, stated.partition_columns);
     if query.is_none() {
         let list = files::list_folder(context, &folder, format).await?;
-        let found = list.partition_columns()?;
         if partition_columns.is_empty() {
-            let is_column =
-                |name: &String| schema.fields.is_empty() || schema.index_of(name).is_some();
-            partition_columns = found
-                .into_iter()
-                .map(|(name, _)| name)
-                .filter(is_column)
-                .collect();
+            partition_columns.extend(list.partition_columns()?.into_iter().map(|(name, _)| name));
         }
-        if schema.fields.is_empty() && list.files.is_empty() && options.schema.is_none() {
+        if !schema.fields.is_empty() {
+            options.schema = Some(schema.to_arrow().fields().clone());
+        } else if list.files.is_empty() && options.schema.is_none() {
             return Err(alluvium_files::Error::NoColumns(folder.location.to_string()).into());
-        } else if schema.fields.is_empty() {
-            let relation = files::open(context, name.to_string(), list, options).await?;
-            let shown = relation
-                .plan
-                .schema()
-                .fields()
-                .iter()
-                .filter(|field| !relation.hidden.contains(field.name()));
-            schema = schema_of_rows(&Schema::new(shown.cloned().collect_vec()))?;
         }
+        // Folders and options can add columns to those that are stated.
+        let Relation { plan, hidden } =
+            files::open(context, name.to_string(), list, options).await?;
+        let is_new = |field: &&FieldRef| {
+            !hidden.contains(field.name()) && schema.index_of(field.name()).is_none()
+        };
+        let added = plan
+            .schema()
+            .fields()
+            .iter()
+            .filter(is_new)
+            .cloned()
+            .collect_vec();
+        schema
+            .fields
+            .extend(schema_of_rows(&Schema::new(added))?.fields);
     }
     // As in Spark, the partition columns come last.
     let stated_order =
@@ -186,7 +188,7 @@ impl Command for Create {
                     return Err(Error::LocationInUse(self.folder.location.to_string()).into());
                 }
                 write
-                    .run(folders::Listing::default(), |_, _| false, driver)
+                    .run(folders::Listing::default(), |_| |_: &str| false, driver)
                     .await?;
             }
             match catalog
@@ -210,8 +212,8 @@ impl Command for Create {
 /// Which of a table's files an insert replaces.
 enum Replaced {
     Nothing,
-    /// Those below all of these `column=value` folders.
-    Below(Vec<String>),
+    /// Those that have these values in these columns.
+    Matching(Vec<(String, Option<String>)>),
     WrittenPartitions,
 }
 
@@ -238,17 +240,13 @@ pub(super) fn bind_insert(
             Replaced::WrittenPartitions
         }
         _ => {
-            let mut folders = Vec::new();
+            let mut values = Vec::new();
             for (index, value) in &fixed {
-                let text =
-                    format_partition_value(&evaluate(value.clone(), context.state)?.to_array()?, 0)
-                        .map_err(external)?;
-                folders.push(partition_directory(
-                    [rules.fields()[*index].name()],
-                    &[text],
-                ));
+                let value = evaluate(value.clone(), context.state)?.to_array()?;
+                let text = format_partition_value(&value, 0).map_err(external)?;
+                values.push((rules.fields()[*index].name().clone(), text));
             }
-            Replaced::Below(folders)
+            Replaced::Matching(values)
         }
     };
     let rows = Destination {
@@ -260,6 +258,7 @@ pub(super) fn bind_insert(
     Ok(Insert {
         write: file_write(context, rows, &folder, table)?,
         name,
+        schema: rules.table().schema().clone(),
         managed: folder.managed,
         replaced,
     })
@@ -267,9 +266,47 @@ pub(super) fn bind_insert(
 
 pub(super) struct Insert {
     name: QualifiedName,
+    schema: StructType,
     managed: bool,
     write: FileWrite,
     replaced: Replaced,
+}
+
+impl Insert {
+    /// Fails if the table could not be read with the new files beside its old ones.
+    async fn check_layout(&self) -> Result<()> {
+        let export = &self.write.export;
+        let mut list = FileList::of_file_or_folder(export.folder.clone()).await?;
+        list.retain_format(export.options.format());
+        let found = list.partition_columns()?;
+        let reason = if list.folder.root() != export.folder.root() {
+            "is a single file, and only a folder can take more"
+        } else if !list.files.is_empty()
+            && !found
+                .iter()
+                .map(|(name, _)| name)
+                .eq(&export.partition_columns)
+        {
+            "has other partition folders than the table would write"
+        } else {
+            return Ok(());
+        };
+        Err(Error::ProtectedFolder(export.folder.to_string(), reason).into())
+    }
+
+    /// A file's partition values as they would be written now, so that `month=01` is `month=1`.
+    fn partition(&self, file: &str) -> Vec<(String, Option<String>)> {
+        let respelled = |column: &str, text: Option<&str>| {
+            let value =
+                parse_partition_values([text].into_iter(), &self.schema.field(column)?.data_type);
+            format_partition_value(&value.ok()?, 0).ok()
+        };
+        let mut values = partition_values_of(file);
+        for (column, text) in &mut values {
+            *text = respelled(column, text.as_deref()).unwrap_or(text.take());
+        }
+        values
+    }
 }
 
 impl fmt::Display for Insert {
@@ -302,19 +339,19 @@ impl Command for Insert {
             if !self.managed {
                 check_outside(warehouse, folder).await?;
             }
+            self.check_layout().await?;
             let old = match self.replaced {
                 Replaced::Nothing => folders::Listing::default(),
                 _ => list_replaceable(warehouse, folder).await?,
             };
-            let partition =
-                |name: &str| name.rsplit_once('/').map(|(folders, _)| folders.to_owned());
-            let replaces = |name: &str, written: &HashSet<&str>| match &self.replaced {
-                Replaced::Nothing => false,
-                Replaced::Below(folders) => folders
-                    .iter()
-                    .all(|folder| name.split('/').contains(folder.as_str())),
-                Replaced::WrittenPartitions => {
-                    written.iter().any(|new| partition(new) == partition(name))
+            let replaces = |written: &[&str]| {
+                let written: HashSet<_> = written.iter().map(|name| self.partition(name)).collect();
+                move |name: &str| match (&self.replaced, self.partition(name)) {
+                    (Replaced::Nothing, _) => false,
+                    (Replaced::Matching(values), found) => {
+                        values.iter().all(|value| found.contains(value))
+                    }
+                    (Replaced::WrittenPartitions, found) => written.contains(&found),
                 }
             };
             let rows = self.write.run(old, replaces, driver).await?;

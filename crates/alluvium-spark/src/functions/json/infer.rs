@@ -33,7 +33,11 @@ pub enum Shape {
     Unknown,
     Boolean,
     BigInt,
-    Decimal { digits: usize },
+    Decimal {
+        digits: usize,
+    },
+    /// Whole numbers of which a double would round some. Only files have it, where Spark rounds.
+    Precise(Box<Shape>),
     Double,
     String,
     Array(Box<Shape>),
@@ -81,20 +85,36 @@ impl Shape {
 
     /// Widens this to hold `value` too. Most values of a file change nothing, and cost no allocation.
     pub fn observe(&mut self, value: &Json) {
-        match (&mut *self, value) {
+        let found = match (&mut *self, value) {
             (Self::Array(element), Json::Array(items)) => {
-                items.iter().for_each(|item| element.observe(item))
+                return items.iter().for_each(|item| element.observe(item));
             }
             (Self::Struct(fields), Json::Object(members)) => {
-                for (name, value) in members {
+                return members.iter().for_each(|(name, value)| {
                     match fields.get_mut(name.as_ref()) {
                         Some(field) => field.observe(value),
-                        None => _ = fields.insert(name.to_string(), Self::of(value)),
+                        None => fields
+                            .entry(name.to_string())
+                            .or_insert(Self::Unknown)
+                            .observe(value),
                     }
-                }
+                });
             }
-            _ => *self = std::mem::replace(self, Self::Unknown).merge(Self::of(value)),
-        }
+            (Self::Unknown, Json::Array(_)) => {
+                *self = Self::Array(Self::Unknown.into());
+                return self.observe(value);
+            }
+            (Self::Unknown, Json::Object(_)) => {
+                *self = Self::Struct(BTreeMap::new());
+                return self.observe(value);
+            }
+            (_, Json::Integer(digits)) if !fits_double(digits) => match Self::of(value) {
+                Self::Double => Self::String,
+                whole => Self::Precise(whole.into()),
+            },
+            _ => Self::of(value),
+        };
+        *self = std::mem::replace(self, Self::Unknown).merge(found);
     }
 
     /// An object that never has a member is kept as its text, since no table holds an empty struct.
@@ -103,6 +123,7 @@ impl Shape {
             Self::Boolean => DataType::Boolean,
             Self::BigInt => DataType::Int64,
             Self::Decimal { digits } => DataType::Decimal128(*digits as u8, 0),
+            Self::Precise(whole) => whole.arrow_type(),
             Self::Double => DataType::Float64,
             Self::Array(element) => array_of(&element.arrow_type()),
             Self::Struct(fields) if !fields.is_empty() => {
@@ -118,6 +139,11 @@ impl Shape {
         match (self, other) {
             (Unknown, shape) | (shape, Unknown) => shape,
             (left, right) if left == right => left,
+            (Precise(left), Precise(right)) => Precise(left.merge(*right).into()),
+            (Precise(precise), whole @ (BigInt | Decimal { .. }))
+            | (whole @ (BigInt | Decimal { .. }), Precise(precise)) => {
+                Precise(precise.merge(whole).into())
+            }
             (Double, BigInt | Decimal { .. }) | (BigInt | Decimal { .. }, Double) => Double,
             (Decimal { digits }, BigInt) | (BigInt, Decimal { digits }) => Decimal {
                 digits: digits.max(20),
@@ -132,6 +158,13 @@ impl Shape {
     }
 }
 
+fn fits_double(digits: &str) -> bool {
+    digits.len() <= 15
+        || digits
+            .parse::<i128>()
+            .is_ok_and(|whole| whole as f64 as i128 == whole)
+}
+
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -139,6 +172,7 @@ impl fmt::Display for Shape {
             Self::Boolean => f.write_str("BOOLEAN"),
             Self::BigInt => f.write_str("BIGINT"),
             Self::Decimal { digits } => write!(f, "DECIMAL({digits},0)"),
+            Self::Precise(whole) => whole.fmt(f),
             Self::Double => f.write_str("DOUBLE"),
             Self::Array(element) => write!(f, "ARRAY<{element}>"),
             Self::Struct(fields) => {
