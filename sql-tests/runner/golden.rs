@@ -1,7 +1,6 @@
 //! Reads each golden table, and compares names, types and rows, or the cause of the error.
 
 use std::collections::BTreeMap;
-use std::env;
 use std::fs::{self, File};
 use std::path::Path;
 
@@ -12,6 +11,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use regex::Regex;
 use serde::Deserialize;
 
+use crate::place::Place;
 use crate::render::Printed;
 use crate::session::{Outcome, Session};
 
@@ -49,9 +49,7 @@ pub fn trials(folder: &Path) -> Vec<Trial> {
     let manifest = folder.join("manifest.json");
     let Ok(text) = fs::read_to_string(&manifest) else {
         let missing = format!("{} is missing: set ALLUVIUM_SHARED", manifest.display());
-        let in_ci = env::var_os("CI").is_some_and(|value| value == "true");
-        let trial = Trial::test("golden (needs ../shared)", || Err(missing.into()));
-        return vec![trial.with_ignored_flag(!in_ci)];
+        return vec![crate::unavailable("golden (needs ../shared)", missing)];
     };
     let cases: BTreeMap<String, Case> = serde_json::from_str(&text).unwrap();
     let trial = |(name, case): (String, Case)| {
@@ -64,7 +62,7 @@ pub fn trials(folder: &Path) -> Vec<Trial> {
 fn run(folder: &Path, case: &Case) -> Result<(), Failed> {
     let table = folder.canonicalize()?.join("delta").display().to_string();
     let sql = format!("SELECT * FROM delta.`{}`", table.replace('`', "``"));
-    match (Session::new().run(&sql), case) {
+    match (Session::new(&Place::new(None)).run(&sql), case) {
         (Outcome::Rows(actual), Case::Rows { rows }) => {
             let expected = read_parquet(&folder.join("expected.parquet"))?;
             assert_eq!(expected.rows.len(), *rows, "the manifest's row count");

@@ -1,6 +1,7 @@
 //! The test binary: one trial for each `.slt` file and each golden table. See docs/testing.md.
 
 mod golden;
+mod place;
 mod render;
 mod session;
 mod slt;
@@ -11,14 +12,21 @@ use std::{env, fs};
 
 use libtest_mimic::{Arguments, Trial};
 
+use crate::place::Place;
 use crate::slt::Mode;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// The folders whose files must pass however rows are changed.
 const BOTH_MODES: [&str; 2] = ["dml/", "faults/"];
+/// The folders whose files read and write next to nothing. All others also run in each store.
+const DISK_ONLY: [&str; 3] = ["functions/", "queries/", "types/"];
+const SKIP_IN_STORES: &str = "# skip file in stores: ";
+/// Each store's label, and the variable in which `.ci/stores` gives its URL.
+const STORES: [(&str, &str); 2] = [("s3", "ALLUVIUM_TEST_S3"), ("azure", "ALLUVIUM_TEST_AZURE")];
 
 fn main() -> ExitCode {
     let mut trials = slt_trials();
+    trials.extend(STORES.into_iter().flat_map(store_trials));
     trials.extend(golden::trials(&shared_folder().join("golden")));
     // Listed so that a green run does not pass for the whole suite.
     for other in [
@@ -31,18 +39,30 @@ fn main() -> ExitCode {
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 
+/// Stands for trials that lack what they need: ignored, except in CI, where it fails.
+fn unavailable(name: impl Into<String>, reason: String) -> Trial {
+    let in_ci = env::var_os("CI").is_some_and(|value| value == "true");
+    Trial::test(name, || Err(reason.into())).with_ignored_flag(!in_ci)
+}
+
+fn rewrites() -> bool {
+    env::var_os("ALLUVIUM_REWRITE").is_some_and(|value| value == "1")
+}
+
 fn shared_folder() -> PathBuf {
     env::var_os("ALLUVIUM_SHARED").map_or_else(|| Path::new(ROOT).join("../../shared"), Into::into)
 }
 
 fn slt_trials() -> Vec<Trial> {
-    let rewrite = env::var_os("ALLUVIUM_REWRITE").is_some_and(|value| value == "1");
+    let rewrite = rewrites();
     let mut trials = Vec::new();
     for file in slt_files(Path::new(ROOT)) {
         let name = file.strip_prefix(ROOT).unwrap().display().to_string();
         let trial = |name: String, mode| {
             let file = file.clone();
-            Trial::test(name, move || slt::run(&file, mode, rewrite))
+            Trial::test(name, move || {
+                slt::run(&file, mode, &Place::new(None), rewrite)
+            })
         };
         if !rewrite && BOTH_MODES.iter().any(|folder| name.starts_with(folder)) {
             trials.push(trial(format!("{name} (copy-on-write)"), Mode::CopyOnWrite));
@@ -50,6 +70,25 @@ fn slt_trials() -> Vec<Trial> {
         trials.push(trial(name, Mode::DeletionVectors));
     }
     trials
+}
+
+fn store_trials((label, variable): (&str, &str)) -> Vec<Trial> {
+    let Some(url) = env::var(variable).ok().filter(|_| !rewrites()) else {
+        let reason = format!("{variable} is not set: run `.ci/stores cargo test`");
+        return vec![unavailable(format!("{label} (needs .ci/stores)"), reason)];
+    };
+    let trial = |file: PathBuf| {
+        let name = file.strip_prefix(ROOT).unwrap().display().to_string();
+        if DISK_ONLY.iter().any(|folder| name.starts_with(folder)) {
+            return None;
+        }
+        let is_skipped = fs::read_to_string(&file).unwrap().contains(SKIP_IN_STORES);
+        let url = url.clone();
+        let run = move || slt::run(&file, Mode::DeletionVectors, &Place::new(Some(&url)), false);
+        Some(Trial::test(format!("{name} ({label})"), run).with_ignored_flag(is_skipped))
+    };
+    let files = slt_files(Path::new(ROOT));
+    files.into_iter().filter_map(trial).collect()
 }
 
 fn slt_files(folder: &Path) -> Vec<PathBuf> {

@@ -5,9 +5,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use alluvium::datafusion::error::Result;
 use alluvium::datafusion::prelude::{SessionConfig, SessionContext};
 use alluvium::{DeltaSessionExt, Options};
-use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
 
+use crate::place::Place;
 use crate::render::Printed;
 
 /// Fixed, so that plans and file counts are the same on every machine.
@@ -23,21 +23,18 @@ pub enum Outcome {
 pub struct Session {
     context: SessionContext,
     runtime: Runtime,
-    _warehouse: TempDir,
 }
 
 impl Session {
-    pub fn new() -> Self {
-        let warehouse = TempDir::new().unwrap();
+    pub fn new(place: &Place) -> Self {
         let config = SessionConfig::new().with_target_partitions(PARTITIONS);
         let context = SessionContext::new_with_config(config);
-        alluvium::install(&context, Options::new().with_warehouse(warehouse.path())).unwrap();
+        alluvium::install(&context, Options::new().with_warehouse(place.warehouse())).unwrap();
         let mut runtime = Builder::new_multi_thread();
         runtime.worker_threads(PARTITIONS).enable_all();
         Self {
             context,
             runtime: runtime.build().unwrap(),
-            _warehouse: warehouse,
         }
     }
 

@@ -10,12 +10,11 @@ use regex::Regex;
 use sqllogictest::{
     ColumnType, Condition, ExpectedError, QueryExpect, SortMode, StatementExpect, parse_file,
 };
-use tempfile::TempDir;
 
+use crate::place::Place;
 use crate::render::Printed;
 use crate::session::{Outcome, Session};
 
-const SCRATCH: &str = "${SCRATCH}";
 const COPY_ON_WRITE: &str =
     "SET spark.databricks.delta.properties.defaults.enableDeletionVectors = false";
 
@@ -44,13 +43,8 @@ impl ColumnType for Letter {
 type Record = sqllogictest::Record<Letter>;
 
 /// Runs every record, so that one run shows all that is wrong.
-pub fn run(file: &Path, mode: Mode, rewrite: bool) -> Result<(), Failed> {
-    let scratch = TempDir::new()?;
-    let scratch = scratch
-        .path()
-        .to_str()
-        .ok_or("unprintable scratch folder")?;
-    let session = Session::new();
+pub fn run(file: &Path, mode: Mode, place: &Place, rewrite: bool) -> Result<(), Failed> {
+    let session = Session::new(place);
     if mode == Mode::CopyOnWrite {
         assert!(matches!(session.run(COPY_ON_WRITE), Outcome::Rows(_)));
     }
@@ -58,31 +52,31 @@ pub fn run(file: &Path, mode: Mode, rewrite: bool) -> Result<(), Failed> {
     let mut records: Vec<Record> = parse_file(file)?;
     let mut reports = Vec::new();
     for record in &mut records {
-        let Some((place, sql)) = runnable(record)? else {
+        let Some((line, sql)) = runnable(record)? else {
             continue;
         };
-        let (actual, note) = match session.run(&sql.replace(SCRATCH, scratch)) {
+        let (actual, note) = match session.run(&place.expand(&sql)) {
             Outcome::Rows(mut printed) => {
                 for row in &mut printed.rows {
-                    *row = row.replace(scratch, SCRATCH);
+                    *row = place.abbreviate(row);
                 }
                 (expecting_rows(record, printed), String::new())
             }
             Outcome::Error(message) => {
-                let message = message.replace(scratch, SCRATCH);
+                let message = place.abbreviate(&message);
                 (expecting_error(record, &message), message)
             }
             Outcome::Broken(fault) => {
-                reports.push(format!("{place}: {fault}\n{record}"));
+                reports.push(format!("{line}: {fault}\n{record}"));
                 continue;
             }
         };
         if rewrite {
             *record = actual;
-        } else if actual.to_string() != record.to_string() {
+        } else if !place.agree(&record.to_string(), &actual.to_string()) {
             let difference = difference(&record.to_string(), &actual.to_string());
             reports.push(format!(
-                "{place}: (- the file, + Alluvium)\n{difference}\n{note}"
+                "{line}: (- the file, + Alluvium)\n{difference}\n{note}"
             ));
         }
     }
@@ -96,7 +90,7 @@ pub fn run(file: &Path, mode: Mode, rewrite: bool) -> Result<(), Failed> {
     Err(reports.join("\n").into())
 }
 
-/// The place and SQL of a record that Alluvium is to run.
+/// The line and SQL of a record that Alluvium is to run.
 fn runnable(record: &Record) -> Result<Option<(String, String)>, Failed> {
     match record {
         Record::Statement {
