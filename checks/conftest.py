@@ -1,4 +1,4 @@
-"""Fixtures: the binary that ALLUVIUM_BINARY names, Spark, and a folder for a table."""
+"""Fixtures: the binary that ALLUVIUM_BINARY names, Spark, stores, and a folder for a table."""
 
 import os
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from pyspark.sql import SparkSession
 
+import servers
 from engines import Alluvium, Engine, Spark, Table
 from reference.spark import empty_session, local_spark
 
@@ -20,6 +21,18 @@ def alluvium(tmp_path: Path) -> Alluvium:
     if not binary.is_file():
         pytest.exit(f"{binary} is missing: run `cargo build`, or set ALLUVIUM_BINARY", returncode=1)
     return Alluvium(binary.resolve(), tmp_path / "warehouse")
+
+
+@pytest.fixture(scope="session")
+def s3() -> Iterator[servers.Server]:
+    with servers.seaweedfs() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def azure() -> Iterator[servers.Server]:
+    with servers.azurite() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

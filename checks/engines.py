@@ -1,6 +1,7 @@
 """The engines under comparison, each giving its results as Arrow tables."""
 
 import json
+import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +25,8 @@ class Alluvium:
     """The command line, in a new process for each call."""
 
     binary: Path
-    warehouse: Path
+    warehouse: Path | str
+    environment: dict[str, str] | None = None
 
     def command(self, *statements: str) -> list[str]:
         scripts = [word for statement in statements for word in ("-c", statement)]
@@ -36,9 +38,9 @@ class Alluvium:
     def query(self, sql: str) -> pa.Table:
         return pa.ipc.open_stream(self._succeed(sql)).read_all()
 
-    def error(self, sql: str) -> str:
-        """The message of a statement that must fail."""
-        process = subprocess.run(self.command(sql), capture_output=True, timeout=TIMEOUT_SECONDS)
+    def error(self, *statements: str) -> str:
+        """The message of a script that must fail."""
+        process = self._finish(*statements)
         message = process.stderr.decode()
         assert process.returncode == 1 and message.startswith("Error: "), (
             process.returncode,
@@ -46,9 +48,16 @@ class Alluvium:
         )
         return message
 
+    def _finish(self, *statements: str) -> subprocess.CompletedProcess[bytes]:
+        return subprocess.run(
+            self.command(*statements),
+            env=self.environment,
+            capture_output=True,
+            timeout=TIMEOUT_SECONDS,
+        )
+
     def _succeed(self, *statements: str) -> bytes:
-        command = self.command(*statements)
-        process = subprocess.run(command, capture_output=True, timeout=TIMEOUT_SECONDS)
+        process = self._finish(*statements)
         assert process.returncode == 0, process.stderr.decode()
         return process.stdout
 
@@ -86,6 +95,11 @@ class Table:
         commit = self.log / f"{self.version() if version is None else version:020}.json"
         actions = map(json.loads, commit.read_text().splitlines())
         return [action[kind] for action in actions if kind in action]
+
+    def age_log(self, days: int) -> None:
+        for file in self.log.rglob("*"):
+            then = file.stat().st_mtime - days * 86_400
+            os.utime(file, (then, then))
 
     def deltalake_query(self, sql: str = "SELECT * FROM t", version: int | None = None) -> pa.Table:
         """Asks deltalake, which knows the table as `t` and applies deletion vectors this way."""
