@@ -111,7 +111,9 @@ async fn check_overtaken(
         }
         outcomes[usize::from(read.is_ok())] += 1;
     }
-    assert!(outcomes[0] > 0 && outcomes[1] > 0, "{slow}: {outcomes:?}");
+    // An overtaken reader may always get there by running again.
+    let [refused, whole] = outcomes;
+    assert!(whole > 0 && (refused > 0 || reader == slow), "{outcomes:?}");
 }
 
 async fn check_race(setup: &str, reader: &'static str, deleter: &'static str, table: &str) {
