@@ -2,9 +2,10 @@
 
 use std::num::NonZero;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum, value_parser};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser};
 
 use crate::WRONG_USAGE;
 use crate::error::note;
@@ -20,6 +21,7 @@ pub struct Args {
     /// Folder or object-store URL of the catalog and the managed tables; created when first written
     #[arg(
         long,
+        global = true,
         value_name = "DIR",
         env = "ALLUVIUM_WAREHOUSE",
         default_value = DEFAULT_WAREHOUSE,
@@ -36,7 +38,7 @@ pub struct Args {
     file: Vec<PathBuf>,
 
     /// How results are written to standard output
-    #[arg(long, value_enum, default_value_t = Format::Table)]
+    #[arg(long, global = true, value_enum, default_value_t = Format::Table)]
     pub format: Format,
 
     /// Write each statement's time to standard error
@@ -48,16 +50,33 @@ pub struct Args {
     pub keep_going: bool,
 
     /// Threads for queries and writes [default: one per core]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
 
     /// Memory for queries and writes, such as 512M or 4G; past it, work spills to disk or fails
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size)]
     pub memory_limit: Option<usize>,
+
+    #[command(subcommand)]
+    pub action: Option<Action>,
 
     /// Each -c and -f, in the order given.
     #[arg(skip)]
     pub sources: Vec<Source>,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Action {
+    /// Refresh streaming tables and materialized views, each after those that it reads
+    Refresh {
+        /// Go on until stopped, with this pause between rounds, such as 200ms, 5s or 1m
+        #[arg(long, value_name = "INTERVAL", value_parser = parse_interval)]
+        watch: Option<Duration>,
+
+        /// The tables to refresh [default: all]
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
+    },
 }
 
 #[derive(Debug)]
@@ -119,6 +138,28 @@ fn warehouse(path: PathBuf) -> Result<PathBuf, &'static str> {
     } else {
         Ok(path)
     }
+}
+
+/// A bare number counts seconds.
+fn parse_interval(text: &str) -> Result<Duration, &'static str> {
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let unit = match &text[number.len()..] {
+        "ms" => Some(0.001),
+        "" | "s" => Some(1.0),
+        "m" | "min" => Some(60.0),
+        "h" => Some(3600.0),
+        _ => None,
+    };
+    let seconds = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(unit)
+        .map(|(number, unit)| number * unit);
+    let interval = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    interval
+        .filter(|interval| !interval.is_zero())
+        .ok_or("give an interval such as 200ms, 5s or 1m")
 }
 
 /// Units are powers of 1024, however they are spelt.

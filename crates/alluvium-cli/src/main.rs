@@ -4,6 +4,7 @@ mod args;
 mod error;
 mod interrupt;
 mod output;
+mod refresh;
 mod script;
 mod session;
 mod shell;
@@ -11,7 +12,7 @@ mod shell;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use args::Args;
+use args::{Action, Args};
 use error::{Error, Result, report};
 use script::Script;
 use session::Session;
@@ -53,13 +54,13 @@ fn run(args: &Args) -> Result<bool> {
         .iter()
         .map(Script::open)
         .collect::<Result<_>>()?;
-    let interactive = scripts.is_empty() && std::io::stdin().is_terminal();
+    let interactive = scripts.is_empty() && args.action.is_none() && std::io::stdin().is_terminal();
     let mut session = Session::start(args, interactive)?;
     if interactive {
         shell::run(&mut session)?;
         return Ok(session.all_succeeded());
     }
-    if scripts.is_empty() {
+    if scripts.is_empty() && args.action.is_none() {
         scripts.push(Script::standard_input());
     }
     for mut script in scripts {
@@ -72,6 +73,9 @@ fn run(args: &Args) -> Result<bool> {
                 return Ok(false);
             }
         }
+    }
+    if let Some(Action::Refresh { watch, names }) = &args.action {
+        session.refresh(names, *watch)?;
     }
     Ok(session.all_succeeded())
 }

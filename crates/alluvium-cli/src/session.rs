@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use alluvium::{DeltaSessionExt, Options};
 use datafusion::execution::memory_pool::FairSpillPool;
@@ -16,6 +16,7 @@ use crate::args::{Args, Format};
 use crate::error::{Error, Result, note, report};
 use crate::interrupt::Interrupts;
 use crate::output::ResultWriter;
+use crate::refresh;
 
 pub struct Session {
     context: SessionContext,
@@ -86,6 +87,21 @@ impl Session {
             note(format_args!("Elapsed {:.6} s", elapsed.as_secs_f64()));
         }
         outcome
+    }
+
+    /// Refreshes once, or with `watch` until Ctrl-C, which is then no failure.
+    pub fn refresh(&mut self, names: &[String], watch: Option<Duration>) -> Result<()> {
+        let work = refresh::run(
+            &self.context,
+            names,
+            watch,
+            self.format,
+            &mut self.all_succeeded,
+        );
+        match self.runtime.block_on(self.interrupts.cancellable(work)) {
+            (Err(Error::Cancelled), _) if watch.is_some() => Ok(()),
+            (outcome, _) => outcome,
+        }
     }
 
     fn run_cancellably(&mut self, sql: &str) -> Result<()> {

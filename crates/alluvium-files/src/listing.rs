@@ -126,6 +126,22 @@ impl FileList {
         Ok(())
     }
 
+    /// Keeps the files whose path below the folder matches a glob, or that of a folder around them.
+    pub fn retain_paths(&mut self, pattern: &str) -> Result<()> {
+        let globs: Vec<_> = pattern
+            .split('/')
+            .filter(|part| !part.is_empty())
+            .map(matcher)
+            .collect::<Result<_>>()?;
+        self.files.retain(|file| {
+            let mut parts = file.name.split('/');
+            globs
+                .iter()
+                .all(|glob| parts.next().is_some_and(|part| glob.is_match(part)))
+        });
+        Ok(())
+    }
+
     /// Leaves out what lies among files of `format` without being one: notes beside Parquet
     /// files, and the other kinds of file in a table's log.
     pub fn retain_format(&mut self, format: FileFormat) {

@@ -29,7 +29,7 @@ pub use error::{Cause, Conflict, Error, Result};
 pub use files::FileBatch;
 pub use log::{
     ChangeFeed, ChangeFile, ChangeKind, ChangedRows, CommitChanges, DeltaLog, FileNames,
-    HistoryEntry,
+    FollowedCommit, HistoryEntry,
 };
 pub use partition::{format_partition_value, parse_partition_values, partition_directory};
 pub use schema::{

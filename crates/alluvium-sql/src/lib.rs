@@ -32,6 +32,15 @@ pub fn parse_query(sql: &str) -> Result<Box<ast::Query>> {
     Parser::parse_all(sql, Parser::query)
 }
 
+/// Parses the query of a streaming table, in which `STREAM` may come before a table.
+pub fn parse_streaming_query(sql: &str) -> Result<Box<ast::Query>> {
+    Parser::parse_all(sql, Parser::streaming_query)
+}
+
+pub fn parse_table_name(sql: &str) -> Result<TableName> {
+    Parser::parse_all(sql, Parser::table_name)
+}
+
 /// Parses one expression, such as a constraint stored in a table's log.
 pub fn parse_expr(sql: &str) -> Result<ast::Expr> {
     Parser::parse_all(sql, Parser::expr)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::common::ParamValues;
 use datafusion::error::Result;
+use datafusion::execution::SessionState;
 use datafusion::prelude::{DataFrame, SessionContext};
 
 use crate::bind;
@@ -44,14 +45,7 @@ impl DeltaSessionExt for SessionContext {
     }
 
     async fn delta_sql_with_params(&self, sql: &str, params: ParamValues) -> Result<DataFrame> {
-        let mut state = self.state();
-        state.config_mut().set_extension(Arc::new(SparkDialect));
-        // That rule mixes up columns when it moves a struct's field below an alias.
-        state
-            .config_mut()
-            .options_mut()
-            .optimizer
-            .enable_leaf_expression_pushdown = false;
+        let state = spark_state(self);
         let plan = bind::plan_sql(&state, sql, params).await?;
         Ok(DataFrame::new(state, plan))
     }
@@ -68,6 +62,19 @@ impl DeltaSessionExt for SessionContext {
             .map(|session| session.take_warnings())
             .unwrap_or_default()
     }
+}
+
+/// The state in which one statement of Spark's dialect is planned and run.
+pub(crate) fn spark_state(ctx: &SessionContext) -> SessionState {
+    let mut state = ctx.state();
+    state.config_mut().set_extension(Arc::new(SparkDialect));
+    // That rule mixes up columns when it moves a struct's field below an alias.
+    state
+        .config_mut()
+        .options_mut()
+        .optimizer
+        .enable_leaf_expression_pushdown = false;
+    state
 }
 
 /// The statements of a script, split at each `;` outside strings, backticks and comments.

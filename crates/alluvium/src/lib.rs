@@ -39,6 +39,7 @@ mod plan;
 mod session;
 mod settings;
 mod stores;
+pub mod stream;
 mod table;
 mod warehouse;
 

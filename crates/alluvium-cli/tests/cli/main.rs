@@ -2,6 +2,7 @@
 
 mod formats;
 mod processes;
+mod refresh;
 mod scripts;
 
 use std::io::Write;

@@ -31,9 +31,15 @@ pub struct ChangeFeedScan {
 impl ChangeFeedScan {
     /// Both versions are included. Without `to`, the feed ends at the latest version.
     pub async fn new(log: Arc<DeltaLog>, from: i64, to: Option<i64>) -> Result<Self> {
-        let feed = log.changes(from, to).await.map_err(external)?;
+        Self::of(
+            log.location(),
+            log.changes(from, to).await.map_err(external)?,
+        )
+    }
+
+    pub fn of(location: &TableLocation, feed: ChangeFeed) -> Result<Self> {
         Ok(Self {
-            location: log.location().clone(),
+            location: location.clone(),
             schema: ScanSchema::new(&feed.table).with_change_columns()?,
             feed,
         })

@@ -30,3 +30,4 @@ pub use error::WriteError;
 pub use exec::WriteExec;
 pub use outcome::{RowCounts, WriteOutcome};
 pub use spec::{RowCheck, WriteSpec};
+pub use validate::check_rows;

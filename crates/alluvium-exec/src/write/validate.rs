@@ -53,7 +53,7 @@ pub(crate) fn null_empty_partitions(
 }
 
 /// Checks whole rows, whose first columns are those of the table.
-pub(crate) fn check_rows(spec: &WriteSpec, rows: &RecordBatch) -> Result<()> {
+pub fn check_rows(spec: &WriteSpec, rows: &RecordBatch) -> Result<()> {
     let columns = spec.table.schema().fields.iter().zip(rows.columns());
     let columns: Vec<_> = columns.collect();
     check_not_null(&columns)?;

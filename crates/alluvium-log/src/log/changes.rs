@@ -102,6 +102,21 @@ impl ChangeFile {
 impl DeltaLog {
     /// The changes of the versions `from` to `to`, inclusive; at most up to the latest version.
     pub async fn changes(&self, from: i64, to: Option<i64>) -> Result<ChangeFeed> {
+        self.changes_between(from, to, true).await
+    }
+
+    /// Like [`Self::changes`], for any table. Where the feed was off, a row that was only copied
+    /// counts as deleted and inserted.
+    pub async fn gross_changes(&self, from: i64, to: i64) -> Result<ChangeFeed> {
+        self.changes_between(from, Some(to), false).await
+    }
+
+    async fn changes_between(
+        &self,
+        from: i64,
+        to: Option<i64>,
+        needs_feed: bool,
+    ) -> Result<ChangeFeed> {
         let latest = self.latest().await?;
         if from > latest.version() {
             return Err(Error::ChangesAfterLatest {
@@ -137,7 +152,7 @@ impl DeltaLog {
                 .map_or(from, |last: &CommitChanges| last.version + 1);
             let redefined = actions.state.changes_table();
             table = table.redefined(&mut actions.state)?;
-            if !table.config().change_data_feed {
+            if needs_feed && !table.config().change_data_feed {
                 return Err(Error::ChangesNotRecorded { version });
             }
             if redefined || version == from {
@@ -284,6 +299,12 @@ fn difference(removed: Vec<Add>, added: Vec<Add>) -> Vec<ChangeFile> {
             .map(|new| ChangeFile::live_rows(new, ChangeKind::Insert)),
     );
     files
+}
+
+impl TableDescriptor {
+    pub fn is_readable_as(&self, newer: &Self) -> bool {
+        is_readable_as(self, newer)
+    }
 }
 
 /// Whether files written under `old` read correctly, and with no column lost, under `new`.

@@ -1,6 +1,7 @@
 //! A table's log: the entry point for snapshots, history and changes.
 
 mod changes;
+mod following;
 mod history;
 pub(crate) mod json;
 pub(crate) mod listing;
@@ -13,6 +14,7 @@ use std::sync::atomic::AtomicI64;
 use parking_lot::Mutex;
 
 pub use self::changes::{ChangeFeed, ChangeFile, ChangeKind, ChangedRows, CommitChanges};
+pub use self::following::FollowedCommit;
 pub use self::history::HistoryEntry;
 use self::listing::Avoid;
 pub use self::retained::FileNames;

@@ -71,6 +71,9 @@ impl Parser<'_> {
     }
 
     pub(super) fn drop(&mut self) -> Result<Statement> {
+        if let Some(kind) = self.derived_kind() {
+            return self.drop_derived(kind);
+        }
         let change = if self.sees_namespace_kind() {
             let (name, if_exists) = self.namespace_with(&["IF EXISTS"])?;
             let cascade = self.eat_any(&["CASCADE", "RESTRICT"]) == Some("CASCADE");

@@ -7,8 +7,8 @@ use crate::{ErrorKind, Result, Statement, TableName};
 /// Statements of Spark, Delta Lake and Databricks that Alluvium does not run.
 #[rustfmt::skip]
 const UNSUPPORTED_STATEMENTS: &[&str] = &[
-    "ADD", "BEGIN", "CACHE", "CALL", "CLEAR CACHE", "COMMIT", "COPY INTO", "DECLARE", "DENY",
-    "EXECUTE IMMEDIATE", "GRANT", "LIST", "LOAD DATA", "MSCK", "REFRESH", "REPAIR", "REVOKE",
+    "ADD", "BEGIN", "CACHE", "CALL", "CLEAR CACHE", "COMMIT", "DECLARE", "DENY",
+    "EXECUTE IMMEDIATE", "GRANT", "LIST", "LOAD DATA", "MSCK", "REPAIR", "REVOKE",
     "ROLLBACK", "SET VAR", "SET VARIABLE", "START TRANSACTION", "UNCACHE",
 ];
 
@@ -16,7 +16,7 @@ const UNSUPPORTED_STATEMENTS: &[&str] = &[
 #[rustfmt::skip]
 const UNSUPPORTED_OBJECTS: &[&str] = &[
     "BLOOMFILTER INDEX", "CURRENT", "FUNCTION", "FUNCTIONS", "GLOBAL TEMP VIEW",
-    "GLOBAL TEMPORARY VIEW", "GRANTS", "INDEX", "MATERIALIZED VIEW", "PROCEDURE", "STREAMING TABLE",
+    "GLOBAL TEMPORARY VIEW", "GRANTS", "INDEX", "PROCEDURE", 
     "TABLE EXTENDED", "TEMP FUNCTION", "TEMP TABLE", "TEMPORARY FUNCTION", "TEMPORARY TABLE",
     "VOLUME",
 ];
@@ -75,7 +75,8 @@ impl Parser<'_> {
             "USE" => Self::use_namespace,
             "UNDROP" => Self::undrop,
             "COMMENT" => Self::comment_on,
-            "COPY" => Self::copy_to,
+            "COPY" => Self::copy,
+            "REFRESH" => Self::refresh,
             "RESTORE" => Self::restore,
             "CONVERT" => Self::convert,
             "GENERATE" => Self::generate,
@@ -102,6 +103,14 @@ impl Parser<'_> {
         match phrases.iter().find(|phrase| self.sees(phrase)) {
             Some(phrase) => self.unsupported(format!("{verb} {phrase}")),
             None => Ok(()),
+        }
+    }
+
+    fn copy(&mut self) -> Result<Statement> {
+        if self.eat("INTO") {
+            self.copy_into()
+        } else {
+            self.copy_to()
         }
     }
 

@@ -28,6 +28,9 @@ impl Parser<'_> {
         if self.sees_namespace_kind() {
             return self.create_namespace();
         }
+        if self.sees_derived() {
+            return self.create_derived();
+        }
         let or_replace = self.eat("OR REPLACE");
         let objects = [
             "TEMPORARY VIEW",

@@ -46,7 +46,7 @@ impl Parser<'_> {
     }
 
     /// An option without a value is true.
-    fn copy_options(&mut self) -> Result<Properties> {
+    pub(super) fn copy_options(&mut self) -> Result<Properties> {
         self.parenthesized_list(|p| {
             let key = p.property_key()?;
             if p.peek().is_any(&[",", ")"]) {

@@ -19,6 +19,7 @@ mod expr;
 mod inspect;
 mod literal;
 mod maintenance;
+mod pipelines;
 mod primary;
 mod properties;
 mod query;
@@ -66,6 +67,7 @@ pub(crate) struct Parser<'a> {
     height: usize,
     positional_parameters: usize,
     has_named_parameter: bool,
+    sources: pipelines::Sources,
 }
 
 impl<'a> Parser<'a> {
@@ -103,6 +105,7 @@ impl<'a> Parser<'a> {
             height: 0,
             positional_parameters: 0,
             has_named_parameter: false,
+            sources: pipelines::Sources::default(),
         }
     }
 
@@ -289,7 +292,7 @@ impl<'a> Parser<'a> {
         Ok(parts.into_iter().map(|part| part.value).collect())
     }
 
-    fn table_name(&mut self) -> Result<TableName> {
+    pub(crate) fn table_name(&mut self) -> Result<TableName> {
         if self.sees("IDENTIFIER (") && !self.ahead(2).is_name() {
             return self.unsupported("The IDENTIFIER clause");
         }

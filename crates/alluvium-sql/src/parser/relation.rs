@@ -1,10 +1,10 @@
 //! What follows `FROM`: tables, time travel, samples and joins.
 
 use sqlparser::ast::{
-    Expr, Ident, Join, JoinConstraint, JoinOperator, TableAlias, TableAliasColumnDef, TableFactor,
-    TableFunctionArgs, TableSample, TableSampleBucket, TableSampleKind, TableSampleModifier,
-    TableSampleQuantity, TableSampleSeed, TableSampleSeedModifier, TableSampleUnit, TableVersion,
-    TableWithJoins, Value,
+    Expr, Ident, Join, JoinConstraint, JoinOperator, ObjectName, TableAlias, TableAliasColumnDef,
+    TableFactor, TableFunctionArgs, TableSample, TableSampleBucket, TableSampleKind,
+    TableSampleModifier, TableSampleQuantity, TableSampleSeed, TableSampleSeedModifier,
+    TableSampleUnit, TableVersion, TableWithJoins, Value,
 };
 
 use super::literal::string_expr;
@@ -104,19 +104,29 @@ impl Parser<'_> {
         }
     }
 
-    pub(super) fn named_table(&mut self) -> Result<TableFactor> {
+    pub(super) fn name_and_arguments(&mut self) -> Result<(ObjectName, Option<TableFunctionArgs>)> {
         if self.peek().is_any(&["WHERE", "SELECT", "JOIN", "ON"]) || !self.peek().is_name() {
             return self.expected("a table");
         }
         let name = self.dotted_idents()?.into();
-        let args = self.after("(", |p| {
-            let args = p.arguments(false)?;
-            p.expect(")")?;
-            Ok(TableFunctionArgs {
+        let args = self
+            .sees("(")
+            .then(|| self.parenthesized(|p| p.arguments(false)))
+            .transpose()?;
+        Ok((
+            name,
+            args.map(|args| TableFunctionArgs {
                 args,
                 settings: None,
-            })
-        })?;
+            }),
+        ))
+    }
+
+    pub(super) fn named_table(&mut self) -> Result<TableFactor> {
+        if let Some(source) = self.other_source()? {
+            return Ok(source);
+        }
+        let (name, args) = self.name_and_arguments()?;
         let version = if args.is_none() {
             self.time_travel()?
         } else {

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod maintenance;
+mod pipelines;
 mod rows;
 mod tables;
 
@@ -12,6 +13,7 @@ use sqlparser::ast::{self, Visit, Visitor};
 
 pub use self::catalog::*;
 pub use self::maintenance::*;
+pub use self::pipelines::*;
 pub use self::rows::*;
 pub use self::tables::*;
 
@@ -37,6 +39,7 @@ pub enum Statement {
     Show(Show),
     Describe(Describe),
     Maintain(TableName, Box<Maintenance>),
+    Pipeline(Box<Pipeline>),
     Export(Box<Export>),
     Set(Set),
     Reset(Reset),
@@ -198,6 +201,7 @@ impl Statement {
             | Self::Show(_)
             | Self::Describe(_)
             | Self::Maintain(..)
+            | Self::Pipeline(_)
             | Self::Set(_)
             | Self::Reset(_)
             | Self::SetTimeZone(_) => ControlFlow::Continue(()),

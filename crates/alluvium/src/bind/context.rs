@@ -23,6 +23,7 @@ use crate::error::{Error, nearest};
 use crate::host::{self, LiveTable};
 use crate::session::Session;
 use crate::settings::Settings;
+use crate::stream::Inputs;
 use crate::table::Table;
 use crate::warehouse::{CurrentSchema, TableId};
 
@@ -72,6 +73,8 @@ pub(crate) struct Context<'a> {
     pub settings: Arc<Settings>,
     pub current: CurrentSchema,
     pub env: Environment,
+    /// Set while the query of a streaming table is bound.
+    pub streams: Option<Arc<Inputs>>,
     /// A lasting view sees neither temporary views nor the host's tables.
     sees_session: bool,
     seen: Arc<Seen>,
@@ -100,6 +103,7 @@ impl<'a> Context<'a> {
             settings,
             current,
             env,
+            streams: None,
             sees_session: true,
             seen: Arc::default(),
             no_relations: Arc::default(),
@@ -113,6 +117,16 @@ impl<'a> Context<'a> {
         )
     }
 
+    /// The context of a query that the catalog keeps, with nothing read yet.
+    pub fn lasting(&self, current: CurrentSchema) -> Self {
+        Self {
+            current,
+            sees_session: false,
+            seen: Arc::default(),
+            ..self.clone()
+        }
+    }
+
     /// The context of a view's own query.
     pub fn within(&self, view: &View, is_temporary: bool) -> Self {
         let current = CurrentSchema {
@@ -121,6 +135,7 @@ impl<'a> Context<'a> {
         };
         Self {
             current,
+            streams: None,
             sees_session: is_temporary,
             ..self.clone()
         }

@@ -3,7 +3,7 @@
 mod context;
 pub(crate) mod files;
 mod relations;
-mod table_functions;
+pub(crate) mod table_functions;
 pub(crate) mod time_travel;
 pub(crate) mod views;
 
@@ -20,7 +20,7 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 
 use self::context::Meaning;
 pub(crate) use self::context::{Context, Found, user_name};
-pub(crate) use self::relations::{LoadedRelations, relation_of};
+pub(crate) use self::relations::{LoadedRelations, delta_relation, plain, relation_of};
 use crate::command::{self, Bound};
 use crate::error::Error;
 use crate::plan::{Command, Driver, Work, command_plan, run_until_committed};

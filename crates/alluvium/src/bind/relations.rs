@@ -8,7 +8,7 @@ use alluvium_exec::scan::{DeltaScan, METADATA_COLUMN};
 use alluvium_log::Snapshot;
 use alluvium_spark::{Relation, Relations};
 use alluvium_sql::ast::{self, TableFactor, Visit, Visitor};
-use alluvium_sql::{Statement, TableName, TimeTravel};
+use alluvium_sql::{Properties, Statement, TableName, TimeTravel, stream_options};
 use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::error::{DataFusionError, Result};
@@ -30,6 +30,7 @@ struct Reference {
     name: TableName,
     version: Option<ast::TableVersion>,
     args: Option<ast::TableFunctionArgs>,
+    stream: Option<Properties>,
 }
 
 impl Reference {
@@ -44,6 +45,7 @@ impl Reference {
                 name: name.into(),
                 version: version.clone(),
                 args: args.clone(),
+                stream: stream_options(factor),
             }),
             _ => None,
         }
@@ -68,6 +70,27 @@ impl Visitor for References {
 pub(crate) struct LoadedRelations(HashMap<Reference, Result<Relation, Arc<DataFusionError>>>);
 
 impl LoadedRelations {
+    /// Only these rows, each under a name of one part.
+    pub fn given<const N: usize>(relations: [(&str, Relation); N]) -> Result<Self> {
+        let named = |(name, relation): (&str, Relation)| {
+            let plan = LogicalPlanBuilder::from(relation.plan)
+                .alias(TableReference::bare(name))?
+                .build()?;
+            let reference = Reference {
+                name: TableName(vec![name.to_owned()]),
+                version: None,
+                args: None,
+                stream: None,
+            };
+            Ok((reference, Ok(Relation { plan, ..relation })))
+        };
+        relations
+            .into_iter()
+            .map(named)
+            .collect::<Result<_>>()
+            .map(Self)
+    }
+
     pub async fn of_statement(context: &Context<'_>, statement: &Statement) -> Self {
         let mut references = References::default();
         // A view's query is loaded as the view will see it.
@@ -78,7 +101,7 @@ impl LoadedRelations {
     }
 
     /// `open_views` are being expanded, outermost first.
-    pub(super) async fn of_query(
+    pub async fn of_query(
         context: &Context<'_>,
         query: &ast::Query,
         open_views: &[String],
@@ -125,6 +148,14 @@ async fn load(
 ) -> Result<Relation> {
     let name = &reference.name;
     let computed = match &reference.args {
+        args if let Some(options) = &reference.stream => {
+            let inputs = context.streams.as_ref().ok_or(Error::StreamElsewhere)?;
+            Some(
+                inputs
+                    .relation(context, name, args.as_ref(), options)
+                    .await?,
+            )
+        }
         Some(args) => Some(table_functions::call(context, name, args).await?),
         None => information_schema::find(context, name).await?.map(plain),
     };
@@ -184,7 +215,7 @@ pub(crate) async fn relation_of(
     }
 }
 
-pub(super) fn delta_relation(name: &str, snapshot: Arc<Snapshot>) -> Result<Relation> {
+pub(crate) fn delta_relation(name: &str, snapshot: Arc<Snapshot>) -> Result<Relation> {
     let provider = DeltaScan::new(Arc::clone(&snapshot)).with_metadata_column();
     let has_own_column = table::column_index(snapshot.table(), METADATA_COLUMN).is_some();
     // DataFusion tells scans apart by name alone, so two versions must not share one.
@@ -202,7 +233,7 @@ pub(super) fn scan(name: String, provider: Arc<dyn TableProvider>) -> Result<Rel
     table::scan(name, provider)?.build().map(plain)
 }
 
-pub(super) fn plain(plan: LogicalPlan) -> Relation {
+pub(crate) fn plain(plan: LogicalPlan) -> Relation {
     Relation {
         plan,
         hidden: Vec::new(),

@@ -6,18 +6,19 @@ use alluvium_exec::external;
 use alluvium_exec::scan::ChangeFeedScan;
 use alluvium_spark::Relation;
 use alluvium_sql::ast::{self, FunctionArg, FunctionArgExpr};
-use alluvium_sql::{DESCRIBE_DETAIL, DESCRIBE_HISTORY, TableName};
+use alluvium_sql::{DESCRIBE_DETAIL, DESCRIBE_HISTORY, Properties, TableName};
 use datafusion::error::Result;
 
 use super::relations::{plain, scan};
-use super::time_travel::version;
+use super::time_travel::{epoch_millis, version};
 use super::{Context, files};
 use crate::error::Error;
 use crate::inspect::history;
+use crate::warehouse::PATH_SCHEMA;
 
 const READ_FILES: Error = Error::Arguments("read_files('path', option => value, ...)");
 const TABLE_CHANGES: Error =
-    Error::Arguments("table_changes(table, first version [, last version])");
+    Error::Arguments("table_changes(table, first version or timestamp [, last])");
 const TABLE_FILES: Error = Error::Arguments("table_files(table [, version])");
 
 pub(super) async fn call(
@@ -32,25 +33,31 @@ pub(super) async fn call(
     let unnamed = unnamed.collect::<Option<Vec<_>>>().unwrap_or_default();
     let function = name.0.join(".").to_ascii_uppercase();
     match (function.as_str(), unnamed.as_slice()) {
-        ("READ_FILES", _) => read_files(context, &args.args).await,
-        ("TABLE_CHANGES", [table, from, to @ ..]) if to.len() <= 1 => {
-            let table = context
-                .open(&table_name(context, table).ok_or(TABLE_CHANGES)?)
-                .await?;
-            let from = version(context, from)?;
-            // The statement's snapshot ends an open range, so that all its parts agree.
-            let to = to
-                .first()
-                .map_or(Ok(table.snapshot.version().max(from)), |to| {
-                    version(context, to)
-                })?;
-            let feed = ChangeFeedScan::new(table.log, from, Some(to)).await?;
-            scan(
-                format!("table_changes({}, {from}, {to})", table.id),
-                Arc::new(feed),
-            )
+        ("READ_FILES", _) => {
+            let (path, options) = read_files_arguments(context, &args.args)?;
+            files::read_files(context, &path, options).await
         }
-        ("TABLE_CHANGES", _) => Err(TABLE_CHANGES.into()),
+        ("TABLE_CHANGES", [table, from, to @ ..]) if to.len() <= 1 => {
+            changes(
+                context,
+                &table_name(context, table).ok_or(TABLE_CHANGES)?,
+                from,
+                to.first().copied(),
+            )
+            .await
+        }
+        ("TABLE_CHANGES_BY_PATH", [path, from, to @ ..]) if to.len() <= 1 => {
+            let path = context.constant(path)?.to_string();
+            changes(
+                context,
+                &TableName(vec![PATH_SCHEMA.to_owned(), path]),
+                from,
+                to.first().copied(),
+            )
+            .await
+        }
+        ("TABLE_CHANGES" | "TABLE_CHANGES_BY_PATH", _) => Err(TABLE_CHANGES.into()),
+        ("STREAM", _) => Err(Error::StreamElsewhere.into()),
         ("TABLE_FILES", [table, at @ ..]) if at.len() <= 1 => {
             let mut table = context
                 .open(&table_name(context, table).ok_or(TABLE_FILES)?)
@@ -84,7 +91,47 @@ pub(super) async fn call(
     }
 }
 
-async fn read_files(context: &Context<'_>, args: &[FunctionArg]) -> Result<Relation> {
+/// Each end is a version or a timestamp.
+async fn changes(
+    context: &Context<'_>,
+    name: &TableName,
+    from: &ast::Expr,
+    to: Option<&ast::Expr>,
+) -> Result<Relation> {
+    let table = context.open(name).await?;
+    let instant = |expr| epoch_millis(context, expr).or_else(|_| version(context, expr));
+    let from = match version(context, from) {
+        Ok(version) => version,
+        Err(_) => table
+            .log
+            .first_version_from(instant(from)?)
+            .await
+            .map_err(external)?,
+    };
+    // The statement's snapshot ends an open range, so that all its parts agree.
+    let open_end = table.snapshot.version().max(from);
+    let to = match to.map(|to| (to, version(context, to))) {
+        None => open_end,
+        Some((_, Ok(version))) => version,
+        Some((to, Err(_))) => match table.log.version_at(instant(to)?).await {
+            Err(alluvium_log::Error::TimestampOutOfRange {
+                timestamp, latest, ..
+            }) if timestamp > latest => open_end,
+            version => version.map_err(external)?,
+        },
+    };
+    let feed = ChangeFeedScan::new(table.log, from, Some(to)).await?;
+    scan(
+        format!("table_changes({}, {from}, {to})", table.id),
+        Arc::new(feed),
+    )
+}
+
+/// The path and the options.
+pub(crate) fn read_files_arguments(
+    context: &Context,
+    args: &[FunctionArg],
+) -> Result<(String, Properties)> {
     let text = |arg: &FunctionArgExpr| -> Result<String> {
         let FunctionArgExpr::Expr(expr) = arg else {
             return Err(READ_FILES.into());
@@ -102,7 +149,7 @@ async fn read_files(context: &Context<'_>, args: &[FunctionArg]) -> Result<Relat
         _ => Err(READ_FILES.into()),
     };
     let options = options.iter().map(option).collect::<Result<_>>()?;
-    files::read_files(context, &text(path)?, options).await
+    Ok((text(path)?, options))
 }
 
 /// A name, bare or in a string.

@@ -23,6 +23,7 @@ use serde_json::json;
 use super::file_counts::FileCounts;
 use super::layout::AutoCompaction;
 use super::maintain::Manifests;
+use super::pipeline;
 use crate::bind::user_name;
 use crate::error::Error;
 use crate::plan::Driver;
@@ -239,6 +240,11 @@ impl Commit {
     }
 
     pub async fn finish_even_if_empty(mut self, driver: &Driver) -> Result<i64> {
+        if let Some(base) = &self.base {
+            let completion =
+                pipeline::complete_commit(base, &self.name, &self.actions, self.new_table.as_ref());
+            self.actions.extend(completion?);
+        }
         let manifests =
             Manifests::outdated_by(self.base.as_deref(), self.new_table.as_ref(), &self.actions);
         if let Some(table) = self.new_table {

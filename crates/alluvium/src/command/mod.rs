@@ -12,6 +12,7 @@ mod insert;
 mod layout;
 mod maintain;
 mod merge;
+pub(crate) mod pipeline;
 pub(crate) mod results;
 mod set;
 mod truncate;
@@ -86,6 +87,7 @@ pub(crate) async fn bind(
         S::Catalog(sql) => catalog::bind(context, sql)?,
         S::Use(sql) => catalog::bind_use(context, sql).await?.into(),
         S::Maintain(table, sql) => maintain::bind(context, table, sql).await?,
+        S::Pipeline(sql) => pipeline::bind(context, sql).await?,
         S::Export(sql) => export::bind(context, relations, sql)?.into(),
         S::Set(sql) => set::Set(sql.clone()).into(),
         S::SetTimeZone(sql) => set::bind_time_zone(sql)?.into(),

@@ -52,6 +52,34 @@ pub(crate) enum Error {
     InvalidTimestamp(String),
     #[error("[{class}] the columns of {0} have changed since this plan, view or registration was made; make it again", class = self.class())]
     SchemaChanged(String),
+    #[error("[{class}] {0}. A streaming table takes filters, projections, unions of streams and joins to other tables; use a MATERIALIZED VIEW for any other query", class = self.class())]
+    CannotStream(String),
+    #[error("[{class}] STREAM can only be used in the query of a STREAMING TABLE", class = self.class())]
+    StreamElsewhere,
+    #[error("[{class}] rows of {0} were updated or deleted in version {1}, and a stream takes only appends; pass over such commits with the option skipChangeCommits, or start again with a FULL refresh", class = self.class())]
+    SourceChanged(String, i64),
+    #[error("[{class}] {0} was replaced since the stream last read it; start again with a FULL refresh", class = self.class())]
+    SourceReplaced(String),
+    #[error("[{class}] what the stream must read next is gone, by VACUUM or the log's cleanup; start again with a FULL refresh. {0}", class = self.class())]
+    SourceGone(String),
+    #[error("[{class}] the rows no longer fit {0}: {1}; change the query, or start again with a FULL refresh", class = self.class())]
+    StreamSchema(String, String),
+    #[error("[{class}] the expectation {0} is violated by the row with {1}, so its batch was not written", class = self.class())]
+    ExpectationFailed(String, String),
+    #[error("[{class}] {0} would depend on itself; let one of the tables read something else", class = self.class())]
+    PipelineCycle(String),
+    #[error("[{class}] {0} cannot change a {1}; change its source or its query, and refresh it", class = self.class())]
+    Derived(String, &'static str),
+    #[error("[{class}] {0} cannot be read: {1}", class = self.class())]
+    UnreadableState(String, String),
+    #[error("[{class}] the option {0} is not valid here; {1}", class = self.class())]
+    InvalidOption(String, &'static str),
+    #[error("[{class}] the table has no column {column}. The table has ({wanted}); the files have ({given}). To add columns, use COPY_OPTIONS ('mergeSchema' = 'true')", class = self.class())]
+    CopiedColumn {
+        column: String,
+        wanted: String,
+        given: String,
+    },
     #[error("[{class}] the table is at {0}, but LOCATION says {1}", class = self.class())]
     LocationMismatch(String, String),
     #[error("[{class}] {0} already holds files; choose an empty folder", class = self.class())]
@@ -261,6 +289,18 @@ impl Error {
             Self::InvalidVersion(..) => "DELTA_TIME_TRAVEL_INVALID_BEGIN_VALUE",
             Self::InvalidTimestamp(..) => "INVALID_TIME_TRAVEL_TIMESTAMP_EXPR",
             Self::SchemaChanged(..) => "DELTA_SCHEMA_CHANGE_SINCE_ANALYSIS",
+            Self::CannotStream(..) => "UNSUPPORTED_STREAMING_OPERATION",
+            Self::StreamElsewhere => "UNSUPPORTED_STREAMING_OPERATION",
+            Self::SourceChanged(..) => "DELTA_SOURCE_TABLE_IGNORE_CHANGES",
+            Self::SourceReplaced(..) => "DIFFERENT_DELTA_TABLE_READ_BY_STREAMING_SOURCE",
+            Self::SourceGone(..) => "DELTA_MISSING_FILES_UNEXPECTED_VERSION",
+            Self::StreamSchema(..) => "DELTA_SCHEMA_CHANGED",
+            Self::ExpectationFailed(..) => "EXPECTATION_VIOLATION",
+            Self::PipelineCycle(..) => "CYCLIC_PIPELINE",
+            Self::Derived(..) => "EXPECT_TABLE_NOT_VIEW",
+            Self::UnreadableState(..) => "DELTA_DAMAGED_DOMAIN_METADATA",
+            Self::InvalidOption(..) => "INVALID_OPTIONS",
+            Self::CopiedColumn { .. } => "COPY_INTO_SCHEMA_MISMATCH_WITH_TARGET_TABLE",
             Self::LocationMismatch(..) => "DELTA_TABLE_LOCATION_MISMATCH",
             Self::LocationInUse(..) => "DELTA_CREATE_TABLE_WITH_NON_EMPTY_LOCATION",
             Self::LocationOverlap(..) => "LOCATION_OVERLAP",
@@ -324,7 +364,9 @@ impl Error {
             Self::RetentionTooShort(..) => "DELTA_VACUUM_RETENTION_PERIOD_TOO_SHORT",
             Self::UnreadableClone(..) => "DELTA_UNREADABLE_CLONE",
             Self::CloneOntoSource(..) => "DELTA_CLONE_AMBIGUOUS_TARGET",
-            Self::ConvertPartitions { .. } => "DELTA_UNEXPECTED_NUM_PARTITION_COLUMNS_FROM_FILE_NAME",
+            Self::ConvertPartitions { .. } => {
+                "DELTA_UNEXPECTED_NUM_PARTITION_COLUMNS_FROM_FILE_NAME"
+            }
             Self::NotPartitionFilter(..) => "DELTA_NON_PARTITION_COLUMN_REFERENCE",
             Self::ZorderOnClustered => "DELTA_CLUSTERING_WITH_ZORDER_BY",
             Self::FullWithoutKeys => "DELTA_OPTIMIZE_FULL_NOT_SUPPORTED",

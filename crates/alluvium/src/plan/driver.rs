@@ -32,6 +32,24 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
+    pub fn with_settings(&self, settings: Settings) -> Self {
+        Self {
+            settings: Arc::new(settings),
+            state: Arc::clone(&self.state),
+            session: Arc::clone(&self.session),
+            task: Arc::clone(&self.task),
+            phases: Arc::clone(&self.phases),
+        }
+    }
+
+    /// A driver whose phases `EXPLAIN ANALYZE` does not show, and that go when it does.
+    pub fn unrecorded(&self) -> Self {
+        Self {
+            phases: Arc::default(),
+            ..self.with_settings(self.settings.as_ref().clone())
+        }
+    }
+
     pub async fn stream(&self, phase: &LogicalPlan) -> Result<SendableRecordBatchStream> {
         self.start(&self.state, phase, Arc::clone(&self.task)).await
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use alluvium_exec::external;
 use alluvium_log::{DataType, Evolution, StructField};
+use arrow::datatypes::DataType as ArrowType;
 use datafusion::error::Result;
 
 use super::{Target, check_unused, declared};
@@ -14,7 +15,7 @@ pub(crate) struct Incoming {
     /// The table's column that it goes to, if there is one yet.
     pub column: Option<usize>,
     pub name: String,
-    pub data_type: arrow::datatypes::DataType,
+    pub data_type: ArrowType,
 }
 
 impl Target {
@@ -68,5 +69,27 @@ impl Target {
         }
         declared::gather(&mut edit.schema)?;
         self.evolving(context, Some(Arc::new(edit.finish().map_err(external)?)))
+    }
+}
+
+/// Whether each value of `from` is unchanged as a `to`, whose structs may have more fields.
+pub(crate) fn fits_without_loss(from: &ArrowType, to: &ArrowType) -> bool {
+    match (from, to) {
+        (ArrowType::Struct(from), ArrowType::Struct(to)) => from.iter().all(|field| {
+            let mut namesakes = to
+                .iter()
+                .filter(|own| alluvium_spark::same_name(own.name(), field.name()));
+            namesakes.any(|own| fits_without_loss(field.data_type(), own.data_type()))
+        }),
+        (ArrowType::List(from), ArrowType::List(to))
+        | (ArrowType::Map(from, _), ArrowType::Map(to, _)) => {
+            fits_without_loss(from.data_type(), to.data_type())
+        }
+        _ => {
+            from == to
+                || from.is_null()
+                || (from.is_string() && to.is_string())
+                || alluvium_spark::can_widen(from, to)
+        }
     }
 }

@@ -3,13 +3,14 @@
 mod catalog;
 mod concurrency;
 mod embedding;
-mod generated_partitions;
 mod files;
+mod generated_partitions;
 mod large_statements;
 mod layout;
 mod maintenance;
 mod memory;
 mod model;
+mod pipelines;
 mod reading;
 mod simulation;
 mod skipping;

@@ -1,0 +1,70 @@
+//! What a reader needs that follows a table commit by commit.
+
+use std::ops::RangeInclusive;
+
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use object_store::ObjectStoreExt;
+
+use super::json::read_commits;
+use super::{DeltaLog, names};
+use crate::{Add, CommitInfo, Error, Result};
+
+/// One commit, without what only moves rows between files.
+#[derive(Debug)]
+pub struct FollowedCommit {
+    pub added: Vec<Add>,
+    pub removed_files: usize,
+    pub redefines_table: bool,
+    pub info: CommitInfo,
+}
+
+impl DeltaLog {
+    pub fn follow(
+        &self,
+        versions: RangeInclusive<i64>,
+    ) -> BoxStream<'static, Result<FollowedCommit>> {
+        let commits = read_commits(&self.location, versions).map_ok(|actions| FollowedCommit {
+            info: actions.commit_info(),
+            redefines_table: actions.state.metadata.is_some(),
+            removed_files: actions
+                .removes
+                .iter()
+                .filter(|file| file.data_change)
+                .count(),
+            added: actions
+                .adds
+                .into_iter()
+                .filter(|file| file.data_change)
+                .collect(),
+        });
+        commits.boxed()
+    }
+
+    /// One request. Unlike [`Self::latest`], it does not notice a log that was cleaned up or replaced.
+    pub async fn has_commit(&self, version: i64) -> Result<bool> {
+        match self
+            .location
+            .store()
+            .head(&names::commit(&self.location, version))
+            .await
+        {
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            found => Ok(found.map(|_| true)?),
+        }
+    }
+
+    /// The first version committed at or after an instant.
+    pub async fn first_version_from(&self, timestamp: i64) -> Result<i64> {
+        match self.version_at(timestamp).await {
+            Err(Error::TimestampOutOfRange { earliest, .. }) if timestamp < earliest => {
+                self.version_at(earliest).await
+            }
+            Err(error) => Err(error),
+            Ok(version) => match self.version_at(timestamp - 1).await {
+                Err(Error::TimestampOutOfRange { .. }) => Ok(version),
+                before => Ok(before? + 1),
+            },
+        }
+    }
+}

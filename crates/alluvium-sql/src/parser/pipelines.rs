@@ -1,0 +1,239 @@
+//! Streaming tables, materialized views and `COPY INTO`.
+
+use sqlparser::ast::{Query, TableFactor};
+
+use super::Parser;
+use super::literal::string_expr;
+use crate::{
+    COPIED_FILES, CopyInto, CreateDerived, CreateMode, DerivedKind, Expectation, OnViolation,
+    Pipeline, Result, Statement,
+};
+
+/// What a `FROM` clause may hold beside tables.
+#[derive(Default, PartialEq)]
+pub(super) enum Sources {
+    #[default]
+    Tables,
+    /// Elsewhere `stream` is a name like any other.
+    Streams,
+    /// One path in quotes.
+    Path(Option<String>),
+}
+
+impl Parser<'_> {
+    pub(super) fn derived_kind(&mut self) -> Option<DerivedKind> {
+        [DerivedKind::StreamingTable, DerivedKind::MaterializedView]
+            .into_iter()
+            .find(|kind| self.eat(kind.keywords()))
+    }
+
+    fn expect_derived_kind(&mut self) -> Result<DerivedKind> {
+        self.derived_kind()
+            .map_or_else(|| self.expected("STREAMING TABLE or MATERIALIZED VIEW"), Ok)
+    }
+
+    /// Whether what follows `CREATE` is a streaming table or a materialized view.
+    pub(super) fn sees_derived(&self) -> bool {
+        let kind = if self.sees("OR") { 2 } else { 0 };
+        self.sees("OR REFRESH") || self.ahead(kind).is_any(&["STREAMING", "MATERIALIZED"])
+    }
+
+    pub(super) fn create_derived(&mut self) -> Result<Statement> {
+        let verb = self.eat_any(&["OR REPLACE", "OR REFRESH"]);
+        let kind = self.expect_derived_kind()?;
+        let mode = match (verb, self.eat("IF NOT EXISTS")) {
+            (Some(verb), true) => return self.incompatible("IF NOT EXISTS", verb),
+            (Some(_), false) => CreateMode::CreateOrReplace,
+            (None, true) => CreateMode::CreateIfNotExists,
+            (None, false) => CreateMode::Create,
+        };
+        let (name, mut columns, mut expectations) = (self.table_name()?, Vec::new(), Vec::new());
+        self.optional_list(|p| {
+            match p.eat("CONSTRAINT") {
+                true => expectations.push(p.expectation()?),
+                false => columns.push(p.column_definition()?),
+            }
+            Ok(())
+        })?;
+        let (mut partitioned_by, mut clustered_by, mut comment, mut properties) =
+            (None, None, None, None);
+        while self.once("PARTITIONED BY", &mut partitioned_by, |p| {
+            p.parenthesized_list(Self::name)
+        })? || self.once("CLUSTER BY", &mut clustered_by, Self::clustering)?
+            || self.once("COMMENT", &mut comment, Self::string)?
+            || self.once("TBLPROPERTIES", &mut properties, Self::properties)?
+        {}
+        self.refuse(&["SCHEDULE", "TRIGGER", "LOCATION", "WITH ROW FILTER"])?;
+        self.expect("AS")?;
+        let first = self.at;
+        match kind {
+            DerivedKind::StreamingTable => self.streaming_query()?,
+            DerivedKind::MaterializedView => self.query()?,
+        };
+        Ok(pipeline(Pipeline::Create(CreateDerived {
+            kind,
+            mode,
+            keeps_rows: verb == Some("OR REFRESH"),
+            name,
+            columns,
+            expectations,
+            partitioned_by: partitioned_by.unwrap_or_default(),
+            clustered_by: clustered_by.unwrap_or_default(),
+            comment,
+            properties: properties.unwrap_or_default(),
+            sql: self.text_since(first).to_owned(),
+        })))
+    }
+
+    fn expectation(&mut self) -> Result<Expectation> {
+        let name = self.name()?;
+        self.expect("EXPECT")?;
+        let predicate = self.parenthesized(Self::source_expr)?;
+        let actions = [
+            ("DROP ROW", OnViolation::Drop),
+            ("FAIL UPDATE", OnViolation::Fail),
+            ("QUARANTINE", OnViolation::Quarantine),
+        ];
+        let on_violation = match self
+            .eat("ON VIOLATION")
+            .then(|| actions.into_iter().find(|(phrase, _)| self.eat(phrase)))
+        {
+            None => OnViolation::Warn,
+            Some(Some((_, action))) => action,
+            Some(None) => return self.expected("DROP ROW, FAIL UPDATE or QUARANTINE"),
+        };
+        Ok(Expectation {
+            name,
+            predicate,
+            on_violation,
+        })
+    }
+
+    pub(crate) fn streaming_query(&mut self) -> Result<Box<Query>> {
+        self.sources = Sources::Streams;
+        self.query()
+    }
+
+    pub(super) fn refresh(&mut self) -> Result<Statement> {
+        self.refuse_after("REFRESH", &["TABLE", "FUNCTION", "FOREIGN"])?;
+        let (kind, name) = (self.expect_derived_kind()?, self.table_name()?);
+        let full = self.eat("FULL");
+        self.refuse(&["ASYNC"])?;
+        self.eat("SYNC");
+        Ok(pipeline(Pipeline::Refresh { kind, name, full }))
+    }
+
+    pub(super) fn drop_derived(&mut self, kind: DerivedKind) -> Result<Statement> {
+        Ok(pipeline(Pipeline::Drop {
+            kind,
+            if_exists: self.eat("IF EXISTS"),
+            name: self.table_name()?,
+        }))
+    }
+
+    /// A stream or a path, where the statement allows one and one comes next.
+    pub(super) fn other_source(&mut self) -> Result<Option<TableFactor>> {
+        let (name, args, hints) = if self.sources == Sources::Path(None) && self.peek().is_string()
+        {
+            self.sources = Sources::Path(Some(self.string()?));
+            (
+                vec![sqlparser::ast::Ident::new(COPIED_FILES)].into(),
+                None,
+                Vec::new(),
+            )
+        } else if self.sources == Sources::Streams && self.eat("STREAM") {
+            let (name, args) = match self.sees("(") {
+                true => self.parenthesized(Self::name_and_arguments)?,
+                false => self.name_and_arguments()?,
+            };
+            let options = self.after("WITH", Self::copy_options)?.unwrap_or_default();
+            let texts = ["STREAM".to_owned()]
+                .into_iter()
+                .chain(options.into_iter().flat_map(<[String; 2]>::from));
+            (name, args, texts.map(string_expr).collect())
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(TableFactor::Table {
+            name,
+            alias: self.table_alias()?,
+            args,
+            with_hints: hints,
+            version: None,
+            with_ordinality: false,
+            partitions: Vec::new(),
+            json_path: None,
+            sample: None,
+            index_hints: Vec::new(),
+        }))
+    }
+
+    /// Parses from after `COPY INTO`.
+    pub(super) fn copy_into(&mut self) -> Result<Statement> {
+        let (table, columns) = (self.table_name()?, self.optional_list(Self::name)?);
+        self.expect("FROM")?;
+        self.sources = Sources::Path(None);
+        let query = self
+            .sees("(")
+            .then(|| self.parenthesized(Self::query))
+            .transpose()?;
+        let path = match (std::mem::take(&mut self.sources), &query) {
+            (Sources::Path(Some(path)), _) => path,
+            (_, None) => self.string()?,
+            _ => return self.expected("a query that reads FROM 'path'"),
+        };
+        self.refuse(&["WITH ("])?;
+        let (
+            mut format,
+            mut validate,
+            mut files,
+            mut pattern,
+            mut format_options,
+            mut copy_options,
+        ) = (None, None, None, None, None, None);
+        while self.once("FILEFORMAT =", &mut format, Self::file_format)?
+            || self.once("VALIDATE", &mut validate, Self::validated_rows)?
+            || self.once("FILES =", &mut files, |p| {
+                p.parenthesized_list(Self::string)
+            })?
+            || self.once("PATTERN =", &mut pattern, Self::string)?
+            || self.once("FORMAT_OPTIONS", &mut format_options, Self::properties)?
+            || self.once("COPY_OPTIONS", &mut copy_options, Self::properties)?
+        {}
+        let Some(format) = format else {
+            return self.expected("FILEFORMAT = CSV, JSON or PARQUET");
+        };
+        if files.is_some() && pattern.is_some() {
+            return self.incompatible("FILES", "PATTERN");
+        }
+        let (format_options, copy_options) = (
+            format_options.unwrap_or_default(),
+            copy_options.unwrap_or_default(),
+        );
+        Ok(pipeline(Pipeline::CopyInto(CopyInto {
+            table,
+            columns,
+            path,
+            query,
+            format,
+            validate,
+            files,
+            pattern,
+            format_options,
+            copy_options,
+        })))
+    }
+
+    fn validated_rows(&mut self) -> Result<Option<usize>> {
+        if self.eat("ALL") || !self.ahead(1).is("ROWS") {
+            return Ok(None);
+        }
+        let rows = self.integer()?;
+        self.expect("ROWS")?;
+        Ok(Some(rows))
+    }
+}
+
+fn pipeline(statement: Pipeline) -> Statement {
+    Statement::Pipeline(Box::new(statement))
+}

@@ -1,0 +1,59 @@
+//! Whether a query can be run on a part of its input at a time: its result for all rows must be the
+//! union of its results for the parts.
+
+use datafusion::common::JoinType;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::logical_expr::{LogicalPlan, TableScan};
+
+/// Returns whether `plan` reads a scan that `is_input`, or else what keeps it from being run in parts.
+pub(super) fn check(
+    plan: &LogicalPlan,
+    is_input: &impl Fn(&TableScan) -> bool,
+) -> Result<bool, &'static str> {
+    let mut in_subquery = false;
+    let _ = plan.apply_subqueries(|subquery| {
+        in_subquery |= check(subquery, is_input) != Ok(false);
+        Ok(TreeNodeRecursion::Continue)
+    });
+    let inputs = plan
+        .inputs()
+        .into_iter()
+        .map(|input| check(input, is_input))
+        .collect::<Result<Vec<_>, _>>()?;
+    match (plan, inputs.as_slice()) {
+        _ if in_subquery => Err("a subquery"),
+        (LogicalPlan::TableScan(scan), _) => Ok(is_input(scan)),
+        _ if !inputs.contains(&true) => Ok(false),
+        (
+            LogicalPlan::Projection(_)
+            | LogicalPlan::Filter(_)
+            | LogicalPlan::SubqueryAlias(_)
+            | LogicalPlan::Unnest(_)
+            | LogicalPlan::Repartition(_),
+            _,
+        ) => Ok(true),
+        (LogicalPlan::Union(_), _) if inputs.contains(&false) => {
+            Err("a union with a table that is no stream")
+        }
+        (LogicalPlan::Union(_), _) => Ok(true),
+        (LogicalPlan::Join(_), [true, true]) => Err("a join of two streams"),
+        (LogicalPlan::Join(join), [is_left, _]) => match (join.join_type, is_left) {
+            (JoinType::Inner, _)
+            | (
+                JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark,
+                true,
+            )
+            | (
+                JoinType::Right | JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark,
+                false,
+            ) => Ok(true),
+            _ => Err("a join that keeps or tests the rows of the other table"),
+        },
+        (LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_), _) => {
+            Err("an aggregation or DISTINCT")
+        }
+        (LogicalPlan::Window(_), _) => Err("a window function"),
+        (LogicalPlan::Sort(_) | LogicalPlan::Limit(_), _) => Err("ORDER BY or LIMIT"),
+        _ => Err("an operation that needs all rows at once"),
+    }
+}

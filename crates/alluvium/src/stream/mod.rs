@@ -1,0 +1,68 @@
+//! Following a table as it grows, writing each batch exactly once, and keeping streaming tables
+//! and materialized views fresh.
+//!
+//! ```
+//! use alluvium::datafusion::prelude::SessionContext;
+//! use alluvium::stream::{Sink, StreamOptions, follow};
+//! use alluvium::{DeltaSessionExt, Options};
+//! use futures::TryStreamExt;
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # let ctx = SessionContext::new();
+//! # alluvium::install(&ctx, Options::new().with_warehouse(folder.path()))?;
+//! # ctx.delta_sql("CREATE TABLE events AS SELECT * FROM range(3)").await?.collect().await?;
+//! # ctx.delta_sql("CREATE TABLE copies LIKE events").await?.collect().await?;
+//! let sink = Sink::new(&ctx, "copies", "copier");
+//! let options = StreamOptions::new().resume_after_number(sink.last_batch().await?);
+//! let mut batches = follow(&ctx, "events", options.until_caught_up());
+//! while let Some(batch) = batches.try_next().await? {
+//!     sink.append(batch.rows, batch.offset.number()).await?;
+//! }
+//! assert_eq!(ctx.table("copies").await?.count().await?, 3);
+//! # Ok(())
+//! # }
+//! ```
+
+mod commits;
+pub(crate) mod files;
+mod follow;
+mod inputs;
+pub(crate) mod ledger;
+mod options;
+mod refresher;
+mod sink;
+
+pub use self::commits::Offset;
+pub use self::follow::{Batch, follow};
+pub(crate) use self::inputs::{Inputs, Position, SCAN_PREFIX, Taken};
+pub use self::options::StreamOptions;
+pub use self::refresher::Refresher;
+pub use self::sink::Sink;
+
+use alluvium_exec::external;
+use alluvium_sql::TableName;
+use datafusion::error::Result;
+use serde::de::DeserializeOwned;
+
+use crate::error::Error;
+
+/// The version of all that pipelines store. Each record has it as its member `format`.
+pub(crate) const FORMAT: u64 = 1;
+
+/// Reads a stored record, which `what` names in errors.
+pub(crate) fn decode<T: DeserializeOwned>(text: &[u8], what: &str) -> Result<T> {
+    let unreadable =
+        |cause: &dyn std::fmt::Display| Error::UnreadableState(what.to_owned(), cause.to_string());
+    let record: serde_json::Value =
+        serde_json::from_slice(text).map_err(|error| unreadable(&error))?;
+    if record["format"].as_u64() > Some(FORMAT) {
+        return Err(unreadable(&"it has a newer format; upgrade Alluvium").into());
+    }
+    Ok(T::deserialize(record).map_err(|error| unreadable(&error))?)
+}
+
+fn table_name(text: &str) -> Result<TableName> {
+    alluvium_sql::parse_table_name(text).map_err(external)
+}

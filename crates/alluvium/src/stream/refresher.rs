@@ -1,0 +1,235 @@
+//! Refreshing streaming tables and materialized views in the order in which they depend on each other.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+use alluvium_catalog::{Content, QualifiedName};
+use alluvium_exec::external;
+use alluvium_log::DeltaLog;
+use arrow::array::RecordBatch;
+use arrow::json::ArrayWriter;
+use datafusion::error::Result;
+use datafusion::prelude::SessionContext;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use url::Url;
+
+use super::follow::FULL_LOOK_INTERVAL;
+use super::table_name;
+use crate::DeltaSessionExt;
+use crate::bind::Context;
+use crate::command::pipeline::Derivation;
+use crate::command::results::{columns, from_json};
+use crate::context_ext::spark_state;
+use crate::error::{Error, error_message};
+use crate::session::Session;
+use crate::warehouse::TableId;
+
+const REPORT: &str = "table STRING, method STRING, reason STRING, num_affected_rows BIGINT, lag_seconds DOUBLE, error STRING";
+
+/// Runs the streaming tables and materialized views of a warehouse. Keep it between rounds: it
+/// then asks each idle source only whether it has a new commit.
+#[non_exhaustive]
+pub struct Refresher {
+    ctx: SessionContext,
+    names: Vec<String>,
+    /// Each after those that it reads.
+    steps: Vec<Step>,
+    planned: Option<Instant>,
+}
+
+struct Step {
+    name: QualifiedName,
+    log: Arc<DeltaLog>,
+    derivation: Derivation,
+    /// Whether the last round left it up to date.
+    is_fresh: bool,
+}
+
+impl Step {
+    fn feeds(&self, other: &Self) -> bool {
+        let own = [
+            Some(self.log.location().url().as_str()),
+            self.derivation.quarantine.as_deref(),
+        ];
+        other
+            .derivation
+            .reads
+            .iter()
+            .any(|read| own.contains(&Some(read)))
+    }
+}
+
+impl Refresher {
+    /// For the tables of these `names`, as SQL spells them, or without any for all.
+    pub fn new(ctx: &SessionContext, names: &[String]) -> Self {
+        Self {
+            ctx: ctx.clone(),
+            names: names.to_vec(),
+            steps: Vec::new(),
+            planned: None,
+        }
+    }
+
+    /// One round. The result has a row for each table that was run, with its name in `table`, the
+    /// columns of `REFRESH`, and `error`. A table that fails holds up only those that read it.
+    pub async fn refresh(&mut self) -> Result<RecordBatch> {
+        if self
+            .planned
+            .is_none_or(|planned| planned.elapsed() >= FULL_LOOK_INTERVAL)
+        {
+            self.steps = in_order(self.find_steps().await?)?;
+            self.planned = Some(Instant::now());
+        }
+        let (mut rows, mut failed) = (Vec::new(), HashSet::new());
+        for index in 0..self.steps.len() {
+            let outcome = match failed
+                .iter()
+                .map(|failed: &usize| &self.steps[*failed])
+                .find(|failed| failed.feeds(&self.steps[index]))
+            {
+                Some(source) => Err(format!("not run, as {} failed", source.name)),
+                None => self.run(index).await.map_err(|error| error_message(&error)),
+            };
+            self.steps[index].is_fresh = outcome.is_ok();
+            failed.extend(outcome.is_err().then_some(index));
+            if let Some(mut row) = outcome.unwrap_or_else(|error| Some(json!({"error": error}))) {
+                row["table"] = self.steps[index].name.to_string().into();
+                rows.push(row);
+            }
+        }
+        let schema = Arc::new(columns(REPORT));
+        Ok(match rows.is_empty() {
+            true => RecordBatch::new_empty(schema),
+            false => RecordBatch::try_new(
+                Arc::clone(&schema),
+                from_json(schema.as_ref().clone(), &rows)?,
+            )?,
+        })
+    }
+
+    /// `None` if none of the table's sources has a new commit.
+    async fn run(&mut self, index: usize) -> Result<Option<Value>> {
+        let (warehouse, step) = (
+            Arc::clone(&Session::of(&*self.ctx.state_ref().read())?.warehouse),
+            &mut self.steps[index],
+        );
+        if let Some(awaited) = step.derivation.awaited_commits().filter(|_| step.is_fresh) {
+            let mut has_news = false;
+            for (location, version) in awaited {
+                has_news = has_news
+                    || warehouse
+                        .log(&Url::parse(&location).map_err(external)?)?
+                        .has_commit(version)
+                        .await
+                        .map_err(external)?;
+            }
+            if !has_news {
+                return Ok(None);
+            }
+        }
+        let sql = format!(
+            "REFRESH {} {}",
+            step.derivation.kind().keywords(),
+            step.name
+        );
+        let mut text = ArrayWriter::new(Vec::new());
+        self.ctx
+            .delta_sql(&sql)
+            .await?
+            .collect()
+            .await?
+            .iter()
+            .try_for_each(|batch| text.write(batch))?;
+        text.finish()?;
+        if let Some(derivation) = Derivation::of(&*step.log.latest().await.map_err(external)?)? {
+            step.derivation = derivation;
+        }
+        Ok(serde_json::from_slice::<Vec<Value>>(&text.into_inner())
+            .map_err(external)?
+            .pop())
+    }
+
+    async fn find_steps(&self) -> Result<Vec<Step>> {
+        let state = spark_state(&self.ctx);
+        let context = Context::without_params(&state)?;
+        let (warehouse, mut steps) = (&context.session.warehouse, Vec::new());
+        for text in &self.names {
+            let table = context.open(&table_name(text)?).await?;
+            let (Some(derivation), TableId::Named(name)) =
+                (Derivation::of(&table.snapshot)?, table.id)
+            else {
+                return Err(Error::NotFor(
+                    "REFRESH",
+                    text.clone(),
+                    "neither a streaming table nor a materialized view",
+                )
+                .into());
+            };
+            steps.push(Step {
+                name,
+                log: table.log,
+                derivation,
+                is_fresh: false,
+            });
+        }
+        if !self.names.is_empty() {
+            return Ok(steps);
+        }
+        for (catalog, _) in warehouse
+            .catalog()?
+            .namespaces()
+            .await
+            .map_err(external)?
+            .into_iter()
+            .filter(|(name, _)| name.schema.is_none())
+        {
+            for entry in warehouse.entries(&catalog).await? {
+                let Content::Delta(folder @ alluvium_catalog::Folder { managed: true, .. }) =
+                    entry.content
+                else {
+                    continue;
+                };
+                let log = warehouse.log(&folder.location)?;
+                match log
+                    .latest()
+                    .await
+                    .map_err(external)
+                    .and_then(|snapshot| Derivation::of(&snapshot))
+                {
+                    Ok(found) => steps.extend(found.map(|derivation| Step {
+                        name: entry.name,
+                        log,
+                        derivation,
+                        is_fresh: false,
+                    })),
+                    unreadable => context
+                        .session
+                        .warn_of(&format!("{} is left out", entry.name), unreadable),
+                }
+            }
+        }
+        Ok(steps)
+    }
+}
+
+fn in_order(mut waiting: Vec<Step>) -> Result<Vec<Step>> {
+    let mut ordered = Vec::new();
+    while let Some(first) = waiting.first() {
+        let ready = waiting
+            .iter()
+            .position(|step| !waiting.iter().any(|other| other.feeds(step)));
+        let ready = ready.ok_or_else(|| Error::PipelineCycle(first.name.to_string()))?;
+        ordered.push(waiting.remove(ready));
+    }
+    Ok(ordered)
+}
+
+impl fmt::Debug for Refresher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Refresher")
+            .field("names", &self.names)
+            .finish_non_exhaustive()
+    }
+}

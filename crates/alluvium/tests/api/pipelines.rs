@@ -1,0 +1,388 @@
+//! Streams, sinks and refreshes: against a query run afresh, and under crashes.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use alluvium::Options;
+use alluvium::arrow::array::{Array, AsArray};
+use alluvium::stream::{Offset, Refresher, Sink, StreamOptions, follow};
+use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use crate::support::{Fixture, class_of, rows};
+
+async fn sorted(db: &Fixture, query: &str) -> Vec<String> {
+    db.run(query).await.into_iter().sorted().collect()
+}
+
+/// Each query, with whether it can follow deletions.
+const VIEWS: [(&str, bool); 5] = [
+    (
+        "SELECT k, n + 1 AS n FROM t WHERE n % 3 <> 0 OR n IS NULL",
+        true,
+    ),
+    (
+        "SELECT k, count(*) AS c, count(n) AS cn, sum(n) AS s, avg(n) AS a, sum(d) AS sd, avg(d) AS ad FROM t GROUP BY k",
+        true,
+    ),
+    (
+        "SELECT count(*) AS c, sum(n) FILTER (WHERE k > 1) AS s FROM t",
+        true,
+    ),
+    (
+        "SELECT k % 2 AS odd, sum(n) AS s FROM t GROUP BY 1 HAVING count(*) > 2 ORDER BY s, odd LIMIT 1",
+        true,
+    ),
+    (
+        "SELECT k, min(n) AS low, max(d) AS high FROM t GROUP BY k",
+        false,
+    ),
+];
+
+fn random_change(rng: &mut StdRng) -> String {
+    let mut cell = |bound| {
+        rng.random_bool(0.85)
+            .then(|| rng.random_range(0..bound))
+            .map_or("NULL".to_owned(), |value: i32| value.to_string())
+    };
+    let values = (0..4)
+        .map(|_| format!("({}, {}, {} / 4)", cell(4), cell(5), cell(9)))
+        .join(", ");
+    match (rng.random_range(0..8), rng.random_range(0..5)) {
+        (0..4, _) => format!("INSERT INTO t VALUES {values}"),
+        (4, n) => format!("DELETE FROM t WHERE n = {n} OR k = {n} + 2"),
+        (5, k) => format!("UPDATE t SET k = n % 4, n = {k} WHERE k = {k} OR k IS NULL"),
+        (6, _) => "OPTIMIZE t".to_owned(),
+        _ => format!("INSERT OVERWRITE t VALUES {values}"),
+    }
+}
+
+#[tokio::test]
+async fn after_random_changes_each_view_equals_its_query() {
+    for seed in 0..4 {
+        let (db, mut rng) = (Fixture::new(), StdRng::seed_from_u64(seed));
+        db.run(&format!(
+            "CREATE TABLE t (k INT, n INT, d DECIMAL(5, 2)) TBLPROPERTIES ('delta.enableChangeDataFeed' = '{}', 'delta.enableDeletionVectors' = '{}')",
+            seed % 2 == 0,
+            seed < 2
+        ))
+        .await;
+        for (index, (query, _)) in VIEWS.iter().enumerate() {
+            db.run(&format!("CREATE MATERIALIZED VIEW v{index} AS {query}"))
+                .await;
+        }
+        for _ in 0..5 {
+            let changes = [random_change(&mut rng), random_change(&mut rng)].join("; ");
+            db.run(&changes).await;
+            for (index, (query, takes_deletions)) in VIEWS.iter().enumerate() {
+                let result = db.run(&format!("REFRESH MATERIALIZED VIEW v{index}")).await;
+                assert!(
+                    !(*takes_deletions && result[0].starts_with("full")),
+                    "seed {seed}, {query}: {result:?}"
+                );
+                assert_eq!(
+                    sorted(&db, &format!("SELECT * FROM v{index}")).await,
+                    sorted(&db, query).await,
+                    "seed {seed}, after {changes}: {query}"
+                );
+            }
+        }
+    }
+}
+
+/// Runs a statement in a session of its own, and abandons it once it has waited `steps` times.
+async fn crash_after(db: &Fixture, sql: &str, mut steps: u32) {
+    let session = db.other_session(Options::new());
+    let mut statement = pin!(session.try_run(sql));
+    poll_fn(|task| match statement.as_mut().poll(task) {
+        Poll::Ready(outcome) => Poll::Ready(drop(outcome.unwrap())),
+        Poll::Pending if steps == 0 => Poll::Ready(()),
+        Poll::Pending => {
+            steps -= 1;
+            Poll::Pending
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn with_crashes_and_two_refreshers_every_row_arrives_once() {
+    for seed in 0..3 {
+        let (db, mut rng) = (Fixture::new(), StdRng::seed_from_u64(seed));
+        let folder = db.path("in");
+        std::fs::create_dir(&folder).unwrap();
+        let folder = folder.display().to_string();
+        let copy = format!("COPY INTO loaded FROM '{folder}' FILEFORMAT = JSON");
+        db.run(&format!(
+            "CREATE TABLE loaded (id BIGINT);
+             CREATE STREAMING TABLE bronze AS SELECT * FROM STREAM read_files('{folder}', format => 'json', schema => 'id BIGINT', maxFilesPerTrigger => 2);
+             CREATE STREAMING TABLE silver (CONSTRAINT even EXPECT (id % 2 = 0) ON VIOLATION QUARANTINE) AS SELECT * FROM STREAM(bronze) WITH (maxFilesPerTrigger = 1);
+             CREATE MATERIALIZED VIEW gold AS SELECT count(*) AS c, sum(id) AS s FROM silver"
+        ))
+        .await;
+        let statements = [
+            copy.as_str(),
+            "REFRESH STREAMING TABLE bronze",
+            "REFRESH STREAMING TABLE silver",
+            "REFRESH MATERIALIZED VIEW gold",
+        ];
+        for file in 0..8 {
+            std::fs::write(
+                format!("{folder}/{file}.json"),
+                format!("{{\"id\": {}}}\n{{\"id\": {}}}\n", 2 * file, 2 * file + 1),
+            )
+            .unwrap();
+            for sql in statements {
+                futures::join!(
+                    crash_after(&db, sql, rng.random_range(0..120)),
+                    crash_after(&db, sql, rng.random_range(0..120))
+                );
+            }
+        }
+        for sql in statements {
+            db.run(sql).await;
+        }
+        for (table, expected) in [
+            ("loaded", "16 16"),
+            ("bronze", "16 16"),
+            ("silver", "8 8"),
+            ("silver_quarantine", "8 8"),
+        ] {
+            assert_eq!(
+                db.run(&format!("SELECT count(*), count(DISTINCT id) FROM {table}"))
+                    .await,
+                [expected],
+                "seed {seed}: {table}"
+            );
+        }
+        assert_eq!(db.run("SELECT * FROM gold").await, ["8 56"]);
+    }
+}
+
+#[tokio::test]
+async fn a_stream_resumes_from_its_offset_and_waits_for_commits() {
+    let db = Fixture::new();
+    db.run("CREATE TABLE t (id INT); INSERT INTO t VALUES (1); INSERT INTO t VALUES (2)")
+        .await;
+    let options = StreamOptions::new()
+        .with_max_files(1)
+        .with_poll_interval(Duration::from_millis(1));
+    let first = follow(&db.ctx, "t", options.clone())
+        .try_next()
+        .await
+        .unwrap()
+        .unwrap();
+    let offset: Offset = first.offset.to_string().parse().unwrap();
+    let mut seen = rows(first.rows).await.unwrap();
+    let later = follow(&db.ctx, "t", options.resume_after(offset))
+        .take(2)
+        .try_collect::<Vec<_>>();
+    let (later, _) = futures::join!(later, db.run("OPTIMIZE t; INSERT INTO t VALUES (3)"));
+    for batch in later.unwrap() {
+        assert!(batch.offset.number() > first.offset.number());
+        seen.extend(rows(batch.rows).await.unwrap());
+    }
+    assert_eq!(seen.into_iter().sorted().collect_vec(), ["1", "2", "3"]);
+    assert_eq!(
+        class_of(r#"{"format": 2}"#.parse::<Offset>()),
+        "DELTA_DAMAGED_DOMAIN_METADATA"
+    );
+}
+
+#[tokio::test]
+async fn a_stream_of_changes_starts_where_it_is_told() {
+    let db = Fixture::new();
+    db.run("CREATE TABLE t (id INT) TBLPROPERTIES ('delta.enableChangeDataFeed' = 'true'); INSERT INTO t VALUES (1), (2); DELETE FROM t WHERE id = 1").await;
+    let read = async |options: StreamOptions| {
+        let mut seen = Vec::new();
+        let mut batches = follow(&db.ctx, "t", options.with_changes(true).until_caught_up());
+        while let Some(batch) = batches.try_next().await.unwrap() {
+            seen.extend(
+                rows(
+                    batch
+                        .rows
+                        .select_columns(&["_commit_version", "_change_type", "id"])
+                        .unwrap(),
+                )
+                .await
+                .unwrap(),
+            );
+        }
+        seen.into_iter().sorted().collect_vec()
+    };
+    assert_eq!(read(StreamOptions::new()).await, ["2 insert 2"]);
+    assert_eq!(
+        read(StreamOptions::new().with_starting_version(2)).await,
+        ["2 delete 1"]
+    );
+    assert_eq!(
+        read(
+            StreamOptions::new()
+                .with_starting_timestamp(0)
+                .with_max_files(1)
+        )
+        .await,
+        ["1 insert 1", "1 insert 2", "2 delete 1"]
+    );
+    let appends = follow(&db.ctx, "t", StreamOptions::new().with_starting_version(2))
+        .try_next()
+        .await;
+    assert_eq!(class_of(appends), "DELTA_SOURCE_TABLE_IGNORE_CHANGES");
+}
+
+#[tokio::test]
+async fn changes_between_two_times_include_both_ends() {
+    let db = Fixture::new();
+    db.run("CREATE TABLE t (id INT) TBLPROPERTIES ('delta.enableChangeDataFeed' = 'true'); INSERT INTO t VALUES (1); INSERT INTO t VALUES (2); INSERT INTO t VALUES (3)").await;
+    let time = db
+        .run("SELECT string(timestamp) FROM (DESCRIBE HISTORY t) WHERE version = 2")
+        .await
+        .remove(0);
+    assert_eq!(
+        db.run(&format!(
+            "SELECT id FROM table_changes('t', '{time}', '{time}')"
+        ))
+        .await,
+        ["2"]
+    );
+    assert_eq!(
+        db.run(&format!(
+            "SELECT id FROM table_changes('t', TIMESTAMP '{time}' + INTERVAL 1 MILLISECOND)"
+        ))
+        .await,
+        ["3"]
+    );
+}
+
+#[tokio::test]
+async fn a_sink_takes_each_batch_once() {
+    let db = Fixture::new();
+    db.run("CREATE TABLE t (id INT, v STRING)").await;
+    let (sink, batch) = (Sink::new(&db.ctx, "t", "app"), async |id: i32, v: &str| {
+        db.ctx
+            .sql(&format!("SELECT '{v}' AS v, {id} AS id"))
+            .await
+            .unwrap()
+    });
+    assert_eq!(sink.last_batch().await.unwrap(), None);
+    for _ in 0..2 {
+        sink.append(batch(1, "a").await, 1).await.unwrap();
+        sink.upsert(batch(1, "b").await, &["id"], 2).await.unwrap();
+        sink.upsert(batch(2, "c").await, &["id"], 3).await.unwrap();
+        assert_eq!(sorted(&db, "SELECT * FROM t").await, ["1 b", "2 c"]);
+    }
+    sink.overwrite(batch(3, "d").await, 4).await.unwrap();
+    assert_eq!(
+        (
+            db.run("SELECT * FROM t").await,
+            sink.last_batch().await.unwrap()
+        ),
+        (vec!["3 d".to_owned()], Some(4))
+    );
+}
+
+#[tokio::test]
+async fn a_copier_that_stops_after_each_batch_loses_and_repeats_nothing() {
+    let db = Fixture::new();
+    db.run("CREATE TABLE t AS SELECT /*+ REPARTITION(3) */ * FROM range(3); CREATE TABLE copies LIKE t").await;
+    let sink = Sink::new(&db.ctx, "copies", "copier");
+    for round in 1..8 {
+        let options = StreamOptions::new()
+            .with_max_files(2)
+            .resume_after_number(sink.last_batch().await.unwrap());
+        if let Some(batch) = follow(&db.ctx, "t", options.until_caught_up())
+            .try_next()
+            .await
+            .unwrap()
+        {
+            sink.append(batch.rows, batch.offset.number())
+                .await
+                .unwrap();
+        }
+        if round < 3 {
+            db.run(&format!(
+                "INSERT INTO t SELECT /*+ REPARTITION(3) */ id + 3 * {round} FROM range(3)"
+            ))
+            .await;
+        }
+    }
+    assert_eq!(
+        db.run("SELECT count(*), count(DISTINCT id) FROM copies")
+            .await,
+        ["9 9"]
+    );
+}
+
+#[tokio::test]
+async fn a_failing_table_holds_up_only_those_that_read_it() {
+    let db = Fixture::new();
+    db.run(
+        "CREATE TABLE t (n INT);
+         CREATE STREAMING TABLE z AS SELECT 10 DIV n AS n FROM STREAM(t);
+         CREATE MATERIALIZED VIEW y AS SELECT sum(n) AS n FROM z;
+         CREATE MATERIALIZED VIEW x AS SELECT count(*) AS n FROM t;
+         INSERT INTO t VALUES (2)",
+    )
+    .await;
+    let mut refresher = Refresher::new(&db.ctx, &[]);
+    let mut round = async || {
+        let report = refresher.refresh().await.unwrap();
+        let names = report["table"].as_string::<i32>().iter().enumerate();
+        names
+            .map(|(row, name)| {
+                (
+                    name.unwrap().replace("main.default.", ""),
+                    report["error"].is_null(row),
+                )
+            })
+            .map(|(name, is_ok)| format!("{name} {is_ok}"))
+            .collect_vec()
+    };
+    assert_eq!(round().await, ["x true", "z true", "y true"]);
+    assert_eq!(db.run("SELECT * FROM y").await, ["5"]);
+    assert!(round().await.is_empty());
+    db.run("INSERT INTO t VALUES (0)").await;
+    assert_eq!(round().await, ["x true", "z false", "y false"]);
+    assert_eq!(db.run("SELECT * FROM x").await, ["2"]);
+}
+
+#[tokio::test]
+async fn the_example_of_the_manual_runs() {
+    let db = Fixture::new();
+    let landing = db.path("landing");
+    std::fs::create_dir(&landing).unwrap();
+    std::fs::write(
+        landing.join("1.csv"),
+        "id,shop,amount\n1,north,10.50\n2,north,-3\n3,south,4\n",
+    )
+    .unwrap();
+    let example = include_str!("../../../../docs/pipelines.md")
+        .split("```")
+        .nth(1)
+        .unwrap();
+    db.run(
+        &example
+            .trim_start_matches("sql")
+            .replace("/data/landing", landing.to_str().unwrap()),
+    )
+    .await;
+    std::fs::write(landing.join("2.csv"), "id,shop,amount\n4,south,1.25\n").unwrap();
+    Refresher::new(&db.ctx, &[]).refresh().await.unwrap();
+    assert_eq!(
+        sorted(&db, "SELECT * FROM gold").await,
+        ["north 1 10.50", "south 2 5.25"]
+    );
+    assert_eq!(
+        db.run("SELECT id, _rule FROM silver_quarantine").await,
+        ["2 positive"]
+    );
+    assert!(
+        db.run("INSERT INTO silver VALUES (5, 'west', 1); EXPLAIN REFRESH MATERIALIZED VIEW gold")
+            .await[0]
+            .contains("method: incremental")
+    );
+}
