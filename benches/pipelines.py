@@ -62,7 +62,7 @@ class Warehouse:
                 watch.terminate()
 
 
-def expect(found: Any, wanted: Any) -> None:
+def expect(found: object, wanted: object) -> None:
     if found != wanted:
         sys.exit(f"expected {wanted}, and found {found}")
 
@@ -112,7 +112,7 @@ def latency(warehouse: Warehouse, _: float) -> Iterator[str]:
             next(row for row in news if row["table"].endswith("gold"))
             delays.append((time.perf_counter() - started) * 1000)
     expect(warehouse.sql("SELECT sum(n) AS n FROM gold")[0][0], [{"n": 21}])
-    yield f"a file through three stages: median {median(delays):.0f} ms, at most {max(delays):.0f} ms"
+    yield f"three stages: median {median(delays):.0f} ms, at most {max(delays):.0f} ms"
 
 
 @contextmanager
