@@ -59,7 +59,7 @@ class Warehouse:
                 watch.stdout.readline()
                 yield (row for line in watch.stdout for row in json.loads(line))
             finally:
-                watch.terminate()
+                watch.kill()
 
 
 def expect(found: object, wanted: object) -> None:

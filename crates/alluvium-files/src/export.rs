@@ -244,7 +244,7 @@ impl Export {
         while let Some(batch) = rows.try_next().await? {
             let keys = &batch.columns()[stored.len()..];
             let runs = if keys.is_empty() {
-                Vec::from([0..batch.num_rows()])
+                std::iter::once(0..batch.num_rows()).collect()
             } else {
                 partition(keys)?.ranges()
             };

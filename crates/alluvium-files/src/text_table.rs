@@ -49,11 +49,7 @@ impl TextTable {
         options.adopt_corrupt_column();
         let (fields, readings) = match (&options.schema, options.format) {
             (Some(fields), _) => (
-                fields
-                    .to_vec()
-                    .into_iter()
-                    .map(Arc::unwrap_or_clone)
-                    .collect(),
+                fields.iter().map(|field| field.as_ref().clone()).collect(),
                 None,
             ),
             (None, FileFormat::Csv) => {

@@ -25,7 +25,7 @@ const FILES_AHEAD: usize = 8;
 
 enum Input {
     Decoded(Batches),
-    Copied(Add, Copier),
+    Copied(Box<Add>, Box<Copier>),
 }
 
 pub(super) async fn rewrite(run: Arc<Rewrite>, bin: Arc<[Add]>) -> Result<()> {
@@ -43,7 +43,8 @@ pub(super) async fn rewrite(run: Arc<Rewrite>, bin: Arc<[Add]>) -> Result<()> {
         writer: &mut file.writer,
         allowance: Allowance::new(&destination.context, "DeltaCompaction", 1),
     };
-    let opening = bin.to_vec().into_iter().map(|old| {
+    let opening = (0..bin.len()).map(|index| {
+        let old = bin[index].clone();
         let task = SpawnedTask::spawn(open(Arc::clone(&run), old, Arc::clone(&format)));
         async { task.join().await.map_err(task_error)? }
     });
@@ -103,7 +104,7 @@ async fn open(
         .await?
         .filter(|copier| copier.format().stores_like(&format))
     {
-        return Ok((Input::Copied(file, copier), live));
+        return Ok((Input::Copied(file.into(), copier.into()), live));
     }
     let mut rows = read_stored(
         &run,

@@ -60,7 +60,10 @@ impl Parser<'_> {
         self.refuse_after("ALTER TABLE ...", UNSUPPORTED_ALTERATIONS)?;
         Ok(if self.eat("ADD") {
             if self.sees_constraint() {
-                return self.constraint().map(Alteration::AddConstraint);
+                return self
+                    .constraint()
+                    .map(Box::new)
+                    .map(Alteration::AddConstraint);
             }
             self.eat_any(&["COLUMNS", "COLUMN"]);
             Alteration::AddColumns(self.loose_list(Self::new_column)?)

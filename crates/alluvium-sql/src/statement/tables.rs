@@ -124,7 +124,7 @@ pub enum Alteration {
         if_exists: bool,
     },
     ReplaceColumns(Vec<ColumnDefinition>),
-    AddConstraint(CheckConstraint),
+    AddConstraint(Box<CheckConstraint>),
     DropConstraint {
         name: String,
         if_exists: bool,

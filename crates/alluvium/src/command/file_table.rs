@@ -297,8 +297,7 @@ impl Insert {
     /// A file's partition values as they would be written now, so that `month=01` is `month=1`.
     fn partition(&self, file: &str) -> Vec<(String, Option<String>)> {
         let respelled = |column: &str, text: Option<&str>| {
-            let value =
-                parse_partition_values([text].into_iter(), &self.schema.field(column)?.data_type);
+            let value = parse_partition_values([text], &self.schema.field(column)?.data_type);
             format_partition_value(&value.ok()?, 0).ok()
         };
         let mut values = partition_values_of(file);

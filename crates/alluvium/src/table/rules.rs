@@ -1,6 +1,7 @@
 //! What a table demands of every new row: types, lengths, defaults, generated columns and
 //! constraints. Each statement that writes gets its values and its writer from here.
 
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use alluvium_exec::external;
@@ -321,10 +322,12 @@ impl Rules {
     /// Adds a value for every column that `values` lacks.
     pub fn complete_insert(&self, mut values: NewValues) -> Result<NewValues> {
         for index in 0..self.columns.len() {
-            if values.contains_key(&index) {
-                self.check_explicit(index)?;
-            } else if !matches!(self.columns[index].omitted, Omitted::Generated(_)) {
-                values.insert(index, self.fit(index, self.default_value(index)?));
+            match (values.entry(index), &self.columns[index].omitted) {
+                (Entry::Occupied(_), _) => self.check_explicit(index)?,
+                (Entry::Vacant(_), Omitted::Generated(_)) => {}
+                (Entry::Vacant(value), _) => {
+                    value.insert(self.fit(index, self.default_value(index)?));
+                }
             }
         }
         self.generate(values, |_| true, |index| self.null_value(index))

@@ -99,7 +99,10 @@ async fn crash_after(db: &Fixture, sql: &str, mut steps: u32) {
     let session = db.other_session(Options::new());
     let mut statement = pin!(session.try_run(sql));
     poll_fn(|task| match statement.as_mut().poll(task) {
-        Poll::Ready(outcome) => Poll::Ready(drop(outcome.unwrap())),
+        Poll::Ready(outcome) => {
+            outcome.unwrap();
+            Poll::Ready(())
+        }
         Poll::Pending if steps == 0 => Poll::Ready(()),
         Poll::Pending => {
             steps -= 1;

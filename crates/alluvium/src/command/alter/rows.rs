@@ -20,7 +20,7 @@ use crate::plan::Driver;
 use crate::table::{self, mark_char_columns};
 
 pub(super) enum RowTask {
-    Check(CheckConstraint),
+    Check(Box<CheckConstraint>),
     NotNull(ColumnPath),
     /// Moves an identity column past the values that statements gave it.
     SyncIdentity(ColumnPath),
@@ -51,7 +51,8 @@ impl RowTask {
             )
         };
         match self {
-            Self::Check(CheckConstraint { name, predicate }) => {
+            Self::Check(constraint) => {
+                let CheckConstraint { name, predicate } = constraint.as_ref();
                 let holds = context
                     .expr_binder()
                     .condition(&predicate.expr, rows.schema())?;
