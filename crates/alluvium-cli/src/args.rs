@@ -1,14 +1,18 @@
 //! The command line's options.
 
+use std::io::{self, Write};
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser};
+use clap_complete::Shell;
 
 use crate::WRONG_USAGE;
 use crate::error::note;
+use crate::serve::ServeArgs;
 
 const DEFAULT_WAREHOUSE: &str = "./warehouse";
 
@@ -63,6 +67,10 @@ pub struct Args {
     /// Each -c and -f, in the order given.
     #[arg(skip)]
     pub sources: Vec<Source>,
+
+    /// Whether `warehouse` is on the command line itself.
+    #[arg(skip)]
+    pub names_warehouse: bool,
 }
 
 #[derive(Debug, Subcommand)]
@@ -77,6 +85,15 @@ pub enum Action {
         #[arg(value_name = "NAME")]
         names: Vec<String>,
     },
+    /// Serve the warehouse over Arrow Flight SQL, to ADBC and JDBC clients
+    Serve(Box<ServeArgs>),
+    /// Run sqllogictest files, each in an empty warehouse unless --warehouse is given
+    Test {
+        #[arg(value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
+    },
+    /// Print the script that completes these options in a shell
+    Completions { shell: Shell },
 }
 
 #[derive(Debug)]
@@ -89,6 +106,8 @@ pub enum Source {
 pub enum Format {
     /// Aligned columns, for people
     Table,
+    /// A line per value, for wide rows
+    Vertical,
     /// A header, then a line per row
     Csv,
     /// A JSON object per row
@@ -112,7 +131,15 @@ impl Args {
         let mut sources: Vec<_> = texts.chain(files).collect();
         sources.sort_by_key(|(position, _)| *position);
         args.sources = sources.into_iter().map(|(_, source)| source).collect();
+        args.names_warehouse = matches.value_source("warehouse") == Some(ValueSource::CommandLine);
         args
+    }
+
+    pub fn write_completions(shell: Shell) -> io::Result<()> {
+        // The generator panics if its writer fails.
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut Self::command(), "alluvium", &mut script);
+        io::stdout().write_all(&script)
     }
 
     pub fn threads(&self) -> usize {
@@ -141,7 +168,7 @@ fn warehouse(path: PathBuf) -> Result<PathBuf, &'static str> {
 }
 
 /// A bare number counts seconds.
-fn parse_interval(text: &str) -> Result<Duration, &'static str> {
+pub fn parse_interval(text: &str) -> Result<Duration, &'static str> {
     let number = text.trim_end_matches(char::is_alphabetic);
     let unit = match &text[number.len()..] {
         "ms" => Some(0.001),
@@ -163,7 +190,7 @@ fn parse_interval(text: &str) -> Result<Duration, &'static str> {
 }
 
 /// Units are powers of 1024, however they are spelt.
-fn parse_size(text: &str) -> Result<usize, &'static str> {
+pub fn parse_size(text: &str) -> Result<usize, &'static str> {
     let text = text.trim().to_ascii_uppercase();
     let number = text.trim_end_matches(char::is_alphabetic);
     let shift = match &text[number.len()..] {

@@ -2,10 +2,13 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::process::ExitCode;
 
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use rustyline::error::ReadlineError;
+
+use crate::WRONG_USAGE;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -15,6 +18,8 @@ pub enum Error {
     Statement(#[from] DataFusionError),
     #[error("[CANCELLED] Interrupted by Ctrl-C")]
     Cancelled,
+    #[error("[CANCELLED] Ended by SIGTERM")]
+    Terminated,
     #[error("[SCRIPT_NOT_READABLE] Cannot read {name}: {source}")]
     Script { name: String, source: io::Error },
     #[error(
@@ -33,6 +38,32 @@ pub enum Error {
     Terminal(#[from] ReadlineError),
     #[error("[START_FAILED] Cannot start a thread: {0}")]
     Start(io::Error),
+    #[error("[INVALID_COMMAND] {0}")]
+    Command(String),
+    #[error("[INVALID_TEST_FILE] {0}")]
+    TestFile(String),
+    #[error("[TEST_FAILED] {}", .0.trim_end())]
+    TestFailed(String),
+    #[error("[START_FAILED] Cannot make a temporary warehouse: {0}")]
+    Scratch(io::Error),
+    #[error("[INVALID_CERTIFICATE] Cannot read {name}: {source}")]
+    Certificate { name: String, source: io::Error },
+    #[error(transparent)]
+    Server(#[from] alluvium_server::Error),
+}
+
+impl Error {
+    pub fn status(&self) -> ExitCode {
+        use alluvium_server::Error::{InvalidToken, Tls, TokenRequired};
+        match self {
+            Self::Script { .. }
+            | Self::Encoding { .. }
+            | Self::TestFile(_)
+            | Self::Certificate { .. }
+            | Self::Server(InvalidToken | Tls(_) | TokenRequired(_)) => WRONG_USAGE.into(),
+            _ => ExitCode::FAILURE,
+        }
+    }
 }
 
 impl From<ArrowError> for Error {

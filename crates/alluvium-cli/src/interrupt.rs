@@ -1,4 +1,4 @@
-//! Ctrl-C. SIGTERM always ends the process, and as tidily.
+//! Ctrl-C. SIGTERM is the same to a server; otherwise it ends the process, and as tidily.
 //!
 //! | when | effect |
 //! | --- | --- |
@@ -10,6 +10,7 @@
 use std::io;
 use std::sync::Arc;
 
+use futures::{FutureExt, Stream, StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::runtime::Builder;
 #[cfg(unix)]
@@ -17,6 +18,13 @@ use tokio::signal::unix;
 use tokio::sync::oneshot;
 
 use crate::error::{Error, Result};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Script,
+    Shell,
+    Server,
+}
 
 #[derive(Default)]
 enum Phase {
@@ -26,13 +34,15 @@ enum Phase {
     Stopping,
 }
 
-async fn termination() {
-    #[cfg(unix)]
-    if let Ok(mut signals) = unix::signal(unix::SignalKind::terminate()) {
-        signals.recv().await;
-        return;
-    }
-    std::future::pending().await
+#[cfg(unix)]
+fn terminations() -> io::Result<impl Stream<Item = ()> + Unpin> {
+    let mut signals = unix::signal(unix::SignalKind::terminate())?;
+    Ok(stream::poll_fn(move |context| signals.poll_recv(context)))
+}
+
+#[cfg(not(unix))]
+fn terminations() -> io::Result<impl Stream<Item = ()> + Unpin> {
+    Ok(stream::pending())
 }
 
 pub struct Interrupts {
@@ -41,16 +51,19 @@ pub struct Interrupts {
 
 impl Interrupts {
     /// Listens on a thread of its own, which busy workers or a full pipe cannot hold up.
-    pub fn watch(interactive: bool, exit: impl Fn() + Send + 'static) -> io::Result<Self> {
+    pub fn watch(role: Role, exit: impl Fn(Error) + Send + 'static) -> io::Result<Self> {
         let phase = Arc::<Mutex<Phase>>::default();
         let watched = Arc::clone(&phase);
         let runtime = Builder::new_current_thread().enable_io().build()?;
+        let mut terminations = runtime.block_on(async { terminations() })?;
         let listen = async move {
-            let mut termination = std::pin::pin!(termination());
             loop {
-                tokio::select! {
-                    Ok(()) = tokio::signal::ctrl_c() => {}
-                    () = &mut termination => return exit(),
+                let reason = tokio::select! {
+                    Ok(()) = tokio::signal::ctrl_c() => Error::Cancelled,
+                    _ = terminations.next() => Error::Terminated,
+                };
+                if matches!(reason, Error::Terminated) && role != Role::Server {
+                    return exit(reason);
                 }
                 let mut phase = watched.lock();
                 match std::mem::take(&mut *phase) {
@@ -58,8 +71,8 @@ impl Interrupts {
                         *phase = Phase::Stopping;
                         let _ = cancel.send(());
                     }
-                    Phase::Idle if interactive => {}
-                    Phase::Idle | Phase::Stopping => exit(),
+                    Phase::Idle if role == Role::Shell => {}
+                    Phase::Idle | Phase::Stopping => exit(reason),
                 }
             }
         };
@@ -67,14 +80,19 @@ impl Interrupts {
         Ok(Self { phase })
     }
 
-    /// Runs `work` until it ends or is cancelled. Also returns whether Ctrl-C was pressed, which
-    /// may have come too late to stop it.
-    pub async fn cancellable(&self, work: impl Future<Output = Result<()>>) -> (Result<()>, bool) {
+    /// Ends at the next interrupt, which then does not end the process.
+    pub fn next(&self) -> impl Future<Output = ()> + use<> {
         let (cancel, cancelled) = oneshot::channel();
         *self.phase.lock() = Phase::Running(cancel);
+        cancelled.map(drop)
+    }
+
+    /// Runs `work` until it ends or is cancelled. Also returns whether Ctrl-C was pressed, which
+    /// may have come too late to stop it.
+    pub async fn cancellable<T>(&self, work: impl Future<Output = Result<T>>) -> (Result<T>, bool) {
         let outcome = tokio::select! {
             outcome = work => outcome,
-            _ = cancelled => Err(Error::Cancelled),
+            () = self.next() => Err(Error::Cancelled),
         };
         let phase = std::mem::take(&mut *self.phase.lock());
         (outcome, matches!(phase, Phase::Stopping))

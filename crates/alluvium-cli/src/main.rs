@@ -1,18 +1,22 @@
 //! The `alluvium` command: runs SQL from arguments, files, standard input or a shell.
 
 mod args;
+mod context;
 mod error;
 mod interrupt;
 mod output;
+mod progress;
 mod refresh;
 mod script;
+mod serve;
 mod session;
 mod shell;
+mod slt;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use args::{Action, Args};
+use args::Args;
 use error::{Error, Result, report};
 use script::Script;
 use session::Session;
@@ -33,21 +37,13 @@ fn main() -> ExitCode {
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
         Err(error) => Err(Error::Start(error)),
     };
-    match outcome {
-        Ok(true) => ExitCode::SUCCESS,
-        Ok(false) => ExitCode::FAILURE,
-        Err(error) => {
-            report(&error);
-            match error {
-                Error::Script { .. } | Error::Encoding { .. } => WRONG_USAGE.into(),
-                _ => ExitCode::FAILURE,
-            }
-        }
-    }
+    outcome.unwrap_or_else(|error| {
+        report(&error);
+        error.status()
+    })
 }
 
-/// Returns whether every statement succeeded.
-fn run(args: &Args) -> Result<bool> {
+fn run(args: &Args) -> Result<ExitCode> {
     // All files are read first, so that a misspelt name does not leave half the work done.
     let mut scripts: Vec<_> = args
         .sources
@@ -58,24 +54,18 @@ fn run(args: &Args) -> Result<bool> {
     let mut session = Session::start(args, interactive)?;
     if interactive {
         shell::run(&mut session)?;
-        return Ok(session.all_succeeded());
+        return Ok(session.status());
     }
     if scripts.is_empty() && args.action.is_none() {
         scripts.push(Script::standard_input());
     }
-    for mut script in scripts {
-        while let Some(statement) = script.next_statement()? {
-            let Err(error) = session.run(&statement.sql, script.place_of(&statement).as_deref())
-            else {
-                continue;
-            };
-            if !args.keep_going || !matches!(error, Error::Statement(_)) {
-                return Ok(false);
-            }
+    for script in scripts {
+        if let Err(error) = session.run_script(script, args.keep_going) {
+            return Ok(error.status());
         }
     }
-    if let Some(Action::Refresh { watch, names }) = &args.action {
-        session.refresh(names, *watch)?;
+    if let Some(action) = &args.action {
+        session.act(args, action)?;
     }
-    Ok(session.all_succeeded())
+    Ok(session.status())
 }

@@ -35,7 +35,7 @@ pub async fn run(
             Ok(round) => {
                 let news = news(&round, &mut errors, is_first)?;
                 if is_first || news.num_rows() > 0 {
-                    let mut writer = ResultWriter::new(format, &news.schema(), Tz::UTC)?;
+                    let mut writer = ResultWriter::new(format.into(), &news.schema(), Tz::UTC)?;
                     writer.write(&news)?;
                     writer.finish()?;
                 }

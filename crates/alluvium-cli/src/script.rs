@@ -24,12 +24,10 @@ impl Script {
         match source {
             Source::Text(text) => Ok(Self::whole(None, text)),
             Source::File(path) if path == Path::new("-") => Ok(Self::standard_input()),
-            Source::File(path) => {
-                let name = path.display().to_string();
-                let bytes = std::fs::read(path).map_err(|source| unreadable(&name, source))?;
-                let text = TextDecoder::new().decode(&bytes, true, &name)?;
-                Ok(Self::whole(Some(name), &text))
-            }
+            Source::File(path) => Ok(Self::whole(
+                Some(path.display().to_string()),
+                &read_text(path)?,
+            )),
         }
     }
 
@@ -78,6 +76,12 @@ impl Script {
         let name = self.name.as_ref()?;
         Some(format!("line {} of {name}", statement.line))
     }
+}
+
+pub fn read_text(path: &Path) -> Result<String> {
+    let name = path.display().to_string();
+    let bytes = std::fs::read(path).map_err(|source| unreadable(&name, source))?;
+    TextDecoder::new().decode(&bytes, true, &name)
 }
 
 fn unreadable(name: &str, source: io::Error) -> Error {

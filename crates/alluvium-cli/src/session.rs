@@ -1,22 +1,29 @@
 //! One session: runs statements, and reports their results, warnings, errors and times.
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, IsTerminal};
+use std::num::NonZero;
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use alluvium::{DeltaSessionExt, Options};
-use datafusion::execution::memory_pool::FairSpillPool;
-use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use datafusion::prelude::{SessionConfig, SessionContext};
+use alluvium::DeltaSessionExt;
+use datafusion::physical_plan::execute_stream;
+use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::time::timeout;
 
-use crate::STACK_SIZE;
-use crate::args::{Args, Format};
+use crate::args::{Action, Args};
+use crate::context::{SpillFolders, new_context};
 use crate::error::{Error, Result, note, report};
-use crate::interrupt::Interrupts;
-use crate::output::ResultWriter;
-use crate::refresh;
+use crate::interrupt::{Interrupts, Role};
+use crate::output::{ResultWriter, Style, text_rows};
+use crate::progress::Progress;
+use crate::script::Script;
+use crate::{STACK_SIZE, refresh, slt};
+
+const SHELL_ROWS: usize = 40;
+const LOOKUP_TIME: Duration = Duration::from_secs(1);
 
 pub struct Session {
     context: SessionContext,
@@ -24,8 +31,8 @@ pub struct Session {
     /// After `runtime`, so that it is dropped once no task can spill any more.
     _spill_folders: SpillFolders,
     interrupts: Interrupts,
-    format: Format,
-    timing: bool,
+    pub style: Style,
+    pub timing: bool,
     interactive: bool,
     /// Why no further statement may start.
     stop: Option<Error>,
@@ -40,12 +47,17 @@ impl Session {
             .enable_all()
             .build()
             .map_err(Error::Start)?;
-        let context = new_context(args)?;
+        let context = new_context(args, &args.warehouse)?;
         let spill_folders = SpillFolders(context.runtime_env());
         let abandoned = SpillFolders(context.runtime_env());
-        let interrupts = Interrupts::watch(interactive, move || {
+        let role = match args.action {
+            Some(Action::Serve(_)) => Role::Server,
+            _ if interactive => Role::Shell,
+            _ => Role::Script,
+        };
+        let interrupts = Interrupts::watch(role, move |reason| {
             abandoned.remove();
-            report(&Error::Cancelled);
+            report(&reason);
             std::process::exit(1);
         });
         Ok(Self {
@@ -53,7 +65,10 @@ impl Session {
             runtime,
             _spill_folders: spill_folders,
             interrupts: interrupts.map_err(Error::Start)?,
-            format: args.format,
+            style: Style {
+                format: args.format,
+                max_rows: NonZero::new(SHELL_ROWS).filter(|_| interactive),
+            },
             timing: args.timing,
             interactive,
             stop: None,
@@ -61,8 +76,8 @@ impl Session {
         })
     }
 
-    pub fn all_succeeded(&self) -> bool {
-        self.all_succeeded
+    pub fn status(&self) -> ExitCode {
+        u8::from(!self.all_succeeded).into()
     }
 
     /// An error that this returns has been reported, with the statement's `place` in its script.
@@ -73,9 +88,7 @@ impl Session {
             None => self.run_cancellably(sql),
         };
         let elapsed = started.elapsed();
-        for warning in self.context.take_delta_warnings() {
-            note(format_args!("Warning: {warning}"));
-        }
+        self.report_warnings();
         if let Err(error) = &outcome {
             self.all_succeeded = false;
             report(error);
@@ -89,18 +102,58 @@ impl Session {
         outcome
     }
 
-    /// Refreshes once, or with `watch` until Ctrl-C, which is then no failure.
-    pub fn refresh(&mut self, names: &[String], watch: Option<Duration>) -> Result<()> {
-        let work = refresh::run(
-            &self.context,
-            names,
-            watch,
-            self.format,
-            &mut self.all_succeeded,
-        );
-        match self.runtime.block_on(self.interrupts.cancellable(work)) {
-            (Err(Error::Cancelled), _) if watch.is_some() => Ok(()),
-            (outcome, _) => outcome,
+    /// An error that this returns has been reported.
+    pub fn run_script(&mut self, mut script: Script, keeps_going: bool) -> Result<()> {
+        while let Some(statement) = script.next_statement().inspect_err(report)? {
+            match self.run(&statement.sql, script.place_of(&statement).as_deref()) {
+                Err(Error::Statement(_)) if keeps_going => {}
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+
+    /// A small result as text, for the shell's own commands.
+    pub fn rows(&self, sql: &str) -> Result<Vec<Vec<String>>> {
+        let work = self.interrupts.cancellable(rows(&self.context, sql));
+        self.runtime.block_on(work).0
+    }
+
+    pub fn lookup(&self) -> Lookup {
+        Lookup {
+            context: self.context.clone(),
+            runtime: self.runtime.handle().clone(),
+        }
+    }
+
+    pub fn act(&mut self, args: &Args, action: &Action) -> Result<()> {
+        match action {
+            Action::Refresh { watch, names } => {
+                let all_succeeded = &mut self.all_succeeded;
+                let work = refresh::run(&self.context, names, *watch, args.format, all_succeeded);
+                match self.runtime.block_on(self.interrupts.cancellable(work)).0 {
+                    // That is how a watch ends.
+                    Err(Error::Cancelled) if watch.is_some() => {}
+                    outcome => outcome?,
+                }
+            }
+            Action::Serve(serve) => {
+                self.report_warnings();
+                let work = serve.run(&self.context, self.interrupts.next());
+                self.runtime.block_on(work)?;
+            }
+            Action::Test { files } => {
+                let work = self.interrupts.cancellable(slt::run(args, files));
+                self.all_succeeded &= self.runtime.block_on(work).0?;
+            }
+            Action::Completions { shell } => Args::write_completions(*shell)?,
+        }
+        Ok(())
+    }
+
+    fn report_warnings(&self) {
+        for warning in self.context.take_delta_warnings() {
+            note(format_args!("Warning: {warning}"));
         }
     }
 
@@ -122,46 +175,49 @@ impl Session {
 
     async fn execute(&self, sql: &str) -> Result<()> {
         let frame = self.context.delta_sql(sql).await?;
-        let mut batches = frame.execute_stream().await?;
+        let task = Arc::new(frame.task_ctx());
+        let plan = frame.create_physical_plan().await?;
+        let mut batches = execute_stream(Arc::clone(&plan), task)?;
         let zone = alluvium_spark::parse_time_zone(&self.context.delta_time_zone())?;
-        let mut writer = ResultWriter::new(self.format, &batches.schema(), zone)?;
-        while let Some(batch) = batches.try_next().await? {
-            writer.write(&batch)?;
-            // A stream that is always ready would never let a cancellation through.
-            tokio::task::yield_now().await;
+        let mut writer = ResultWriter::new(self.style, &batches.schema(), zone)?;
+        let progress = Progress::new();
+        let prints_beside_progress = writer.streams() && std::io::stdout().is_terminal();
+        let write = async {
+            while let Some(batch) = batches.try_next().await? {
+                if prints_beside_progress {
+                    progress.clear();
+                }
+                writer.write(&batch)?;
+                // A stream that is always ready would never let a cancellation through.
+                tokio::task::yield_now().await;
+            }
+            Ok::<_, Error>(())
+        };
+        tokio::select! {
+            written = write => written?,
+            never = progress.follow(plan.as_ref()) => match never {},
         }
+        progress.clear();
         writer.finish()
     }
 }
 
-fn new_context(args: &Args) -> Result<SessionContext> {
-    let mut config = SessionConfig::new().with_target_partitions(args.threads());
-    let mut environment = RuntimeEnvBuilder::new();
-    if let Some(limit) = args.memory_limit {
-        environment = environment.with_memory_pool(Arc::new(FairSpillPool::new(limit)));
-        // Each sort sets this aside for merging, which must not use up a small pool.
-        let reserve = &mut config.options_mut().execution.sort_spill_reservation_bytes;
-        *reserve = (*reserve).min(limit / args.threads() / 4);
-    }
-    let context = SessionContext::new_with_config_rt(config, environment.build_arc()?);
-    alluvium::install(&context, Options::new().with_warehouse(&args.warehouse))?;
-    Ok(context)
+/// Looks names up for the shell's completion.
+pub struct Lookup {
+    context: SessionContext,
+    runtime: Handle,
 }
 
-/// Removes the spill folders, which their owner does only if every task has let go of it.
-struct SpillFolders(Arc<RuntimeEnv>);
-
-impl SpillFolders {
-    fn remove(&self) {
-        for folder in self.0.disk_manager.temp_dir_paths() {
-            // Nothing more can be done about a failure this late.
-            let _ = std::fs::remove_dir_all(folder);
-        }
+impl Lookup {
+    /// None if the statement fails, or would keep the user waiting.
+    pub fn rows(&self, sql: &str) -> Vec<Vec<String>> {
+        let rows = async { timeout(LOOKUP_TIME, rows(&self.context, sql)).await };
+        let rows = self.runtime.block_on(rows);
+        self.context.take_delta_warnings();
+        rows.ok().and_then(Result::ok).unwrap_or_default()
     }
 }
 
-impl Drop for SpillFolders {
-    fn drop(&mut self) {
-        self.remove();
-    }
+async fn rows(context: &SessionContext, sql: &str) -> Result<Vec<Vec<String>>> {
+    text_rows(context.delta_sql(sql).await?, context).await
 }

@@ -25,6 +25,9 @@ pub enum Error {
     #[error("[{}] no object store is registered for {url}", self.class())]
     NoStore { url: String },
 
+    #[error("[{}] {url} lies outside the warehouse and the allowed paths", self.class())]
+    PathNotAllowed { url: String },
+
     #[error(
         "[{}] the versions of {location} are not contiguous: commit {version} ({version:020}.json) is missing, and no checkpoint covers it",
         self.class()
@@ -278,6 +281,7 @@ impl Error {
         match self {
             Self::NotATable { .. } => "DELTA_MISSING_DELTA_TABLE",
             Self::InvalidPath { .. } => "DELTA_INVALID_PATH",
+            Self::PathNotAllowed { .. } => "ALLUVIUM_PATH_NOT_ALLOWED",
             Self::NoStore { .. } => "DELTA_NO_OBJECT_STORE",
             Self::MissingCommit { .. } => "DELTA_VERSIONS_NOT_CONTIGUOUS",
             Self::DamagedCommit { .. } => "DELTA_DAMAGED_COMMIT",

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use chrono::{DateTime, Utc};
 use datafusion::common::ScalarValue;
 
+use crate::probe::TypeProbe;
 use crate::time_zone::Tz;
 
 /// The session as one statement sees it.
@@ -37,4 +38,6 @@ impl Default for Environment {
 pub struct Parameters {
     pub named: HashMap<String, ScalarValue>,
     pub positional: Vec<ScalarValue>,
+    /// By marker, for a statement that is only described.
+    pub probes: HashMap<String, TypeProbe>,
 }

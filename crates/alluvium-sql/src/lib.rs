@@ -9,12 +9,14 @@
 mod error;
 mod lexer;
 mod parser;
+mod pieces;
 mod script;
 mod statement;
 mod types;
 
 pub use error::{Error, ErrorKind, Result};
-pub use parser::MAX_DEPTH;
+pub use parser::{MAX_DEPTH, RESERVED};
+pub use pieces::{Piece, pieces};
 pub use script::{ScriptSplitter, ScriptStatement, split_script};
 pub use sqlparser::ast;
 pub use statement::*;
@@ -25,6 +27,11 @@ use parser::Parser;
 /// Parses one statement, which semicolons may follow.
 pub fn parse_statement(sql: &str) -> Result<Statement> {
     Parser::parse_all(sql, Parser::terminated_statement)
+}
+
+/// The parameters of one statement in the order of its text: `?1`, `?2`, or each `:name` once.
+pub fn parameter_markers(sql: &str) -> Result<Vec<String>> {
+    Parser::parse_all(sql, Parser::statement_markers)
 }
 
 /// Parses one query, such as the stored text of a view.

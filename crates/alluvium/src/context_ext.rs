@@ -9,6 +9,7 @@ use datafusion::execution::SessionState;
 use datafusion::prelude::{DataFrame, SessionContext};
 
 use crate::bind;
+use crate::describe::{Description, describe};
 use crate::plan::SparkDialect;
 use crate::session::Session;
 use crate::settings::DEFAULT_TIME_ZONE;
@@ -30,6 +31,15 @@ pub trait DeltaSessionExt: sealed::Sealed {
     /// Like [`delta_sql`](Self::delta_sql), with a list of values for `?` or a map for `:name`.
     async fn delta_sql_with_params(&self, sql: &str, params: ParamValues) -> Result<DataFrame>;
 
+    /// The parameters that a statement takes and the columns that it gives. Nothing is run.
+    async fn describe_delta_sql(&self, sql: &str) -> Result<Description>;
+
+    /// A session for one client of a service, with its own `SET`, `USE` and temporary views.
+    ///
+    /// It starts with this one's settings, and shares its warehouse, cached snapshots, memory
+    /// pool, and the host's tables. It shares the stores too, and so cannot `SET` their options.
+    fn new_delta_session(&self) -> Result<SessionContext>;
+
     /// The zone that `SET TIME ZONE` chose. Arrow results always hold timestamps in UTC.
     fn delta_time_zone(&self) -> String;
 
@@ -46,8 +56,21 @@ impl DeltaSessionExt for SessionContext {
 
     async fn delta_sql_with_params(&self, sql: &str, params: ParamValues) -> Result<DataFrame> {
         let state = spark_state(self);
-        let plan = bind::plan_sql(&state, sql, params).await?;
+        let plan = bind::plan(&state, bind::parse(&state, sql)?, params.into()).await?;
         Ok(DataFrame::new(state, plan))
+    }
+
+    async fn describe_delta_sql(&self, sql: &str) -> Result<Description> {
+        describe(&spark_state(self), sql).await
+    }
+
+    fn new_delta_session(&self) -> Result<SessionContext> {
+        let ctx = SessionContext::new_with_state(self.state());
+        let shared_state = ctx.state_ref();
+        let mut state = shared_state.write();
+        let session = Session::of(&*state)?.fork(Arc::downgrade(&shared_state));
+        state.config_mut().set_extension(Arc::new(session));
+        Ok(ctx)
     }
 
     fn delta_time_zone(&self) -> String {

@@ -1,5 +1,6 @@
 //! Adding Alluvium to a host's session.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,16 +13,19 @@ use datafusion::prelude::SessionContext;
 use crate::error::Error;
 use crate::host;
 use crate::plan::DeltaPlanner;
-use crate::session::Session;
-use crate::stores::Stores;
-use crate::warehouse::Warehouse;
+use crate::session::{Limits, Session};
+use crate::settings::{Effect, HOST_PREFIX, Settings};
+use crate::stores::{Roots, StoreOptions, Stores};
+use crate::warehouse::{Warehouse, path_url};
 
 /// How [`install`] sets a session up.
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Options {
     warehouse: Option<PathBuf>,
     read_only: bool,
+    allowed_paths: Option<Vec<PathBuf>>,
+    settings: Vec<(String, String)>,
 }
 
 impl Options {
@@ -43,6 +47,37 @@ impl Options {
         self.read_only = read_only;
         self
     }
+
+    /// Keeps Alluvium inside the warehouse and these folders or URLs, wherever a statement, a
+    /// symbolic link or a table's log may point. `SET` then refuses the settings of stores and
+    /// of DataFusion.
+    ///
+    /// DataFusion's own statements in `ctx.sql`, such as its `COPY`, are not confined.
+    pub fn with_allowed_paths(
+        mut self,
+        folders: impl IntoIterator<Item = impl AsRef<Path>>,
+    ) -> Self {
+        let folders = folders.into_iter().map(|folder| folder.as_ref().to_owned());
+        self.allowed_paths.get_or_insert_default().extend(folders);
+        self
+    }
+
+    /// Starts the session as if it had run `SET key = value`.
+    pub fn with_setting(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.settings.push((key.into(), value.into()));
+        self
+    }
+}
+
+/// Leaves out the settings, which may hold secrets.
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Options")
+            .field("warehouse", &self.warehouse)
+            .field("read_only", &self.read_only)
+            .field("allowed_paths", &self.allowed_paths)
+            .finish_non_exhaustive()
+    }
 }
 
 /// Installs Alluvium on `ctx` and its clones. No file is touched.
@@ -55,19 +90,41 @@ pub fn install(ctx: &SessionContext, options: Options) -> Result<()> {
     if Session::of(&*state).is_ok() {
         return Err(Error::AlreadyInstalled.into());
     }
-    let stores = Arc::new(Stores::new(Arc::clone(state.runtime_env())));
+    let root = options.warehouse.as_deref().map(path_url).transpose()?;
+    let allowed = |paths: Vec<PathBuf>| paths.iter().map(|path| path_url(path)).collect();
+    let allowed: Option<Result<Vec<_>>> = options.allowed_paths.map(allowed);
+    let roots = (allowed.transpose()?).map(|urls| Roots::new(root.iter().chain(&urls)));
+    let limits = Limits {
+        read_only: options.read_only,
+        fixes_stores: roots.is_some(),
+        fixes_host_options: roots.is_some(),
+    };
+    let stores = Arc::new(Stores::new(Arc::clone(state.runtime_env()), roots));
     // Simulations bring a clock of their own.
     let clock = state.config().get_extension::<Arc<dyn Clock>>();
     let clock = clock.map_or_else(|| Arc::new(SystemClock) as _, Arc::unwrap_or_clone);
-    let warehouse = Warehouse::new(options.warehouse.as_deref(), Arc::clone(&stores), clock)?;
-    let warehouse = Arc::new(warehouse);
+    let warehouse = Arc::new(Warehouse::new(root, Arc::clone(&stores), clock));
+
+    let (mut installed, mut settings) = (with_delta_planner(&state)?, Settings::default());
+    let mut without_effect = Vec::new();
+    for (key, value) in &options.settings {
+        if key.starts_with(HOST_PREFIX) {
+            installed.config_mut().options_mut().set(key, value)?;
+        }
+        if settings.set(key, value)? == Effect::None {
+            without_effect.push(key);
+        }
+    }
+    warehouse.configure_stores(StoreOptions::of(&settings));
     let session = Session::new(
         Arc::clone(&warehouse),
-        options.read_only,
+        limits,
+        settings,
         Arc::downgrade(&shared_state),
     );
-
-    let mut installed = with_delta_planner(&state)?;
+    for key in without_effect {
+        session.warn_of_no_effect(key);
+    }
     installed.config_mut().set_extension(Arc::new(session));
     installed
         .config_mut()

@@ -2,7 +2,8 @@
 //!
 //! [`install`] adds Delta tables to an existing [`SessionContext`]. After it, plain `ctx.sql` and
 //! DataFrames read and change them with DataFusion's meaning of SQL, and
-//! [`DeltaSessionExt::delta_sql`] runs Spark's dialect with Spark's meaning.
+//! [`DeltaSessionExt::delta_sql`] runs Spark's dialect with Spark's meaning. [`DeltaTable`]
+//! does the same through methods.
 //!
 //! ```
 //! use alluvium::datafusion::prelude::SessionContext;
@@ -31,6 +32,8 @@
 mod bind;
 mod command;
 mod context_ext;
+pub mod delta_table;
+mod describe;
 mod error;
 mod host;
 mod inspect;
@@ -46,5 +49,8 @@ mod warehouse;
 pub use arrow;
 pub use context_ext::{DeltaSessionExt, split_script};
 pub use datafusion;
+#[doc(inline)]
+pub use delta_table::DeltaTable;
+pub use describe::Description;
 pub use error::{conflicting_version, error_class, error_message};
 pub use install::{Options, install};

@@ -11,8 +11,8 @@ use datafusion::execution::SessionState;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use crate::error::{Error, error_message};
-use crate::settings::Settings;
-use crate::stores::StoreOptions;
+use crate::settings::{HOST_PREFIX, INSTANCE_CREDENTIALS, Settings};
+use crate::stores::{self, StoreOptions};
 use crate::warehouse::{CurrentSchema, Warehouse};
 
 /// A host that never takes its warnings must not grow without bound.
@@ -21,10 +21,18 @@ const MAX_WARNINGS: usize = 100;
 /// Temporary views by lower-case name. They are kept as text and bound afresh on each use.
 pub(crate) type Views = BTreeMap<String, Arc<View>>;
 
+/// What a session's statements may not do.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Limits {
+    pub read_only: bool,
+    pub fixes_stores: bool,
+    pub fixes_host_options: bool,
+}
+
 #[derive(Debug)]
 pub(crate) struct Session {
     pub warehouse: Arc<Warehouse>,
-    pub read_only: bool,
+    pub limits: Limits,
     settings: Mutex<Arc<Settings>>,
     current_schema: Mutex<CurrentSchema>,
     views: Mutex<Views>,
@@ -35,18 +43,37 @@ pub(crate) struct Session {
 impl Session {
     pub fn new(
         warehouse: Arc<Warehouse>,
-        read_only: bool,
+        limits: Limits,
+        settings: Settings,
         host: Weak<RwLock<SessionState>>,
     ) -> Self {
         Self {
             warehouse,
-            read_only,
-            settings: Mutex::default(),
+            limits,
+            settings: Mutex::new(Arc::new(settings)),
             current_schema: Mutex::default(),
             views: Mutex::default(),
             warnings: Mutex::default(),
             host,
         }
+    }
+
+    /// A session that starts with this one's settings and schema, and shares its stores.
+    pub fn fork(&self, host: Weak<RwLock<SessionState>>) -> Self {
+        let limits = Limits {
+            fixes_stores: true,
+            ..self.limits
+        };
+        let settings = self.settings().as_ref().clone();
+        let fork = Self::new(Arc::clone(&self.warehouse), limits, settings, host);
+        *fork.current_schema() = self.current_schema().clone();
+        fork
+    }
+
+    /// Whether `SET` and `RESET` must leave `key` alone.
+    pub fn fixes(&self, key: &str) -> bool {
+        (self.limits.fixes_stores && (stores::is_setting(key) || key == INSTANCE_CREDENTIALS))
+            || (self.limits.fixes_host_options && key.starts_with(HOST_PREFIX))
     }
 
     pub fn of(host: &dyn HostSession) -> Result<Arc<Self>> {
@@ -61,7 +88,9 @@ impl Session {
     pub fn change_settings<T>(&self, change: impl FnOnce(&mut Settings) -> T) -> T {
         let mut settings = self.settings.lock();
         let outcome = change(Arc::make_mut(&mut settings));
-        self.warehouse.configure_stores(StoreOptions::of(&settings));
+        if !self.limits.fixes_stores {
+            self.warehouse.configure_stores(StoreOptions::of(&settings));
+        }
         outcome
     }
 
@@ -88,6 +117,10 @@ impl Session {
         if warnings.len() < MAX_WARNINGS {
             warnings.push(warning);
         }
+    }
+
+    pub fn warn_of_no_effect(&self, key: &str) {
+        self.warn(format!("The setting {key} has no effect in Alluvium"));
     }
 
     /// Reports the failure of work that must not fail its statement.

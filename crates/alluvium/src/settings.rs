@@ -13,6 +13,8 @@ use datafusion::error::Result;
 use crate::error::Error;
 use crate::stores;
 
+/// Keys with this prefix are DataFusion's own options.
+pub(crate) const HOST_PREFIX: &str = "datafusion.";
 pub(crate) const TIME_ZONE: &str = "spark.sql.session.timeZone";
 pub(crate) const DEFAULT_TIME_ZONE: &str = "UTC";
 pub(crate) const ASSUME_VACUUM_ENDED: &str = "alluvium.vacuum.assumeEnded";

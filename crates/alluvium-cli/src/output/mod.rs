@@ -5,22 +5,55 @@
 //! temporary file instead.
 
 mod csv;
+mod fitted;
 mod ipc;
 mod json;
 mod table;
 mod values;
+mod vertical;
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
+use std::num::NonZero;
 
-use alluvium_spark::Tz;
+use alluvium::DeltaSessionExt;
+use alluvium_spark::{Tz, parse_time_zone};
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
+use datafusion::prelude::{DataFrame, SessionContext};
+use terminal_size::terminal_size_of;
 
 use crate::args::Format;
 use crate::error::Result;
 
 const HELD_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Style {
+    pub format: Format,
+    /// Set to fit a table to the terminal, if it goes to one.
+    pub max_rows: Option<NonZero<usize>>,
+}
+
+impl From<Format> for Style {
+    fn from(format: Format) -> Self {
+        let max_rows = None;
+        Self { format, max_rows }
+    }
+}
+
+pub fn uses_color() -> bool {
+    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// Runs a statement for its rows, with each value as `table` shows it.
+pub async fn text_rows(frame: DataFrame, context: &SessionContext) -> Result<Vec<Vec<String>>> {
+    let (mut rows, zone) = (Vec::new(), parse_time_zone(&context.delta_time_zone())?);
+    for batch in frame.collect().await? {
+        rows.extend(table::cells(&batch, zone)?);
+    }
+    Ok(rows)
+}
 
 /// Appends a format's bytes for a result.
 trait Encoder {
@@ -37,6 +70,7 @@ pub struct ResultWriter {
     held: Vec<u8>,
     overflow: Overflow,
     has_columns: bool,
+    is_fitted: bool,
 }
 
 /// Where the bytes go that are too many to hold.
@@ -46,17 +80,25 @@ enum Overflow {
 }
 
 impl ResultWriter {
-    pub fn new(format: Format, schema: &Schema, zone: Tz) -> Result<Self> {
+    pub fn new(style: Style, schema: &Schema, zone: Tz) -> Result<Self> {
+        let Style { format, max_rows } = style;
+        let max_rows = max_rows.filter(|_| format == Format::Table);
+        let fit = max_rows.and_then(|rows| Some((terminal_size_of(io::stdout())?.0, rows)));
         let has_columns = !schema.fields().is_empty();
         let mut held = Vec::new();
-        let encoder: Option<Box<dyn Encoder>> = match format {
-            Format::Json => Some(Box::new(json::Array::new(zone, &mut held))),
-            _ if !has_columns => None,
-            Format::Ndjson => Some(Box::new(json::Lines { zone })),
-            Format::Csv => Some(Box::new(csv::Csv::new(schema, zone, &mut held))),
-            Format::Table => Some(Box::new(table::Table::new(schema, zone))),
-            Format::Arrow => Some(Box::new(ipc::Stream::new(schema)?)),
-        };
+        let encoder: Option<Box<dyn Encoder>> =
+            match format {
+                Format::Json => Some(Box::new(json::Array::new(zone, &mut held))),
+                _ if !has_columns => None,
+                Format::Ndjson => Some(Box::new(json::Lines { zone })),
+                Format::Csv => Some(Box::new(csv::Csv::new(schema, zone, &mut held))),
+                Format::Table if let Some((width, rows)) = fit => Some(Box::new(
+                    fitted::Fitted::new(schema, zone, width.0.into(), rows),
+                )),
+                Format::Table => Some(Box::new(table::Table::new(schema, zone))),
+                Format::Vertical => Some(Box::new(vertical::Vertical::new(schema, zone))),
+                Format::Arrow => Some(Box::new(ipc::Stream::new(schema)?)),
+            };
         let overflow = match format {
             Format::Json => Overflow::Spool(None),
             _ => Overflow::Output { started: false },
@@ -66,7 +108,13 @@ impl ResultWriter {
             held,
             overflow,
             has_columns,
+            is_fitted: fit.is_some(),
         })
+    }
+
+    /// Whether rows may appear before the last one is known.
+    pub fn streams(&self) -> bool {
+        !self.is_fitted
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {

@@ -28,17 +28,24 @@ struct Column {
 
 impl Table {
     pub fn new(schema: &Schema, zone: Tz) -> Self {
-        let fields = schema.fields().iter();
-        let columns = fields.clone().map(|field| Column {
+        let columns = schema.fields().iter().map(|field| Column {
             width: 0,
             aligns_right: field.data_type().is_numeric(),
         });
         Self {
             zone,
             columns: columns.collect(),
-            header: Some(fields.map(|field| printable(field.name())).collect()),
+            header: Some(header(schema)),
             waiting: Vec::new(),
         }
+    }
+
+    /// Writes these cells in place of a result's. They may cover only the first columns.
+    pub fn write_whole(mut self, header: Vec<String>, rows: Vec<Vec<String>>, out: &mut Vec<u8>) {
+        self.columns.truncate(header.len());
+        (self.header, self.waiting) = (Some(header), rows);
+        self.write_waiting(out);
+        self.write_rule(out);
     }
 
     /// A later, longer value widens its column from its batch on; nothing is ever cut.
@@ -92,11 +99,7 @@ impl Table {
 
 impl Encoder for Table {
     fn batch(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
-        let columns = Values::columns(batch, self.zone)?;
-        for row in 0..batch.num_rows() {
-            let cells = columns.iter().map(|column| cell(column, row));
-            self.waiting.push(cells.collect::<Result<_>>()?);
-        }
+        self.waiting.extend(cells(batch, self.zone)?);
         if self.header.is_none() || self.waiting.len() >= MEASURED_ROWS {
             self.write_waiting(out);
         }
@@ -108,6 +111,17 @@ impl Encoder for Table {
         self.write_rule(out);
         Ok(())
     }
+}
+
+pub fn header(schema: &Schema) -> Vec<String> {
+    let fields = schema.fields().iter();
+    fields.map(|field| printable(field.name())).collect()
+}
+
+pub fn cells(batch: &RecordBatch, zone: Tz) -> Result<Vec<Vec<String>>> {
+    let columns = Values::columns(batch, zone)?;
+    let row = |row| columns.iter().map(|column| cell(column, row)).collect();
+    (0..batch.num_rows()).map(row).collect()
 }
 
 fn cell(column: &Values, row: usize) -> Result<String> {

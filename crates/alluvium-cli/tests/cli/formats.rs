@@ -178,3 +178,9 @@ fn a_failure_does_not_garble_the_next_arrow_stream() {
     let streams = arrow_streams(&Sandbox::new().run(&args).failed(1, "DIVIDE_BY_ZERO").bytes);
     assert_eq!(streams[1..], [(vec![DataType::Int32], 1)]);
 }
+
+#[test]
+fn vertical_has_a_line_for_each_value() {
+    let shown = Sandbox::new().output("vertical", r"SELECT id, 'a\nb' AS `é long` FROM range(1)");
+    assert_eq!(shown, "-- row 1\nid     | 0\né long | a\n       | b\n");
+}

@@ -1,9 +1,11 @@
 //! The contract of `docs/cli.md`, checked on the real binary.
 
 mod formats;
+mod manual;
 mod processes;
 mod refresh;
 mod scripts;
+mod slt;
 
 use std::io::Write;
 use std::path::Path;

@@ -127,7 +127,7 @@ impl ExecutionPlan for ChangeExec {
     ) -> Result<SendableRecordBatchStream> {
         let run = Run::new(&self.spec, &context, &self.metrics)?;
         let inputs = execute_stream_partitioned(Arc::clone(&self.input), context)?;
-        Ok(outcome_stream(run.execute(inputs)))
+        Ok(outcome_stream(&self.spec.write.root, run.execute(inputs)))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

@@ -202,7 +202,10 @@ impl ExecutionPlan for RewriteExec {
             row_groups_copied: counter(&self.metrics, "row_groups_copied"),
             spec,
         };
-        Ok(outcome_stream(Arc::new(rewrite).run()))
+        Ok(outcome_stream(
+            &self.spec.write.root,
+            Arc::new(rewrite).run(),
+        ))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

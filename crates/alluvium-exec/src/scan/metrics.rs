@@ -43,6 +43,8 @@ pub(super) struct ReadMetrics {
     pub page_rows_skipped: Count,
     pub rows_filtered: Count,
     pub bytes_scanned: Count,
+    /// How much of `bytes_kept` is done with, read or not.
+    pub bytes_passed: Count,
 }
 
 impl ReadMetrics {
@@ -56,6 +58,9 @@ impl ReadMetrics {
             rows_filtered: count("rows_filtered"),
             bytes_scanned: summary(metrics, MetricCategory::Bytes)
                 .counter("bytes_scanned", partition),
+            bytes_passed: MetricBuilder::new(metrics)
+                .with_category(MetricCategory::Bytes)
+                .counter("bytes_passed", partition),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::task::Poll;
 
 use alluvium_log::TableLocation;
 use datafusion::common::config::ConfigOptions;
@@ -23,8 +24,10 @@ use datafusion_datasource::file::FileSource;
 use datafusion_datasource::file_scan_config::FileScanConfig;
 use datafusion_datasource::file_stream::{FileOpenFuture, FileOpener};
 use datafusion_datasource::{PartitionedFile, TableSchema};
+use futures::{StreamExt, stream};
 use itertools::Itertools;
 use object_store::ObjectStore;
+use tracing::Instrument;
 
 use super::file::ScanFile;
 use super::file_order::FileOrder;
@@ -300,6 +303,7 @@ impl FileOpener for DeltaOpener {
         let ahead = self.ahead.clone();
         Ok(Box::pin(async move {
             let (start, end) = file.range();
+            let length = end.saturating_sub(start) as usize;
             // The last part takes all that remains, since the log may not know the file's size.
             let end = if end < file.object_meta.size {
                 end
@@ -308,12 +312,26 @@ impl FileOpener for DeltaOpener {
             };
             let index = planned.index_of(&file)?;
             let file = &planned.files[index];
-            if let Some(ahead) = ahead
-                && let Some(copy) = ahead.advance_to(index, &planned.files, &request).await
-            {
-                return read_file_at(copy, request, file, start..end, None).await;
-            }
-            read_file(request, file, start..end, None).await
+            let span =
+                tracing::debug_span!("scan", table = %planned.location, file = file.add.path);
+            let passed = request.metrics.bytes_passed.clone();
+            let open = async {
+                if let Some(ahead) = ahead
+                    && let Some(copy) = ahead.advance_to(index, &planned.files, &request).await
+                {
+                    return read_file_at(copy, request, file, start..end, None).await;
+                }
+                read_file(request, file, start..end, None).await
+            };
+            let mut batches = open.instrument(span.clone()).await?;
+            let batches = stream::poll_fn(move |context| {
+                let next = span.in_scope(|| batches.poll_next_unpin(context));
+                if matches!(next, Poll::Ready(None)) {
+                    passed.add(length);
+                }
+                next
+            });
+            Ok(batches.boxed())
         }))
     }
 }

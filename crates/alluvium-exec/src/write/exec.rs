@@ -130,7 +130,7 @@ impl ExecutionPlan for WriteExec {
     ) -> Result<SendableRecordBatchStream> {
         let destination = Destination::new(&self.spec, Extra::Nothing, &context, &self.metrics)?;
         let inputs = execute_stream_partitioned(Arc::clone(&self.input), context)?;
-        Ok(outcome_stream(async move {
+        Ok(outcome_stream(&self.spec.root, async move {
             match write_all(&destination, inputs).await {
                 Ok(inserted) => Ok(WriteOutcome {
                     actions: destination.keep(),

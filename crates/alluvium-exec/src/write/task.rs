@@ -10,6 +10,8 @@ use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, Evalu
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{Partitioning, PlanProperties};
 use futures::{TryStreamExt, stream};
+use tracing::Instrument;
+use url::Url;
 
 use super::WriteOutcome;
 
@@ -25,8 +27,10 @@ pub(crate) fn outcome_properties() -> Arc<PlanProperties> {
 
 /// A stream that does `work` when it is first polled, and then emits the outcome.
 pub(crate) fn outcome_stream(
+    table: &Url,
     work: impl Future<Output = Result<WriteOutcome>> + Send + 'static,
 ) -> SendableRecordBatchStream {
+    let work = work.instrument(tracing::debug_span!("write", %table));
     let batches = stream::once(work).map_ok(|outcome| stream::iter(outcome.into_batches()));
     Box::pin(RecordBatchStreamAdapter::new(
         WriteOutcome::schema(),

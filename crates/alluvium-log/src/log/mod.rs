@@ -62,6 +62,7 @@ impl DeltaLog {
     }
 
     /// As [`Self::latest`], but `None` where there is no table.
+    #[tracing::instrument(name = "snapshot", level = "debug", skip_all, fields(table = %self.location))]
     pub async fn try_latest(&self) -> Result<Option<Arc<Snapshot>>> {
         let cached = self.newest.lock().clone();
         let advance = match &cached {
@@ -84,6 +85,7 @@ impl DeltaLog {
         Ok(latest)
     }
 
+    #[tracing::instrument(name = "snapshot", level = "debug", skip(self), fields(table = %self.location))]
     pub async fn at_version(&self, version: i64) -> Result<Arc<Snapshot>> {
         let cached = self
             .newest

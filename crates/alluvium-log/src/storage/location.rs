@@ -35,6 +35,11 @@ const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC
 /// Finds the object store that serves a URL.
 pub trait StoreRegistry: Debug + Send + Sync {
     fn store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>>;
+
+    /// Refuses a file or folder that must not be reached.
+    fn check_allowed(&self, _url: &Url) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Serves `file://` and nothing else.
@@ -76,8 +81,10 @@ impl TableLocation {
         if !url.path().ends_with('/') {
             url.set_path(&format!("{}/", url.path()));
         }
+        let root = store_path(&url)?;
+        stores.check_allowed(&url)?;
         Ok(Self {
-            root: store_path(&url)?,
+            root,
             store: stores.store(&url)?,
             url,
             stores,
@@ -125,6 +132,9 @@ impl TableLocation {
             self.url.join(&format!("./{escaped}"))
         };
         let url = url.map_err(|error| invalid(log_path, error))?;
+        if !url.as_str().starts_with(self.url.as_str()) {
+            self.stores.check_allowed(&url)?;
+        }
         let same_store =
             url.scheme() == self.url.scheme() && url.authority() == self.url.authority();
         let store = if same_store {

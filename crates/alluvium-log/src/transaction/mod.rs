@@ -124,6 +124,12 @@ impl Transaction {
     }
 
     /// Commits, and returns the new version. Losing the race is an error only on a real conflict.
+    #[tracing::instrument(
+        name = "commit",
+        level = "debug",
+        skip_all,
+        fields(table = %self.log.location(), operation = operation.name)
+    )]
     pub async fn commit(mut self, operation: Operation) -> Result<i64> {
         let table = self.table()?;
         self.validate(&table, &self.actions)?;

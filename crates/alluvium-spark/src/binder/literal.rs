@@ -29,6 +29,9 @@ impl Scope<'_> {
 
     fn parameter(&self, marker: &str) -> Result<Arg> {
         let parameters = &self.binder.env.parameters;
+        if let Some(probe) = parameters.probes.get(marker) {
+            return Ok(probe.to_arg());
+        }
         let value = match marker.split_at(1) {
             (":", name) => parameters.named.get(name),
             (_, position) => (position.parse::<usize>().ok())

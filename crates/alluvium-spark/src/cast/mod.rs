@@ -15,6 +15,7 @@ use datafusion::logical_expr::{Cast, Expr};
 
 use crate::error::{Error, Result};
 use crate::kernel::{Kernel, apply};
+use crate::probe::TypeProbe;
 use crate::time_zone::Tz;
 use crate::types::{
     Arg, CALENDAR_INTERVAL, canonical, decimal_digits, is_datetime, is_day_time, is_interval,
@@ -102,6 +103,9 @@ impl Caster {
             return Ok(expr);
         }
         self.check(from, to)?;
+        if TypeProbe::note_cast(&expr, to) {
+            return Ok(Expr::Literal(ScalarValue::try_from(to)?, None));
+        }
         match expr.as_literal() {
             Some(value) if value.is_null() => Ok(Expr::Literal(ScalarValue::try_from(to)?, None)),
             None if is_native(from, to) => Ok(Expr::Cast(Cast::new(Box::new(expr), to.clone()))),

@@ -81,13 +81,22 @@ impl Parser<'_> {
             self.positional_parameters += 1;
             format!("?{}", self.positional_parameters)
         } else {
-            self.has_named_parameter = true;
-            format!(":{}", self.name()?)
+            let marker = format!(":{}", self.name()?);
+            if !self.named_parameters.contains(&marker) {
+                self.named_parameters.push(marker.clone());
+            }
+            marker
         };
-        if self.has_named_parameter && self.positional_parameters > 0 {
+        if !self.named_parameters.is_empty() && self.positional_parameters > 0 {
             return self.fail_at(start, ErrorKind::MixedParameters);
         }
         Ok(Value::Placeholder(marker))
+    }
+
+    pub(crate) fn statement_markers(&mut self) -> Result<Vec<String>> {
+        self.terminated_statement()?;
+        let positional = (1..=self.positional_parameters).map(|place| format!("?{place}"));
+        Ok(positional.chain(self.named_parameters.drain(..)).collect())
     }
 
     fn typed_string(&mut self) -> Result<Option<Expr>> {

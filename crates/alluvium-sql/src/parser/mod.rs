@@ -47,7 +47,7 @@ const NESTED_JOIN_LEVELS: usize = 6;
 
 /// Words that end an expression or a relation, and so are an alias only after `AS`.
 #[rustfmt::skip]
-const RESERVED: &[&str] = &[
+pub const RESERVED: &[&str] = &[
     "AND", "ANTI", "AS", "CLUSTER", "CROSS", "DISTRIBUTE", "ELSE", "EXCEPT", "FOR", "FROM", "FULL",
     "GROUP", "HAVING", "IN", "INNER", "INTERSECT", "IS", "JOIN", "LATERAL", "LEFT", "LIMIT",
     "MINUS", "NATURAL", "OFFSET", "ON", "OR", "ORDER", "PIVOT", "QUALIFY", "RIGHT", "SELECT",
@@ -66,7 +66,7 @@ pub(crate) struct Parser<'a> {
     /// Levels below it, so far.
     height: usize,
     positional_parameters: usize,
-    has_named_parameter: bool,
+    named_parameters: Vec<String>,
     sources: pipelines::Sources,
 }
 
@@ -104,7 +104,7 @@ impl<'a> Parser<'a> {
             depth: 0,
             height: 0,
             positional_parameters: 0,
-            has_named_parameter: false,
+            named_parameters: Vec::new(),
             sources: pipelines::Sources::default(),
         }
     }

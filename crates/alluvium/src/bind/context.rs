@@ -7,20 +7,22 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use alluvium_catalog::{Content, FileTable, Folder, QualifiedName, View};
 use alluvium_exec::external;
 use alluvium_log::{DeltaLog, Snapshot};
-use alluvium_spark::{Binder, Environment, Parameters, parse_time_zone};
+use alluvium_spark::{Binder, Environment, parse_time_zone};
 use alluvium_sql::{FileFormat, TableName, ast};
 use chrono::Utc;
 use datafusion::catalog::TableProvider;
-use datafusion::common::{ParamValues, ScalarValue, TableReference};
+use datafusion::common::{ScalarValue, TableReference};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use url::Url;
 
-use super::LoadedRelations;
+use super::{GIVEN_ROWS, LoadedRelations, Request};
 use crate::error::{Error, nearest};
 use crate::host::{self, LiveTable};
+use crate::plan::can_be_read_again;
 use crate::session::Session;
 use crate::settings::Settings;
 use crate::stream::Inputs;
@@ -32,16 +34,16 @@ use crate::warehouse::{CurrentSchema, TableId};
 pub(crate) struct Meaning {
     settings: Arc<Settings>,
     current: CurrentSchema,
-    params: ParamValues,
+    pub request: Request,
 }
 
 impl Meaning {
-    pub fn of(session: &Session, params: ParamValues) -> Self {
-        Self {
-            settings: session.settings(),
+    pub fn of(session: &Session, request: Request) -> Result<Self> {
+        Ok(Self {
+            settings: request.over(session.settings())?,
             current: session.current_schema().clone(),
-            params,
-        }
+            request,
+        })
     }
 }
 
@@ -75,6 +77,7 @@ pub(crate) struct Context<'a> {
     pub env: Environment,
     /// Set while the query of a streaming table is bound.
     pub streams: Option<Arc<Inputs>>,
+    given_rows: Option<LogicalPlan>,
     /// A lasting view sees neither temporary views nor the host's tables.
     sees_session: bool,
     seen: Arc<Seen>,
@@ -86,7 +89,7 @@ impl<'a> Context<'a> {
         let Meaning {
             settings,
             current,
-            params,
+            request,
         } = meaning;
         let start = state.execution_props().query_execution_start_time;
         let env = Environment {
@@ -95,7 +98,7 @@ impl<'a> Context<'a> {
             catalog: current.catalog.clone(),
             schema: current.schema.clone(),
             user: user_name(),
-            parameters: parameters(params),
+            parameters: request.parameters,
         };
         Ok(Self {
             state,
@@ -104,6 +107,7 @@ impl<'a> Context<'a> {
             current,
             env,
             streams: None,
+            given_rows: request.rows,
             sees_session: true,
             seen: Arc::default(),
             no_relations: Arc::default(),
@@ -113,7 +117,7 @@ impl<'a> Context<'a> {
     pub fn without_params(state: &'a SessionState) -> Result<Self> {
         Self::new(
             state,
-            Meaning::of(&*Session::of(state)?, ParamValues::List(Vec::new())),
+            Meaning::of(&*Session::of(state)?, Request::default())?,
         )
     }
 
@@ -171,6 +175,21 @@ impl<'a> Context<'a> {
     /// The snapshots that [`latest`](Self::latest) has given.
     pub fn snapshots(&self) -> HashMap<Url, Arc<Snapshot>> {
         self.seen.snapshots.lock().clone()
+    }
+
+    /// The request's rows, if `name` stands for them. The tables that they read are fixed at the
+    /// versions that this statement sees, so that a write notices a change to its own input.
+    pub async fn given_rows(&self, name: &TableName) -> Result<Option<LogicalPlan>> {
+        let Some(rows) = self.given_rows.as_ref().filter(|_| name.0 == [GIVEN_ROWS]) else {
+            return Ok(None);
+        };
+        if !can_be_read_again(rows)? {
+            self.note_one_shot_input();
+        }
+        let mut snapshots = self.snapshots();
+        let rows = host::pin_to(rows, &mut snapshots).await?;
+        self.seen.snapshots.lock().extend(snapshots);
+        Ok(Some(rows))
     }
 
     pub fn note_one_shot_input(&self) {
@@ -282,20 +301,6 @@ impl<'a> Context<'a> {
         let nearest = nearest(wanted, known.iter().map(String::as_str));
         Error::table_not_found(name, nearest.as_deref())
     }
-}
-
-fn parameters(params: ParamValues) -> Parameters {
-    let mut parameters = Parameters::default();
-    match params {
-        ParamValues::List(values) => {
-            parameters.positional = values.into_iter().map(|param| param.value).collect();
-        }
-        ParamValues::Map(values) => {
-            let named = values.into_iter().map(|(name, param)| (name, param.value));
-            parameters.named = named.collect();
-        }
-    }
-    parameters
 }
 
 pub(crate) fn user_name() -> String {

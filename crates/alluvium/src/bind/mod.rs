@@ -3,17 +3,19 @@
 mod context;
 pub(crate) mod files;
 mod relations;
+mod request;
 pub(crate) mod table_functions;
 pub(crate) mod time_travel;
 pub(crate) mod views;
 
 use std::fmt;
+use std::sync::Arc;
 
 use alluvium_exec::external;
 use alluvium_sql::Statement;
 use arrow::array::ArrayRef;
 use arrow::datatypes::Schema;
-use datafusion::common::{ParamValues, internal_err};
+use datafusion::common::internal_err;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
@@ -21,21 +23,31 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use self::context::Meaning;
 pub(crate) use self::context::{Context, Found, user_name};
 pub(crate) use self::relations::{LoadedRelations, delta_relation, plain, relation_of};
+pub(crate) use self::request::{GIVEN_ROWS, Request};
 use crate::command::{self, Bound};
 use crate::error::Error;
 use crate::plan::{Command, Driver, Work, command_plan, run_until_committed};
 use crate::session::Session;
 use crate::stores;
 
-pub(crate) async fn plan_sql(
+pub(crate) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
+    let sql = Session::of(state)?.settings().substitute(sql);
+    alluvium_sql::parse_statement(&sql).map_err(|error| parse_error(&sql, error))
+}
+
+pub(crate) fn parameter_markers(state: &SessionState, sql: &str) -> Result<Vec<String>> {
+    let sql = Session::of(state)?.settings().substitute(sql);
+    alluvium_sql::parameter_markers(&sql).map_err(|error| parse_error(&sql, error))
+}
+
+pub(crate) async fn plan(
     state: &SessionState,
-    sql: &str,
-    params: ParamValues,
+    statement: Statement,
+    request: Request,
 ) -> Result<LogicalPlan> {
-    let meaning = Meaning::of(&*Session::of(state)?, params);
+    let meaning = Meaning::of(&*Session::of(state)?, request)?;
     let context = Context::new(state, meaning.clone())?;
-    let sql = context.settings.substitute(sql);
-    match alluvium_sql::parse_statement(&sql).map_err(|error| parse_error(&sql, error))? {
+    match statement {
         Statement::Explain {
             analyze,
             verbose,
@@ -121,13 +133,14 @@ impl Command for BoundStatement {
     }
 
     fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
-        match self.can_run_again {
-            true => Box::pin(run_until_committed(
-                self.first.as_ref(),
-                move || self.bind_again(&driver.state),
-                driver,
-            )),
-            false => self.first.run(driver),
-        }
+        Box::pin(async move {
+            let settings = self.meaning.request.over(Arc::clone(&driver.settings))?;
+            let driver = &driver.with_settings(settings);
+            if !self.can_run_again {
+                return self.first.run(driver).await;
+            }
+            let bind_again = || self.bind_again(&driver.state);
+            run_until_committed(self.first.as_ref(), bind_again, driver).await
+        })
     }
 }

@@ -157,7 +157,10 @@ async fn load(
             )
         }
         Some(args) => Some(table_functions::call(context, name, args).await?),
-        None => information_schema::find(context, name).await?.map(plain),
+        None => match context.given_rows(name).await? {
+            Some(rows) => Some(plain(rows)),
+            None => information_schema::find(context, name).await?.map(plain),
+        },
     };
     let mut relation = match computed {
         Some(_) if travel.is_some() => {

@@ -18,6 +18,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
+use parking_lot::Mutex;
 use serde_json::json;
 
 use super::file_counts::FileCounts;
@@ -29,6 +30,15 @@ use crate::error::Error;
 use crate::plan::Driver;
 use crate::settings::{TXN_APP_ID, TXN_AUTO_RESET, TXN_VERSION, USER_METADATA};
 use crate::table::{Condition, Table, Target};
+
+/// Among a state's extensions, gathers the commits that a statement makes.
+#[derive(Default)]
+pub(crate) struct Receipts(pub Mutex<Vec<Receipt>>);
+
+pub(crate) struct Receipt {
+    pub version: i64,
+    pub metrics: BTreeMap<String, String>,
+}
 
 pub(super) struct Commit {
     name: String,
@@ -251,6 +261,8 @@ impl Commit {
             self.transaction.set_table(table);
         }
         self.transaction.extend(self.actions);
+        let receipts = driver.state.config().get_extension::<Receipts>();
+        let receipt = receipts.map(|receipts| (receipts, self.metrics.clone()));
         let operation = Operation {
             name: self.name,
             parameters: self.parameters,
@@ -265,6 +277,9 @@ impl Commit {
                 return Err(external(error));
             }
         };
+        if let Some((receipts, metrics)) = receipt {
+            receipts.0.lock().push(Receipt { version, metrics });
+        }
         if let Some(manifests) = manifests {
             driver.session.warn_of(
                 "The commit succeeded, but the manifest is out of date",

@@ -24,6 +24,7 @@ use alluvium_sql::{Statement, ast};
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 
+pub(crate) use commit::{Receipt, Receipts};
 pub(crate) use delete::Delete;
 pub(crate) use insert::{Insert, InsertMode};
 pub(crate) use merge::{Clause, ClauseAction, Merge};

@@ -11,11 +11,8 @@ use datafusion::error::Result;
 use super::results::{key_value_rows, key_value_schema};
 use crate::error::Error;
 use crate::plan::{Command, Driver, Work};
-use crate::settings::{Effect, TIME_ZONE};
+use crate::settings::{Effect, HOST_PREFIX, TIME_ZONE};
 use crate::stores::shown;
-
-/// Keys with this prefix are DataFusion's own options.
-const HOST_PREFIX: &str = "datafusion.";
 
 pub(super) fn bind_time_zone(zone: &SetTimeZone) -> Result<Set> {
     let value = match zone {
@@ -80,11 +77,14 @@ impl Command for Set {
 
 fn assign(driver: &Driver, key: &str, value: &str) -> Result<()> {
     let session = &driver.session;
+    if session.fixes(key) {
+        return Err(Error::FixedSetting(key.to_owned()).into());
+    }
     if key.starts_with(HOST_PREFIX) {
         session.change_host_options(|options| options.set(key, value.trim_matches('\'')))?;
     }
     if session.change_settings(|settings| settings.set(key, value))? == Effect::None {
-        session.warn(format!("The setting {key} has no effect in Alluvium"));
+        session.warn_of_no_effect(key);
     }
     Ok(())
 }
@@ -106,7 +106,11 @@ impl Command for Reset {
     fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
         Box::pin(async move {
             let (session, settings) = (&driver.session, driver.session.settings());
+            if let Some(key) = self.0.as_ref().filter(|key| session.fixes(key)) {
+                return Err(Error::FixedSetting(key.clone()).into());
+            }
             let keys = settings.iter().map(|(key, _)| key);
+            let keys = keys.filter(|key| !session.fixes(key));
             for key in keys.filter(|key| self.0.as_deref().is_none_or(|wanted| wanted == *key)) {
                 if key.starts_with(HOST_PREFIX) {
                     session.change_host_options(|options| ConfigField::reset(options, key))?;

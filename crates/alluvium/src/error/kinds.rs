@@ -14,6 +14,21 @@ pub(crate) enum Error {
     NoWarehouse,
     #[error("[{class}] this session is read-only, and cannot run {0}", class = self.class())]
     ReadOnly(String),
+    #[error("[{class}] this session may not change {0}; whoever started it can", class = self.class())]
+    FixedSetting(String),
+    #[error("[{class}] this handle of {0} is pinned to a version, and can only be read", class = self.class())]
+    Pinned(String),
+    #[error("[{class}] {0} is not a column; put a name with blanks or symbols in backticks", class = self.class())]
+    NotAColumn(String),
+    #[error("[{class}] the write gives {given} as the {what} of {table}, which has {found}; alter or replace the table", class = self.class())]
+    OtherDefinition {
+        table: String,
+        what: String,
+        given: String,
+        found: String,
+    },
+    #[error("[{class}] the stream of rows was used up, and cannot be read again", class = self.class())]
+    StreamUsedUp,
     #[error("[{class}] {0} is not possible in DataFusion's own SQL; use delta_sql", class = self.class())]
     NeedsDeltaSql(&'static str),
     #[error("[{class}] {0} is not supported", class = self.class())]
@@ -272,6 +287,11 @@ impl Error {
             Self::AlreadyInstalled => "ALLUVIUM_ALREADY_INSTALLED",
             Self::NoWarehouse => "ALLUVIUM_NO_WAREHOUSE",
             Self::ReadOnly(..) => "ALLUVIUM_READ_ONLY",
+            Self::FixedSetting(..) => "CANNOT_MODIFY_CONFIG",
+            Self::Pinned(..) => "ALLUVIUM_READ_ONLY",
+            Self::NotAColumn(..) => "PARSE_SYNTAX_ERROR",
+            Self::OtherDefinition { .. } => "DELTA_METADATA_MISMATCH",
+            Self::StreamUsedUp => "ALLUVIUM_STREAM_USED_UP",
             Self::NeedsDeltaSql(..) => "UNSUPPORTED_FEATURE",
             Self::Unsupported(..) => "UNSUPPORTED_FEATURE",
             Self::InvalidSetting { .. } => "INVALID_CONF_VALUE",

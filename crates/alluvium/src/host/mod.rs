@@ -21,7 +21,7 @@ use datafusion::logical_expr::planner::{
 use datafusion::sql::sqlparser::ast::TableFactor;
 
 pub(crate) use catalog::own_part;
-pub(crate) use provider::{LiveTable, pin_snapshots};
+pub(crate) use provider::{LiveTable, pin_snapshots, pin_to};
 
 use crate::error::Error;
 use crate::warehouse::Warehouse;

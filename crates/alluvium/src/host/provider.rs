@@ -48,7 +48,7 @@ pub(super) fn is_omitted(value: &Expr) -> bool {
 }
 
 /// The snapshot that one run uses for each table.
-pub(super) type Snapshots = HashMap<Url, Arc<Snapshot>>;
+pub(crate) type Snapshots = HashMap<Url, Arc<Snapshot>>;
 
 impl LiveTable {
     pub(super) async fn open(
@@ -58,15 +58,19 @@ impl LiveTable {
     ) -> Result<Arc<Self>> {
         let log = warehouse.log(&folder.location)?;
         let snapshot = log.latest().await.map_err(external)?;
-        Ok(Arc::new(Self {
-            scan: DeltaScan::new(Arc::clone(&snapshot)),
-            opened: Table {
-                id,
-                managed: folder.managed,
-                log,
-                snapshot,
-            },
-        }))
+        Ok(Arc::new(Self::new(Table {
+            id,
+            managed: folder.managed,
+            log,
+            snapshot,
+        })))
+    }
+
+    pub fn new(opened: Table) -> Self {
+        Self {
+            scan: DeltaScan::new(Arc::clone(&opened.snapshot)),
+            opened,
+        }
     }
 
     pub(super) fn of(source: &Arc<dyn TableSource>) -> Option<Self> {
@@ -105,7 +109,7 @@ pub(crate) async fn pin_snapshots(plan: &LogicalPlan) -> Result<LogicalPlan> {
     pin_to(plan, &mut Snapshots::new()).await
 }
 
-pub(super) async fn pin_to(plan: &LogicalPlan, snapshots: &mut Snapshots) -> Result<LogicalPlan> {
+pub(crate) async fn pin_to(plan: &LogicalPlan, snapshots: &mut Snapshots) -> Result<LogicalPlan> {
     let mut live = Vec::new();
     plan.apply_with_subqueries(|node| {
         if let LogicalPlan::TableScan(scan) = node {

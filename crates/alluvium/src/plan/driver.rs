@@ -32,9 +32,9 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    pub fn with_settings(&self, settings: Settings) -> Self {
+    pub fn with_settings(&self, settings: impl Into<Arc<Settings>>) -> Self {
         Self {
-            settings: Arc::new(settings),
+            settings: settings.into(),
             state: Arc::clone(&self.state),
             session: Arc::clone(&self.session),
             task: Arc::clone(&self.task),
@@ -46,7 +46,7 @@ impl Driver {
     pub fn unrecorded(&self) -> Self {
         Self {
             phases: Arc::default(),
-            ..self.with_settings(self.settings.as_ref().clone())
+            ..self.with_settings(Arc::clone(&self.settings))
         }
     }
 

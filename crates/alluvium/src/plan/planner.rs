@@ -66,6 +66,12 @@ impl QueryPlanner for DeltaPlanner {
         if !plan.exists(|node| Ok(is_ours(node)))? {
             return self.host.create_physical_plan(&plan, state).await;
         }
+        if let LogicalPlan::Extension(root) = &plan
+            && let Some(sink) = root.node.as_any().downcast_ref::<SinkNode>()
+            && sink.input.exists(|node| Ok(is_hosts(node)))?
+        {
+            return sink.to_physical(self.host.create_physical_plan(&sink.input, state).await?);
+        }
         let nodes = NodePlanner {
             explaining: matches!(plan, LogicalPlan::Explain(_)),
         };
@@ -94,6 +100,11 @@ fn is_ours(plan: &LogicalPlan) -> bool {
         if extension.node.as_any().is::<CommandNode>() || extension.node.as_any().is::<SinkNode>())
 }
 
+/// A node that only the host's planner knows.
+fn is_hosts(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::Extension(_)) && !is_ours(plan)
+}
+
 struct NodePlanner {
     /// The plan will be shown and not run.
     explaining: bool,
@@ -106,7 +117,7 @@ impl NodePlanner {
             if let Some(phase) = node.command.preview(state).await? {
                 shown_phases.push(state.create_physical_plan(&phase).await?);
             }
-        } else if node.command.writes() && Session::of(state)?.read_only {
+        } else if node.command.writes() && Session::of(state)?.limits.read_only {
             return Err(Error::ReadOnly(node.command.to_string()).into());
         }
         let state = Arc::new(state.clone());

@@ -37,7 +37,7 @@ impl Sink {
 #[derive(Debug)]
 pub(super) struct SinkNode {
     sink: Arc<Sink>,
-    input: LogicalPlan,
+    pub input: LogicalPlan,
     schema: DFSchemaRef,
 }
 

@@ -3,6 +3,7 @@
 
 #[cfg(any(feature = "aws", feature = "azure", feature = "gcp"))]
 mod cloud;
+mod confined;
 mod guarded;
 mod names;
 mod options;
@@ -18,6 +19,7 @@ use object_store::ObjectStore;
 use parking_lot::Mutex;
 use url::{Position, Url};
 
+pub(crate) use self::confined::Roots;
 use self::guarded::Guarded;
 pub(crate) use self::names::{check_setting, is_setting};
 pub(crate) use self::options::StoreOptions;
@@ -28,6 +30,8 @@ pub(crate) struct Stores {
     runtime: Arc<RuntimeEnv>,
     local: Arc<dyn ObjectStore>,
     remote: Mutex<Remote>,
+    /// `None` allows everything.
+    roots: Option<Roots>,
 }
 
 #[derive(Default)]
@@ -38,9 +42,10 @@ struct Remote {
 }
 
 impl Stores {
-    pub fn new(runtime: Arc<RuntimeEnv>) -> Self {
+    pub fn new(runtime: Arc<RuntimeEnv>, roots: Option<Roots>) -> Self {
         Self {
             runtime,
+            roots,
             local: Arc::new(DurableLocalStore::new()),
             remote: Mutex::default(),
         }
@@ -58,10 +63,8 @@ impl Stores {
         }
         differs
     }
-}
 
-impl StoreRegistry for Stores {
-    fn store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
+    fn open(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
         if url.scheme() == "file" {
             return Ok(Arc::clone(&self.local));
         }
@@ -85,6 +88,20 @@ impl StoreRegistry for Stores {
         let store = Arc::new(Guarded::new(root, inner, secrets));
         remote.open.insert(root.to_owned(), Arc::clone(&store));
         Ok(store)
+    }
+}
+
+impl StoreRegistry for Stores {
+    fn store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
+        let store = self.open(url)?;
+        Ok(match &self.roots {
+            Some(roots) => roots.confine(store, url),
+            None => store,
+        })
+    }
+
+    fn check_allowed(&self, url: &Url) -> Result<()> {
+        self.roots.as_ref().map_or(Ok(()), |roots| roots.check(url))
     }
 }
 

@@ -2,26 +2,16 @@
 
 use std::fmt;
 
-use alluvium_exec::external;
-use alluvium_sql::{Statement, parse_statement, quote_identifier};
-use arrow::array::ArrayRef;
-use arrow::datatypes::Schema;
-use datafusion::common::internal_err;
+use alluvium_sql::quote_identifier;
 use datafusion::error::Result;
-use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SessionContext};
 use itertools::Itertools;
 
 use super::table_name;
-use crate::bind::{Context, LoadedRelations, plain};
-use crate::command::{self, Bound};
+use crate::bind::Context;
 use crate::context_ext::spark_state;
+use crate::delta_table::{DeltaTable, MergeClause, WriteMode};
 use crate::error::Error;
-use crate::plan::{Command, Driver, Work, can_be_read_again, command_plan, run_until_committed};
-use crate::settings::{TXN_APP_ID, TXN_AUTO_RESET, TXN_VERSION};
-
-const SOURCE: &str = "batch";
 
 /// Writes an application's batches to a table that exists. Columns are matched by name.
 ///
@@ -56,28 +46,12 @@ impl Sink {
 
     /// Adds the rows.
     pub async fn append(&self, rows: DataFrame, batch: i64) -> Result<()> {
-        self.write(
-            rows,
-            batch,
-            format!(
-                "INSERT INTO {} BY NAME SELECT * FROM {SOURCE}",
-                table_name(&self.table)?
-            ),
-        )
-        .await
+        self.write(rows, WriteMode::Append, batch).await
     }
 
     /// Replaces the table's rows, as `INSERT OVERWRITE` does in this session.
     pub async fn overwrite(&self, rows: DataFrame, batch: i64) -> Result<()> {
-        self.write(
-            rows,
-            batch,
-            format!(
-                "INSERT OVERWRITE {} BY NAME SELECT * FROM {SOURCE}",
-                table_name(&self.table)?
-            ),
-        )
-        .await
+        self.write(rows, WriteMode::Overwrite, batch).await
     }
 
     /// Replaces the rows that have the same `keys`, and adds the others.
@@ -88,37 +62,23 @@ impl Sink {
         let on = keys
             .iter()
             .map(|key| quote_identifier(key))
-            .map(|key| format!("target.{key} <=> {SOURCE}.{key}"))
+            .map(|key| format!("target.{key} <=> source.{key}"))
             .join(" AND ");
-        let clauses = "WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *";
-        self.write(
-            rows,
-            batch,
-            format!(
-                "MERGE INTO {} AS target USING {SOURCE} ON {on} {clauses}",
-                table_name(&self.table)?
-            ),
-        )
-        .await
-    }
-
-    async fn write(&self, rows: DataFrame, batch: i64, sql: String) -> Result<()> {
-        let (state, rows, statement) = (
-            spark_state(&self.ctx),
-            rows.into_unoptimized_plan(),
-            parse_statement(&sql).map_err(external)?,
-        );
-        let write = NumberedWrite {
-            first: bind(&state, &rows, &statement).await?,
-            rows,
-            statement,
-            app_id: self.app_id.clone(),
-            batch,
-        };
-        DataFrame::new(state, command_plan(write)?)
-            .collect()
+        DeltaTable::for_name(&self.ctx, &self.table)?
+            .merge(rows, on)
+            .when_matched(MergeClause::update_all())
+            .when_not_matched(MergeClause::insert_all())
+            .idempotent(&self.app_id, batch)
             .await
             .map(drop)
+    }
+
+    async fn write(&self, rows: DataFrame, mode: WriteMode, batch: i64) -> Result<()> {
+        let table = DeltaTable::for_name(&self.ctx, &self.table)?;
+        // A misspelt name must not start a new table.
+        table.version().await?;
+        let write = table.write(rows).mode(mode);
+        write.idempotent(&self.app_id, batch).await.map(drop)
     }
 }
 
@@ -128,73 +88,5 @@ impl fmt::Debug for Sink {
             .field("table", &self.table)
             .field("app_id", &self.app_id)
             .finish_non_exhaustive()
-    }
-}
-
-fn bind<'a>(
-    state: &'a SessionState,
-    rows: &'a LogicalPlan,
-    statement: &'a Statement,
-) -> Work<'a, Box<dyn Command>> {
-    Box::pin(async move {
-        match command::bind(
-            &Context::without_params(state)?,
-            &LoadedRelations::given([(SOURCE, plain(rows.clone()))])?,
-            statement,
-        )
-        .await?
-        {
-            Bound::Command(command) => Ok(command),
-            Bound::Rows(_) => internal_err!("a sink's statement is a command"),
-        }
-    })
-}
-
-struct NumberedWrite {
-    first: Box<dyn Command>,
-    rows: LogicalPlan,
-    statement: Statement,
-    app_id: String,
-    batch: i64,
-}
-
-impl fmt::Display for NumberedWrite {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.first.fmt(f)
-    }
-}
-
-impl Command for NumberedWrite {
-    fn result_schema(&self) -> Schema {
-        self.first.result_schema()
-    }
-
-    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
-        Box::pin(async move {
-            // A table of plain files could not record the number.
-            self.first
-                .target()
-                .ok_or_else(|| Error::PlainFiles(self.first.to_string()))?;
-            let mut settings = driver.settings.as_ref().clone();
-            for (key, value) in [
-                (TXN_APP_ID, self.app_id.as_str()),
-                (TXN_VERSION, &self.batch.to_string()),
-                (TXN_AUTO_RESET, "false"),
-            ] {
-                settings.set(key, value)?;
-            }
-            let driver = driver.with_settings(settings);
-            match can_be_read_again(&self.rows)? {
-                true => {
-                    run_until_committed(
-                        self.first.as_ref(),
-                        || bind(&driver.state, &self.rows, &self.statement),
-                        &driver,
-                    )
-                    .await
-                }
-                false => self.first.run(&driver).await,
-            }
-        })
     }
 }

@@ -6,7 +6,6 @@ mod names;
 mod purge;
 
 use std::collections::HashMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use alluvium_catalog::{Catalog, Content, Entry, Folder, Namespace};
@@ -20,7 +19,7 @@ use url::Url;
 pub(crate) use self::clones::manages;
 pub(crate) use self::names::{
     CurrentSchema, INFORMATION_SCHEMA, PATH_SCHEMA, SYSTEM_CATALOG, TableId, check_not_reserved,
-    folder_url,
+    folder_url, path_url,
 };
 use crate::error::Error;
 use crate::stores::{StoreOptions, Stores};
@@ -39,19 +38,14 @@ pub(crate) struct Warehouse {
 }
 
 impl Warehouse {
-    pub fn new(folder: Option<&Path>, stores: Arc<Stores>, clock: Arc<dyn Clock>) -> Result<Self> {
-        let url = |folder: &Path| {
-            folder
-                .to_str()
-                .map_or_else(|| names::local_folder_url(folder), folder_url)
-        };
-        Ok(Self {
-            root: folder.map(url).transpose()?,
+    pub fn new(root: Option<Url>, stores: Arc<Stores>, clock: Arc<dyn Clock>) -> Self {
+        Self {
+            root,
             clock,
             stores,
             catalog: Mutex::default(),
             logs: Mutex::default(),
-        })
+        }
     }
 
     pub fn configure_stores(&self, options: StoreOptions) {

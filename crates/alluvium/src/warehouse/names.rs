@@ -147,7 +147,13 @@ pub(crate) fn folder_url(text: &str) -> Result<Url> {
     Ok(url)
 }
 
-pub(super) fn local_folder_url(path: &Path) -> Result<Url> {
+/// As [`folder_url`], for a path that need not be UTF-8.
+pub(crate) fn path_url(path: &Path) -> Result<Url> {
+    path.to_str()
+        .map_or_else(|| local_folder_url(path), folder_url)
+}
+
+fn local_folder_url(path: &Path) -> Result<Url> {
     let invalid = |reason: &dyn fmt::Display| Error::invalid_path(path.display(), reason);
     let absolute = std::path::absolute(path).map_err(|error| invalid(&error))?;
     let url = Url::from_directory_path(absolute).map_err(|()| invalid(&"it has no URL"))?;

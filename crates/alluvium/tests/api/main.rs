@@ -2,6 +2,7 @@
 
 mod catalog;
 mod concurrency;
+mod delta_table;
 mod embedding;
 mod files;
 mod generated_partitions;
@@ -12,6 +13,7 @@ mod memory;
 mod model;
 mod pipelines;
 mod reading;
+mod services;
 mod simulation;
 mod skipping;
 mod support;

@@ -34,7 +34,7 @@ pub(in crate::scan) struct ReadRequest {
     pub(super) table: Arc<TableDescriptor>,
     pub(super) location: TableLocation,
     pub(super) footers: Arc<FileMetadataCache>,
-    pub(super) metrics: ReadMetrics,
+    pub metrics: ReadMetrics,
     pub(super) batch_size: usize,
     /// How many rows to read at most; only without filters is that known.
     pub(super) row_limit: Option<usize>,

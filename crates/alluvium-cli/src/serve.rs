@@ -1,0 +1,110 @@
+//! `alluvium serve`: its options, and the server's start.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use alluvium::Options;
+use alluvium_server::{Config, Limits, Server, Tls};
+use clap::value_parser;
+use datafusion::prelude::SessionContext;
+
+use crate::args::{parse_interval, parse_size};
+use crate::error::{Error, Result, note};
+
+#[derive(Debug, clap::Args)]
+pub struct ServeArgs {
+    /// Any address but a loopback one needs a token; port 0 picks a free one
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50051")]
+    listen: String,
+
+    /// What clients must give, as a bearer token or as the password
+    #[arg(long, env = "ALLUVIUM_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+
+    /// The server's certificate chain, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+
+    /// A folder or URL that clients may reach besides the warehouse; repeatable
+    #[arg(long, value_name = "DIR")]
+    allow_path: Vec<PathBuf>,
+
+    /// Refuse every statement that would change a table, the catalog or a file
+    #[arg(long)]
+    read_only: bool,
+
+    /// A setting with which each session starts; repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_setting)]
+    set: Vec<(String, String)>,
+
+    /// The longest text of a statement
+    #[arg(long, value_name = "SIZE", default_value = "16M", value_parser = parse_size)]
+    max_statement_size: usize,
+
+    /// Cancel a statement after this long, such as 30s or 10m [default: never]
+    #[arg(long, value_name = "INTERVAL", value_parser = parse_interval)]
+    statement_timeout: Option<Duration>,
+
+    /// How many statements run at once; others wait
+    #[arg(long, value_name = "N", default_value_t = 64, value_parser = value_parser!(u16).range(1..))]
+    max_statements: u16,
+}
+
+fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("give a key, = and a value")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
+
+impl ServeArgs {
+    pub fn confine(&self, options: Options) -> Options {
+        let options = options.with_read_only(self.read_only);
+        let options = options.with_allowed_paths(&self.allow_path);
+        (self.set.iter()).fold(options, |options, (key, value)| {
+            options.with_setting(key, value)
+        })
+    }
+
+    pub async fn run(
+        &self,
+        context: &SessionContext,
+        stop: impl Future<Output = ()>,
+    ) -> Result<()> {
+        let tls = match (&self.tls_cert, &self.tls_key) {
+            (Some(certificate), Some(key)) => Some(Tls {
+                certificate: read(certificate)?,
+                key: read(key)?,
+            }),
+            _ => None,
+        };
+        let has_tls = tls.is_some();
+        let config = Config {
+            listen: self.listen.clone(),
+            token: self.token.clone(),
+            tls,
+            limits: Limits {
+                statement_bytes: self.max_statement_size,
+                statement_time: self.statement_timeout,
+                running_statements: self.max_statements.into(),
+                read_only: self.read_only,
+            },
+        };
+        let server = Server::bind(context.clone(), config).await?;
+        let (address, scheme) = (server.address(), if has_tls { "grpc+tls" } else { "grpc" });
+        note(format_args!("Listening on {scheme}://{address}"));
+        if !has_tls && !address.ip().is_loopback() {
+            note("Warning: without --tls-cert, the token and all rows travel unencrypted");
+        }
+        Ok(server.run(stop).await?)
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).map_err(|source| Error::Certificate {
+        name: path.display().to_string(),
+        source,
+    })
+}

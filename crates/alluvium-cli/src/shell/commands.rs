@@ -1,0 +1,105 @@
+//! The commands that start with a dot.
+
+use std::io::Write;
+
+use alluvium_sql::{quote_identifier, quote_string};
+use clap::ValueEnum;
+
+use super::help;
+use crate::args::{Format, Source};
+use crate::error::{Error, Result, report};
+use crate::script::Script;
+use crate::session::Session;
+
+/// Each with its argument and its purpose.
+pub const COMMANDS: [(&str, &str, &str); 8] = [
+    (
+        "help",
+        "[STATEMENT]",
+        "this list, or a statement with an example",
+    ),
+    (
+        "tables",
+        "[PATTERN]",
+        "the tables and views of the current schema",
+    ),
+    ("schema", "[TABLE]", "the definition of a table, or of all"),
+    ("read", "FILE", "run a script, up to its first failure"),
+    (
+        "format",
+        "NAME",
+        "table, vertical, csv, ndjson, json or arrow",
+    ),
+    (
+        "maxrows",
+        "N|off",
+        "how many rows a table shows; off also cuts no column",
+    ),
+    ("timer", "on|off", "show each statement's time"),
+    ("quit", "", "leave"),
+];
+
+/// An error that this returns has been reported.
+pub fn run(session: &mut Session, line: &str) -> Result<()> {
+    let (name, argument) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    match (name, argument.trim()) {
+        ("tables", "") => session.run("SHOW TABLES", None),
+        ("tables", pattern) => {
+            session.run(&format!("SHOW TABLES LIKE {}", quote_string(pattern)), None)
+        }
+        ("read", file) if !file.is_empty() && file != "-" => {
+            let file = Source::File(file.trim_matches(['\'', '"']).into());
+            session.run_script(Script::open(&file).inspect_err(report)?, false)
+        }
+        (name, argument) => show_or_set(session, name, argument).inspect_err(report),
+    }
+}
+
+fn show_or_set(session: &mut Session, name: &str, argument: &str) -> Result<()> {
+    let usage = || match COMMANDS.iter().find(|(known, ..)| *known == name) {
+        Some((_, argument, purpose)) => {
+            Error::Command(format!("Usage: .{name} {argument} ({purpose})"))
+        }
+        None => Error::Command(format!("There is no command .{name}; .help lists them")),
+    };
+    match (name, argument) {
+        ("help", "") => print(&help::overview())?,
+        ("help", topic) => print(&help::topic(topic).ok_or_else(|| {
+            Error::Command(format!(
+                "There is no help on {topic}; .help lists the statements"
+            ))
+        })?)?,
+        ("schema", table) => show_definitions(session, table)?,
+        ("timer", "on" | "off") => session.timing = argument == "on",
+        ("format", _) => {
+            session.style.format = Format::from_str(argument, true).map_err(|_| usage())?
+        }
+        ("maxrows", "off") => session.style.max_rows = None,
+        ("maxrows", _) => session.style.max_rows = Some(argument.parse().map_err(|_| usage())?),
+        _ => return Err(usage()),
+    }
+    Ok(())
+}
+
+fn show_definitions(session: &Session, table: &str) -> Result<()> {
+    let tables = match table {
+        "" => {
+            let listed = session.rows("SHOW TABLES")?.into_iter();
+            let lasting = listed.filter(|row| row[2] == "false");
+            lasting.map(|row| quote_identifier(&row[1])).collect()
+        }
+        _ => vec![table.to_owned()],
+    };
+    for table in tables {
+        let definition = session
+            .rows(&format!("SHOW CREATE TABLE {table}"))?
+            .concat()
+            .concat();
+        print(&format!("{};", definition.trim_end()))?;
+    }
+    Ok(())
+}
+
+fn print(text: &str) -> Result<()> {
+    Ok(writeln!(std::io::stdout(), "{text}")?)
+}

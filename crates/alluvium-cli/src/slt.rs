@@ -1,0 +1,134 @@
+//! `alluvium test`: a user's sqllogictest files.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use alluvium::DeltaSessionExt;
+use alluvium_server::AFFECTED_ROWS;
+use async_trait::async_trait;
+use datafusion::prelude::SessionContext;
+use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Record, Runner};
+
+use crate::args::Args;
+use crate::context::new_context;
+use crate::error::{Error, Result, report};
+use crate::output::{text_rows, uses_color};
+use crate::script::read_text;
+
+/// Only files that include each other get this deep.
+const MAX_INCLUDE_DEPTH: usize = 32;
+
+type Records = Vec<Record<DefaultColumnType>>;
+
+/// Returns whether all files passed.
+pub async fn run(args: &Args, files: &[impl AsRef<Path>]) -> Result<bool> {
+    let parsed = files.iter().map(|file| parse(file.as_ref(), 0));
+    let mut all_passed = true;
+    for (file, records) in files.iter().zip(parsed.collect::<Result<Vec<_>>>()?) {
+        let verdict = match run_file(args, records).await {
+            Ok(()) => "ok",
+            Err(error) => {
+                report(&error);
+                all_passed = false;
+                "FAILED"
+            }
+        };
+        writeln!(io::stdout(), "{}: {verdict}", file.as_ref().display())?;
+    }
+    Ok(all_passed)
+}
+
+/// The crate's own reader of files panics on one that is not UTF-8.
+fn parse(file: &Path, depth: usize) -> Result<Records> {
+    let name = file.display().to_string();
+    let invalid = |reason: String| Error::TestFile(format!("{name}: {reason}"));
+    if depth > MAX_INCLUDE_DEPTH {
+        return Err(invalid("it includes itself".to_owned()));
+    }
+    let parsed = sqllogictest::parse_with_name(&read_text(file)?, name.as_str());
+    let mut records = Vec::new();
+    for record in parsed.map_err(|error| invalid(error.to_string()))? {
+        match record {
+            Record::Include { filename, .. } => {
+                records.extend(parse(&file.with_file_name(filename), depth + 1)?);
+            }
+            record => records.push(record),
+        }
+    }
+    if depth == 0 && !records.iter().any(is_check) {
+        return Err(invalid("it has no statement and no query".to_owned()));
+    }
+    Ok(records)
+}
+
+fn is_check(record: &Record<DefaultColumnType>) -> bool {
+    matches!(record, Record::Statement { .. } | Record::Query { .. })
+}
+
+async fn run_file(args: &Args, records: Records) -> Result<()> {
+    let scratch = tempfile::tempdir().map_err(Error::Scratch)?;
+    let warehouse = if args.names_warehouse {
+        &args.warehouse
+    } else {
+        scratch.path()
+    };
+    let wants_count = Arc::new(AtomicBool::new(false));
+    let mut runner = Runner::new(|| async {
+        Ok(Connection {
+            context: new_context(args, warehouse)?,
+            wants_count: Arc::clone(&wants_count),
+        })
+    });
+    runner.with_column_validator(|actual, expected| actual.len() == expected.len());
+    for record in records
+        .into_iter()
+        .take_while(|record| !matches!(record, Record::Halt { .. }))
+    {
+        wants_count.store(
+            matches!(record, Record::Statement { .. }),
+            Ordering::Relaxed,
+        );
+        if let Err(error) = runner.run_async(record).await {
+            let is_coloured = uses_color() && io::IsTerminal::is_terminal(&io::stderr());
+            return Err(Error::TestFailed(error.display(is_coloured).to_string()));
+        }
+    }
+    Ok(())
+}
+
+struct Connection {
+    context: SessionContext,
+    wants_count: Arc<AtomicBool>,
+}
+
+#[async_trait]
+impl AsyncDB for Connection {
+    type Error = Error;
+    type ColumnType = DefaultColumnType;
+
+    async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>> {
+        let frame = self.context.delta_sql(sql).await?;
+        let schema = Arc::clone(frame.schema().inner());
+        let mut rows = text_rows(frame, &self.context).await?;
+        if self.wants_count.load(Ordering::Relaxed) {
+            let affected = schema.index_of(AFFECTED_ROWS).ok().zip(rows.first());
+            let affected = affected.and_then(|(column, row)| row[column].parse().ok());
+            return Ok(DBOutput::StatementComplete(
+                affected.unwrap_or(rows.len() as u64),
+            ));
+        }
+        for cell in rows.iter_mut().flatten().filter(|cell| cell.is_empty()) {
+            "(empty)".clone_into(cell);
+        }
+        let types = vec![DefaultColumnType::Any; schema.fields().len()];
+        Ok(DBOutput::Rows { types, rows })
+    }
+
+    async fn shutdown(&mut self) {}
+
+    fn engine_name(&self) -> &str {
+        "alluvium"
+    }
+}

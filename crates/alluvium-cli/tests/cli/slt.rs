@@ -1,0 +1,80 @@
+//! `alluvium test`
+
+use crate::Sandbox;
+
+const GOOD: &str = "
+statement ok
+CREATE TABLE t (id INT, note STRING)
+
+statement count 3
+INSERT INTO t VALUES (2, ''), (1, 'a b'), (3, NULL)
+
+query IT rowsort
+SELECT * FROM t
+----
+1 a b
+2 (empty)
+3 NULL
+
+statement error DIVIDE_BY_ZERO
+SELECT 1 / 0
+
+skipif alluvium
+statement ok
+NONSENSE
+";
+
+#[test]
+fn each_file_starts_in_an_empty_warehouse() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.slt", GOOD.replace('\n', "\r\n"));
+    sandbox.write("b.slt", "include a.slt\n");
+    let report = sandbox.run(&["test", "a.slt", "b.slt"]).succeeded();
+    assert_eq!(report, "a.slt: ok\nb.slt: ok\n");
+    assert_eq!(sandbox.entries().len(), 2);
+}
+
+#[test]
+fn a_named_warehouse_is_used() {
+    let sandbox = Sandbox::new();
+    sandbox.output("csv", "CREATE TABLE t AS SELECT 7");
+    sandbox.write("a.slt", "query I\nTABLE t\n----\n7\n");
+    sandbox
+        .run(&["test", "--warehouse", "warehouse", "a.slt"])
+        .succeeded();
+    sandbox
+        .run(&["test", "a.slt"])
+        .failed(1, "TABLE_OR_VIEW_NOT_FOUND");
+}
+
+#[test]
+fn a_wrong_expectation_fails_its_file_and_names_its_line() {
+    let sandbox = Sandbox::new();
+    sandbox.write("good.slt", GOOD);
+    for (right, wrong, line) in [
+        ("count 3", "count 2", 5),
+        ("3 NULL", "3 x", 8),
+        ("query IT", "query I", 8),
+        ("DIVIDE_BY_ZERO", "OTHER", 15),
+    ] {
+        sandbox.write("bad.slt", GOOD.replace(right, wrong));
+        let outcome = sandbox.run(&["test", "bad.slt", "good.slt"]);
+        let outcome = outcome.failed(1, &format!("bad.slt:{line}"));
+        assert_eq!(outcome.stdout, "bad.slt: FAILED\ngood.slt: ok\n");
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_run_is_wrong_usage() {
+    let sandbox = Sandbox::new();
+    for (content, cause) in [
+        (&b"SELECT 1;"[..], "invalid line"),
+        (b"# nothing", "no statement"),
+        (b"include a.slt", "includes itself"),
+        (b"include b.slt", "Cannot read b.slt"),
+        (b"statement ok\nSELECT '\xe9'", "SCRIPT_ENCODING"),
+    ] {
+        sandbox.write("a.slt", content);
+        sandbox.run(&["test", "a.slt"]).failed(2, cause);
+    }
+}

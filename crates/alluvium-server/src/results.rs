@@ -1,0 +1,151 @@
+//! Running a planned statement, and the way of its rows to the client.
+
+use std::sync::Arc;
+
+use alluvium_spark::{plain_batch, plain_schema};
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::{Field, Int64Type, Schema, SchemaRef};
+use arrow_flight::FlightData;
+use arrow_flight::encode::FlightDataEncoderBuilder;
+use arrow_flight::error::FlightError;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::stream::RecordBatchReceiverStream;
+use datafusion::prelude::DataFrame;
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+
+use crate::gate::Gate;
+use crate::status::{Result, carried, status};
+
+pub const AFFECTED_ROWS: &str = "num_affected_rows";
+/// How far a query runs ahead of its client.
+const BATCHES_AHEAD: usize = 2;
+
+/// What a ticket stands for.
+pub enum Pending {
+    /// The result of a statement that has run.
+    Stored(SchemaRef, Vec<RecordBatch>),
+    Query {
+        schema: SchemaRef,
+        /// Until it is fetched.
+        frame: Mutex<Option<Box<DataFrame>>>,
+        cancellation: CancellationToken,
+    },
+}
+
+impl Pending {
+    /// Runs the statement, unless it only reads.
+    pub async fn of(frame: DataFrame) -> Result<Self> {
+        let schema = result_schema(frame.schema().inner());
+        if acts(frame.logical_plan()).map_err(status)? {
+            return Ok(Self::Stored(schema, frame.collect().await.map_err(status)?));
+        }
+        Ok(Self::Query {
+            schema,
+            frame: Mutex::new(Some(Box::new(frame))),
+            cancellation: CancellationToken::new(),
+        })
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        let (Self::Stored(schema, _) | Self::Query { schema, .. }) = self;
+        schema
+    }
+
+    /// Returns whether there was anything left to cancel.
+    pub fn cancel(&self) -> bool {
+        let Self::Query { cancellation, .. } = self else {
+            return false;
+        };
+        cancellation.cancel();
+        true
+    }
+
+    pub fn fetch(&self, gate: &Gate) -> Result<BoxStream<'static, Result<FlightData>>> {
+        let schema = Arc::clone(self.schema());
+        let (frame, cancellation) = match self {
+            Self::Stored(_, batches) => {
+                return Ok(encode(schema, stream::iter(batches.clone()).map(Ok)));
+            }
+            Self::Query {
+                frame,
+                cancellation,
+                ..
+            } => (frame.lock().take(), cancellation.clone()),
+        };
+        let frame = frame.ok_or_else(|| {
+            Status::not_found("[RESULT_NOT_FOUND] A query's rows can be fetched only once")
+        })?;
+        // In a task of its own, so that limits hold while the client does not read.
+        let mut batches = RecordBatchReceiverStream::builder(Arc::clone(&schema), BATCHES_AHEAD);
+        let (sender, gate) = (batches.tx(), gate.clone());
+        batches.spawn(async move {
+            let work = gate.pass(async {
+                let mut rows = frame.execute_stream().await.map_err(status)?;
+                while let Some(batch) = rows.try_next().await.map_err(status)?
+                    && sender.send(Ok(batch)).await.is_ok()
+                {}
+                Ok(())
+            });
+            let cancelled = || {
+                Err(Status::cancelled(
+                    "[CANCELLED] The client cancelled the query",
+                ))
+            };
+            let outcome = cancellation.run_until_cancelled(work).await;
+            outcome.unwrap_or_else(cancelled).map_err(carried)
+        });
+        Ok(encode(schema, batches.build()))
+    }
+}
+
+/// Runs a statement for its count of changed rows, which is zero if it has none.
+pub async fn update(frame: DataFrame) -> Result<i64> {
+    let (mut batches, mut total) = (frame.execute_stream().await.map_err(status)?, 0);
+    while let Some(batch) = batches.try_next().await.map_err(status)? {
+        let counts = batch.column_by_name(AFFECTED_ROWS);
+        let counts = counts.and_then(|counts| counts.as_primitive_opt::<Int64Type>());
+        total = counts
+            .into_iter()
+            .flatten()
+            .flatten()
+            .fold(total, i64::saturating_add);
+        // A stream that is always ready would never let a cancellation through.
+        tokio::task::yield_now().await;
+    }
+    Ok(total)
+}
+
+/// Clients check the rows against this, and a plan may be wrong that a column has no nulls.
+pub fn result_schema(planned: &Schema) -> SchemaRef {
+    let nullable = |field: &Arc<Field>| field.as_ref().clone().with_nullable(true);
+    plain_schema(&Schema::new(
+        planned.fields().iter().map(nullable).collect::<Vec<_>>(),
+    ))
+}
+
+/// Whether running the plan may do more than read.
+fn acts(plan: &LogicalPlan) -> datafusion::error::Result<bool> {
+    let is_command = |node: &LogicalPlan| {
+        Ok(
+            matches!(node, LogicalPlan::Extension(extension) if extension.node.name() == "DeltaCommand"),
+        )
+    };
+    Ok(!matches!(plan, LogicalPlan::Explain(_)) && plan.exists(is_command)?)
+}
+
+fn encode(
+    schema: SchemaRef,
+    batches: impl Stream<Item = datafusion::error::Result<RecordBatch>> + Send + 'static,
+) -> BoxStream<'static, Result<FlightData>> {
+    let encoder = FlightDataEncoderBuilder::new().with_schema(Arc::clone(&schema));
+    let plain = batches.map(move |batch| {
+        let batch = batch.and_then(|batch| Ok(plain_batch(&batch, &schema)?));
+        batch.map_err(|error| FlightError::from(status(error)))
+    });
+    encoder.build(plain).map_err(Status::from).boxed()
+}

@@ -1,0 +1,96 @@
+//! The rows that a write or a merge takes.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::datasource::MemTable;
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::PartitionStream;
+use datafusion::prelude::DataFrame;
+use futures::stream;
+use parking_lot::Mutex;
+
+use crate::bind::GIVEN_ROWS;
+use crate::error::Error;
+use crate::table::scan;
+
+/// A [`DataFrame`], a [`RecordBatch`] or a [`SendableRecordBatchStream`], by `into`.
+///
+/// A stream is read once, so a conflict with another writer is returned and not retried.
+#[derive(Debug)]
+pub struct Rows(Source);
+
+#[derive(Debug)]
+enum Source {
+    Plan(Box<LogicalPlan>),
+    Batch(RecordBatch),
+    Stream(OneShot),
+}
+
+impl Rows {
+    pub(super) fn into_plan(self) -> Result<LogicalPlan> {
+        let provider = match self.0 {
+            Source::Plan(plan) => return Ok(*plan),
+            Source::Batch(rows) => {
+                Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?) as _
+            }
+            Source::Stream(rows) => {
+                let schema = Arc::clone(&rows.schema);
+                Arc::new(StreamingTable::try_new(schema, vec![Arc::new(rows)])?) as _
+            }
+        };
+        scan(GIVEN_ROWS.to_owned(), provider)?.build()
+    }
+}
+
+impl From<DataFrame> for Rows {
+    fn from(rows: DataFrame) -> Self {
+        Self(Source::Plan(Box::new(rows.into_unoptimized_plan())))
+    }
+}
+
+impl From<RecordBatch> for Rows {
+    fn from(rows: RecordBatch) -> Self {
+        Self(Source::Batch(rows))
+    }
+}
+
+impl From<SendableRecordBatchStream> for Rows {
+    fn from(rows: SendableRecordBatchStream) -> Self {
+        Self(Source::Stream(OneShot {
+            schema: rows.schema(),
+            rows: Mutex::new(Some(rows)),
+        }))
+    }
+}
+
+struct OneShot {
+    schema: SchemaRef,
+    rows: Mutex<Option<SendableRecordBatchStream>>,
+}
+
+impl PartitionStream for OneShot {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        self.rows.lock().take().unwrap_or_else(|| {
+            let failure = stream::iter([Err(Error::StreamUsedUp.into())]);
+            let schema = Arc::clone(&self.schema);
+            Box::pin(RecordBatchStreamAdapter::new(schema, failure))
+        })
+    }
+}
+
+impl fmt::Debug for OneShot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OneShot").finish_non_exhaustive()
+    }
+}
