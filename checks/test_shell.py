@@ -1,0 +1,84 @@
+"""The shell, on a pseudo-terminal of 60 columns."""
+
+import os
+
+import pexpect
+import pytest
+
+PROMPT = "alluvium> "
+GREEN = "\x1b[32m"
+
+
+@pytest.fixture
+def start(alluvium, tmp_path):
+    started = []
+
+    def start(**variables):
+        history = {"TERM": "xterm", "ALLUVIUM_HISTORY": str(tmp_path / "history"), "NO_COLOR": "1"}
+        environment = os.environ | history | variables
+        shell = pexpect.spawn(
+            str(alluvium.binary), cwd=tmp_path, env=environment, dimensions=(24, 60), timeout=120
+        )
+        started.append(shell)
+        shell.expect_exact(PROMPT)
+        return shell
+
+    yield start
+    for shell in started:
+        shell.close(force=True)
+
+
+def enter(shell, keys):
+    """What an entry prints. The editor turns bracketed paste off before, and on again after."""
+    shell.send(keys + "\r")
+    shell.expect_exact("\x1b[?2004l")
+    shell.expect_exact("\x1b[?2004h")
+    printed = shell.before.decode().replace("\r", "").strip()
+    shell.expect_exact(PROMPT)
+    return printed
+
+
+def test_commands(start, tmp_path):
+    shell = start()
+    (tmp_path / "a b.sql").write_text("CREATE TABLE orders (id INT); NONSENSE; DROP TABLE orders")
+    assert "line 1 of a b.sql" in enter(shell, ".read a b.sql")
+    assert "| orders " in enter(shell, ".tables ord*")
+    assert enter(shell, ".schema").startswith("CREATE TABLE main.default.orders (")
+    assert "VACUUM orders DRY RUN;" in enter(shell, ".help vacuum")
+    assert "Usage: .format NAME" in enter(shell, ".format xml")
+    enter(shell, ".format csv")
+    enter(shell, ".timer on")
+    assert enter(shell, "SELECT 1\r+ 1 AS n;").startswith("n\n2\nElapsed ")
+
+
+def test_completion_and_history(start, tmp_path):
+    shell = start()
+    enter(shell, "CREATE TABLE orders AS SELECT 41 + 1 AS amount;")
+    enter(shell, "SET fs.s3a.secret.key = hidden;")
+    assert " 42 |" in enter(shell, "SELE\t * FROM ord\t WHERE amou\t > 0;")
+    assert " 42 |" in enter(start(), "\x1b[A")
+    assert "hidden" not in (tmp_path / "history").read_text()
+
+
+def test_results_fit_the_terminal(start):
+    printed = enter(start(), "SELECT id, repeat('x', 100) FROM range(100000);").splitlines()
+    assert max(map(len, printed)) == 60
+    assert printed[-3].startswith("| 99999 | xxx") and printed[-1].startswith("40 of 100000 rows")
+
+
+def test_a_long_statement_shows_progress_and_can_be_cancelled(start):
+    shell = start()
+    shell.send("CREATE TABLE t AS SELECT max(id) AS n FROM range(1000000000000000);\r")
+    shell.expect(r" \d+s")
+    shell.sendintr()
+    shell.expect_exact("[CANCELLED]")
+    shell.expect_exact(PROMPT)
+    assert "TABLE_OR_VIEW_NOT_FOUND" in enter(shell, "TABLE t;")
+
+
+@pytest.mark.parametrize("no_color", ["", "1"])
+def test_keywords_are_coloured_unless_that_is_turned_off(start, no_color):
+    shell = start(NO_COLOR=no_color)
+    shell.send("select 'x';\r")
+    shell.expect_exact("| x |")
+    assert (f"{GREEN}select" in shell.before.decode()) == (not no_color)
