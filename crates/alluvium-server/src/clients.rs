@@ -106,23 +106,30 @@ impl Clients {
         }
     }
 
-    /// The session of a request, if its credentials are right.
-    pub fn admit<T>(&self, request: &Request<T>) -> Result<Arc<Client>> {
-        let credentials = credentials(request.metadata());
+    /// The session that a request names, if it names one; an error unless its credentials are right.
+    pub fn authenticate(&self, headers: &MetadataMap) -> Result<Option<Arc<Client>>> {
+        let credentials = credentials(headers);
         let mut keys = credentials
             .iter()
             .filter(|text| self.is_key(text))
             .peekable();
+        if keys.peek().is_none() {
+            return self.check_token(&credentials).map(|()| None);
+        }
+        // A new session in its place would run statements without the client's USE and SET.
+        let client = keys.find_map(|key| self.with_key(key)).map(Some);
+        client.ok_or_else(|| {
+            Status::unauthenticated("[SESSION_ENDED] The session has ended; connect again")
+        })
+    }
+
+    /// The session of a request, if its credentials are right.
+    pub fn admit<T>(&self, request: &Request<T>) -> Result<Arc<Client>> {
+        let named = self.authenticate(request.metadata())?;
         let mut seat = seat_of(request)?.0.lock();
-        let client = if keys.peek().is_some() {
-            // A new session in its place would run statements without the client's USE and SET.
-            keys.find_map(|key| self.with_key(key)).ok_or_else(|| {
-                Status::unauthenticated("[SESSION_ENDED] The session has ended; connect again")
-            })?
-        } else {
-            self.check_token(&credentials)?;
-            seat.clone().map_or_else(|| self.open(), Ok)?
-        };
+        let client = named
+            .or_else(|| seat.clone())
+            .map_or_else(|| self.open(), Ok)?;
         *client.last_used.lock() = Instant::now();
         Ok(Arc::clone(seat.insert(client)))
     }

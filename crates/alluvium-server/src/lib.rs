@@ -20,6 +20,7 @@ mod upload;
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
@@ -28,6 +29,8 @@ use futures::TryStreamExt;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use tonic::Request;
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Identity, ServerTlsConfig};
 
@@ -41,6 +44,7 @@ const GRACE: Duration = Duration::from_secs(10);
 const LAST_WORDS: Duration = Duration::from_secs(1);
 /// Finds the clients that vanished, so that their statements stop.
 const KEEP_ALIVE: Duration = Duration::from_secs(60);
+const CALLS_PER_CONNECTION: u32 = 256;
 /// A batch of uploaded rows is one message.
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
@@ -104,8 +108,9 @@ impl Server {
         if !config.token.iter().all(is_usable) {
             return Err(Error::InvalidToken);
         }
-        let mut transport =
-            tonic::transport::Server::builder().http2_keepalive_interval(Some(KEEP_ALIVE));
+        let mut transport = tonic::transport::Server::builder()
+            .max_concurrent_streams(CALLS_PER_CONNECTION)
+            .http2_keepalive_interval(Some(KEEP_ALIVE));
         if let Some(tls) = config.tls {
             let tls = ServerTlsConfig::new().identity(Identity::from_pem(tls.certificate, tls.key));
             transport = transport.tls_config(tls).map_err(Error::Tls)?;
@@ -135,8 +140,16 @@ impl Server {
     pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let (gate, stopping) = (self.service.gate.clone(), CancellationToken::new());
         let connections = TcpIncoming::from(self.listener).with_nodelay(Some(true));
-        let service =
-            FlightServiceServer::new(self.service).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let service = Arc::new(self.service);
+        let calls = FlightServiceServer::from_arc(Arc::clone(&service));
+        // By the headers, before a stranger's message is taken into memory.
+        let service = InterceptedService::new(
+            calls.max_decoding_message_size(MAX_MESSAGE_BYTES),
+            move |request: Request<()>| {
+                service.clients.authenticate(request.metadata())?;
+                Ok(request)
+            },
+        );
         let mut serving = std::pin::pin!(
             self.transport
                 .add_service(service)

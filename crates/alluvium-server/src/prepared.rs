@@ -80,11 +80,10 @@ impl Prepared {
             .await
     }
 
-    /// Runs the statement for each row of parameters, or once if it takes none.
+    /// Runs the statement for each row of parameters, or once if the upload has no columns.
     pub async fn update(&self, ctx: &SessionContext, mut upload: Upload) -> Result<i64> {
-        let (mut total, mut has_batches, mut runs) = (0, false, 0);
+        let (mut total, mut runs) = (0, 0);
         while let Some(batch) = upload.next_batch().await? {
-            has_batches = true;
             for row in 0..batch.num_rows() {
                 let run =
                     async { update(self.plan_with(ctx, self.values(&batch, row)?).await?).await };
@@ -92,7 +91,7 @@ impl Prepared {
                 runs += 1;
             }
         }
-        if runs == 0 && (!has_batches || self.description.parameters.is_empty()) {
+        if runs == 0 && !upload.has_columns() {
             return update(self.plan(ctx).await?).await;
         }
         Ok(total)

@@ -9,7 +9,7 @@ use futures::future::ready;
 use futures::{StreamExt, TryStreamExt, stream};
 use tonic::{Status, Streaming};
 
-use crate::status::{Result, malformed};
+use crate::status::{Result, malformed, unsupported};
 
 pub struct Upload(FlightDataDecoder);
 
@@ -18,6 +18,7 @@ impl Upload {
         let messages = stream::iter([Ok(first)]).chain(rest);
         // A message may hold nothing but the command.
         let messages = messages.try_filter(|message| ready(!message.data_header.is_empty()));
+        let messages = messages.and_then(|message| ready(refuse_compression(message)));
         Self(FlightDataDecoder::new(messages.map_err(FlightError::from)))
     }
 
@@ -28,14 +29,26 @@ impl Upload {
         }
     }
 
+    /// Whether the schema that has arrived has any.
+    pub fn has_columns(&self) -> bool {
+        self.0
+            .schema()
+            .is_some_and(|schema| !schema.fields().is_empty())
+    }
+
     /// Must be polled by the call's own handler, which does not go on if the call was cancelled.
     pub async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        while let Some(payload) = self.payload().await? {
-            if let DecodedPayload::RecordBatch(batch) = payload {
-                return Ok(Some(batch));
+        loop {
+            let known = self.0.schema().cloned();
+            match self.payload().await? {
+                None => return Ok(None),
+                Some(DecodedPayload::RecordBatch(batch)) => return Ok(Some(batch)),
+                Some(DecodedPayload::Schema(new)) if known.is_some_and(|known| known != new) => {
+                    return Err(malformed("The schema changed in the middle of the rows"));
+                }
+                Some(_) => {}
             }
         }
-        Ok(None)
     }
 
     async fn payload(&mut self) -> Result<Option<DecodedPayload>> {
@@ -46,6 +59,19 @@ impl Upload {
             tokio::task::yield_now().await;
         }
         Ok(message.map(|message| message.payload))
+    }
+}
+
+/// The decoder would allocate whatever size a compressed buffer claims to have.
+fn refuse_compression(message: FlightData) -> Result<FlightData> {
+    let header = arrow::ipc::root_as_message(&message.data_header).map_err(malformed)?;
+    let dictionary = header.header_as_dictionary_batch();
+    let batch = header
+        .header_as_record_batch()
+        .or_else(|| dictionary?.data());
+    match batch.and_then(|batch| batch.compression()) {
+        Some(_) => Err(unsupported("A compressed batch")),
+        None => Ok(message),
     }
 }
 

@@ -13,6 +13,8 @@ use datafusion::error::Result;
 use crate::error::Error;
 use crate::stores;
 
+const MAX_SUBSTITUTED_BYTES: usize = 16 << 20;
+
 /// Keys with this prefix are DataFusion's own options.
 pub(crate) const HOST_PREFIX: &str = "datafusion.";
 pub(crate) const TIME_ZONE: &str = "spark.sql.session.timeZone";
@@ -152,19 +154,27 @@ impl Settings {
     }
 
     /// `sql` with each `${key}` of a key that was set replaced by its value, unless that is secret.
-    pub fn substitute<'a>(&self, sql: &'a str) -> Cow<'a, str> {
+    pub fn substitute<'a>(&self, sql: &'a str) -> Result<Cow<'a, str>> {
         static VARIABLE: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"\$\{([^}]+)\}").expect("a valid pattern"));
         if self.values.is_empty() || !sql.contains("${") {
-            return sql.into();
+            return Ok(sql.into());
         }
-        VARIABLE.replace_all(sql, |found: &Captures| {
-            self.values
-                .get(&found[1])
-                .filter(|_| !stores::is_secret(&found[1]))
-                .map_or(&found[0], String::as_str)
-                .to_owned()
-        })
+        let mut added = 0;
+        let substituted = VARIABLE.replace_all(sql, |found: &Captures| {
+            let key = &found[1];
+            let value = self.values.get(key).filter(|value| {
+                added += value.len();
+                added <= MAX_SUBSTITUTED_BYTES
+                    && !stores::is_secret(key)
+                    && (!stores::is_setting(key) || stores::shown(key, value) == value.as_str())
+            });
+            value.map_or(&found[0], String::as_str).to_owned()
+        });
+        if added > MAX_SUBSTITUTED_BYTES {
+            return Err(Error::SubstitutionTooLarge(MAX_SUBSTITUTED_BYTES >> 20).into());
+        }
+        Ok(substituted)
     }
 
     pub fn reset(&mut self, key: &str) {

@@ -31,12 +31,12 @@ use crate::session::Session;
 use crate::stores;
 
 pub(crate) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
-    let sql = Session::of(state)?.settings().substitute(sql);
+    let sql = Session::of(state)?.settings().substitute(sql)?;
     alluvium_sql::parse_statement(&sql).map_err(|error| parse_error(&sql, error))
 }
 
 pub(crate) fn parameter_markers(state: &SessionState, sql: &str) -> Result<Vec<String>> {
-    let sql = Session::of(state)?.settings().substitute(sql);
+    let sql = Session::of(state)?.settings().substitute(sql)?;
     alluvium_sql::parameter_markers(&sql).map_err(|error| parse_error(&sql, error))
 }
 

@@ -16,6 +16,8 @@ pub(crate) enum Error {
     ReadOnly(String),
     #[error("[{class}] this session may not change {0}; whoever started it can", class = self.class())]
     FixedSetting(String),
+    #[error("[{class}] the values of the statement's variables have more than {0} MiB in all", class = self.class())]
+    SubstitutionTooLarge(usize),
     #[error("[{class}] this handle of {0} is pinned to a version, and can only be read", class = self.class())]
     Pinned(String),
     #[error("[{class}] {0} is not a column; put a name with blanks or symbols in backticks", class = self.class())]
@@ -287,6 +289,7 @@ impl Error {
             Self::AlreadyInstalled => "ALLUVIUM_ALREADY_INSTALLED",
             Self::NoWarehouse => "ALLUVIUM_NO_WAREHOUSE",
             Self::ReadOnly(..) => "ALLUVIUM_READ_ONLY",
+            Self::SubstitutionTooLarge(..) => "STATEMENT_TOO_LARGE",
             Self::FixedSetting(..) => "CANNOT_MODIFY_CONFIG",
             Self::Pinned(..) => "ALLUVIUM_READ_ONLY",
             Self::NotAColumn(..) => "PARSE_SYNTAX_ERROR",

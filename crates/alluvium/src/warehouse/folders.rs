@@ -338,6 +338,11 @@ pub(crate) async fn delete(folder: &TableLocation, names: Vec<String>) -> Result
         .await
         .map(drop);
     }
+    delete_by_store(folder, &names).await
+}
+
+/// For names that no listing gave: the store knows where a symbolic link must not lead.
+pub(crate) async fn delete_by_store(folder: &TableLocation, names: &[String]) -> Result<()> {
     let paths: Vec<_> = names
         .iter()
         .filter_map(|name| path_in(folder, name))

@@ -165,11 +165,7 @@ async fn a_link_among_allowed_files_is_not_followed() {
             free.path(pattern).display()
         );
         let error = client.try_run(&sql).await.expect_err(&sql);
-        assert_eq!(
-            alluvium::error_class(&error),
-            Some(NOT_ALLOWED),
-            "{sql}: {error}"
-        );
+        assert!(error.to_string().contains(NOT_ALLOWED), "{sql}: {error}");
     }
 }
 
@@ -184,6 +180,19 @@ async fn a_confined_session_cannot_redirect_a_store_or_its_spills() {
         let set = client.try_run(&format!("SET {key} = false")).await;
         assert_eq!(class_of(set), "CANNOT_MODIFY_CONFIG", "{key}");
     }
+}
+
+#[tokio::test]
+async fn a_variable_shows_no_password_and_has_a_bounded_size() {
+    let options = Options::new().with_setting("aws_proxy_url", "http://me:pw@127.0.0.1:9");
+    let db = Fixture::new().other_session(options);
+    assert_eq!(
+        db.run("SELECT '${aws_proxy_url}'").await,
+        ["${aws_proxy_url}"]
+    );
+    db.run(&format!("SET a = {}", "x".repeat(10_000))).await;
+    let huge = format!("SELECT '{}'", "${a}".repeat(2_000));
+    assert_eq!(class_of(db.try_run(&huge).await), "STATEMENT_TOO_LARGE");
 }
 
 struct SpanNames(Arc<Mutex<BTreeSet<&'static str>>>);

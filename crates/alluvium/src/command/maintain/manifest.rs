@@ -129,7 +129,7 @@ impl Manifests {
         // The name of a partition that is gone may be a value that is to be erased.
         let parents = stale.iter().flat_map(|name| folders::parents(name));
         let parents: Vec<_> = parents.map(str::to_owned).collect();
-        folders::delete(location, stale).await?;
+        folders::delete_by_store(location, &stale).await?;
         folders::delete_empty(location, parents).await
     }
 }
