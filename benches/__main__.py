@@ -33,7 +33,8 @@ def arguments() -> argparse.ArgumentParser:
     add("--scale", type=float, default=1, help="TPC-H scale factor, and share of other sizes")
     add("--runs", type=int, default=3, help="the fastest counts; default: 3, and 1 if slow")
     add("--binary", type=Path, help="default: build the release binary")
-    add("--no-peers", action="store_true", help="run Alluvium alone")
+    add("--peers", default=",".join(PEERS), help="with commas; default: %(default)s")
+    add("--no-peers", dest="peers", action="store_const", const="", help="run Alluvium alone")
     return parser
 
 
@@ -68,8 +69,8 @@ def attempt(engine: Engine, workload: Workload, runs: int) -> Measurement | None
         return None
 
 
-def run(workload: Workload, alluvium: Alluvium, with_peers: bool, runs: int) -> Result:
-    peers = workload.peers if with_peers else ()
+def run(workload: Workload, alluvium: Alluvium, wanted: set[str], runs: int) -> Result:
+    peers = [peer for peer in workload.peers if peer in wanted]
     ours = attempt(alluvium, workload, runs)
     return Result(workload.name, ours, {p: attempt(PEERS[p], workload, runs) for p in peers})
 
@@ -83,6 +84,9 @@ def main() -> int:
             parser.error(f"no workload starts with {prefix}")
     if options.runs < 1 or options.scale <= 0:
         parser.error("--runs and --scale must be positive")
+    peers = set(options.peers.split(",")) - {""}
+    if unknown := peers - PEERS.keys():
+        parser.error(f"no such peer: {' '.join(unknown)}")
     prefixes = tuple(options.prefixes)
     chosen = [w for w in known if (w.name.startswith(prefixes) if prefixes else w.by_default)]
     alluvium = Alluvium((options.binary or release_binary()).resolve())
@@ -95,7 +99,7 @@ def main() -> int:
     print(HEADER)
     results = []
     for workload in chosen:
-        results.append(run(workload, alluvium, not options.no_peers, options.runs))
+        results.append(run(workload, alluvium, peers, options.runs))
         print(results[-1], flush=True)
     if queries := [result for result in results if result.name.startswith("tpch/")]:
         print(total("tpch/ in total", queries))

@@ -172,7 +172,8 @@ def _expected(task: Query | Write | Layout) -> Rows:
     with duckdb.connect() as database:
         if isinstance(task, Query):
             for table in task.tables:
-                database.read_parquet(f"{table}/*.parquet").create_view(table.name)
+                rows = database.read_parquet(f"{table}/*.parquet").filter(f"NOT ({task.deleted})")
+                rows.create_view(table.name)
             return _rows(database.sql(task.sql).to_arrow_table())
         return database.sql(f"WITH written AS ({_rows_after(task)}) {CHECKSUM}").fetchall()
 

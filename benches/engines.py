@@ -88,7 +88,9 @@ PEERS = {
         Peer("deltalake"),
         Peer("datafusion"),
         Peer("duckdb"),
-        Peer("pyspark", is_slow=True),
+        Peer("polars"),
+        Peer("pysail", writes_deletion_vectors=True),
+        Peer("pyspark", is_slow=True, writes_deletion_vectors=True),
     ]
 }
 

@@ -5,11 +5,13 @@ import os
 import shutil
 from pathlib import Path
 
-from .data import plain_files
+from .data import cached, plain_files
+from .engines import PEERS, measure
 from .logs import DATA_FOLDER
 from .tasks import (
     Append,
     Convert,
+    Delete,
     Job,
     Load,
     LoadCsv,
@@ -45,6 +47,18 @@ def stage(job: Job, deletion_vectors: bool) -> None:
             pass
         case task:
             _link(task.table, job.target, deletion_vectors)
+
+
+def with_deleted(table: Path, predicate: str) -> Path:
+    """A table of the same name and files, whose deletion vectors Sail has written."""
+
+    def fill(folder: Path) -> None:
+        job = Job(Delete(table, predicate), folder, None, None)
+        stage(job, deletion_vectors=True)
+        measure(PEERS["pysail"], job)
+        job.target.rename(folder / table.name)
+
+    return cached(table.with_name(f"{table.name}-deleted"), fill) / table.name
 
 
 def _copy_log(table: Path, target: Path) -> None:

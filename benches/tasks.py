@@ -12,6 +12,8 @@ class Query:
 
     sql: str
     tables: tuple[Path, ...]
+    deleted: str = "false"
+    """Which rows of those files the tables' deletion vectors hide."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 import duckdb
 import duckdb_extension_tpch
 
-from . import data, logs
+from . import data, logs, staging
 from .tasks import (
     Append,
     Cluster,
@@ -39,6 +39,10 @@ LINEITEM_KEYS = ("l_partkey", "l_shipdate")
 # The scale factor at which lineitem is just over 1 GB of CSV.
 CSV_SCALE = 1.4
 TPCH_TABLES = ["customer", "lineitem", "nation", "orders", "part", "partsupp", "region", "supplier"]
+WRITERS = ("deltalake", "pysail", "pyspark")
+READERS = ("deltalake", "duckdb", "polars", "pysail", "pyspark")
+# Polars' SQL lacks what several of the queries need.
+TPCH_PEERS = ("datafusion", "deltalake", "duckdb", "pysail", "pyspark")
 
 
 @dataclass(frozen=True)
@@ -67,22 +71,24 @@ def workloads(scale: float) -> list[Workload]:
         "update": lambda: Update(tenfold(), *ONE_MORE, "true"),
     }
     large = partial(Workload, peers=(), memory_limit="1G", by_default=False, is_slow=True)
+    query = partial(Workload, peers=READERS)
     modes = {"vectors": True, "copy-on-write": False}
     return [
-        Workload("lineitem/load", lambda: Load(data.plain_files(lineitem()))),
-        Workload("lineitem/q1", partial(tpch_query, scale, 1)),
-        Workload("lineitem/q6", partial(tpch_query, scale, 6)),
-        Workload("lineitem/one-order", lambda: Query(ONE_ORDER, (lineitem(),))),
+        Workload("lineitem/load", lambda: Load(data.plain_files(lineitem())), (*WRITERS, "polars")),
+        query("lineitem/q1", partial(tpch_query, scale, 1)),
+        query("lineitem/q6", partial(tpch_query, scale, 6)),
+        query("lineitem/q6-vectors", partial(after_deletes, scale, 6)),
+        query("lineitem/one-order", lambda: Query(ONE_ORDER, (lineitem(),))),
         *(
-            Workload(f"{mode}/{name}", task, deletion_vectors=vectors)
+            Workload(f"{mode}/{name}", task, WRITERS, deletion_vectors=vectors)
             for mode, vectors in modes.items()
             for name, task in changes.items()
         ),
-        Workload("log/100k-files", partial(logs.checkpointed, 100_000)),
-        Workload("log/1m-files", partial(logs.checkpointed, 1_000_000)),
-        Workload("log/2000-commits", partial(logs.uncheckpointed, 2000)),
+        query("log/100k-files", partial(logs.checkpointed, 100_000)),
+        query("log/1m-files", partial(logs.checkpointed, 1_000_000)),
+        query("log/2000-commits", partial(logs.uncheckpointed, 2000)),
         *(
-            Workload(f"tpch/q{number:02}", partial(tpch_query, scale, number), ("datafusion",))
+            Workload(f"tpch/q{number:02}", partial(tpch_query, scale, number), TPCH_PEERS)
             for number in range(1, 23)
         ),
         Workload("csv/load", partial(csv_load, scale), ("duckdb",)),
@@ -111,7 +117,7 @@ def transactions(scale: float) -> list[Workload]:
     }
     alone = partial(Workload, peers=(), deletion_vectors=True)
     return [
-        Workload("commits/500", partial(appends, 500), deletion_vectors=True, is_slow=True),
+        Workload("commits/500", partial(appends, 500), WRITERS, is_slow=True),
         alone("commits/10000", partial(appends, 10_000), is_slow=True),
         *(alone(f"appenders/{n:02}", partial(appends, 640, n), is_slow=True) for n in (1, 8, 64)),
         *(alone(f"requests/{name}", task) for name, task in warm.items()),
@@ -179,6 +185,11 @@ def tpch_query(scale: float, number: int) -> Query:
     sql = _tpch_texts()[number].strip().removesuffix(";")
     names = (name for name in TPCH_TABLES if re.search(rf"\b{name}\b", sql))
     return Query(sql, tuple(data.tpch_table(scale, name) for name in names))
+
+
+def after_deletes(scale: float, number: int) -> Query:
+    table = staging.with_deleted(data.tpch_table(scale, "lineitem"), ONE_PERCENT)
+    return Query(tpch_query(scale, number).sql, (table,), ONE_PERCENT)
 
 
 @cache

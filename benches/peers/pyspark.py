@@ -4,13 +4,14 @@ import atexit
 import os
 from dataclasses import replace
 
+import pyarrow as pa
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
 from reference.spark import LOCAL_ONLY, MEANING, delta_jars
 
-from .. import statements
-from ..tasks import Job
+from ..tasks import Append, Job, Load, Query
+from . import spark_sql
 
 REHEARSAL_ROWS = 20_000
 
@@ -41,20 +42,21 @@ def _wait_for_java() -> None:
 def prepare(job: Job) -> None:
     """Rehearses on a small table, as loading and compiling Spark's code is part of start-up."""
     rehearsal = replace(job, scratch=job.scratch / "rehearsal")
-    first_file = str(min(job.target.glob("*.parquet")))
-    rows = SPARK.read.parquet(first_file).limit(REHEARSAL_ROWS).repartition(4)
-    rows.write.format("delta").save(str(rehearsal.target))
-    _run_preparation(rehearsal)
-    run(rehearsal)
-    _run_preparation(job)
+    task = job.task
+    folder = task.tables[0] if isinstance(task, Query) else job.target
+    folder = task.source if isinstance(task, Load) else folder
+    if not isinstance(task, Append):
+        rows = SPARK.read.parquet(str(min(folder.glob("*.parquet"))))
+        rows.limit(REHEARSAL_ROWS).repartition(4).write.format("delta").save(str(rehearsal.target))
+    if isinstance(task, Query):
+        SPARK.read.format("delta").load(str(rehearsal.target)).distinct().limit(1).toArrow()
+    elif not isinstance(task, Append | Load):
+        spark_sql.prepare(SPARK, rehearsal)
+        run(rehearsal)
+    spark_sql.prepare(SPARK, job)
     assert SPARK._jvm is not None
     SPARK._jvm.org.apache.spark.sql.delta.DeltaLog.clearCache()
 
 
-def _run_preparation(job: Job) -> None:
-    for sql in [*statements.settings(job.file_bytes), *statements.preparation(job.task, job)]:
-        SPARK.sql(sql)
-
-
-def run(job: Job) -> None:
-    SPARK.sql(statements.timed(job.task, job)).collect()
+def run(job: Job) -> pa.Table | None:
+    return spark_sql.run(SPARK, job)
