@@ -32,7 +32,7 @@ def test_spark_feeds_a_pipeline_and_both_peers_read_it(alluvium, spark, tmp_path
 
     wanted = {
         "silver": [(1, 1), (2, 0), (3, 1), (4, 0)],
-        "silver_quarantine": [(0, 0, "big")],
+        "silver_quarantine": [("big", 0, 0)],
         "gold": [(0, 6), (1, 14)],
     }
     for name, expected in wanted.items():
