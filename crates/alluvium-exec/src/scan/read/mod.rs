@@ -13,6 +13,7 @@ mod filter;
 mod request;
 mod row_group;
 mod rows;
+mod short_decimals;
 mod source;
 
 use std::ops::Range;
