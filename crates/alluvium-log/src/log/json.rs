@@ -1,14 +1,13 @@
 //! Files of actions as lines of JSON: commits, compacted commits and some checkpoints.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 
 use bytes::Bytes;
 use futures::future::try_join_all;
 use futures::{Stream, StreamExt, stream};
 use itertools::Itertools;
+use object_store::ObjectStoreExt;
 use object_store::path::Path;
-use object_store::{GetResultPayload, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -173,12 +172,13 @@ async fn read_group<T: Send + 'static>(
     files: Vec<Path>,
     digest: fn(Vec<Actions>) -> T,
 ) -> Result<T> {
-    let contents = try_join_all(files.iter().map(|file| fetch(&table, file))).await?;
+    let contents = match read_from_disk(&table, &files).await? {
+        Some(contents) => contents,
+        None => try_join_all(files.iter().map(|file| fetch(&table, file))).await?,
+    };
     let parse = move || {
-        let parsed = contents.into_iter().zip(&files).map(|(contents, file)| {
-            let mut actions = contents
-                .into_bytes()
-                .and_then(|bytes| Actions::parse(&bytes));
+        let parsed = contents.into_iter().zip(&files).map(|(bytes, file)| {
+            let mut actions = Actions::parse(&bytes);
             if names::is_compaction(file) {
                 actions = actions.and_then(Actions::into_reconciled);
             }
@@ -228,29 +228,17 @@ pub(crate) async fn read_commit_info(table: &TableLocation, version: i64) -> Res
     Ok(actions.commit_info())
 }
 
-/// A local file is read by the thread that parses it, which saves a hand-over for each file.
-enum Contents {
-    Fetched(Bytes),
-    Local(std::fs::File),
+/// Reads several local files on one thread, where the store would take a thread for each.
+/// `None` leaves them to the store, whose errors the callers know.
+async fn read_from_disk(table: &TableLocation, files: &[Path]) -> Result<Option<Vec<Bytes>>> {
+    if table.url().scheme() != "file" {
+        return Ok(None);
+    }
+    let (table, files) = (table.clone(), files.to_vec());
+    let read = move |file: &Path| Some(std::fs::read(table.allowed_disk_path(file)?).ok()?.into());
+    Ok(tokio::task::spawn_blocking(move || files.iter().map(read).collect()).await?)
 }
 
-impl Contents {
-    fn into_bytes(self) -> Result<Bytes, Cause> {
-        match self {
-            Self::Fetched(bytes) => Ok(bytes),
-            Self::Local(mut file) => {
-                let mut bytes = Vec::new();
-                file.read_to_end(&mut bytes)?;
-                Ok(bytes.into())
-            }
-        }
-    }
-}
-
-async fn fetch(table: &TableLocation, file: &Path) -> Result<Contents> {
-    let result = table.store().get(file).await?;
-    match result.payload {
-        GetResultPayload::File(file, _) => Ok(Contents::Local(file)),
-        GetResultPayload::Stream(_) => Ok(Contents::Fetched(result.bytes().await?)),
-    }
+async fn fetch(table: &TableLocation, file: &Path) -> Result<Bytes> {
+    Ok(table.store().get(file).await?.bytes().await?)
 }

@@ -170,6 +170,13 @@ impl TableLocation {
         self.root.clone().join("_delta_log")
     }
 
+    /// Where a file under the table's root lies, if that is on the disk and may be reached.
+    pub(crate) fn allowed_disk_path(&self, path: &Path) -> Option<std::path::PathBuf> {
+        let url = self.log_file(path).ok()?.url;
+        self.stores.check_allowed(&url).ok()?;
+        url.to_file_path().ok()
+    }
+
     /// A file under the table's root, from its path in the store.
     pub(crate) fn log_file(&self, path: &Path) -> Result<FileLocation> {
         let relative = path
