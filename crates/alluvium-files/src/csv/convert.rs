@@ -1,13 +1,15 @@
 //! A block's cells, and their conversion to columns.
 
 use std::borrow::Cow;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use alluvium_spark::text;
 use arrow::array::{
-    ArrayRef, BinaryArray, BooleanArray, PrimitiveArray, StringViewBuilder, new_null_array,
+    ArrayRef, BinaryArray, BooleanArray, NullBufferBuilder, PrimitiveArray, StringViewBuilder,
+    new_null_array,
 };
+use arrow::buffer::NullBuffer;
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type,
     Int16Type, Int32Type, Int64Type, TimestampMicrosecondType,
@@ -102,45 +104,60 @@ impl<'a> Grid<'a> {
     /// The values of a column; `None` for a null.
     #[inline]
     pub fn values(&self, column: usize) -> impl Iterator<Item = Option<Cow<'a, str>>> + '_ {
-        let (text, dialect, csv) = (
-            self.block.text.as_str(),
-            &self.block.layout.dialect,
-            &self.options.csv,
-        );
-        let trims_start = self.block.layout.trims_start;
-        self.cells.chunks_exact(self.width).map(move |row| {
-            let cell = row[column];
-            let mut value = dialect.value(text, cell);
-            if (trims_start || csv.trims_end)
-                && !cell.is_quoted
-                && let Cow::Borrowed(plain) = value
-            {
-                let plain = if trims_start {
-                    plain.trim_start()
-                } else {
-                    plain
-                };
-                value = if csv.trims_end {
-                    plain.trim_end()
-                } else {
-                    plain
-                }
-                .into();
-            }
-            let is_null = match &csv.null_value {
-                Some(null) => value == *null || (value.is_empty() && !cell.is_quoted),
-                None => value.is_empty(),
+        let rows = self.cells.chunks_exact(self.width);
+        rows.map(move |row| self.value(row[column]))
+    }
+
+    fn value(&self, cell: Cell) -> Option<Cow<'a, str>> {
+        let (layout, csv) = (&self.block.layout, &self.options.csv);
+        let mut value = layout.dialect.value(&self.block.text, cell);
+        if let (false, Cow::Borrowed(plain)) = (cell.is_quoted, &mut value) {
+            *plain = if layout.trims_start {
+                plain.trim_start()
+            } else {
+                plain
             };
-            (!is_null).then_some(value)
-        })
+            *plain = if csv.trims_end {
+                plain.trim_end()
+            } else {
+                plain
+            };
+        }
+        let is_null = match &csv.null_value {
+            Some(null) => value == *null || (value.is_empty() && !cell.is_quoted),
+            None => value.is_empty(),
+        };
+        (!is_null).then_some(value)
+    }
+
+    /// Gives `visit` each row and its trimmed value, which is empty for a null, until it says to stop.
+    /// An iterator of `Cow`s takes longer to hand a number over than it takes to parse it.
+    #[inline]
+    fn visit_trimmed(&self, column: usize, mut visit: impl FnMut(usize, &str) -> ControlFlow<()>) {
+        let (text, has_null_value) = (
+            self.block.text.as_str(),
+            self.options.csv.null_value.is_some(),
+        );
+        for (row, cells) in self.cells.chunks_exact(self.width).enumerate() {
+            let (cell, unescaped) = (cells[column], &mut None);
+            let value = if cell.is_quoted || has_null_value {
+                *unescaped = self.value(cell);
+                unescaped.as_deref().unwrap_or_default()
+            } else {
+                cell.raw(text)
+            };
+            if visit(row, trim(value)).is_break() {
+                return;
+            }
+        }
     }
 
     pub fn profile(&self, column: usize) -> Profile {
         let (mut profile, mut seen) = (Profile::default(), 0);
-        for (row, value) in self.values(column).enumerate() {
-            let Some(value) = value.as_deref().map(trim).filter(|value| !value.is_empty()) else {
-                continue;
-            };
+        self.visit_trimmed(column, |row, value| {
+            if value.is_empty() {
+                return ControlFlow::Continue(());
+            }
             let place = || {
                 let line = self.block.line_at(self.records[row].start);
                 format!("{}, line {line}", self.block.url)
@@ -149,10 +166,11 @@ impl<'a> Grid<'a> {
             if profile.is_text() {
                 let is_rare = seen >= SAMPLED_VALUES || self.starts_mostly_typed(column);
                 profile.note_text(value, is_rare, place);
-                break;
+                return ControlFlow::Break(());
             }
             seen += 1;
-        }
+            ControlFlow::Continue(())
+        });
         profile
     }
 
@@ -200,7 +218,10 @@ impl<'a> Grid<'a> {
                     .map(|value| Some(value?.into_owned()))
                     .collect::<BinaryArray>(),
             ),
-            DataType::Boolean => Arc::new(column.parsed(text::boolean).collect::<BooleanArray>()),
+            DataType::Boolean => {
+                let (values, nulls) = column.parsed(text::boolean);
+                Arc::new(BooleanArray::new(values.into(), nulls))
+            }
             DataType::Int8 => {
                 column.primitive::<Int8Type>(|text| notation.to_plain(text)?.parse().ok())
             }
@@ -272,20 +293,19 @@ impl<'a> Column<'a> {
         Arc::new(strings.finish())
     }
 
-    fn parsed<T>(
-        self,
-        parse: impl Fn(&str) -> Option<T> + 'a,
-    ) -> impl Iterator<Item = Option<T>> + 'a {
-        self.grid
-            .values(self.column)
-            .enumerate()
-            .map(move |(row, value)| {
-                let text = value.as_deref().map(trim).filter(|text| !text.is_empty())?;
-                parse(text).or_else(|| {
-                    self.failed.push((row, text.to_owned()));
-                    None
-                })
-            })
+    fn parsed<T: Default>(self, parse: impl Fn(&str) -> Option<T>) -> (Vec<T>, Option<NullBuffer>) {
+        let rows = self.grid.records.len();
+        let (mut values, mut nulls) = (Vec::with_capacity(rows), NullBufferBuilder::new(rows));
+        self.grid.visit_trimmed(self.column, |row, text| {
+            let value = if text.is_empty() { None } else { parse(text) };
+            if value.is_none() && !text.is_empty() {
+                self.failed.push((row, text.to_owned()));
+            }
+            nulls.append(value.is_some());
+            values.push(value.unwrap_or_default());
+            ControlFlow::Continue(())
+        });
+        (values, nulls.finish())
     }
 
     fn primitive<T: ArrowPrimitiveType>(
@@ -293,10 +313,7 @@ impl<'a> Column<'a> {
         parse: impl Fn(&str) -> Option<T::Native> + 'a,
     ) -> ArrayRef {
         let to = self.to.clone();
-        Arc::new(
-            self.parsed(parse)
-                .collect::<PrimitiveArray<T>>()
-                .with_data_type(to),
-        )
+        let (values, nulls) = self.parsed(parse);
+        Arc::new(PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(to))
     }
 }

@@ -29,6 +29,12 @@ pub(super) struct Cell {
 }
 
 impl Cell {
+    /// Its text, without enclosing quotes but with any escapes.
+    #[inline]
+    pub fn raw(self, text: &str) -> &str {
+        &text[self.start as usize..self.end as usize]
+    }
+
     pub fn is_empty(self) -> bool {
         self.start == self.end
     }
@@ -110,7 +116,7 @@ impl Dialect {
     }
 
     /// The place of the next separator or line feed.
-    #[inline]
+    #[inline(always)]
     fn cell_end(&self, bytes: &[u8], mut at: usize) -> usize {
         let separator = self.separator.as_bytes();
         loop {
@@ -177,7 +183,7 @@ impl Dialect {
 
     #[inline]
     pub fn value<'a>(&self, text: &'a str, cell: Cell) -> Cow<'a, str> {
-        let raw = &text[cell.start as usize..cell.end as usize];
+        let raw = cell.raw(text);
         match self.quote.filter(|_| cell.is_quoted) {
             Some(quote)
                 if memchr3(quote, self.escape.unwrap_or(quote), b'\r', raw.as_bytes())

@@ -137,7 +137,7 @@ impl Profile {
     }
 
     /// Takes in a value that is spelled in the commonest way, if it rules nothing out.
-    #[inline]
+    #[inline(always)]
     fn admits(&mut self, value: &str, options: &ReadOptions) -> bool {
         match (self.is_boolean, self.orders, &mut self.numbers) {
             (false, [false, false, false, false], numbers) => match Digits::of(value) {
