@@ -72,17 +72,19 @@ def large_result(binary: Path, server: Server, table: Path) -> str:
         )
         return float(done.stderr.split()[-2])
 
-    def served() -> float:
+    def served() -> tuple[float, float]:
+        """The time, and the client's own use of the processor."""
         with server.connect() as client, client.cursor() as cursor:
-            started = time.perf_counter()
+            started, used = time.perf_counter(), time.process_time()
             cursor.execute(sql)
             rows = sum(batch.num_rows for batch in cursor.fetch_record_batch())
-            seconds = time.perf_counter() - started
+            seconds = time.perf_counter() - started, time.process_time() - used
             expect([(rows,)], query(client, sql.replace("*", "count(*)", 1)))
         return seconds
 
-    near, far = (min(run() for _ in range(3)) for run in (in_process, served))
-    return f"lineitem: {near:.2f} s in process, {far:.2f} s by ADBC ({near / far:.0%} of the speed)"
+    near, (far, used) = min(in_process() for _ in range(3)), min(served() for _ in range(3))
+    times = f"{near:.2f} s in process, {far:.2f} s by ADBC ({near / far:.0%} of the speed)"
+    return f"lineitem: {times}, for which the client used {used:.2f} s of processor time"
 
 
 def main() -> None:

@@ -60,6 +60,13 @@ def test_completion_and_history(start, tmp_path):
     assert "hidden" not in (tmp_path / "history").read_text()
 
 
+def test_what_is_typed_ahead_runs_too(start):
+    shell = start()
+    shell.send("SELECT 20 + 1;\rSELECT 40 + 2;\r")
+    shell.expect_exact(" 21 |")
+    shell.expect_exact(" 42 |")
+
+
 def test_results_fit_the_terminal(start):
     printed = enter(start(), "SELECT id, repeat('x', 100) FROM range(100000);").splitlines()
     assert max(map(len, printed)) == 60

@@ -47,7 +47,7 @@ fn parse(file: &Path, depth: usize) -> Result<Records> {
     if depth > MAX_INCLUDE_DEPTH {
         return Err(invalid("it includes itself".to_owned()));
     }
-    let parsed = sqllogictest::parse_with_name(&read_text(file)?, name.as_str());
+    let parsed = sqllogictest::parse_with_name(&tidied(&read_text(file)?), name.as_str());
     let mut records = Vec::new();
     for record in parsed.map_err(|error| invalid(error.to_string()))? {
         match record {
@@ -61,6 +61,16 @@ fn parse(file: &Path, depth: usize) -> Result<Records> {
         return Err(invalid("it has no statement and no query".to_owned()));
     }
     Ok(records)
+}
+
+/// The parser takes a line for a separator only if no blank follows it.
+fn tidied(text: &str) -> String {
+    let text = text.replace("\r\n", "\n");
+    let lines = text.split(['\n', '\r']).map(|line| match line.trim() {
+        separator @ ("" | "----") => separator,
+        _ => line,
+    });
+    lines.collect::<Vec<_>>().join("\n")
 }
 
 fn is_check(record: &Record<DefaultColumnType>) -> bool {

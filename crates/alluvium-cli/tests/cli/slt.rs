@@ -27,7 +27,7 @@ NONSENSE
 #[test]
 fn each_file_starts_in_an_empty_warehouse() {
     let sandbox = Sandbox::new();
-    sandbox.write("a.slt", GOOD.replace('\n', "\r\n"));
+    sandbox.write("a.slt", GOOD.replace('\n', " \r\n"));
     sandbox.write("b.slt", "include a.slt\n");
     let report = sandbox.run(&["test", "a.slt", "b.slt"]).succeeded();
     assert_eq!(report, "a.slt: ok\nb.slt: ok\n");
