@@ -17,7 +17,7 @@ def start(alluvium, tmp_path):
         history = {"TERM": "xterm", "ALLUVIUM_HISTORY": str(tmp_path / "history"), "NO_COLOR": "1"}
         environment = os.environ | history | variables
         shell = pexpect.spawn(
-            str(alluvium.binary), cwd=tmp_path, env=environment, dimensions=(24, 60), timeout=120
+            str(alluvium.binary), cwd=tmp_path, env=environment, dimensions=(24, 60), timeout=60
         )
         started.append(shell)
         shell.expect_exact(PROMPT)

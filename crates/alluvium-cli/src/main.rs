@@ -51,9 +51,10 @@ fn run(args: &Args) -> Result<ExitCode> {
         .map(Script::open)
         .collect::<Result<_>>()?;
     let interactive = scripts.is_empty() && args.action.is_none() && std::io::stdin().is_terminal();
+    let editor = interactive.then(shell::editor).transpose()?;
     let mut session = Session::start(args, interactive)?;
-    if interactive {
-        shell::run(&mut session)?;
+    if let Some(editor) = editor {
+        shell::run(&mut session, editor)?;
         return Ok(session.status());
     }
     if scripts.is_empty() && args.action.is_none() {

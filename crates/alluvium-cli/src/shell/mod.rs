@@ -28,7 +28,10 @@ enum Step {
     Leave,
 }
 
-pub fn run(session: &mut Session) -> Result<()> {
+type LineEditor = Editor<SqlHelper, DefaultHistory>;
+
+/// Call this before the session starts: it replaces any handler of Ctrl-C that is there already.
+pub fn editor() -> Result<LineEditor> {
     let config = Config::builder()
         // Prompts go to the terminal even when results are redirected.
         .behavior(Behavior::PreferTerm)
@@ -39,7 +42,10 @@ pub fn run(session: &mut Session) -> Result<()> {
             ColorMode::Disabled
         })
         .max_history_size(HISTORY_ENTRIES)?;
-    let mut editor = Editor::<SqlHelper, DefaultHistory>::with_config(config.build())?;
+    Ok(Editor::with_config(config.build())?)
+}
+
+pub fn run(session: &mut Session, mut editor: LineEditor) -> Result<()> {
     editor.set_helper(Some(SqlHelper::new(session.lookup())));
     // The shell works as well without a history that lasts.
     let history = history_file();
