@@ -195,9 +195,20 @@ impl History<'_> {
                 && (first + 1..=*last).contains(&winner)
                 && (stops_append || !is_append);
         }
-        job.statement
-            .source_version()
-            .is_some_and(|version| !self.is_retained(version, record.times.1))
+        let needs_expired_version = |other: &Record| {
+            (other.job.statement.source_version())
+                .is_some_and(|version| !self.is_retained(version, record.times.1))
+        };
+        // Log cleanup can take the version away under a clone that is being made of it.
+        if class == "DELTA_UNREADABLE_CLONE" {
+            return self.records.iter().any(|clone| {
+                matches!(clone.job.statement, Statement::Clone { .. })
+                    && clone.times.0 <= record.times.1
+                    && record.times.0 <= clone.times.1
+                    && needs_expired_version(clone)
+            });
+        }
+        needs_expired_version(record)
     }
 }
 
