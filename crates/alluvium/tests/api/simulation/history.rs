@@ -84,9 +84,17 @@ impl History<'_> {
                         Some(rows.len())
                     }
                     statement => {
-                        let seen = put_off.extract_if(.., |(appended, _)| *appended <= read);
-                        table.extend(seen.flat_map(|(_, rows)| rows));
-                        statement.apply(&mut table, self.versions)
+                        let seen = put_off.iter().filter(|(appended, _)| *appended <= read);
+                        let mut after = table.clone();
+                        after.extend(seen.flat_map(|(_, rows)| *rows));
+                        let before = after.clone();
+                        let affected = statement.apply(&mut after, self.versions);
+                        // One that changed nothing only read, and so fixes no append's place.
+                        if affected != Some(0) || after != before {
+                            put_off.retain(|(appended, _)| *appended > read);
+                            table = after;
+                        }
+                        affected
                     }
                 };
                 check_count(record, affected);
