@@ -1,6 +1,6 @@
 //! Moving rows between files without changing them: compaction and clustering.
 //!
-//! [`compact`] joins files in their order. [`cluster`] orders rows by several keys at once, without
+//! `compact` joins files in their order. `cluster` orders rows by several keys at once, without
 //! a sort of the whole:
 //!
 //! 1. A sample gives each key's quantiles, so that a value becomes a *rank* whatever its type or skew.
