@@ -87,6 +87,29 @@ impl FileSet {
     /// The removes that no later add has undone, expired or not.
     pub fn tombstones(self: &Arc<Self>) -> BoxStream<'static, Result<Vec<Remove>>> {
         let files = Arc::clone(self.effective());
+        // `None` once an error has ended the stream.
+        let mut is_first = Some(true);
+        let recover = move |removes| match (is_first.take(), removes) {
+            (None, _) => stream::empty().boxed(),
+            // Log cleanup can delete a checkpoint whose live files are still in memory.
+            (Some(is_first), Err(error @ Error::DamagedCheckpoint { .. })) => {
+                let files = Arc::clone(&files);
+                let again = async move {
+                    let fallback = files.fall_back().await.filter(|_| is_first);
+                    fallback.map(Self::tombstones).ok_or(error)
+                };
+                again.try_flatten_stream().boxed()
+            }
+            (_, removes) => {
+                is_first = removes.is_ok().then_some(false);
+                stream::once(ready(removes)).boxed()
+            }
+        };
+        self.effective().own_tombstones().flat_map(recover).boxed()
+    }
+
+    fn own_tombstones(self: &Arc<Self>) -> BoxStream<'static, Result<Vec<Remove>>> {
+        let files = Arc::clone(self);
         let tombstones = async move {
             let tail = files.tail().await?;
             let newer = tail

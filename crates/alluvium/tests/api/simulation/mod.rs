@@ -143,3 +143,13 @@ fn a_seed_replays_identically() {
         assert!(first == second, "{first}\n\nand then\n\n{second}");
     }
 }
+
+/// Seeds beyond the usual ones, in which log cleanup or a statement without effect matters.
+#[test]
+fn rare_histories_equal_a_serial_order() {
+    for seed in [2557, 5425, 6729] {
+        if let Err(trace) = simulate(seed) {
+            panic!("{trace}");
+        }
+    }
+}
