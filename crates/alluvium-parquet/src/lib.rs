@@ -1,5 +1,5 @@
 //! Arrow batches to Parquet data files: parallel encoding, copying of encoded column chunks, and
-//! Delta statistics.
+//! Delta statistics. Also a quick way back for columns of numbers, the [`NumberDecoder`].
 //!
 //! This crate is internal to Alluvium and has no stable API. Use `alluvium`.
 //!
@@ -8,6 +8,7 @@
 
 mod bound;
 mod copy;
+mod decode;
 mod encode;
 mod error;
 mod format;
@@ -17,6 +18,7 @@ mod upload;
 mod writer;
 
 pub use copy::{Copier, Reuse};
+pub use decode::NumberDecoder;
 pub use encode::{PAGE_ROWS, RowGroupEncoder, batch_size};
 pub use error::{Error, Result};
 pub use format::FileFormat;

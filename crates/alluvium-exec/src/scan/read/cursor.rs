@@ -9,7 +9,7 @@ use datafusion::error::Result;
 use parquet::arrow::arrow_reader::RowSelection;
 
 use super::OpenFile;
-use super::data_file::Decoder;
+use super::decoder::{self, Decoder};
 use super::rows::{Positions, positions};
 use super::source::{RawRows, Source};
 use crate::scan::ScanError;
@@ -41,8 +41,7 @@ impl Cursor {
             .for_each(|source| source.collect_leaves(&mut leaves));
         let decoder = match &file.data {
             Some(data) if !leaves.is_empty() => Some(
-                data.decode(row_group, leaves, selection, file.request.batch_size)
-                    .await?,
+                decoder::open(data, row_group, leaves, selection, file.request.batch_size).await?,
             ),
             _ => None,
         };

@@ -1,25 +1,18 @@
-//! One Parquet file: its footer, and decoders for parts of it.
+//! One Parquet file: its footer, and its bytes.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use alluvium_log::{Add, FileLocation};
-use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
-use arrow::error::ArrowError;
 use bytes::Bytes;
 use chrono::DateTime;
 use datafusion::execution::cache::cache_manager::FileMetadataCache;
 use datafusion::physical_plan::metrics::Count;
 use datafusion_datasource_parquet::metadata::DFParquetMetadata;
-use itertools::Itertools;
 use object_store::{ObjectMeta, ObjectStoreExt};
-use parquet::DecodeResult;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, RowSelection,
-};
-use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
-use parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData};
@@ -27,13 +20,10 @@ use parquet::schema::types::ColumnDescPtr;
 use url::Url;
 
 use super::calendar::{Legacy, REFUSAL};
-use super::short_decimals::{self, is_short_decimal};
 use crate::scan::ScanError;
 
 /// Most footers arrive with the first request.
 const FOOTER_SIZE_HINT: usize = 64 * 1024;
-
-pub(super) type Decoder = Box<dyn Iterator<Item = Result<RecordBatch, ArrowError>> + Send>;
 
 pub(in crate::scan) struct DataFile {
     location: FileLocation,
@@ -96,6 +86,10 @@ impl DataFile {
         self.metadata.metadata()
     }
 
+    pub fn decoding(&self) -> &ArrowReaderMetadata {
+        &self.metadata
+    }
+
     /// The columns as they are decoded, under the file's own names.
     pub fn schema(&self) -> &SchemaRef {
         self.metadata.schema()
@@ -125,92 +119,6 @@ impl DataFile {
         }
         self.bytes_scanned.add(buffers.iter().map(Bytes::len).sum());
         Ok(buffers)
-    }
-
-    /// Fetches the `leaves` of a row group, and returns a decoder of `selection`, which is not empty.
-    pub async fn decode(
-        &self,
-        row_group: usize,
-        leaves: Vec<usize>,
-        selection: RowSelection,
-        batch_size: usize,
-    ) -> Result<Decoder, ScanError> {
-        let leaves: Vec<_> = leaves.into_iter().sorted().dedup().collect();
-        let group = self.footer().row_group(row_group);
-        let has_short_decimals = leaves
-            .iter()
-            .any(|leaf| is_short_decimal(group.column(*leaf)));
-        let is_whole = has_short_decimals && self.needs_all_pages(row_group, &leaves, &selection);
-        let selection =
-            Some(selection).filter(|rows| rows.row_count() < self.row_group_rows(row_group));
-        let reader = if is_whole {
-            let ranges = leaves.iter().map(|leaf| group.column(*leaf).byte_range());
-            let ranges: Vec<_> = ranges
-                .map(|(start, length)| start..start + length)
-                .collect();
-            let chunks = leaves.into_iter().zip(self.fetch(&ranges).await?).collect();
-            short_decimals::reader(&self.metadata, row_group, chunks, selection, batch_size)
-                .map_err(|error| self.error(error))?
-        } else {
-            self.reader(row_group, leaves, selection, batch_size)
-                .await?
-        };
-        let legacy = Legacy::of(self.footer());
-        Ok(Box::new(reader.map(move |rows| match rows {
-            Ok(rows) if legacy.occurs_in(&rows) => Err(ArrowError::ParquetError(REFUSAL.into())),
-            rows => rows,
-        })))
-    }
-
-    fn needs_all_pages(
-        &self,
-        row_group: usize,
-        leaves: &[usize],
-        selection: &RowSelection,
-    ) -> bool {
-        let index = self
-            .footer()
-            .offset_index()
-            .and_then(|index| index.get(row_group));
-        let mut chunks = leaves.iter().filter_map(|leaf| index?.get(*leaf));
-        chunks.all(|chunk| {
-            selection.scan_ranges(chunk.page_locations()).len() == chunk.page_locations().len()
-        })
-    }
-
-    /// Fetches only the pages that hold `selection`.
-    async fn reader(
-        &self,
-        row_group: usize,
-        leaves: Vec<usize>,
-        selection: Option<RowSelection>,
-        batch_size: usize,
-    ) -> Result<ParquetRecordBatchReader, ScanError> {
-        let mut builder = ParquetPushDecoderBuilder::new_with_metadata(self.metadata.clone())
-            .with_row_groups(vec![row_group])
-            .with_projection(ProjectionMask::leaves(
-                self.metadata.parquet_schema(),
-                leaves,
-            ))
-            .with_batch_size(batch_size);
-        if let Some(selection) = selection {
-            builder = builder.with_row_selection(selection);
-        }
-        let mut decoder = builder.build().map_err(|error| self.error(error))?;
-        loop {
-            match decoder
-                .try_next_reader()
-                .map_err(|error| self.error(error))?
-            {
-                DecodeResult::Data(reader) => return Ok(reader),
-                DecodeResult::Finished => return Err(self.error("a row group is missing")),
-                DecodeResult::NeedsData(ranges) => {
-                    let buffers = self.fetch(&ranges).await?;
-                    let pushed = decoder.push_ranges(ranges, buffers);
-                    pushed.map_err(|error| self.error(error))?;
-                }
-            }
-        }
     }
 
     pub fn error(&self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> ScanError {

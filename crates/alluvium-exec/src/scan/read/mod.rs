@@ -9,11 +9,11 @@ mod calendar;
 mod conversion;
 mod cursor;
 mod data_file;
+mod decoder;
 mod filter;
 mod request;
 mod row_group;
 mod rows;
-mod short_decimals;
 mod source;
 
 use std::ops::Range;

@@ -1,0 +1,174 @@
+//! Fetches and decodes some columns of a row group: numbers ourselves, the rest by the `parquet` crate.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use alluvium_parquet::NumberDecoder;
+use arrow::array::RecordBatch;
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use arrow::error::ArrowError;
+use bytes::Bytes;
+use itertools::Itertools;
+use parquet::DecodeResult;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection};
+use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
+
+use super::calendar::{Legacy, REFUSAL};
+use super::data_file::DataFile;
+use crate::scan::ScanError;
+
+/// Its batches have the columns in no particular order.
+pub(super) type Decoder = Box<dyn Iterator<Item = Result<RecordBatch, ArrowError>> + Send>;
+
+/// Fetches the `leaves` of a row group, and returns a decoder of `selection`, which is not empty.
+pub(super) async fn open(
+    file: &DataFile,
+    row_group: usize,
+    leaves: Vec<usize>,
+    selection: RowSelection,
+    batch_size: usize,
+) -> Result<Decoder, ScanError> {
+    let leaves: Vec<_> = leaves.into_iter().sorted().dedup().collect();
+    let part = Part {
+        file,
+        row_group,
+        selection,
+        batch_size,
+    };
+    let decoder = match leaves.iter().any(|leaf| part.is_number(*leaf)) {
+        true if part.needs_all_pages(&leaves) => part.decode_whole_chunks(leaves).await?,
+        _ => Box::new(part.reader(leaves, Vec::new()).await?),
+    };
+    let legacy = Legacy::of(file.footer());
+    Ok(Box::new(decoder.map(move |rows| match rows {
+        Ok(rows) if legacy.occurs_in(&rows) => Err(ArrowError::ParquetError(REFUSAL.into())),
+        rows => rows,
+    })))
+}
+
+struct Part<'a> {
+    file: &'a DataFile,
+    row_group: usize,
+    selection: RowSelection,
+    batch_size: usize,
+}
+
+impl Part<'_> {
+    /// The top-level column that `leaf` belongs to.
+    fn field(&self, leaf: usize) -> &FieldRef {
+        let stored = self.file.decoding().parquet_schema();
+        &self.file.schema().fields()[stored.get_column_root_idx(leaf)]
+    }
+
+    fn is_number(&self, leaf: usize) -> bool {
+        let chunk = self.file.footer().row_group(self.row_group).column(leaf);
+        NumberDecoder::supports(chunk, self.field(leaf).data_type())
+    }
+
+    fn needs_all_pages(&self, leaves: &[usize]) -> bool {
+        let index = self.file.footer().offset_index();
+        let index = index.and_then(|index| index.get(self.row_group));
+        let mut chunks = leaves.iter().filter_map(|leaf| index?.get(*leaf));
+        chunks.all(|chunk| {
+            let pages = chunk.page_locations();
+            self.selection.scan_ranges(pages).len() == pages.len()
+        })
+    }
+
+    async fn decode_whole_chunks(self, leaves: Vec<usize>) -> Result<Decoder, ScanError> {
+        let (file, batch_size) = (self.file, self.batch_size);
+        let group = file.footer().row_group(self.row_group);
+        let ranges = leaves.iter().map(|leaf| group.column(*leaf).byte_range());
+        let ranges = ranges
+            .map(|(start, length)| start..start + length)
+            .collect_vec();
+        let chunks = file.fetch(&ranges).await?;
+
+        let (mut numbers, mut fields) = (NumberDecoder::new(&self.selection), Vec::new());
+        let (mut other_leaves, mut fetched) = (Vec::new(), Vec::new());
+        for (leaf, range, bytes) in itertools::izip!(leaves, ranges, chunks) {
+            if self.is_number(leaf) {
+                let field = self.field(leaf);
+                let added = numbers.add(group.column(leaf), field.data_type(), bytes);
+                added.map_err(|error| file.error(error))?;
+                fields.push(Arc::clone(field));
+            } else {
+                other_leaves.push(leaf);
+                fetched.push((range, bytes));
+            }
+        }
+        let others = match other_leaves.is_empty() {
+            true => None,
+            false => Some(self.reader(other_leaves, fetched).await?),
+        };
+        let other_schema = others.as_ref().map(arrow::array::RecordBatchReader::schema);
+        fields.extend(
+            other_schema
+                .iter()
+                .flat_map(|schema| schema.fields())
+                .cloned(),
+        );
+        let mut both = Both {
+            numbers,
+            others,
+            schema: Arc::new(Schema::new(fields)),
+            batch_size,
+        };
+        Ok(Box::new(std::iter::from_fn(move || {
+            both.next().transpose()
+        })))
+    }
+
+    /// Fetches only the pages that hold the selection, unless they were `fetched` already.
+    async fn reader(
+        self,
+        leaves: Vec<usize>,
+        fetched: Vec<(Range<u64>, Bytes)>,
+    ) -> Result<ParquetRecordBatchReader, ScanError> {
+        let (file, metadata) = (self.file, self.file.decoding());
+        let mut builder = ParquetPushDecoderBuilder::new_with_metadata(metadata.clone())
+            .with_row_groups(vec![self.row_group])
+            .with_projection(ProjectionMask::leaves(metadata.parquet_schema(), leaves))
+            .with_batch_size(self.batch_size);
+        if self.selection.row_count() < file.row_group_rows(self.row_group) {
+            builder = builder.with_row_selection(self.selection);
+        }
+        let mut decoder = builder.build().map_err(|error| file.error(error))?;
+        let (mut ranges, mut buffers) = fetched.into_iter().unzip();
+        loop {
+            let pushed = decoder.push_ranges(ranges, buffers);
+            let next = pushed.and_then(|()| decoder.try_next_reader());
+            ranges = match next.map_err(|error| file.error(error))? {
+                DecodeResult::Data(reader) => return Ok(reader),
+                DecodeResult::Finished => return Err(file.error("a row group is missing")),
+                DecodeResult::NeedsData(ranges) => ranges,
+            };
+            buffers = file.fetch(&ranges).await?;
+        }
+    }
+}
+
+struct Both {
+    numbers: NumberDecoder,
+    others: Option<ParquetRecordBatchReader>,
+    schema: SchemaRef,
+    batch_size: usize,
+}
+
+impl Both {
+    fn next(&mut self) -> Result<Option<RecordBatch>, ArrowError> {
+        let (count, others) = match self.others.as_mut().map(Iterator::next) {
+            None => (self.batch_size, Vec::new()),
+            Some(None) => return Ok(None),
+            Some(Some(batch)) => {
+                let (_, columns, count) = batch?.into_parts();
+                (count, columns)
+            }
+        };
+        let mut columns = self.numbers.take(count)?;
+        columns.extend(others);
+        let batch = RecordBatch::try_new(Arc::clone(&self.schema), columns)?;
+        Ok(Some(batch).filter(|batch| batch.num_rows() > 0))
+    }
+}
