@@ -1,6 +1,7 @@
 //! Decimal arithmetic: Spark's precision rules, and exact results rounded half up.
 //!
-//! Each operation tries 128 bits first, and falls back to 256 for the rows that overflow them.
+//! A batch of 64-bit values needs no checks. In any other, each operation tries 128 bits first,
+//! and falls back to 256 for the rows that overflow them.
 
 use arrow::datatypes::{DataType, Decimal128Type, Int64Type, i256};
 use datafusion::common::ScalarValue;
@@ -62,20 +63,28 @@ pub(super) fn evaluate(op: Op, operands: Operands) -> Outcome {
     let fitting = |value: i128| fits(value, precision as u8).then_some(value);
     let common = s1.max(s2);
     let (up1, up2) = (common - s1, common - s2);
+    let short_power = |digits| i64::try_from(power_of_ten(digits)?).ok();
+    // Two 64-bit factors give at most 38 digits, and a narrower result has room by its type.
+    let short = match op {
+        Op::Multiply if s1 + s2 == scale => operands.map_short(product),
+        Op::Add | Op::Subtract
+            if common == scale
+                && let (Some(left), Some(right)) = (short_power(up1), short_power(up2)) =>
+        {
+            let right = if op == Op::Add { right } else { -right };
+            operands.map_short(move |a, b| product(a, left) + product(b, right))
+        }
+        _ => None,
+    };
+    if let Some(outcome) = short {
+        return outcome;
+    }
     match op {
         Op::Add if s1 == scale && s2 == scale => {
             operands.map::<D, D, D>(|a, b| fitting(a.checked_add(b)?))
         }
         Op::Subtract if s1 == scale && s2 == scale => {
             operands.map::<D, D, D>(|a, b| fitting(a.checked_sub(b)?))
-        }
-        // The usual case, such as `1 - discount`: the result has room for both sides at its scale.
-        Op::Add | Op::Subtract
-            if precision < i32::from(MAX_PRECISION)
-                && let (Some(left), Some(right)) = (power_of_ten(up1), power_of_ten(up2)) =>
-        {
-            let right = if op == Op::Add { right } else { -right };
-            operands.map::<D, D, D>(|a, b| multiply(a, left)?.checked_add(multiply(b, right)?))
         }
         Op::Add | Op::Subtract => operands.map::<D, D, D>(|a, b| {
             let b = if op == Op::Add { b } else { b.checked_neg()? };
@@ -108,11 +117,16 @@ pub(super) fn evaluate(op: Op, operands: Operands) -> Outcome {
     }
 }
 
-/// A product of two 64-bit values is one instruction, and needs no check.
+/// One instruction, which needs no check.
+#[inline]
+fn product(a: i64, b: i64) -> i128 {
+    i128::from(a) * i128::from(b)
+}
+
 #[inline]
 fn multiply(a: i128, b: i128) -> Option<i128> {
     match (i64::try_from(a), i64::try_from(b)) {
-        (Ok(a), Ok(b)) => Some(i128::from(a) * i128::from(b)),
+        (Ok(a), Ok(b)) => Some(product(a, b)),
         _ => a.checked_mul(b),
     }
 }
