@@ -75,7 +75,9 @@ def _link(table: Path, target: Path, deletion_vectors: bool) -> None:
     created = map(json.loads, (log / f"{0:020}.json").read_text().splitlines())
     metadata = next(action["metaData"] for action in created if "metaData" in action)
     metadata["configuration"] = {"delta.enableDeletionVectors": "true"}
-    features = {"readerFeatures": ["deletionVectors"], "writerFeatures": ["deletionVectors"]}
+    # Spark refuses a table with NOT NULL columns whose protocol does not list `invariants`.
+    for_writers = ["appendOnly", "deletionVectors", "invariants"]
+    features = {"readerFeatures": ["deletionVectors"], "writerFeatures": for_writers}
     protocol = {"minReaderVersion": 3, "minWriterVersion": 7, **features}
     actions = [{"protocol": protocol}, {"metaData": metadata}]
     (log / f"{1:020}.json").write_text("".join(f"{json.dumps(action)}\n" for action in actions))
