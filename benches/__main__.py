@@ -32,6 +32,7 @@ def arguments() -> argparse.ArgumentParser:
     add("prefixes", nargs="*", help="the starts of workloads' names; default: all but memory/")
     add("--scale", type=float, default=1, help="TPC-H scale factor, and share of other sizes")
     add("--runs", type=int, default=3, help="the fastest counts; default: 3, and 1 if slow")
+    add("--memory-limit", metavar="SIZE", help="Alluvium's, in every workload")
     add("--binary", type=Path, help="default: build the release binary")
     add("--peers", default=",".join(PEERS), help="with commas; default: %(default)s")
     add("--no-peers", dest="peers", action="store_const", const="", help="run Alluvium alone")
@@ -89,6 +90,8 @@ def main() -> int:
         parser.error(f"no such peer: {' '.join(unknown)}")
     prefixes = tuple(options.prefixes)
     chosen = [w for w in known if (w.name.startswith(prefixes) if prefixes else w.by_default)]
+    if options.memory_limit:
+        chosen = [replace(workload, memory_limit=options.memory_limit) for workload in chosen]
     alluvium = Alluvium((options.binary or release_binary()).resolve())
     for workload in chosen:
         workload.task()
