@@ -34,8 +34,12 @@ class Session:
 
 
 @contextmanager
-def session(binary: str, warehouse: str, env: dict[str, str] | None = None) -> Iterator[Session]:
+def session(
+    binary: str, warehouse: str, env: dict[str, str] | None = None, limit: str | None = None
+) -> Iterator[Session]:
     command = [binary, "--warehouse", warehouse, "--format", "arrow", "--timing"]
+    if limit:
+        command += ["--memory-limit", limit]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stderr=pipe, text=True, env=env) as process:
         opened = Session(process)
@@ -56,7 +60,10 @@ def append(binary: str, job: Job, task: Append) -> tuple[float, str]:
 
     with ExitStack() as stack, ThreadPoolExecutor(task.writers) as threads:
         warehouse = str(job.scratch / "warehouse")
-        writers = [stack.enter_context(session(binary, warehouse)) for _ in range(task.writers)]
+        writers = [
+            stack.enter_context(session(binary, warehouse, limit=job.memory_limit))
+            for _ in range(task.writers)
+        ]
         writers[0].run(statements.create_events(table))
         started = time.perf_counter()
         times = [t for own in threads.map(write, writers, range(task.writers)) for t in own]
@@ -93,7 +100,9 @@ def warm(binary: str, job: Job, task: Query | Append | Merge) -> tuple[float, st
             script = [*converted, statements.merge(name, some), statements.merge(name, rows)]
 
     with s3.serve(job.scratch) as store:
-        with session(binary, f"{s3.URL}/warehouse", store.environment()) as client:
+        with session(
+            binary, f"{s3.URL}/warehouse", store.environment(), job.memory_limit
+        ) as client:
             for sql in script[:-1]:
                 client.run(sql)
             store.requests.clear()
