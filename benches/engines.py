@@ -48,6 +48,8 @@ class Alluvium:
     name: str = "alluvium"
     is_slow: bool = False
     writes_deletion_vectors: bool = True
+    options: tuple[str, ...] = ()
+    """For the timed process."""
 
     def version(self) -> str:
         return subprocess.check_output([self.binary, "--version"], text=True).strip()
@@ -63,6 +65,7 @@ class Alluvium:
             _finish([*command, "-c", ";".join(preparation)], job)
         if job.memory_limit:
             command += ["--memory-limit", job.memory_limit]
+        command += self.options
         return [*command, "--format", "arrow", "--timing", "-c", statements.timed(job.task, job)]
 
 

@@ -117,7 +117,7 @@ def transactions(scale: float) -> list[Workload]:
     }
     alone = partial(Workload, peers=(), deletion_vectors=True)
     return [
-        Workload("commits/500", partial(appends, 500), WRITERS, is_slow=True),
+        Workload("commits/500", partial(appends, 500), WRITERS),
         alone("commits/10000", partial(appends, 10_000), is_slow=True),
         *(alone(f"appenders/{n:02}", partial(appends, 640, n), is_slow=True) for n in (1, 8, 64)),
         *(alone(f"requests/{name}", task) for name, task in warm.items()),
@@ -163,7 +163,7 @@ def layouts(scale: float) -> list[Workload]:
     methods = {"zorder": both, "cluster": ("pyspark",)}
     return [
         Workload("layout/compact", compact, both),
-        Workload("layout/zorder", z_order, both, is_slow=True),
+        Workload("layout/zorder", z_order, both),
         Workload("layout/query-before", lambda: Query(FEW_PARTS, (lineitem(),)), ()),
         Workload("layout/query-after", lambda: QueryAfter(z_order(), FEW_PARTS), ()),
         Workload("layout/recluster-16", partial(recluster, 16), (), is_slow=True),

@@ -27,10 +27,12 @@ class Alluvium:
     binary: Path
     warehouse: Path | str
     environment: dict[str, str] | None = None
+    options: tuple[str, ...] = ()
 
     def command(self, *statements: str) -> list[str]:
         scripts = [word for statement in statements for word in ("-c", statement)]
-        return [str(self.binary), "--warehouse", str(self.warehouse), "--format", "arrow", *scripts]
+        options = ["--warehouse", str(self.warehouse), "--format", "arrow", *self.options]
+        return [str(self.binary), *options, *scripts]
 
     def run(self, *statements: str) -> None:
         self._succeed(*statements)

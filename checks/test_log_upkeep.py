@@ -46,6 +46,16 @@ def test_checksums(alluvium, spark, table, mode):
     assert found(spark.query, table) == found(table.deltalake_query, "t") == modelled(ledger)
 
 
+def test_a_checksum_that_a_power_cut_emptied(alluvium, spark, table):
+    ledger = start(alluvium, table, "'delta.checkpointInterval' = '3'")
+    alluvium.run(ledger.insert(), ledger.insert())
+    (table.log / f"{ledger.version:020}.crc").write_bytes(b"")
+    assert found(spark.query, table) == found(table.deltalake_query, "t") == modelled(ledger)
+    alluvium.run(ledger.update())
+    assert json.loads((table.log / f"{ledger.version:020}.crc").read_text())["numFiles"] > 0
+    assert found(spark.query, table) == found(alluvium.query, table) == modelled(ledger)
+
+
 def test_compacted_commits(alluvium, spark, table):
     ledger = start(alluvium, table, "'delta.checkpointInterval' = '100'")
     alluvium.run(*ledger.round(), *ledger.round(), *ledger.round())

@@ -51,18 +51,22 @@ pub fn trials(folder: &Path) -> Vec<Trial> {
         let missing = format!("{} is missing: set ALLUVIUM_SHARED", manifest.display());
         return vec![crate::unavailable("golden (needs ../shared)", missing)];
     };
-    let cases: BTreeMap<String, Case> = serde_json::from_str(&text).unwrap();
-    let trial = |(name, case): (String, Case)| {
-        let folder = folder.join(&name);
-        Trial::test(format!("golden/{name}"), move || run(&folder, &case))
-    };
-    cases.into_iter().map(trial).collect()
+    let cases = || serde_json::from_str::<BTreeMap<String, Case>>(&text).unwrap();
+    let mut trials = Vec::new();
+    for (on_workers, place) in crate::places() {
+        for (name, case) in cases() {
+            let folder = folder.join(&name);
+            let run = move || run(&folder, &case, on_workers);
+            trials.push(Trial::test(format!("golden/{name}{place}"), run));
+        }
+    }
+    trials
 }
 
-fn run(folder: &Path, case: &Case) -> Result<(), Failed> {
+fn run(folder: &Path, case: &Case, on_workers: bool) -> Result<(), Failed> {
     let table = folder.canonicalize()?.join("delta").display().to_string();
     let sql = format!("SELECT * FROM delta.`{}`", table.replace('`', "``"));
-    match (Session::new(&Place::new(None)).run(&sql), case) {
+    match (Session::new(&Place::new(None), on_workers).run(&sql), case) {
         (Outcome::Rows(actual), Case::Rows { rows }) => {
             let expected = read_parquet(&folder.join("expected.parquet"))?;
             assert_eq!(expected.rows.len(), *rows, "the manifest's row count");

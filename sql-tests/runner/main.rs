@@ -5,6 +5,7 @@ mod place;
 mod render;
 mod session;
 mod slt;
+mod workers;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -36,7 +37,13 @@ fn main() -> ExitCode {
         let elsewhere = || Err("needs Python and Java: run the command in its name".into());
         trials.push(Trial::test(other, elsewhere).with_ignored_flag(true));
     }
-    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+    if !workers::binary().is_file() {
+        let reason = "the workers' binary is missing: run `cargo build`".to_owned();
+        trials.push(unavailable("workers (needs the binary)", reason));
+    }
+    let conclusion = libtest_mimic::run(&Arguments::from_args(), trials);
+    workers::stop();
+    conclusion.exit_code()
 }
 
 /// Stands for trials that lack what they need: ignored, except in CI, where it fails.
@@ -53,21 +60,35 @@ fn shared_folder() -> PathBuf {
     env::var_os("ALLUVIUM_SHARED").map_or_else(|| Path::new(ROOT).join("../../shared"), Into::into)
 }
 
+/// Whether a trial runs on workers, and what its name then ends in.
+fn places() -> impl Iterator<Item = (bool, &'static str)> {
+    let on_workers = !rewrites() && workers::binary().is_file();
+    [(false, "")]
+        .into_iter()
+        .chain(on_workers.then_some((true, " (workers)")))
+}
+
 fn slt_trials() -> Vec<Trial> {
     let rewrite = rewrites();
     let mut trials = Vec::new();
     for file in slt_files(Path::new(ROOT)) {
         let name = file.strip_prefix(ROOT).unwrap().display().to_string();
-        let trial = |name: String, mode| {
-            let file = file.clone();
-            Trial::test(name, move || {
-                slt::run(&file, mode, &Place::new(None), rewrite)
-            })
-        };
-        if !rewrite && BOTH_MODES.iter().any(|folder| name.starts_with(folder)) {
-            trials.push(trial(format!("{name} (copy-on-write)"), Mode::CopyOnWrite));
+        let has_both_modes = !rewrite && BOTH_MODES.iter().any(|folder| name.starts_with(folder));
+        for (on_workers, place) in places() {
+            for (copy_on_write, way) in [(false, ""), (true, " (copy-on-write)")] {
+                let (file, mode) = (
+                    file.clone(),
+                    Mode {
+                        copy_on_write,
+                        on_workers,
+                    },
+                );
+                let run = move || slt::run(&file, mode, &Place::new(None), rewrite);
+                if has_both_modes || !copy_on_write {
+                    trials.push(Trial::test(format!("{name}{way}{place}"), run));
+                }
+            }
         }
-        trials.push(trial(name, Mode::DeletionVectors));
     }
     trials
 }
@@ -84,7 +105,7 @@ fn store_trials((label, variable): (&str, &str)) -> Vec<Trial> {
         }
         let is_skipped = fs::read_to_string(&file).unwrap().contains(SKIP_IN_STORES);
         let url = url.clone();
-        let run = move || slt::run(&file, Mode::DeletionVectors, &Place::new(Some(&url)), false);
+        let run = move || slt::run(&file, Mode::default(), &Place::new(Some(&url)), false);
         Some(Trial::test(format!("{name} ({label})"), run).with_ignored_flag(is_skipped))
     };
     let files = slt_files(Path::new(ROOT));

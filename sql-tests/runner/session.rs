@@ -9,6 +9,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::place::Place;
 use crate::render::Printed;
+use crate::workers;
 
 /// Fixed, so that plans and file counts are the same on every machine.
 const PARTITIONS: usize = 2;
@@ -26,10 +27,14 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(place: &Place) -> Self {
+    pub fn new(place: &Place, on_workers: bool) -> Self {
         let config = SessionConfig::new().with_target_partitions(PARTITIONS);
         let context = SessionContext::new_with_config(config);
-        alluvium::install(&context, Options::new().with_warehouse(place.warehouse())).unwrap();
+        let mut options = Options::new().with_warehouse(place.warehouse());
+        if on_workers {
+            options = options.with_cluster(workers::cluster());
+        }
+        alluvium::install(&context, options).unwrap();
         let mut runtime = Builder::new_multi_thread();
         runtime.worker_threads(PARTITIONS).enable_all();
         Self {

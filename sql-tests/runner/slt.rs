@@ -21,10 +21,10 @@ const COPY_ON_WRITE: &str =
 static CLASS_NAMES: LazyLock<Regex> = LazyLock::new(|| regex("^[A-Z][A-Z0-9_.|]+$"));
 static CLASS_IN_MESSAGE: LazyLock<Regex> = LazyLock::new(|| regex(r"\[([A-Z][A-Z0-9_]+)[\].]"));
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    DeletionVectors,
-    CopyOnWrite,
+#[derive(Clone, Copy, Default)]
+pub struct Mode {
+    pub copy_on_write: bool,
+    pub on_workers: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -44,8 +44,8 @@ type Record = sqllogictest::Record<Letter>;
 
 /// Runs every record, so that one run shows all that is wrong.
 pub fn run(file: &Path, mode: Mode, place: &Place, rewrite: bool) -> Result<(), Failed> {
-    let session = Session::new(place);
-    if mode == Mode::CopyOnWrite {
+    let session = Session::new(place, mode.on_workers);
+    if mode.copy_on_write {
         assert!(matches!(session.run(COPY_ON_WRITE), Outcome::Rows(_)));
     }
 
@@ -71,9 +71,10 @@ pub fn run(file: &Path, mode: Mode, place: &Place, rewrite: bool) -> Result<(), 
                 continue;
             }
         };
+        let is_compared = !(mode.on_workers && is_skipped_on_workers(record) && note.is_empty());
         if rewrite {
             *record = actual;
-        } else if !place.agree(&record.to_string(), &actual.to_string()) {
+        } else if is_compared && !place.agree(&record.to_string(), &actual.to_string()) {
             let difference = difference(&record.to_string(), &actual.to_string());
             reports.push(format!(
                 "{line}: (- the file, + Alluvium)\n{difference}\n{note}"
@@ -88,6 +89,12 @@ pub fn run(file: &Path, mode: Mode, place: &Place, rewrite: bool) -> Result<(), 
         return Ok(());
     }
     Err(reports.join("\n").into())
+}
+
+/// Such a record still runs and must succeed, but its rows depend on how the work was divided.
+fn is_skipped_on_workers(record: &Record) -> bool {
+    let skips = |c: &Condition| matches!(c, Condition::SkipIf { label } if label == "workers");
+    matches!(record, Record::Query { conditions, .. } if conditions.iter().any(skips))
 }
 
 /// The line and SQL of a record that Alluvium is to run.

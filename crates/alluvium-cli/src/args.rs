@@ -6,11 +6,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser};
 use clap_complete::Shell;
 
 use crate::WRONG_USAGE;
+use crate::cluster::{ClusterArgs, WorkerArgs};
 use crate::error::note;
 use crate::serve::ServeArgs;
 
@@ -61,6 +63,9 @@ pub struct Args {
     #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size)]
     pub memory_limit: Option<usize>,
 
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+
     #[command(subcommand)]
     pub action: Option<Action>,
 
@@ -87,6 +92,8 @@ pub enum Action {
     },
     /// Serve the warehouse over Arrow Flight SQL, to ADBC and JDBC clients
     Serve(Box<ServeArgs>),
+    /// Do the work of coordinators that name this process in --workers
+    Worker(Box<WorkerArgs>),
     /// Run sqllogictest files, each in an empty warehouse unless --warehouse is given
     Test {
         #[arg(value_name = "FILE", required = true)]
@@ -132,6 +139,14 @@ impl Args {
         sources.sort_by_key(|(position, _)| *position);
         args.sources = sources.into_iter().map(|(_, source)| source).collect();
         args.names_warehouse = matches.value_source("warehouse") == Some(ValueSource::CommandLine);
+        if let Some(Action::Worker(_)) = args.action {
+            let warehouse = args.names_warehouse.then_some("--warehouse");
+            if let Some(option) = args.cluster.coordinator_option().or(warehouse) {
+                let message =
+                    format!("a worker has no use for {option}; give it to the coordinator");
+                exit(&Self::command().error(ErrorKind::ArgumentConflict, message));
+            }
+        }
         args
     }
 
@@ -165,6 +180,11 @@ fn warehouse(path: PathBuf) -> Result<PathBuf, &'static str> {
     } else {
         Ok(path)
     }
+}
+
+pub fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("give a key, = and a value")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
 }
 
 /// A bare number counts seconds.

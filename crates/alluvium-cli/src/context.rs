@@ -21,10 +21,14 @@ pub fn new_context(args: &Args, warehouse: &Path) -> Result<SessionContext> {
         *reserve = (*reserve).min(limit / args.threads() / 4);
     }
     let context = SessionContext::new_with_config_rt(config, environment.build_arc()?);
-    let mut options = Options::new().with_warehouse(warehouse);
-    if let Some(Action::Serve(serve)) = &args.action {
-        options = serve.confine(options);
-    }
+    let options = args
+        .cluster
+        .apply(Options::new().with_warehouse(warehouse))?;
+    let options = match &args.action {
+        Some(Action::Serve(serve)) => serve.confine(options),
+        Some(Action::Worker(worker)) => worker.options(),
+        _ => options,
+    };
     alluvium::install(&context, options)?;
     Ok(context)
 }

@@ -61,6 +61,9 @@ impl Error {
             | Self::TestFile(_)
             | Self::Certificate { .. }
             | Self::Server(InvalidToken | Tls(_) | TokenRequired(_)) => WRONG_USAGE.into(),
+            Self::Statement(error) if alluvium::error_class(error) == Some("INVALID_CLUSTER") => {
+                WRONG_USAGE.into()
+            }
             _ => ExitCode::FAILURE,
         }
     }

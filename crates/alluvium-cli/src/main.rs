@@ -1,9 +1,11 @@
 //! The `alluvium` command: runs SQL from arguments, files, standard input or a shell.
 
 mod args;
+mod cluster;
 mod context;
 mod error;
 mod interrupt;
+mod listen;
 mod output;
 mod progress;
 mod refresh;

@@ -21,8 +21,8 @@ pub async fn run(
     format: Format,
     all_succeeded: &mut bool,
 ) -> Result<()> {
-    let (mut refresher, mut errors, mut is_first) =
-        (Refresher::new(context, names), HashMap::new(), true);
+    let mut refresher = (names.iter()).fold(Refresher::new(context), Refresher::with_table);
+    let (mut errors, mut is_first) = (HashMap::new(), true);
     loop {
         let round = refresher.refresh().await.map_err(Error::from);
         for warning in context.take_delta_warnings() {

@@ -1,15 +1,16 @@
 //! `alluvium serve`: its options, and the server's start.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use alluvium::Options;
-use alluvium_server::{Config, Limits, Server, Tls};
+use alluvium_server::{Limits, Server};
 use clap::value_parser;
 use datafusion::prelude::SessionContext;
 
-use crate::args::{parse_interval, parse_size};
-use crate::error::{Error, Result, note};
+use crate::args::{parse_interval, parse_setting, parse_size};
+use crate::error::Result;
+use crate::listen::TlsArgs;
 
 #[derive(Debug, clap::Args)]
 pub struct ServeArgs {
@@ -21,13 +22,8 @@ pub struct ServeArgs {
     #[arg(long, env = "ALLUVIUM_TOKEN", hide_env_values = true)]
     token: Option<String>,
 
-    /// The server's certificate chain, in PEM
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-
-    /// The certificate's private key, in PEM
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    tls: TlsArgs,
 
     /// A folder or URL that clients may reach besides the warehouse; repeatable
     #[arg(long, value_name = "DIR")]
@@ -54,11 +50,6 @@ pub struct ServeArgs {
     max_statements: u16,
 }
 
-fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("give a key, = and a value")?;
-    Ok((key.trim().to_owned(), value.trim().to_owned()))
-}
-
 impl ServeArgs {
     pub fn confine(&self, options: Options) -> Options {
         let options = options.with_read_only(self.read_only);
@@ -73,38 +64,15 @@ impl ServeArgs {
         context: &SessionContext,
         stop: impl Future<Output = ()>,
     ) -> Result<()> {
-        let tls = match (&self.tls_cert, &self.tls_key) {
-            (Some(certificate), Some(key)) => Some(Tls {
-                certificate: read(certificate)?,
-                key: read(key)?,
-            }),
-            _ => None,
+        let limits = Limits {
+            statement_bytes: self.max_statement_size,
+            statement_time: self.statement_timeout,
+            running_statements: self.max_statements.into(),
+            read_only: self.read_only,
         };
-        let has_tls = tls.is_some();
-        let config = Config {
-            listen: self.listen.clone(),
-            token: self.token.clone(),
-            tls,
-            limits: Limits {
-                statement_bytes: self.max_statement_size,
-                statement_time: self.statement_timeout,
-                running_statements: self.max_statements.into(),
-                read_only: self.read_only,
-            },
-        };
-        let server = Server::bind(context.clone(), config).await?;
-        let (address, scheme) = (server.address(), if has_tls { "grpc+tls" } else { "grpc" });
-        note(format_args!("Listening on {scheme}://{address}"));
-        if !has_tls && !address.ip().is_loopback() {
-            note("Warning: without --tls-cert, the token and all rows travel unencrypted");
-        }
-        Ok(server.run(stop).await?)
+        let socket = self.tls.listen(&self.listen, self.token.clone()).await?;
+        Ok(Server::new(socket, context.clone(), limits)
+            .run(stop)
+            .await?)
     }
-}
-
-fn read(path: &Path) -> Result<Vec<u8>> {
-    std::fs::read(path).map_err(|source| Error::Certificate {
-        name: path.display().to_string(),
-        source,
-    })
 }

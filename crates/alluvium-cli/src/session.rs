@@ -55,8 +55,13 @@ impl Session {
             _ if interactive => Role::Shell,
             _ => Role::Script,
         };
+        let is_worker = matches!(args.action, Some(Action::Worker(_)));
         let interrupts = Interrupts::watch(role, move |reason| {
             abandoned.remove();
+            if is_worker {
+                // A signal is how a worker ends.
+                std::process::exit(0);
+            }
             report(&reason);
             std::process::exit(1);
         });
@@ -141,6 +146,11 @@ impl Session {
                 self.report_warnings();
                 let work = serve.run(&self.context, self.interrupts.next());
                 self.runtime.block_on(work)?;
+            }
+            Action::Worker(worker) => {
+                self.report_warnings();
+                self.runtime
+                    .block_on(worker.run(&self.context, &args.cluster))?;
             }
             Action::Test { files } => {
                 let work = self.interrupts.cancellable(slt::run(args, files));

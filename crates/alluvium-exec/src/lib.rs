@@ -7,13 +7,13 @@ pub mod layout;
 pub mod scan;
 mod spool;
 mod stores;
+pub mod wire;
 pub mod write;
 
 use datafusion::error::DataFusionError;
 
 pub use spool::Spool;
-pub use stores::SessionStores;
-use stores::table_location;
+pub use stores::{SessionStores, table_location};
 
 /// Carries a typed error through DataFusion, so that callers can downcast to it.
 pub fn external(error: impl std::error::Error + Send + Sync + 'static) -> DataFusionError {

@@ -21,9 +21,6 @@ use datafusion::physical_plan::{ExecutionPlan, SpillManager};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
-/// Rows stay in memory only while the pool could hold them this many times, which leaves room
-/// for a hash join's own copy and its table.
-const HEADROOM: usize = 3;
 /// A sort must hold a whole batch in its share of the pool, and nothing on the way cuts one.
 const SPILLED_BATCHES_PER_POOL: usize = 256;
 
@@ -39,6 +36,10 @@ pub struct Spool {
 }
 
 impl Spool {
+    /// Rows stay in memory only while the pool could hold them this many times, which leaves room
+    /// for a hash join's own copy and its table.
+    pub const HEADROOM: usize = 3;
+
     pub async fn collect(mut input: SendableRecordBatchStream, task: &TaskContext) -> Result<Self> {
         let metrics = SpillMetrics::new(&ExecutionPlanMetricsSet::new(), 0);
         let consumer = MemoryConsumer::new("Spool").with_can_spill(true);
@@ -69,7 +70,7 @@ impl Spool {
         }
         spool
             .reservation
-            .resize(spool.reservation.size() / HEADROOM);
+            .resize(spool.reservation.size() / Self::HEADROOM);
         Ok(spool)
     }
 
@@ -79,7 +80,7 @@ impl Spool {
             self.rows += batch.num_rows();
             self.bytes += size;
             self.batches.push(batch);
-            if self.reservation.try_grow(size * HEADROOM).is_err() {
+            if self.reservation.try_grow(size * Self::HEADROOM).is_err() {
                 self.spill()?;
             }
         }

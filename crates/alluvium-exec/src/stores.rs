@@ -15,7 +15,7 @@ use crate::external;
 #[derive(Debug)]
 pub struct SessionStores(pub Arc<dyn StoreRegistry>);
 
-pub(crate) fn table_location(context: &TaskContext, url: &Url) -> Result<TableLocation> {
+pub fn table_location(context: &TaskContext, url: &Url) -> Result<TableLocation> {
     let stores = context.session_config().get_extension::<SessionStores>();
     let stores =
         stores.ok_or_else(|| internal_datafusion_err!("this session has no Delta stores"))?;

@@ -6,6 +6,8 @@ use datafusion::error::DataFusionError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error(transparent)]
+    Write(alluvium_parquet::Error),
     #[error("[{class}] there is no file at {0}", class = self.class())]
     PathNotFound(String),
     #[error("[{class}] '{pattern}' is not a valid pattern: {reason}", class = self.class())]
@@ -58,6 +60,7 @@ impl Error {
         match self {
             Self::PathNotFound(_) => "PATH_NOT_FOUND",
             Self::InvalidGlob { .. } => "INVALID_LOCATION",
+            Self::Write(cause) => cause.class(),
             Self::DeltaAsFiles(_) => "DELTA_INVALID_FORMAT",
             Self::ConflictingFolders(..) => "CONFLICTING_PARTITION_COLUMN_NAMES",
             Self::ConflictingFiles { .. } => "CANNOT_MERGE_SCHEMAS",

@@ -1,6 +1,6 @@
 //! The files that a path stands for: one file, all those below a folder, or those of a glob.
 
-use alluvium_log::{DataType, TableLocation};
+use alluvium_log::{DataType, LOG_FOLDER, NULL_FOLDER, TableLocation};
 use alluvium_sql::FileFormat;
 use chrono::NaiveDate;
 use datafusion::error::Result;
@@ -11,9 +11,6 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 use percent_encoding::percent_decode_str;
 
 use crate::Error;
-
-const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
-const LOG_FOLDER: &str = "_delta_log";
 
 #[derive(Debug, Clone)]
 pub struct FileList {
@@ -219,7 +216,7 @@ pub fn partition_values_of(name: &str) -> Vec<(String, Option<String>)> {
         .map_or("", |(folders, _)| folders)
         .split('/');
     let pairs = folders.filter_map(|folder| folder.split_once('='));
-    let value = |value: &str| (value != HIVE_NULL && !value.is_empty()).then(|| unescape(value));
+    let value = |value: &str| (value != NULL_FOLDER && !value.is_empty()).then(|| unescape(value));
     pairs
         .map(|(column, text)| (unescape(column), value(text)))
         .collect()

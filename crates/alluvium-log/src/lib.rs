@@ -27,11 +27,14 @@ pub use clock::{Clock, SystemClock, before};
 pub use deletion_vector::{DeletionVectorDescriptor, DeletionVectorWriter, load_or_empty};
 pub use error::{Cause, Conflict, Error, Result};
 pub use files::FileBatch;
+pub use log::names::{CHANGE_FOLDER, CHANGE_TYPE, LOG_FOLDER};
 pub use log::{
     ChangeFeed, ChangeFile, ChangeKind, ChangedRows, CommitChanges, DeltaLog, FileNames,
     FollowedCommit, HistoryEntry,
 };
-pub use partition::{format_partition_value, parse_partition_values, partition_directory};
+pub use partition::{
+    NULL_FOLDER, format_partition_value, parse_partition_values, partition_directory,
+};
 pub use schema::{
     ArrayType, ColumnMappingMode, DataType, Evolution, Identity, MapType, StructField, StructType,
     is_variant, variant_arrow_type,

@@ -17,7 +17,7 @@ use itertools::Itertools;
 use crate::text::{largest_decimal, parse_date, parse_decimal, parse_timestamp};
 use crate::{DataType, Error, Result};
 
-const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
+pub const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 /// The longest name that common file systems allow, in bytes.
 const LONGEST_FOLDER: usize = 255;
 

@@ -13,6 +13,7 @@ use datafusion::logical_expr::{
     Volatility,
 };
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::types::Arg;
@@ -53,7 +54,7 @@ pub(crate) fn apply<K: Kernel>(kernel: K, args: Vec<Expr>, result: DataType) -> 
     let function = ScalarUDF::new_from_impl(KernelFunction {
         kernel,
         result: result.clone(),
-        signature: Signature::variadic_any(K::VOLATILITY),
+        signature: signature::<K>(),
     });
     Arg::new(function.call(args), result)
 }
@@ -79,11 +80,17 @@ pub(crate) fn broadcast(arg: &ArrayRef, rows: usize) -> Result<ArrayRef> {
     ScalarValue::try_from_array(arg, 0)?.to_array_of_size(rows)
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct KernelFunction<K> {
-    kernel: K,
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct KernelFunction<K: Kernel> {
+    pub kernel: K,
+    #[serde(with = "crate::wire::data_type")]
     result: DataType,
+    #[serde(skip, default = "signature::<K>")]
     signature: Signature,
+}
+
+fn signature<K: Kernel>() -> Signature {
+    Signature::variadic_any(K::VOLATILITY)
 }
 
 impl<K: Kernel> ScalarUDFImpl for KernelFunction<K> {

@@ -14,6 +14,7 @@ mod functions;
 mod interchange;
 mod interval;
 mod kernel;
+mod native;
 mod operators;
 mod plan;
 mod probe;
@@ -21,6 +22,7 @@ mod repair;
 pub mod text;
 mod time_zone;
 mod types;
+pub mod wire;
 
 pub use binder::{Binder, CHAR_LENGTH_KEY, Relation, Relations, output_partitions_hint};
 pub use cast::{StructMatch, cast, store_assign, try_cast};

@@ -3,19 +3,20 @@
 use std::fmt;
 
 use chrono::{DateTime, FixedOffset, MappedLocalTime, NaiveDateTime, Offset, TimeZone};
+use serde::{Deserialize, Serialize};
 
 use crate::calendar::MICROS_PER_SECOND;
 use crate::error::{Error, Result};
 
 /// A region's time zone or a fixed offset. Instants and wall-clock times are both
 /// microseconds since 1970-01-01 00:00.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Tz(Rules);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Rules {
     Fixed { seconds_east: i32 },
-    Region(chrono_tz::Tz),
+    Region(#[serde(with = "crate::wire::as_text")] chrono_tz::Tz),
 }
 
 impl Tz {

@@ -22,13 +22,13 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .write(rows)
         .property("delta.enableChangeDataFeed", "true")
         .await?;
-    let writer = tokio::spawn(change(accounts));
+    let writer = tokio::spawn(change(accounts.clone()));
 
     let options = StreamOptions::new()
         .with_changes(true)
         .with_starting_version(1)
         .with_poll_interval(Duration::from_millis(50));
-    let (mut batches, mut seen) = (follow(&ctx, "accounts", options), 0);
+    let (mut batches, mut seen) = (follow(&accounts, options), 0);
     // A real consumer stores `batch.offset` with its results, and never stops.
     while seen < 3
         && let Some(batch) = batches.try_next().await?

@@ -26,6 +26,8 @@ pub struct Options {
     read_only: bool,
     allowed_paths: Option<Vec<PathBuf>>,
     settings: Vec<(String, String)>,
+    #[cfg(feature = "cluster")]
+    cluster: Option<crate::cluster::Cluster>,
 }
 
 impl Options {
@@ -67,6 +69,13 @@ impl Options {
         self.settings.push((key.into(), value.into()));
         self
     }
+
+    /// Runs large statements on these workers. None is contacted before such a statement.
+    #[cfg(feature = "cluster")]
+    pub fn with_cluster(mut self, cluster: crate::cluster::Cluster) -> Self {
+        self.cluster = Some(cluster);
+        self
+    }
 }
 
 /// Leaves out the settings, which may hold secrets.
@@ -105,7 +114,15 @@ pub fn install(ctx: &SessionContext, options: Options) -> Result<()> {
     let clock = clock.map_or_else(|| Arc::new(SystemClock) as _, Arc::unwrap_or_clone);
     let warehouse = Arc::new(Warehouse::new(root, Arc::clone(&stores), clock));
 
-    let (mut installed, mut settings) = (with_delta_planner(&state)?, Settings::default());
+    let stores = Arc::new(SessionStores(stores));
+    let builder = with_delta_planner(&state);
+    #[cfg(feature = "cluster")]
+    let builder = match &options.cluster {
+        Some(cluster) => crate::cluster::install(cluster, builder, Arc::clone(&stores))?,
+        None => builder,
+    };
+    let (mut installed, mut settings) =
+        (with_host_functions(builder, &state)?, Settings::default());
     let mut without_effect = Vec::new();
     for (key, value) in &options.settings {
         if key.starts_with(HOST_PREFIX) {
@@ -126,24 +143,24 @@ pub fn install(ctx: &SessionContext, options: Options) -> Result<()> {
         session.warn_of_no_effect(key);
     }
     installed.config_mut().set_extension(Arc::new(session));
-    installed
-        .config_mut()
-        .set_extension(Arc::new(SessionStores(stores)));
+    installed.config_mut().set_extension(stores);
     host::register(&mut installed, &warehouse)?;
     *state = installed;
     Ok(())
 }
 
 /// Only the builder can set a query planner.
-fn with_delta_planner(host: &SessionState) -> Result<SessionState> {
+fn with_delta_planner(host: &SessionState) -> SessionStateBuilder {
     let planner = DeltaPlanner::new(Arc::clone(host.query_planner()));
-    let mut state = SessionStateBuilder::new_from_existing(host.clone())
+    SessionStateBuilder::new_from_existing(host.clone())
         .with_session_id(host.session_id().to_owned())
         .with_query_planner(Arc::new(planner))
-        .build();
+}
 
-    // The builder registers functions in any order, so a built-in's alias can displace the
-    // host's function of that name.
+/// The builder registers functions in any order, so a built-in's alias can displace the host's
+/// function of that name.
+fn with_host_functions(builder: SessionStateBuilder, host: &SessionState) -> Result<SessionState> {
+    let mut state = builder.build();
     for (name, function) in host.scalar_functions() {
         if state.scalar_functions().get(name) != Some(function) {
             state.register_udf(Arc::clone(function))?;

@@ -30,6 +30,8 @@
 #![warn(missing_docs)]
 
 mod bind;
+#[cfg(feature = "cluster")]
+pub mod cluster;
 mod command;
 mod context_ext;
 pub mod delta_table;

@@ -15,7 +15,7 @@ use datafusion::physical_plan::{
 };
 
 use super::run::Run;
-use super::{ChangeError, ChangeSpec};
+use super::{ChangeError, ChangeSpec, spread};
 use crate::write::task::{outcome_properties, outcome_stream};
 use crate::write::validate::check_input_types;
 
@@ -28,6 +28,8 @@ use crate::write::validate::check_input_types;
 pub struct ChangeExec {
     input: Arc<dyn ExecutionPlan>,
     spec: ChangeSpec,
+    /// Whether other tasks change other files for the same commit.
+    pub(crate) is_share: bool,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -58,6 +60,7 @@ impl ChangeExec {
         Ok(Self {
             input,
             spec,
+            is_share: false,
             properties: outcome_properties(),
             metrics: ExecutionPlanMetricsSet::new(),
         })
@@ -65,6 +68,18 @@ impl ChangeExec {
 
     pub fn spec(&self) -> &ChangeSpec {
         &self.spec
+    }
+
+    /// The same change, for `tasks` that each take all rows of some files, in so many `partitions`.
+    pub fn spread(&self, tasks: usize, partitions: usize) -> Result<Arc<dyn ExecutionPlan>> {
+        let input = match self.spec.files.is_empty() {
+            true => Arc::clone(&self.input),
+            false => spread::by_file(Arc::clone(&self.input), tasks, partitions)?,
+        };
+        Ok(Arc::new(Self {
+            is_share: true,
+            ..Self::new(input, self.spec.clone())?
+        }))
     }
 }
 
@@ -117,7 +132,10 @@ impl ExecutionPlan for ChangeExec {
         children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let [input] = take_function_args(self.name(), children)?;
-        Ok(Arc::new(Self::new(input, self.spec.clone())?))
+        Ok(Arc::new(Self {
+            is_share: self.is_share,
+            ..Self::new(input, self.spec.clone())?
+        }))
     }
 
     fn execute(
@@ -125,7 +143,7 @@ impl ExecutionPlan for ChangeExec {
         _partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let run = Run::new(&self.spec, &context, &self.metrics)?;
+        let run = Run::new(&self.spec, self.is_share, &context, &self.metrics)?;
         let inputs = execute_stream_partitioned(Arc::clone(&self.input), context)?;
         Ok(outcome_stream(&self.spec.write.root, run.execute(inputs)))
     }

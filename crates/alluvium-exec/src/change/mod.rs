@@ -17,6 +17,7 @@ mod rewrite;
 mod route;
 mod rows;
 mod run;
+mod spread;
 mod updates;
 mod vectors;
 
@@ -25,6 +26,7 @@ use std::sync::Arc;
 use alluvium_log::Add;
 pub use error::ChangeError;
 pub use exec::ChangeExec;
+use serde::{Deserialize, Serialize};
 
 use crate::write::WriteSpec;
 
@@ -64,7 +66,7 @@ impl RowChange {
 }
 
 /// What a row-level command changes, and how.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ChangeSpec {
     pub write: WriteSpec,
     /// The files that the input's file ids index.

@@ -31,11 +31,15 @@ pub(super) struct Run {
     pub reader: RowReader,
     pub columns_copied: Count,
     files_changed: Count,
+    /// Whether another task may write change data. A commit's feed is then read from such files
+    /// alone, so this task must write them too.
+    others_may_need_feed: bool,
 }
 
 impl Run {
     pub fn new(
         spec: &ChangeSpec,
+        is_share: bool,
         context: &Arc<TaskContext>,
         metrics: &ExecutionPlanMetricsSet,
     ) -> Result<Arc<Self>> {
@@ -51,6 +55,7 @@ impl Run {
             reader: RowReader::new(Arc::clone(&write.table), write.root.clone()),
             columns_copied: counter(metrics, "column_chunks_copied"),
             files_changed: counter(metrics, "files_changed"),
+            others_may_need_feed: is_share && !(spec.deletion_vectors && spec.assigned.is_empty()),
         }))
     }
 
@@ -86,7 +91,8 @@ impl Run {
         }
 
         let files = self.remove_changed_files(&mut outcome);
-        let needs_feed = self.change_data.is_some() && files.iter().any(|f| self.hides_changes(f));
+        let needs_feed = self.change_data.is_some()
+            && (self.others_may_need_feed || files.iter().any(|f| self.hides_changes(f)));
         for (copied, more) in self
             .run_jobs(&files, needs_feed, buffers.into_iter().collect())
             .await?

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use alluvium_parquet::{FileWriter, batch_size};
 use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, RecordBatch, UInt32Array};
-use arrow::compute::{concat_batches, sort_to_indices, take_record_batch};
+use arrow::compute::{concat, sort_to_indices, take};
 use arrow::datatypes::Decimal128Type;
 use datafusion::error::Result;
 use futures::TryStreamExt;
+use itertools::Itertools;
 use uuid::Uuid;
 
 use super::cells::{Cells, order, pack, unpack};
@@ -18,7 +19,7 @@ use super::ranks::Ranker;
 use super::sample::Sample;
 use super::{Batches, CUBE_TAG};
 use crate::write::WriteError;
-use crate::write::buffer::{Backlog, KeyedBuffer, group_rows};
+use crate::write::buffer::{Backlog, KeyedBuffer, arrange, group_rows};
 use crate::write::destination::Destination;
 use crate::write::memory::Allowance;
 use crate::write::task::run_all;
@@ -138,12 +139,11 @@ impl Cube {
         let mut addresses = Vec::new();
         for cell in cells {
             let mut batches = cell.into_iter().flatten();
-            while let Some(rows) = gather(&mut batches, &mut allowance)? {
-                let order = self.order(&rows)?;
-                self.write_group(&rows, &order, &mut file.writer).await?;
+            while let Some(parts) = gather(&mut batches, &mut allowance)? {
+                let rows = self.ordered(parts)?;
+                self.write_group(&rows, &mut file.writer).await?;
                 if let Some(origins) = &self.origins {
-                    let listed =
-                        take_record_batch(&rows.project(&[rows.num_columns() - 2])?, &order)?;
+                    let listed = rows.project(&[rows.num_columns() - 1])?;
                     addresses.push(
                         origins.keep(listed, &destination.context.runtime_env().disk_manager)?,
                     );
@@ -156,41 +156,63 @@ impl Cube {
         Ok((path, addresses))
     }
 
-    fn order(&self, rows: &RecordBatch) -> Result<UInt32Array> {
-        let packed = rows
-            .column(rows.num_columns() - 1)
-            .as_primitive::<Decimal128Type>();
-        Ok(match self.keys.of(rows)?.as_slice() {
-            [only] => sort_to_indices(only, None, None)?,
-            _ => order(packed.values().iter().map(|point| unpack(*point as u128))).into(),
-        })
+    /// Joins and orders one column at a time, so that it stays in the cache. The ranks are dropped.
+    fn ordered(&self, parts: Vec<RecordBatch>) -> Result<RecordBatch> {
+        let order = self.order(&parts)?;
+        let width = parts[0].num_columns() - 1;
+        let mut parts = parts
+            .into_iter()
+            .map(|part| part.into_parts().1.into_iter())
+            .collect_vec();
+        let columns = (0..width).map(|_| {
+            let column = joined(parts.iter_mut().filter_map(Iterator::next))?;
+            Ok(("", take(&column, &order, None)?, true))
+        });
+        Ok(RecordBatch::try_from_iter_with_nullable(
+            columns.collect::<Result<Vec<_>>>()?,
+        )?)
     }
 
-    async fn write_group(
-        &self,
-        rows: &RecordBatch,
-        order: &UInt32Array,
-        writer: &mut FileWriter,
-    ) -> Result<()> {
+    fn order(&self, parts: &[RecordBatch]) -> Result<UInt32Array> {
+        let keys: Vec<_> = parts.iter().map(|part| self.keys.of(part)).try_collect()?;
+        if keys[0].len() == 1 {
+            return Ok(sort_to_indices(
+                &joined(keys.into_iter().flatten())?,
+                None,
+                None,
+            )?);
+        }
+        let packed = joined(
+            parts
+                .iter()
+                .filter_map(|part| part.columns().last().cloned()),
+        )?;
+        let points = packed.as_primitive::<Decimal128Type>().values().iter();
+        Ok(order(points.map(|point| unpack(*point as u128))).into())
+    }
+
+    async fn write_group(&self, rows: &RecordBatch, writer: &mut FileWriter) -> Result<()> {
         let stored = self.destination.layout.to_file(rows)?;
-        for start in (0..order.len()).step_by(BATCH_ROWS) {
-            let part = order.slice(start, BATCH_ROWS.min(order.len() - start));
-            writer
-                .write(&take_record_batch(&stored, &part)?)
-                .await
-                .map_err(WriteError::from)?;
+        for start in (0..rows.num_rows()).step_by(BATCH_ROWS) {
+            let part = stored.slice(start, BATCH_ROWS.min(rows.num_rows() - start));
+            writer.write(&part).await.map_err(WriteError::from)?;
         }
         Ok(writer.end_group().await.map_err(WriteError::from)?)
     }
 }
 
-/// The next rows of a cell as one batch: all of them, unless the cell proved far too large.
+fn joined(parts: impl Iterator<Item = ArrayRef>) -> Result<ArrayRef> {
+    let parts = parts.collect_vec();
+    Ok(concat(&parts.iter().map(AsRef::as_ref).collect_vec())?)
+}
+
+/// The next rows of a cell: all of them, unless the cell proved far too large.
 fn gather(
     batches: &mut impl Iterator<Item = Result<RecordBatch>>,
     allowance: &mut Allowance,
-) -> Result<Option<RecordBatch>> {
+) -> Result<Option<Vec<RecordBatch>>> {
     let (mut gathered, mut bytes) = (Vec::new(), 0);
-    // The rows are held twice while they are joined, and again while they are encoded.
+    // The rows are held once, and again while they are encoded.
     while bytes < 4 * CELL_BYTES as usize
         && allowance.allows(2 * bytes)
         && let Some(batch) = batches.next().transpose()?
@@ -198,10 +220,7 @@ fn gather(
         bytes += batch_size(&batch);
         gathered.push(batch);
     }
-    Ok(gathered
-        .first()
-        .map(|first| concat_batches(first.schema_ref(), &gathered))
-        .transpose()?)
+    Ok(Some(gathered).filter(|parts| !parts.is_empty()))
 }
 
 pub(super) fn with_column(rows: &RecordBatch, last: impl Array + 'static) -> Result<RecordBatch> {
@@ -231,7 +250,8 @@ impl Held {
     }
 
     pub fn push(&mut self, rows: RecordBatch, keys: impl Iterator<Item = u64>) -> Result<()> {
-        self.buffer.push(rows, group_rows(keys))?;
+        let mut groups = group_rows(keys);
+        self.buffer.push(arrange(rows, &mut groups)?, groups)?;
         self.buffer.spill_beyond(&mut self.allowance)
     }
 }

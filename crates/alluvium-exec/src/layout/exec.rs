@@ -1,5 +1,6 @@
 //! The plan node that replaces files by others with the same rows.
 
+use std::cmp::Reverse;
 use std::fmt;
 use std::sync::Arc;
 
@@ -23,7 +24,7 @@ use crate::write::destination::{Destination, counter};
 use crate::write::layout::Extra;
 use crate::write::task::{outcome_properties, outcome_stream, run_all};
 
-const SMALL_BIN_BYTES: i64 = 16 << 20;
+const SMALL_BIN_BYTES: u64 = 16 << 20;
 
 /// Emits a [`WriteOutcome`] that adds the new files and removes the old. It commits nothing.
 #[derive(Debug)]
@@ -45,10 +46,40 @@ impl RewriteExec {
         }
     }
 
-    /// Complete once the node has run.
+    pub fn spec(&self) -> &RewriteSpec {
+        &self.spec
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.spec.bins.iter().map(|bin| bin_bytes(bin)).sum()
+    }
+
+    /// Deals whole bins to `tasks`, the largest first, each to the task that has least to do.
+    pub(crate) fn split(&self, tasks: usize) -> Vec<Arc<dyn ExecutionPlan>> {
+        let mut bins = self.spec.bins.clone();
+        bins.sort_by_cached_key(|bin| Reverse(bin_bytes(bin)));
+        let mut shares = vec![(0, Vec::new()); tasks];
+        for bin in bins {
+            if let Some((bytes, share)) = shares.iter_mut().min_by_key(|(bytes, _)| *bytes) {
+                *bytes += bin_bytes(&bin);
+                share.push(bin);
+            }
+        }
+        let node = |(_, bins)| {
+            let spec = self.spec.clone();
+            Arc::new(Self::new(RewriteSpec { bins, ..spec })) as _
+        };
+        shares.into_iter().map(node).collect()
+    }
+
+    /// Complete once the node has run in this process.
     pub fn origins(&self) -> &Arc<Origins> {
         &self.origins
     }
+}
+
+fn bin_bytes(bin: &[Add]) -> u64 {
+    bin.iter().map(|file| file.size.max(0) as u64).sum()
 }
 
 /// One execution.
@@ -66,6 +97,7 @@ impl Rewrite {
             self.destination.discard().await;
             return Err(error);
         }
+        self.origins.complete();
         let now = chrono::Utc::now().timestamp_millis();
         let old = self.spec.bins.iter().flat_map(|bin| bin.iter());
         let mut actions = self.destination.keep();
@@ -90,8 +122,7 @@ impl Rewrite {
             return run_all(jobs, cores).await.map(drop);
         }
         // A large bin keeps all cores busy by itself, and takes all the memory that a write may.
-        let (large, small): (Vec<_>, _) =
-            bins.partition(|bin| bin.iter().map(|file| file.size).sum::<i64>() > SMALL_BIN_BYTES);
+        let (large, small): (Vec<_>, _) = bins.partition(|bin| bin_bytes(bin) > SMALL_BIN_BYTES);
         for (bins, at_once) in [(small, cores), (large, 1)] {
             let jobs = bins
                 .into_iter()

@@ -27,6 +27,7 @@ use alluvium_log::{Add, TableDescriptor};
 use arrow::array::RecordBatch;
 use datafusion::error::Result;
 use futures::stream::BoxStream;
+use serde::{Deserialize, Serialize};
 
 pub use self::exec::RewriteExec;
 pub use self::origins::Origins;
@@ -51,7 +52,7 @@ const EXPANSION: u64 = 4;
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// The order to give rows.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Clustering {
     /// Columns and struct fields, under their exact names.
     pub keys: Vec<Vec<String>>,
@@ -67,7 +68,7 @@ impl Clustering {
 }
 
 /// Which files to replace by which.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RewriteSpec {
     /// With clustering each bin becomes files of the target size, and without it one file.
     pub write: WriteSpec,

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use alluvium_log::{Add, canonical_path};
 use arrow::array::{AsArray, RecordBatch};
@@ -47,6 +48,7 @@ pub struct Origins {
     files: Mutex<Vec<NewFile>>,
     /// The rows listed so far. They share one spill file, as each would keep a descriptor open.
     listed: Mutex<(usize, Option<Spill>)>,
+    is_complete: AtomicBool,
 }
 
 impl fmt::Debug for Origins {
@@ -79,6 +81,15 @@ impl Origins {
             bin: Arc::clone(bin),
             lineage,
         });
+    }
+
+    pub(super) fn complete(&self) {
+        self.is_complete.store(true, Ordering::Release);
+    }
+
+    /// Not if workers did the rewrite, as they keep no record of it.
+    pub fn is_complete(&self) -> bool {
+        self.is_complete.load(Ordering::Acquire)
     }
 
     /// The new files and positions of some rows of old files. `None` stands for all of a file's.

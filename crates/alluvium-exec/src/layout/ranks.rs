@@ -4,6 +4,7 @@ use arrow::array::{Array, ArrayRef};
 use arrow::row::{RowConverter, Rows, SortField};
 use datafusion::error::Result;
 use itertools::Itertools;
+use std::ops::Range;
 
 use super::MAX_KEYS;
 
@@ -54,6 +55,7 @@ struct Quantiles {
     values: Vec<Box<[u8]>>,
     /// The values' first bytes as numbers, which decide most searches at a fraction of the cost.
     heads: Vec<u128>,
+    directory: Directory,
     /// Where each value's share of the rows begins, and then where the last one's ends.
     edges: Vec<usize>,
 }
@@ -70,8 +72,10 @@ impl Quantiles {
         });
         let (values, mut edges): (Vec<_>, Vec<_>) = picked.dedup_by(|a, b| a.0 == b.0).unzip();
         edges.push(MOST_QUANTILES);
+        let heads = values.iter().map(|value| head(value)).collect_vec();
         Self {
-            heads: values.iter().map(|value| head(value)).collect(),
+            directory: Directory::of(&heads),
+            heads,
             values: values.into_iter().map(Into::into).collect(),
             edges,
         }
@@ -80,10 +84,16 @@ impl Quantiles {
     /// A common value ranks at the middle of its share, and has that rank to itself.
     fn rank(&self, value: &[u8]) -> u16 {
         let head = head(value);
-        let mut index = self.heads.partition_point(|other| *other < head);
+        let near = self.directory.near(head);
+        let mut index =
+            near.start + self.heads[near.clone()].partition_point(|other| *other < head);
         if self.heads.get(index) == Some(&head) {
-            let alike = self.heads[index..].partition_point(|other| *other == head);
-            match self.values[index..index + alike].binary_search_by(|other| (**other).cmp(value)) {
+            let alike = self.heads[index..near.end].partition_point(|other| *other == head);
+            let compare = |other: &[u8]| match other.len().max(value.len()) <= size_of_val(&head) {
+                true => other.len().cmp(&value.len()),
+                false => other.cmp(value),
+            };
+            match self.values[index..index + alike].binary_search_by(|other| compare(other)) {
                 Ok(found) => {
                     return (self.edges[index + found] + self.edges[index + found + 1] - 1) as u16;
                 }
@@ -91,6 +101,42 @@ impl Quantiles {
             }
         }
         (2 * self.edges[index]).saturating_sub(1) as u16
+    }
+}
+
+/// Cuts the span of sorted heads into equal steps, so that a search of numbers starts near its end.
+struct Directory {
+    least: u128,
+    shift: u32,
+    /// The first head of each step, and then the number of heads.
+    starts: Vec<usize>,
+}
+
+impl Directory {
+    fn of(heads: &[u128]) -> Self {
+        // The first may be a null, which lies far below all values.
+        let least = heads.get(1).copied().unwrap_or(0);
+        let span = heads.last().map_or(0, |last| last - least);
+        let steps = (4 * heads.len()).next_power_of_two();
+        let mut directory = Self {
+            least,
+            shift: (u128::BITS - span.leading_zeros()).saturating_sub(steps.ilog2()),
+            starts: vec![0; steps + 1],
+        };
+        let start = |step| heads.partition_point(|head| directory.step(*head) < step);
+        directory.starts = (0..=steps).map(start).collect();
+        directory
+    }
+
+    fn step(&self, head: u128) -> usize {
+        let step = head.saturating_sub(self.least).unbounded_shr(self.shift);
+        step.min(self.starts.len() as u128 - 2) as usize
+    }
+
+    /// The heads before these are smaller than `head`, and those after them larger.
+    fn near(&self, head: u128) -> Range<usize> {
+        let step = self.step(head);
+        self.starts[step]..self.starts[step + 1]
     }
 }
 

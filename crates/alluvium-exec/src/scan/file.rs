@@ -5,14 +5,16 @@ use alluvium_log::{
 };
 use datafusion::common::{ScalarValue, internal_err};
 use datafusion::error::Result;
+use datafusion_datasource::PartitionedFile;
 use roaring::RoaringTreemap;
+use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::read::Rows;
 use super::schema::ScanColumn;
 use crate::external;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct ScanFile {
     /// The value of [`FILE_ID`](super::FILE_ID).
     pub id: u32,
@@ -24,7 +26,7 @@ pub(super) struct ScanFile {
 }
 
 /// The part that a file plays in the change feed.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Change {
     pub version: i64,
     pub timestamp_ms: i64,
@@ -74,6 +76,12 @@ impl ScanFile {
             ChangedRows::Except(positions) => Rows::Except(positions),
             ChangedRows::Only(positions) => Rows::Only(positions),
         })
+    }
+
+    /// The file as DataFusion knows it, by its `index` among the planned files.
+    pub fn partitioned(&self, index: usize) -> PartitionedFile {
+        // DataFusion drops files without bytes, where reading them must fail.
+        PartitionedFile::new(index.to_string(), self.add.size.max(1) as u64)
     }
 
     pub fn batch(&self) -> FileBatch {

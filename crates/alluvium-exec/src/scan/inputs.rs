@@ -47,6 +47,17 @@ impl Input {
         std::iter::successors(table.schema().fields.get(index), child).collect()
     }
 
+    /// The input at `path` below a column, if there is one.
+    pub fn at(column: ScanColumn, path: &[usize], table: &TableDescriptor) -> Option<Self> {
+        path.iter()
+            .try_fold(Self::new(column, table), |input, index| {
+                let DataType::Struct(fields) = input.data_type.clone() else {
+                    return None;
+                };
+                input.child(fields.get(*index)?.name(), table)
+            })
+    }
+
     fn child(mut self, name: &str, table: &TableDescriptor) -> Option<Self> {
         let DataType::Struct(fields) = &self.data_type else {
             return None;

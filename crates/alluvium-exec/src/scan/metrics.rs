@@ -3,9 +3,10 @@
 use datafusion::physical_plan::metrics::{
     Count, ExecutionPlanMetricsSet, MetricBuilder, MetricCategory, MetricType,
 };
+use serde::{Deserialize, Serialize};
 
 /// A number of files and their size.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct FileCount {
     pub files: usize,
     pub bytes: usize,

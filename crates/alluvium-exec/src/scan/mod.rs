@@ -19,6 +19,7 @@ mod schema;
 mod skipping;
 mod source;
 mod statistics;
+pub(crate) mod wire;
 
 pub use change_feed::ChangeFeedScan;
 pub use error::ScanError;

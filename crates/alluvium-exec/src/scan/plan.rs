@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::catalog::Session;
 use datafusion::common::Statistics;
+use datafusion::common::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown};
@@ -56,10 +57,7 @@ pub(super) fn scan_plan(
     statistics: Statistics,
     session: &dyn Session,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    // DataFusion must find this in its registry, but the source never uses it.
-    let store_url = ObjectStoreUrl::local_filesystem();
-
-    let groups = file_groups(&planned, session.config().target_partitions());
+    let groups = file_groups(&planned, session.config_options());
     let footers = session
         .runtime_env()
         .cache_manager
@@ -71,21 +69,27 @@ pub(super) fn scan_plan(
         session.config().batch_size(),
         footers,
     );
-    let config = FileScanConfigBuilder::new(store_url, Arc::new(source))
+    let config = config_of(source)
         .with_file_groups(groups)
         .with_statistics(statistics)
         .build();
     Ok(DataSourceExec::from_data_source(config))
 }
 
+pub(super) fn config_of(source: DeltaSource) -> FileScanConfigBuilder {
+    // DataFusion must find this in its registry, but the source never uses it.
+    FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
+}
+
 /// At least one group. DataFusion goes on to split large files, and lets idle cores take over.
-fn file_groups(planned: &PlannedFiles, target_partitions: usize) -> Vec<FileGroup> {
+fn file_groups(planned: &PlannedFiles, options: &ConfigOptions) -> Vec<FileGroup> {
     let files: Vec<_> = planned.partitioned_files().collect();
     let costs = files
         .iter()
         .map(|file| file.effective_size().saturating_add(OPEN_COST));
-    let worthwhile = costs.fold(0, u64::saturating_add) / MIN_PARTITION_COST;
-    let count = target_partitions
+    let least = MIN_PARTITION_COST.min(options.optimizer.repartition_file_min_size as u64);
+    let worthwhile = costs.fold(0, u64::saturating_add) / least.max(1);
+    let count = (options.execution.target_partitions)
         .min(worthwhile as usize)
         .clamp(1, files.len().max(1));
     let mut groups = vec![FileGroup::default(); count];

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use alluvium_log::TableDescriptor;
+use alluvium_log::{CHANGE_TYPE, TableDescriptor};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use datafusion::error::Result;
+use serde::{Deserialize, Serialize};
 
 use super::{FILE_ID, METADATA_COLUMN, ROW_INDEX, ScanError};
 
-pub(super) const CHANGE_TYPE: &str = "_change_type";
-
 /// Where the values of a column come from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum ScanColumn {
     /// A column of the data files, by its index in the table's schema.
     Data(usize),
@@ -151,6 +150,17 @@ impl ScanSchema {
                 }
                 Ok(schema.append(name, column))
             })
+    }
+
+    /// The columns after the table's, from which [`with_added`](Self::with_added) restores this.
+    pub fn added(&self) -> Vec<(String, ScanColumn)> {
+        let names = self.arrow.fields().iter().map(|field| field.name().clone());
+        let columns = names.zip(self.columns.iter().copied());
+        columns.skip(self.table.schema().fields.len()).collect()
+    }
+
+    pub fn with_added(self, added: &[(String, ScanColumn)]) -> Self {
+        (added.iter()).fold(self, |schema, (name, column)| schema.append(name, *column))
     }
 
     fn has_column(&self, name: &str) -> bool {

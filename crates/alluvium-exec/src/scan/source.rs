@@ -48,17 +48,15 @@ pub(super) struct PlannedFiles {
 
 impl PlannedFiles {
     pub fn partitioned_files(&self) -> impl Iterator<Item = PartitionedFile> {
-        self.files.iter().enumerate().map(|(index, file)| {
-            // DataFusion drops files without bytes, where reading them must fail.
-            PartitionedFile::new(index.to_string(), file.add.size.max(1) as u64)
-        })
+        let files = self.files.iter().enumerate();
+        files.map(|(index, file)| file.partitioned(index))
     }
 
     fn get(&self, file: &PartitionedFile) -> Result<&ScanFile> {
         Ok(&self.files[self.index_of(file)?])
     }
 
-    fn index_of(&self, file: &PartitionedFile) -> Result<usize> {
+    pub fn index_of(&self, file: &PartitionedFile) -> Result<usize> {
         let index = file.path().as_ref().parse::<usize>().ok();
         index
             .filter(|index| *index < self.files.len())
@@ -68,13 +66,13 @@ impl PlannedFiles {
 
 #[derive(Clone)]
 pub(super) struct DeltaSource {
-    planned: Arc<PlannedFiles>,
-    schema: ScanSchema,
+    pub planned: Arc<PlannedFiles>,
+    pub schema: ScanSchema,
     table_schema: TableSchema,
-    projection: ProjectionExprs,
-    filters: Vec<PhysicalExprRef>,
-    dynamic_filters: Vec<PhysicalExprRef>,
-    order: Option<FileOrder>,
+    pub projection: ProjectionExprs,
+    pub filters: Vec<PhysicalExprRef>,
+    pub dynamic_filters: Vec<PhysicalExprRef>,
+    pub order: Option<FileOrder>,
     ahead: Arc<ReadAhead>,
     batch_size: usize,
     footers: Arc<FileMetadataCache>,

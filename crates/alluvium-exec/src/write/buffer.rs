@@ -49,6 +49,21 @@ pub(crate) fn group_rows(keys: impl Iterator<Item = u64>) -> Vec<Group> {
     groups
 }
 
+/// Moves each group's rows together while the batch is in the cache. Fetching a group later
+/// would otherwise load the whole batch from memory again.
+pub(crate) fn arrange(batch: RecordBatch, groups: &mut [Group]) -> Result<RecordBatch> {
+    if groups.len() < 2 {
+        return Ok(batch);
+    }
+    let mut order = Vec::with_capacity(batch.num_rows());
+    for group in groups {
+        let start = order.len() as u32;
+        order.extend_from_slice(&group.rows);
+        (group.rows.iter_mut().zip(start..)).for_each(|(row, place)| *row = place);
+    }
+    Ok(take_record_batch(&batch, &UInt32Array::from(order))?)
+}
+
 /// The given rows of `batch`. As many as it has are taken to be all of them, in order.
 pub(crate) fn select(batch: &RecordBatch, rows: &[u32]) -> Result<RecordBatch> {
     if rows.len() == batch.num_rows() {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use alluvium_log::{ColumnMappingMode, DataType, StructField, TableDescriptor};
+use alluvium_log::{CHANGE_TYPE, ColumnMappingMode, DataType, StructField, TableDescriptor};
 use alluvium_parquet::FileFormat;
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StructArray};
 use arrow::buffer::NullBuffer;
@@ -11,8 +11,6 @@ use datafusion::error::Result;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 use super::WriteError;
-
-const CHANGE_TYPE: &str = "_change_type";
 
 /// What a file holds after the table's own columns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -31,10 +31,10 @@ impl Allowance {
     pub fn new(context: &TaskContext, name: &'static str, buffers: usize) -> Self {
         let pool = Arc::clone(context.memory_pool());
         let buffers = buffers.max(1);
-        let mut buffer_limit = (TOTAL_BUFFER_BYTES / buffers).max(MIN_BUFFER_BYTES);
-        if let MemoryLimit::Finite(limit) = pool.memory_limit() {
-            buffer_limit = buffer_limit.min(limit / POOL_FRACTION / buffers);
-        }
+        let buffer_limit = match pool.memory_limit() {
+            MemoryLimit::Finite(limit) => limit / POOL_FRACTION / buffers,
+            _ => (TOTAL_BUFFER_BYTES / buffers).max(MIN_BUFFER_BYTES),
+        };
         Self {
             pool,
             name,

@@ -7,26 +7,36 @@ use alluvium_log::TableDescriptor;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_plan::apply_expression_roots;
+use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::layout::Clustering;
+use crate::wire::{Class, NextExpr};
 
 const DEFAULT_TARGET_FILE_SIZE: u64 = 128 << 20;
 
 /// A condition that every new or updated row must meet.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RowCheck {
     /// The class of the error that a failing row raises.
-    pub class: &'static str,
+    #[serde(deserialize_with = "crate::wire::class")]
+    pub class: Class,
     /// Names the condition in that error, as in `CHECK constraint positive (n > 0)`.
     pub description: String,
     /// Evaluated over all columns of the table. A row fails on false and on NULL.
+    #[serde(skip, default = "refuse_all")]
     pub predicate: Arc<dyn PhysicalExpr>,
 }
 
+/// Stands in until [`WriteSpec::restore_exprs`].
+fn refuse_all() -> Arc<dyn PhysicalExpr> {
+    lit(false)
+}
+
 /// Where rows go, and the rules that they and their files follow.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct WriteSpec {
     pub(crate) root: Url,
     pub(crate) table: Arc<TableDescriptor>,
@@ -96,6 +106,19 @@ impl WriteSpec {
 
     pub fn table(&self) -> &Arc<TableDescriptor> {
         &self.table
+    }
+
+    /// What serde leaves out.
+    pub(crate) fn exprs(&self) -> Vec<Arc<dyn PhysicalExpr>> {
+        let checks = self.checks.iter();
+        checks.map(|check| Arc::clone(&check.predicate)).collect()
+    }
+
+    pub(crate) fn restore_exprs(&mut self, next: NextExpr) -> Result<()> {
+        for check in &mut self.checks {
+            check.predicate = next(&self.table.arrow_schema())?;
+        }
+        Ok(())
     }
 
     pub(crate) fn apply_expressions(

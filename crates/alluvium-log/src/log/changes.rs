@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
+use serde::{Deserialize, Serialize};
 
 use super::DeltaLog;
 use super::history::Timeline;
@@ -38,7 +39,7 @@ pub struct CommitChanges {
     pub files: Vec<ChangeFile>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ChangeKind {
     /// The file's `_change_type` column says what happened to each row.
     Cdc,
@@ -46,7 +47,7 @@ pub enum ChangeKind {
     Delete,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ChangeFile {
     /// The file, without a deletion vector: [`Self::rows`] says which rows count.
     pub file: Add,

@@ -5,6 +5,10 @@ use uuid::Uuid;
 
 use crate::TableLocation;
 
+pub const LOG_FOLDER: &str = "_delta_log";
+pub const CHANGE_FOLDER: &str = "_change_data";
+/// The column of a change data file that says what happened to a row.
+pub const CHANGE_TYPE: &str = "_change_type";
 pub(crate) const LAST_CHECKPOINT: &str = "_last_checkpoint";
 pub(crate) const SIDECARS: &str = "_sidecars";
 

@@ -12,8 +12,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::FutureExt;
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
@@ -22,6 +22,9 @@ use object_store::{
     UploadPart,
 };
 use uuid::Uuid;
+
+use super::log_reads;
+use crate::log::names::LOG_FOLDER;
 
 const NAME: &str = "DurableLocalStore";
 
@@ -33,6 +36,32 @@ pub struct DurableLocalStore {
 impl DurableLocalStore {
     pub fn new() -> Self {
         Self::default()
+    }
+
+    fn listing(
+        &self,
+        prefix: Option<&Path>,
+        offset: Option<&Path>,
+    ) -> BoxStream<'static, Result<ObjectMeta>> {
+        let any = match offset {
+            Some(offset) => self.files.list_with_offset(prefix, offset),
+            None => self.files.list(prefix),
+        };
+        let log = prefix.filter(|prefix| prefix.filename() == Some(LOG_FOLDER));
+        let Some((log, Ok(folder))) =
+            log.map(|log| (log.clone(), self.files.path_to_filesystem(log)))
+        else {
+            return any;
+        };
+        let offset = offset.cloned();
+        let plain = blocking(folder, move |folder| {
+            Ok(log_reads::list(folder, &log, offset.as_ref()))
+        });
+        let files = plain.map(|files| match files {
+            Ok(Some(files)) => stream::iter(files).map(Ok).boxed(),
+            _ => any,
+        });
+        files.flatten_stream().boxed()
     }
 }
 
@@ -62,7 +91,10 @@ impl ObjectStore for DurableLocalStore {
         blocking(target, move |target| {
             let (staged, mut file) = Staged::create(target)?;
             payload.iter().try_for_each(|bytes| file.write_all(bytes))?;
-            staged.publish(file, overwrite)
+            match options.extensions.get() {
+                Some(Expendable) => staged.name(overwrite),
+                None => staged.publish(file, overwrite),
+            }
         })
         .await
     }
@@ -84,7 +116,11 @@ impl ObjectStore for DurableLocalStore {
     }
 
     async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
-        self.files.get_opts(location, options).await
+        let file = self.files.path_to_filesystem(location)?;
+        match log_reads::get(&file, location, &options) {
+            Some(found) => found,
+            None => self.files.get_opts(location, options).await,
+        }
     }
 
     async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
@@ -99,7 +135,7 @@ impl ObjectStore for DurableLocalStore {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.files.list(prefix)
+        self.listing(prefix, None)
     }
 
     fn list_with_offset(
@@ -107,7 +143,7 @@ impl ObjectStore for DurableLocalStore {
         prefix: Option<&Path>,
         offset: &Path,
     ) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.files.list_with_offset(prefix, offset)
+        self.listing(prefix, Some(offset))
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
@@ -127,6 +163,10 @@ impl ObjectStore for DurableLocalStore {
         .await
     }
 }
+
+/// Among a put's extensions, marks a file that a power cut may take or leave empty. It is not synced.
+#[derive(Clone)]
+pub(crate) struct Expendable;
 
 /// The file has its final name, but might lose it in a power cut.
 #[derive(Debug, thiserror::Error)]
@@ -172,6 +212,12 @@ impl Staged {
     fn publish(&self, file: File, overwrite: bool) -> io::Result<PutResult> {
         file.sync_all()?;
         drop(file);
+        let named = self.name(overwrite)?;
+        sync_folder(parent(&self.target)?).map_err(|error| io::Error::other(Unsynced(error)))?;
+        Ok(named)
+    }
+
+    fn name(&self, overwrite: bool) -> io::Result<PutResult> {
         if overwrite {
             fs::rename(&self.path, &self.target)?;
         } else {
@@ -179,7 +225,6 @@ impl Staged {
             fs::hard_link(&self.path, &self.target)?;
             self.discard();
         }
-        sync_folder(parent(&self.target)?).map_err(|error| io::Error::other(Unsynced(error)))?;
         Ok(PutResult {
             e_tag: None,
             version: None,

@@ -10,6 +10,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use url::Url;
 
 use super::DurableLocalStore;
+use crate::log::names::LOG_FOLDER;
 use crate::{Error, Result};
 
 /// What a URI's path cannot hold. A colon is included, as it could be taken to end a scheme.
@@ -167,7 +168,7 @@ impl TableLocation {
     }
 
     pub(crate) fn log_dir(&self) -> Path {
-        self.root.clone().join("_delta_log")
+        self.root.clone().join(LOG_FOLDER)
     }
 
     /// Where a file under the table's root lies, if that is on the disk and may be reached.

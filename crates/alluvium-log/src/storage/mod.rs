@@ -2,8 +2,9 @@
 
 mod durable;
 mod location;
+mod log_reads;
 
 pub use self::durable::DurableLocalStore;
-pub(crate) use self::durable::is_unsynced;
+pub(crate) use self::durable::{Expendable, is_unsynced};
 pub use self::location::{FileLocation, LocalStores, StoreRegistry, TableLocation, encode_path};
 pub use self::location::{canonical_path, is_absolute};

@@ -13,6 +13,7 @@ mod stats_columns;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
 pub use self::clustering::{CLUSTERING_DOMAIN, MAX_CLUSTERING_COLUMNS};
@@ -41,6 +42,20 @@ pub struct TableDescriptor {
     constraints: Vec<(String, String)>,
     /// Whether this was defined from scratch, rather than read or altered.
     newly_defined: bool,
+}
+
+/// As its protocol and metadata, from which the rest follows.
+impl Serialize for TableDescriptor {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        (&self.protocol, &self.metadata).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for TableDescriptor {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
+        let (protocol, metadata) = Deserialize::deserialize(from)?;
+        Self::new(protocol, metadata).map_err(de::Error::custom)
+    }
 }
 
 impl TableDescriptor {

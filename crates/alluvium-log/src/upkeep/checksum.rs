@@ -4,10 +4,12 @@
 //! only to notice that its log has lost files.
 
 use futures::TryStreamExt;
-use object_store::{ObjectStoreExt, PutMode};
+use object_store::{ObjectStoreExt, PutMode, PutOptions};
+
 use serde::{Deserialize, Serialize};
 
 use crate::log::names;
+use crate::storage::Expendable;
 use crate::{Action, CommitInfo, Error, Metadata, Protocol, Result, Snapshot, TableLocation};
 
 /// The live files of a version.
@@ -85,10 +87,9 @@ pub(crate) async fn write(
         protocol,
     })?;
     let path = names::checksum(table, version);
-    table
-        .store()
-        .put_opts(&path, text.into(), PutMode::Create.into())
-        .await?;
+    let mut options = PutOptions::from(PutMode::Create);
+    options.extensions.insert(Expendable);
+    table.store().put_opts(&path, text.into(), options).await?;
     Ok(())
 }
 

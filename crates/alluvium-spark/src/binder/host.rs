@@ -1,9 +1,8 @@
 //! The functions that the host program registered with its session.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use alluvium_sql::ast;
-use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment, WindowFunction};
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF, WindowUDF};
 
@@ -11,15 +10,8 @@ use super::scope::Scope;
 use crate::cast::cast_arg;
 use crate::error::{Result, unsupported};
 use crate::functions::FunctionKind;
+use crate::native::{AGGREGATES, SCALARS, WINDOWS};
 use crate::types::canonical;
-
-/// DataFusion's own functions, which need not mean what their namesakes in Spark do.
-static SCALARS: LazyLock<Vec<Arc<ScalarUDF>>> =
-    LazyLock::new(SessionStateDefaults::default_scalar_functions);
-static AGGREGATES: LazyLock<Vec<Arc<AggregateUDF>>> =
-    LazyLock::new(SessionStateDefaults::default_aggregate_functions);
-static WINDOWS: LazyLock<Vec<Arc<WindowUDF>>> =
-    LazyLock::new(SessionStateDefaults::default_window_functions);
 
 enum HostFunction {
     Scalar(Arc<ScalarUDF>),

@@ -12,6 +12,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, Fields};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Cast, Expr};
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::kernel::{Kernel, apply};
@@ -23,7 +24,7 @@ use crate::types::{
 };
 
 /// How the fields of a struct find their place in another.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum StructMatch {
     ByPosition,
     ByName,
@@ -60,14 +61,14 @@ pub(crate) fn cast_arg(arg: Arg, to: &DataType, tz: Tz) -> Result<Arg> {
 }
 
 /// Converts arrays between Spark's types.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Caster {
     on_failure: OnFailure,
     structs: StructMatch,
     tz: Tz,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum OnFailure {
     Null,
     Error,
@@ -221,8 +222,8 @@ fn keeps_order(from: &DataType, to: &DataType, tz: Tz) -> bool {
             && (zone_is_harmless || !(is_zoned(from) || is_zoned(to)))
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct CastKernel {
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct CastKernel {
     caster: Caster,
     can_fail: bool,
     keeps_order: bool,

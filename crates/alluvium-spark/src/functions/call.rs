@@ -7,8 +7,10 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion::common::{DataFusionError, ScalarValue, exec_err};
 use datafusion::logical_expr::{Expr, ScalarUDF};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::input::Input;
+use super::origin::Origin;
 use super::{INT, STRING, resolve};
 use crate::cast::cast_arg;
 use crate::coerce::{implicit_cast, unify};
@@ -32,6 +34,8 @@ pub(crate) struct Call<'a> {
     /// The keys of `WITHIN GROUP (ORDER BY ...)`.
     pub within_group: Vec<SortedArg>,
     pub env: &'a Environment,
+    /// Set when the call reaches its builder.
+    pub(super) origin: Arc<Origin>,
 }
 
 /// A key of `WITHIN GROUP`.
@@ -57,12 +61,16 @@ impl<'a> Call<'a> {
             ignore_nulls: false,
             within_group: Vec::new(),
             env,
+            origin: Arc::default(),
         }
     }
 
     /// A part of this call's expression. Different kernels must have different names.
     pub(super) fn step(&self, name: &'a str, args: impl Into<Vec<Arg>>) -> Self {
-        Self::new(name, args.into(), self.env)
+        Self {
+            origin: Arc::clone(&self.origin),
+            ..Self::new(name, args.into(), self.env)
+        }
     }
 
     /// Builds a call of another function of the table.
@@ -193,7 +201,7 @@ impl<'a> Call<'a> {
 
     /// Like [`Self::returns`], for a part that is an argument in its turn.
     pub(super) fn step_result(self, result: DataType, body: Body) -> Arg {
-        let kernel = Builtin::new(self.name.into(), self.zone(), body);
+        let kernel = Builtin::new(self.name.into(), &self, body);
         self.apply(kernel, result)
     }
 
@@ -201,7 +209,7 @@ impl<'a> Call<'a> {
     /// makes no nulls. Filters on its result can then skip files.
     pub(super) fn monotonic(self, result: DataType, body: Body) -> Result<Expr> {
         let is_constant = |arg: &Arg| arg.as_literal().is_some_and(|value| !value.is_null());
-        let mut kernel = Builtin::new(self.name.into(), self.zone(), body);
+        let mut kernel = Builtin::new(self.name.into(), &self, body);
         kernel.keeps_order = self.args[1..].iter().all(is_constant);
         Ok(self.apply(kernel, result).expr)
     }
@@ -212,7 +220,7 @@ impl<'a> Call<'a> {
             true => self.name.into(),
             false => format!("checked_{}", self.name),
         };
-        let kernel = Builtin::new(name, self.zone(), body);
+        let kernel = Builtin::new(name, &self, body);
         Ok(self.apply(kernel, result).expr)
     }
 
@@ -229,19 +237,21 @@ impl<'a> Call<'a> {
 
 /// A [`Body`] with what identifies it.
 #[derive(Debug, Clone)]
-pub(super) struct Builtin {
+pub(crate) struct Builtin {
     name: String,
     zone: Tz,
     keeps_order: bool,
     takes_void: bool,
     body: Body,
+    origin: Arc<Origin>,
 }
 
 impl Builtin {
-    pub fn new(name: String, zone: Tz, body: Body) -> Self {
+    pub(super) fn new(name: String, call: &Call, body: Body) -> Self {
         Self {
             name,
-            zone,
+            zone: call.zone(),
+            origin: Arc::clone(&call.origin),
             keeps_order: false,
             takes_void: true,
             body,
@@ -251,6 +261,30 @@ impl Builtin {
     /// The name stands for the body, as the addresses of functions cannot be compared reliably.
     fn identity(&self) -> (&str, Tz) {
         (&self.name, self.zone)
+    }
+}
+
+/// As its origin, and its place among the kernels which that builds.
+impl Serialize for Builtin {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let is_same = |other: &Self| {
+            self == other
+                && (self.keeps_order, self.takes_void) == (other.keeps_order, other.takes_void)
+                && std::ptr::fn_addr_eq(self.body, other.body)
+        };
+        let kernels = self.origin.kernels().map_err(ser::Error::custom)?;
+        let place = kernels.iter().position(is_same);
+        let place = place.ok_or_else(|| ser::Error::custom("the call builds other kernels"))?;
+        (&self.origin, place).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Builtin {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (origin, place) = <(Origin, usize)>::deserialize(deserializer)?;
+        let kernels = origin.kernels().map_err(de::Error::custom)?;
+        let kernel = kernels.into_iter().nth(place);
+        kernel.ok_or_else(|| de::Error::custom("the call builds no such kernel"))
     }
 }
 

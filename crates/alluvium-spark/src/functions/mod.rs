@@ -20,6 +20,7 @@ mod keys;
 mod math;
 mod memo;
 mod operators;
+mod origin;
 mod output;
 mod random;
 mod session;
@@ -33,11 +34,14 @@ use std::sync::LazyLock;
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::Expr;
 
-pub(crate) use self::call::{Call, SortedArg};
+pub(crate) use self::aggregate::origin_of;
+pub(crate) use self::call::{Builtin, Call, SortedArg};
 pub(crate) use self::datetime::pattern::Pattern;
 pub use self::json::{Json, JsonReader, Shape};
 pub(crate) use self::json::{from_variant, to_variant};
 pub(crate) use self::keys::{has_floats, normalize};
+pub(crate) use self::origin::Origin;
+pub(crate) use self::random::Random;
 use crate::error::{Error, Result, invalid_query};
 
 const BOOLEAN: DataType = DataType::Boolean;
@@ -140,6 +144,7 @@ impl Function {
         }
         // Synonyms must build equal expressions, or GROUP BY would tell them apart.
         call.name = self.names[0];
+        call.origin = Origin::of(&call).into();
         let (FunctionKind::Scalar(build)
         | FunctionKind::Aggregate(build)
         | FunctionKind::Window(build)) = self.kind;

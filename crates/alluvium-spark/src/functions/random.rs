@@ -7,6 +7,7 @@ use arrow::datatypes::DataType;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
+use serde::{Deserialize, Serialize};
 
 use super::hash::murmur3;
 use super::output::collect;
@@ -32,29 +33,49 @@ fn seeded(call: Call, distribution: Distribution) -> Result<Expr> {
     let seed =
         seed.map_err(|_| call.mismatch("SEED_EXPRESSION_IS_UNFOLDABLE", "a constant seed"))?;
     let seed = i64::try_from(seed).unwrap_or(0);
-    let function = ScalarUDF::from(Random {
-        distribution,
-        seed,
-        generator: Mutex::new(XorShift::new(seed)),
-        signature: Signature::nullary(Volatility::Volatile),
-    });
+    let function = ScalarUDF::from(Random::from((distribution, seed)));
     // With the seed as its argument, DataFusion would take the call for constant.
     Ok(function.call(Vec::new()))
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Distribution {
     Uniform,
     Normal,
 }
 
 /// All partitions draw from one sequence, as a function cannot know which one it runs in.
-#[derive(Debug)]
-struct Random {
+#[derive(Debug, Deserialize)]
+#[serde(from = "(Distribution, i64)")]
+pub(crate) struct Random {
     distribution: Distribution,
     seed: i64,
     generator: Mutex<XorShift>,
     signature: Signature,
+}
+
+impl Random {
+    /// Each task of a cluster draws from a sequence of its own, as each of Spark's partitions does.
+    pub fn in_task(&self, task: usize) -> Self {
+        (self.distribution, self.seed.wrapping_add(task as i64)).into()
+    }
+}
+
+impl From<(Distribution, i64)> for Random {
+    fn from((distribution, seed): (Distribution, i64)) -> Self {
+        Self {
+            distribution,
+            seed,
+            generator: Mutex::new(XorShift::new(seed)),
+            signature: Signature::nullary(Volatility::Volatile),
+        }
+    }
+}
+
+impl Serialize for Random {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.distribution, self.seed).serialize(serializer)
+    }
 }
 
 impl PartialEq for Random {

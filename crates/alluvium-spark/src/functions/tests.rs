@@ -197,3 +197,55 @@ fn scalar_functions_survive_awkward_arguments() {
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
+
+/// Whatever a call builds, another process can build again from its encoding.
+#[test]
+fn functions_arrive_whole() {
+    use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+
+    use crate::wire;
+
+    let (columns, mut random) = (awkward_columns(), StdRng::seed_from_u64(2));
+    let env = Environment {
+        time_zone: crate::parse_time_zone("Asia/Kolkata").unwrap(),
+        ..Environment::default()
+    };
+    let mut sent = 0;
+    let mut send = |expr: &Expr| {
+        match expr {
+            Expr::ScalarFunction(call) => {
+                let json = wire::encode_scalar(&call.func, &[])?;
+                assert_eq!(wire::decode_scalar(call.name(), &json, &[], 0)?, call.func);
+            }
+            Expr::AggregateFunction(call) => {
+                let json = wire::encode_aggregate(&call.func)?;
+                assert_eq!(wire::decode_aggregate(call.func.name(), &json)?, call.func);
+            }
+            Expr::HigherOrderFunction(call) => {
+                let json = wire::encode_higher_order(&call.func)?;
+                assert_eq!(wire::decode_higher_order(&json)?, call.func);
+            }
+            _ => return Ok(TreeNodeRecursion::Continue),
+        }
+        sent += 1;
+        Ok(TreeNodeRecursion::Continue)
+    };
+    for function in functions() {
+        let counts = *function.arity.start()..=(*function.arity.end()).min(7);
+        for _ in 0..20 {
+            let args = (0..random.random_range(counts.clone())).map(|_| {
+                let column = columns.choose(&mut random).unwrap();
+                match ScalarValue::try_from_array(column, random.random_range(0..4)) {
+                    Ok(value) if random.random_bool(0.3) => Arg::literal(value),
+                    _ => Arg::new(col("c"), column.data_type().clone()),
+                }
+            });
+            let name = function.names[0];
+            if let Ok(expr) = function.build(Call::new(name, args.collect(), &env)) {
+                expr.apply(&mut send)
+                    .unwrap_or_else(|error| panic!("{name} as {expr}: {error}"));
+            }
+        }
+    }
+    assert!(sent > 1000, "{sent}");
+}

@@ -8,6 +8,7 @@ use arrow::compute::{self, SortOptions};
 use arrow::datatypes::{DataType, Field, Fields, Int64Type};
 use datafusion::functions::core::expr_fn::get_field;
 use datafusion::logical_expr::Expr;
+use serde::{Deserialize, Serialize};
 
 use crate::cast::array::with_parent_nulls;
 use crate::cast::{Caster, cast_arg};
@@ -161,8 +162,8 @@ fn child(structs: &ArrayRef, index: usize) -> Result<ArrayRef> {
     with_parent_nulls(structs.as_struct().column(index), structs.nulls())
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct StructField(usize);
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct StructField(usize);
 
 impl Kernel for StructField {
     fn name(&self) -> &str {
@@ -174,8 +175,8 @@ impl Kernel for StructField {
     }
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-enum Elements {
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Elements {
     Position,
     Field(usize),
 }
@@ -205,8 +206,8 @@ impl Kernel for Elements {
     }
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct ArrayElement;
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct ArrayElement;
 
 impl Kernel for ArrayElement {
     fn name(&self) -> &str {
@@ -238,8 +239,8 @@ impl Kernel for ArrayElement {
     }
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct MapValue(Tz);
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct MapValue(Tz);
 
 impl Kernel for MapValue {
     fn name(&self) -> &str {
@@ -264,8 +265,8 @@ impl Kernel for MapValue {
     }
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct OnlyElement;
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct OnlyElement;
 
 impl Kernel for OnlyElement {
     fn name(&self) -> &str {

@@ -9,6 +9,7 @@ use arrow::datatypes::{
 };
 use datafusion::common::{DataFusionError, ScalarValue};
 use datafusion::logical_expr::{Expr, Operator, binary_expr};
+use serde::{Deserialize, Serialize};
 
 use super::elementwise::{Operands, Outcome};
 use super::opaque::opaque;
@@ -20,7 +21,7 @@ use crate::kernel::{Kernel, apply};
 use crate::time_zone::Tz;
 use crate::types::{Arg, is_datetime, is_interval, is_string};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Op {
     Add,
     Subtract,
@@ -48,7 +49,7 @@ impl Op {
 }
 
 /// An arithmetic operator, or its `try_` function.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Arithmetic {
     pub op: Op,
     /// Gives null in place of an error.
@@ -163,8 +164,8 @@ pub(crate) fn bitwise(left: Arg, op: Operator, right: Arg, tz: Tz) -> Result<Arg
     )))
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct ArithmeticKernel {
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct ArithmeticKernel {
     arithmetic: Arithmetic,
     can_fail: bool,
 }
@@ -255,7 +256,35 @@ where
         Op::Subtract => operands.map::<T, T, T>(|a, b| narrow(a.into() - b.into())),
         Op::Multiply => operands.map::<T, T, T>(|a, b| narrow(a.into() * b.into())),
         Op::Divide | Op::IntegerDivide => operands.map::<T, T, T>(|a, b| a.div_checked(b).ok()),
+        Op::Remainder if let Some(divisor) = Divisor::of::<T>(operands.right) => operands
+            .map::<T, T, T>(|a, b| match u32::try_from(a.into()) {
+                Ok(small) => narrow(divisor.remainder(small).into()),
+                Err(_) => Some(a.mod_wrapping(b)),
+            }),
         Op::Remainder => operands.map::<T, T, T>(|a, b| (!b.is_zero()).then(|| a.mod_wrapping(b))),
+    }
+}
+
+/// A constant whose remainders take two multiplications, by Lemire, Kaser and Kurz's method.
+#[derive(Clone, Copy)]
+struct Divisor {
+    value: u32,
+    reciprocal: u64,
+}
+
+impl Divisor {
+    fn of<T: ArrowPrimitiveType<Native: Into<i128>>>(operand: &ArrayRef) -> Option<Self> {
+        let &[value] = &operand.as_primitive::<T>().values()[..] else {
+            return None;
+        };
+        let value = u32::try_from(value.into()).ok()?;
+        let reciprocal = u64::MAX.checked_div(value.into())?.wrapping_add(1);
+        Some(Self { value, reciprocal })
+    }
+
+    fn remainder(self, dividend: u32) -> u32 {
+        let fraction = self.reciprocal.wrapping_mul(dividend.into());
+        ((u128::from(fraction) * u128::from(self.value)) >> 64) as u32
     }
 }
 
@@ -274,5 +303,44 @@ where
             operands.map::<T, T, T>(|a, b| (b.into() != 0.0).then_some(settle(a / b)))
         }
         Op::Remainder => operands.map::<T, T, T>(|a, b| (b.into() != 0.0).then(|| settle(a % b))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::Int64Array;
+
+    use super::*;
+
+    #[test]
+    fn remainders_by_a_constant_are_exact() {
+        let edges = [
+            0,
+            1,
+            2,
+            7,
+            100,
+            1 << 31,
+            1 << 32,
+            3_000_000_019,
+            i64::MAX - 1,
+        ];
+        let near = edges
+            .into_iter()
+            .flat_map(|edge| [edge - 1, edge, edge + 1, -edge]);
+        let left: ArrayRef = Arc::new(Int64Array::from_iter_values(near.clone()));
+        for divisor in near.clone().filter(|divisor| *divisor != 0) {
+            let right: ArrayRef = Arc::new(Int64Array::from(vec![divisor]));
+            let operands = Operands {
+                left: &left,
+                right: &right,
+                result: &DataType::Int64,
+            };
+            let found = integers::<Int64Type>(Op::Remainder, operands).values;
+            let expected = Int64Array::from_iter_values(near.clone().map(|value| value % divisor));
+            assert_eq!(found.as_primitive::<Int64Type>(), &expected, "% {divisor}");
+        }
     }
 }

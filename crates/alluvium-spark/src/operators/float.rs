@@ -3,6 +3,7 @@
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
+use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::functions::{has_floats, normalize};
@@ -26,8 +27,8 @@ pub(crate) fn normalize_nested(arg: Arg) -> Arg {
     }
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Normalize;
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Normalize;
 
 impl Kernel for Normalize {
     fn name(&self) -> &str {

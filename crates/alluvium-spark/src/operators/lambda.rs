@@ -18,6 +18,7 @@ use datafusion::logical_expr::{
     HigherOrderUDF, HigherOrderUDFImpl, LambdaArgument, LambdaParametersProgress, ValueOrLambda,
     Volatility,
 };
+use serde::{Deserialize, Serialize};
 
 use super::access::{elements, positions};
 use crate::cast::array::live_elements;
@@ -26,7 +27,7 @@ use crate::plan::fresh_name;
 use crate::types::Arg;
 
 /// What a function does with its lambda's results.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Use {
     Transform,
     TransformKeys,
@@ -60,7 +61,7 @@ pub(crate) fn call(
         usage,
         parameters,
         result: result.clone(),
-        signature: HigherOrderSignature::variadic_any(Volatility::Immutable),
+        signature: signature(),
     });
     let call = HigherOrderFunction::new(Arc::new(function), args);
     Arg::new(Expr::HigherOrderFunction(call), result)
@@ -95,12 +96,19 @@ pub(crate) fn variable(parameter: &FieldRef) -> Arg {
     )
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct LambdaFunction {
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct LambdaFunction {
     usage: Use,
+    #[serde(with = "crate::wire::fields")]
     parameters: Vec<FieldRef>,
+    #[serde(with = "crate::wire::data_type")]
     result: DataType,
+    #[serde(skip, default = "signature")]
     signature: HigherOrderSignature,
+}
+
+fn signature() -> HigherOrderSignature {
+    HigherOrderSignature::variadic_any(Volatility::Immutable)
 }
 
 impl HigherOrderUDFImpl for LambdaFunction {

@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, AsArray, StringArray};
 use arrow::compute;
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, Like};
+use serde::{Deserialize, Serialize};
 
 use crate::coerce::implicit_cast;
 use crate::error::{Result, invalid_value};
@@ -37,8 +38,8 @@ pub(crate) fn like(value: Arg, pattern: Arg, options: LikeOptions, tz: Tz) -> Re
 }
 
 /// Checks patterns that use this escape character, and respells them with Arrow's backslash.
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Pattern(char);
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Pattern(char);
 
 impl Pattern {
     fn respell(&self, pattern: &str) -> Result<String> {

@@ -12,6 +12,7 @@ use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::kernel::{Kernel, apply};
@@ -104,8 +105,8 @@ fn open_list(test: InList) -> Expr {
     opaque(Arg::boolean(Expr::InList(test))).expr
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Identity;
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Identity;
 
 impl Kernel for Identity {
     fn name(&self) -> &str {

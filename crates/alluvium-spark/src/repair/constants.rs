@@ -11,6 +11,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, LogicalPlan, Projection, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
     ScalarUDFImpl, Signature, TypeSignature, Volatility,
 };
+use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 
@@ -50,17 +51,24 @@ pub(super) fn hide(node: LogicalPlan, has_top_k: bool) -> Result<LogicalPlan> {
 
 /// The same value, as an expression that is neither constant nor free to move.
 pub(super) fn unknown(value: Expr) -> Expr {
-    let function = ScalarUDF::new_from_impl(Unknown(Signature::one_of(
-        vec![TypeSignature::Nullary, TypeSignature::Any(2)],
-        Volatility::Volatile,
-    )));
+    let function = ScalarUDF::new_from_impl(Unknown {
+        signature: signature(),
+    });
     // A call counts as constant if it has arguments and all of them are.
     function.call(vec![value, function.call(Vec::new())])
 }
 
 /// Gives its first argument.
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Unknown(Signature);
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Unknown {
+    #[serde(skip, default = "signature")]
+    signature: Signature,
+}
+
+fn signature() -> Signature {
+    let forms = vec![TypeSignature::Nullary, TypeSignature::Any(2)];
+    Signature::one_of(forms, Volatility::Volatile)
+}
 
 impl ScalarUDFImpl for Unknown {
     fn name(&self) -> &str {
@@ -68,7 +76,7 @@ impl ScalarUDFImpl for Unknown {
     }
 
     fn signature(&self) -> &Signature {
-        &self.0
+        &self.signature
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {

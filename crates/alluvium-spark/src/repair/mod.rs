@@ -1,7 +1,7 @@
 //! Changes to an optimized plan, without which DataFusion's physical planning gives wrong rows or
 //! needless errors. They come last, since the optimizer would undo them.
 
-mod constants;
+pub(crate) mod constants;
 mod guard;
 mod join;
 

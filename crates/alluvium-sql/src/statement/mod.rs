@@ -145,12 +145,6 @@ pub enum SetTimeZone {
 }
 
 impl Statement {
-    /// Calls `f` with every table factor, those of subqueries and `WITH` included.
-    /// The table that a command changes or describes is not one.
-    pub fn visit_table_factors(&self, f: &mut dyn FnMut(&ast::TableFactor)) {
-        self.walk(&mut TableFactors(f));
-    }
-
     /// Shows `visitor` every query, and every expression that may hold one.
     pub fn walk<V: Visitor>(&self, visitor: &mut V) {
         let _ = self.try_walk(visitor);
@@ -235,15 +229,4 @@ fn walk_assignments<V: Visitor>(list: &[Assignment], visitor: &mut V) -> Control
 
 fn walk_partition<V: Visitor>(list: &[PartitionValue], visitor: &mut V) -> ControlFlow<V::Break> {
     list.iter().try_for_each(|entry| entry.value.visit(visitor))
-}
-
-struct TableFactors<'a>(&'a mut dyn FnMut(&ast::TableFactor));
-
-impl Visitor for TableFactors<'_> {
-    type Break = ();
-
-    fn pre_visit_table_factor(&mut self, factor: &ast::TableFactor) -> ControlFlow<()> {
-        (self.0)(factor);
-        ControlFlow::Continue(())
-    }
 }

@@ -62,7 +62,7 @@ fn on_small_stack(test: impl FnOnce() + Send + 'static) {
 
 fn use_in_every_way(statement: Statement) {
     assert!(statement.clone() == statement);
-    statement.visit_table_factors(&mut |_| {});
+    statement.walk(&mut crate::TableFactors(&mut |_| {}));
     let Statement::Query(query) = statement else {
         panic!("not a query");
     };

@@ -5,6 +5,9 @@ mod limits;
 mod queries;
 mod statements;
 
+use std::ops::ControlFlow;
+
+use alluvium_sql::ast::{self, Visitor};
 use alluvium_sql::{Error, Statement, parse_statement};
 
 #[track_caller]
@@ -17,5 +20,16 @@ fn refused(sql: &str) -> Error {
     match parse_statement(sql) {
         Ok(_) => panic!("accepted: {sql}"),
         Err(error) => error,
+    }
+}
+
+struct TableFactors<'a>(&'a mut dyn FnMut(&ast::TableFactor));
+
+impl Visitor for TableFactors<'_> {
+    type Break = ();
+
+    fn pre_visit_table_factor(&mut self, factor: &ast::TableFactor) -> ControlFlow<()> {
+        (self.0)(factor);
+        ControlFlow::Continue(())
     }
 }

@@ -158,7 +158,9 @@ fn every_table_factor_is_visited() {
          WHEN NOT MATCHED THEN INSERT (x) VALUES ((TABLE f))",
     );
     let mut names = String::new();
-    statement.visit_table_factors(&mut |factor| names += &factor.to_string());
+    statement.walk(&mut crate::TableFactors(&mut |factor| {
+        names += &factor.to_string()
+    }));
     assert_eq!(names, "abcdef");
 }
 

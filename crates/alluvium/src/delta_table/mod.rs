@@ -68,7 +68,7 @@ use crate::warehouse::{PATH_SCHEMA, path_url};
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct DeltaTable {
-    ctx: SessionContext,
+    pub(crate) ctx: SessionContext,
     name: TableName,
     pin: Option<Pin>,
 }
@@ -189,7 +189,7 @@ impl DeltaTable {
         Call::new(self).with_sql(&sql)?.plan().await
     }
 
-    async fn open(&self) -> Result<Table> {
+    pub(crate) async fn open(&self) -> Result<Table> {
         let state = spark_state(&self.ctx);
         let mut table = Context::without_params(&state)?.open(&self.name).await?;
         let version = match self.pin {
@@ -214,8 +214,8 @@ impl DeltaTable {
         }
     }
 
-    /// The name, for a statement that changes the table.
-    fn target(&self) -> Result<&TableName> {
+    /// The name, for a statement that changes the table or follows it.
+    pub(crate) fn target(&self) -> Result<&TableName> {
         match self.pin {
             Some(_) => Err(Error::Pinned(self.name.to_string()).into()),
             None => Ok(&self.name),

@@ -18,7 +18,7 @@ pub(crate) enum Error {
     FixedSetting(String),
     #[error("[{class}] the values of the statement's variables have more than {0} MiB in all", class = self.class())]
     SubstitutionTooLarge(usize),
-    #[error("[{class}] this handle of {0} is pinned to a version, and can only be read", class = self.class())]
+    #[error("[{class}] this handle of {0} is pinned to a version, so it can be neither changed nor followed", class = self.class())]
     Pinned(String),
     #[error("[{class}] {0} is not a column; put a name with blanks or symbols in backticks", class = self.class())]
     NotAColumn(String),

@@ -45,6 +45,10 @@ fn class_of(cause: Cause) -> Option<&'static str> {
     macro_rules! first_class {
         ($($error:ty),*) => { None$(.or_else(|| cause.downcast_ref().map(<$error>::class)))* };
     }
+    #[cfg(feature = "cluster")]
+    if let Some(class) = first_class!(crate::cluster::ClusterError) {
+        return Some(class);
+    }
     first_class!(
         Error,
         alluvium_catalog::Error,

@@ -18,6 +18,7 @@ use datafusion::physical_plan::{
 use futures::{TryStreamExt, stream};
 
 use super::command::CommandNode;
+use super::{Workers, constant_rows};
 use crate::session::Session;
 use crate::settings::Settings;
 
@@ -56,7 +57,10 @@ impl Driver {
 
     /// Runs a phase that ends in a [`Sink`](super::Sink).
     pub async fn write(&self, phase: &LogicalPlan) -> Result<WriteOutcome> {
-        outcome_of(self.stream(phase).await?).await
+        match constant_rows::plan(phase, &self.state) {
+            Some(node) => self.execute(node).await,
+            None => outcome_of(self.stream(phase).await?).await,
+        }
     }
 
     /// Like [`write`](Self::write), planned and run under the options of `state`.
@@ -73,8 +77,14 @@ impl Driver {
         self.stream(phase).await?.try_collect().await
     }
 
-    /// Runs a node that has no input and writes files.
+    /// Runs a node that writes files, and needs no planning.
     pub async fn execute(&self, node: Arc<dyn ExecutionPlan>) -> Result<WriteOutcome> {
+        let node = match Workers::of(&self.state) {
+            Some(workers) => workers
+                .placement
+                .optimize(node, self.state.config_options())?,
+            None => node,
+        };
         self.phases.push(Arc::clone(&node));
         outcome_of(execute_stream(node, Arc::clone(&self.task))?).await
     }

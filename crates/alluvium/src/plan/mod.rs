@@ -4,18 +4,22 @@
 //! which plans each phase through the session. A phase that writes ends in a [`Sink`].
 
 mod command;
+mod constant_rows;
 mod driver;
 mod exact_bounds;
+pub(crate) mod nested_loops;
 mod planner;
 mod repeated_names;
 mod rerun;
 mod sink;
+mod workers;
 
 pub(crate) use command::{Command, Work, command_plan};
 pub(crate) use driver::Driver;
 pub(crate) use planner::{DeltaPlanner, SparkDialect};
 pub(crate) use rerun::{can_be_read_again, run_until_committed};
 pub(crate) use sink::Sink;
+pub(crate) use workers::Workers;
 
 /// Gives a logical node the comparisons that DataFusion asks for. A node with side effects
 /// equals only itself, so the optimizer never takes two of them for one.

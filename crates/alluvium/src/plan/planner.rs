@@ -20,7 +20,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 use super::command::CommandNode;
 use super::driver::CommandExec;
 use super::sink::SinkNode;
-use super::{exact_bounds, repeated_names};
+use super::{exact_bounds, nested_loops, repeated_names};
 use crate::error::Error;
 use crate::host;
 use crate::session::Session;
@@ -38,6 +38,28 @@ pub(crate) struct DeltaPlanner {
 impl DeltaPlanner {
     pub fn new(host: Arc<dyn QueryPlanner + Send + Sync>) -> Self {
         Self { host }
+    }
+
+    async fn plan(
+        &self,
+        plan: &LogicalPlan,
+        state: &dyn HostSession,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        if !plan.exists(|node| Ok(is_ours(node)))? {
+            return self.host.create_physical_plan(plan, state).await;
+        }
+        if let LogicalPlan::Extension(root) = plan
+            && let Some(sink) = root.node.as_any().downcast_ref::<SinkNode>()
+            && sink.input.exists(|node| Ok(is_hosts(node)))?
+        {
+            return sink.to_physical(self.host.create_physical_plan(&sink.input, state).await?);
+        }
+        let nodes = NodePlanner {
+            explaining: matches!(plan, LogicalPlan::Explain(_)),
+        };
+        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(nodes)])
+            .create_physical_plan(plan, state)
+            .await
     }
 }
 
@@ -62,22 +84,10 @@ impl QueryPlanner for DeltaPlanner {
             plan = repair(exact_bounds::offer(plan)?, options)?;
             plan = repeated_names::protect(plan, options)?;
         }
-        let state = adjusted.as_ref().map_or(state, |state| state as _);
-        if !plan.exists(|node| Ok(is_ours(node)))? {
-            return self.host.create_physical_plan(&plan, state).await;
+        match &adjusted {
+            Some(state) => nested_loops::protect(self.plan(&plan, state).await?),
+            None => self.plan(&plan, state).await,
         }
-        if let LogicalPlan::Extension(root) = &plan
-            && let Some(sink) = root.node.as_any().downcast_ref::<SinkNode>()
-            && sink.input.exists(|node| Ok(is_hosts(node)))?
-        {
-            return sink.to_physical(self.host.create_physical_plan(&sink.input, state).await?);
-        }
-        let nodes = NodePlanner {
-            explaining: matches!(plan, LogicalPlan::Explain(_)),
-        };
-        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(nodes)])
-            .create_physical_plan(&plan, state)
-            .await
     }
 }
 

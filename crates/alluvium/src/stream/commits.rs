@@ -20,7 +20,7 @@ use crate::table::{Table, files_where};
 const VERSION_SHIFT: u32 = 29;
 const IN_SNAPSHOT: i64 = 1 << (VERSION_SHIFT - 1);
 
-/// How far a stream has read. To keep it, store its text: `to_string` and `parse` convert.
+/// How far a stream has read. To keep it, store it through serde, or as the text of `to_string`, which `parse` reads.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Offset {

@@ -5,18 +5,19 @@ use std::time::Duration;
 
 use alluvium_exec::external;
 use alluvium_exec::scan::{ChangeFeedScan, DeltaScan};
-use alluvium_log::DeltaLog;
+use alluvium_log::{CHANGE_TYPE, DeltaLog};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, lit};
-use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::prelude::DataFrame;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use tokio::time::{Instant, sleep};
 
 use super::commits::Slice;
 use super::options::Start;
-use super::{Offset, StreamOptions, table_name};
+use super::{Offset, StreamOptions};
+use crate::DeltaTable;
 use crate::bind::Context;
 use crate::context_ext::spark_state;
 use crate::table::{self, Table};
@@ -35,16 +36,10 @@ pub struct Batch {
     pub offset: Offset,
 }
 
-/// The rows of a table in batches, each row once. `table` is a name or ``delta.`path` ``, as SQL
-/// spells it. The stream ends after an error.
-pub fn follow(
-    ctx: &SessionContext,
-    table: &str,
-    options: StreamOptions,
-) -> BoxStream<'static, Result<Batch>> {
+/// The rows of a table in batches, each row once. The stream ends after an error.
+pub fn follow(table: &DeltaTable, options: StreamOptions) -> BoxStream<'static, Result<Batch>> {
     let follower = Follower {
-        ctx: ctx.clone(),
-        table: table.to_owned(),
+        table: table.clone(),
         options,
     };
     stream::try_unfold(follower, |mut follower| async move {
@@ -54,17 +49,16 @@ pub fn follow(
 }
 
 struct Follower {
-    ctx: SessionContext,
-    table: String,
+    table: DeltaTable,
     options: StreamOptions,
 }
 
 impl Follower {
     async fn next(&mut self) -> Result<Option<Batch>> {
         loop {
-            let state = spark_state(&self.ctx);
+            let state = spark_state(&self.table.ctx);
             let table = Context::without_params(&state)?
-                .open(&table_name(&self.table)?)
+                .open(self.table.target()?)
                 .await?;
             let start = Offset::first(&table, &self.options.start).await?;
             let slice = Slice::after(&table, &start, &self.options).await?;
@@ -111,7 +105,7 @@ impl Follower {
             .map_err(external)?
             .saturating_mul(1000);
         let marks = [
-            lit(ScalarValue::Utf8View(Some("insert".to_owned()))).alias("_change_type"),
+            lit(ScalarValue::Utf8View(Some("insert".to_owned()))).alias(CHANGE_TYPE),
             lit(start.version).alias("_commit_version"),
             lit(ScalarValue::TimestampMicrosecond(
                 Some(committed),

@@ -4,7 +4,7 @@
 //! ```
 //! use alluvium::datafusion::prelude::SessionContext;
 //! use alluvium::stream::{Sink, StreamOptions, follow};
-//! use alluvium::{DeltaSessionExt, Options};
+//! use alluvium::{DeltaSessionExt, DeltaTable, Options};
 //! use futures::TryStreamExt;
 //!
 //! # #[tokio::main]
@@ -14,9 +14,9 @@
 //! # alluvium::install(&ctx, Options::new().with_warehouse(folder.path()))?;
 //! # ctx.delta_sql("CREATE TABLE events AS SELECT * FROM range(3)").await?.collect().await?;
 //! # ctx.delta_sql("CREATE TABLE copies LIKE events").await?.collect().await?;
-//! let sink = Sink::new(&ctx, "copies", "copier");
+//! let sink = Sink::new(&DeltaTable::for_name(&ctx, "copies")?, "copier");
 //! let options = StreamOptions::new().resume_after_number(sink.last_batch().await?);
-//! let mut batches = follow(&ctx, "events", options.until_caught_up());
+//! let mut batches = follow(&DeltaTable::for_name(&ctx, "events")?, options.until_caught_up());
 //! while let Some(batch) = batches.try_next().await? {
 //!     sink.append(batch.rows, batch.offset.number()).await?;
 //! }

@@ -1,6 +1,8 @@
 //! Where a stream starts, and how much it takes at a time.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
+
+use chrono::{DateTime, Utc};
 
 use alluvium_exec::external;
 use alluvium_log::parse_size;
@@ -78,8 +80,9 @@ impl StreamOptions {
         }
     }
 
-    /// Starts with the first commit at or after an instant, in milliseconds since the epoch.
-    pub fn with_starting_timestamp(self, millis: i64) -> Self {
+    /// Starts with the first commit at or after `time`.
+    pub fn with_starting_time(self, time: impl Into<SystemTime>) -> Self {
+        let millis = DateTime::<Utc>::from(time.into()).timestamp_millis();
         Self {
             start: Start::Timestamp(millis),
             ..self
@@ -154,10 +157,11 @@ impl StreamOptions {
                     .filter(|version| *version >= 0)
                     .map(|version| known.with_starting_version(version)),
                 "startingtimestamp" => {
-                    Some(known.with_starting_timestamp(time_travel::epoch_millis(
+                    let start = Start::Timestamp(time_travel::epoch_millis(
                         context,
                         &parse_expr(&quote_string(value)).map_err(external)?,
-                    )?))
+                    )?);
+                    Some(Self { start, ..known })
                 }
                 "maxfilespertrigger" => value
                     .parse()

@@ -62,14 +62,21 @@ impl Step {
 }
 
 impl Refresher {
-    /// For the tables of these `names`, as SQL spells them, or without any for all.
-    pub fn new(ctx: &SessionContext, names: &[String]) -> Self {
+    /// For all streaming tables and materialized views.
+    pub fn new(ctx: &SessionContext) -> Self {
         Self {
             ctx: ctx.clone(),
-            names: names.to_vec(),
+            names: Vec::new(),
             steps: Vec::new(),
             planned: None,
         }
+    }
+
+    /// Only for the table of this `name`, as SQL spells it, and those of other such calls.
+    pub fn with_table(mut self, name: impl Into<String>) -> Self {
+        self.names.push(name.into());
+        self.planned = None;
+        self
     }
 
     /// One round. The result has a row for each table that was run, with its name in `table`, the

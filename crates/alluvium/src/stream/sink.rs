@@ -1,15 +1,10 @@
 //! Writing numbered batches, each at most once.
 
-use std::fmt;
-
 use alluvium_sql::quote_identifier;
 use datafusion::error::Result;
-use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::prelude::DataFrame;
 use itertools::Itertools;
 
-use super::table_name;
-use crate::bind::Context;
-use crate::context_ext::spark_state;
 use crate::delta_table::{DeltaTable, MergeClause, WriteMode};
 use crate::error::Error;
 
@@ -17,30 +12,25 @@ use crate::error::Error;
 ///
 /// Each commit records the batch's number, and a batch whose number is not higher than the last
 /// one recorded is passed over. An application has one writer at a time.
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Sink {
-    ctx: SessionContext,
-    table: String,
+    table: DeltaTable,
     app_id: String,
 }
 
 impl Sink {
-    /// `table` is a name or ``delta.`path` ``, as SQL spells it.
-    pub fn new(ctx: &SessionContext, table: &str, app_id: &str) -> Self {
+    /// `app_id` tells this application's batches from others'.
+    pub fn new(table: &DeltaTable, app_id: &str) -> Self {
         Self {
-            ctx: ctx.clone(),
-            table: table.to_owned(),
+            table: table.clone(),
             app_id: app_id.to_owned(),
         }
     }
 
     /// The number of the last batch that the table has from this application.
     pub async fn last_batch(&self) -> Result<Option<i64>> {
-        let state = spark_state(&self.ctx);
-        let table = Context::without_params(&state)?
-            .open(&table_name(&self.table)?)
-            .await?;
+        let table = self.table.open().await?;
         Ok(table.snapshot.txn_version(&self.app_id))
     }
 
@@ -64,7 +54,7 @@ impl Sink {
             .map(|key| quote_identifier(key))
             .map(|key| format!("target.{key} <=> source.{key}"))
             .join(" AND ");
-        DeltaTable::for_name(&self.ctx, &self.table)?
+        self.table
             .merge(rows, on)
             .when_matched(MergeClause::update_all())
             .when_not_matched(MergeClause::insert_all())
@@ -74,19 +64,9 @@ impl Sink {
     }
 
     async fn write(&self, rows: DataFrame, mode: WriteMode, batch: i64) -> Result<()> {
-        let table = DeltaTable::for_name(&self.ctx, &self.table)?;
         // A misspelt name must not start a new table.
-        table.version().await?;
-        let write = table.write(rows).mode(mode);
+        self.table.version().await?;
+        let write = self.table.write(rows).mode(mode);
         write.idempotent(&self.app_id, batch).await.map(drop)
-    }
-}
-
-impl fmt::Debug for Sink {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sink")
-            .field("table", &self.table)
-            .field("app_id", &self.app_id)
-            .finish_non_exhaustive()
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use alluvium_log::{StructField, TableDescriptor};
 use alluvium_spark::CHAR_LENGTH_KEY;
-use alluvium_sql::SqlType;
+use alluvium_sql::{SqlType, parse_data_type};
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StringArray, StructArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
@@ -18,6 +18,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
     Signature, Volatility,
 };
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::declared::declared_type;
 use crate::error::Error;
@@ -63,16 +64,30 @@ pub(super) fn fit_length(value: Expr, column: &str, declared: SqlType) -> Expr {
     ScalarUDF::new_from_impl(FitLength {
         column: column.to_owned(),
         declared,
-        signature: Signature::any(1, Volatility::Immutable),
+        signature: signature(),
     })
     .call(vec![value])
 }
 
-#[derive(Debug, PartialEq, Eq)]
-struct FitLength {
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct FitLength {
     column: String,
+    #[serde(serialize_with = "write_type", deserialize_with = "read_type")]
     declared: SqlType,
+    #[serde(skip, default = "signature")]
     signature: Signature,
+}
+
+fn signature() -> Signature {
+    Signature::any(1, Volatility::Immutable)
+}
+
+fn write_type<S: Serializer>(declared: &SqlType, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(declared)
+}
+
+fn read_type<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SqlType, D::Error> {
+    parse_data_type(&String::deserialize(deserializer)?).map_err(de::Error::custom)
 }
 
 impl Hash for FitLength {

@@ -2,7 +2,7 @@
 
 mod assignments;
 mod candidates;
-mod char_varchar;
+pub(crate) mod char_varchar;
 pub(crate) mod declared;
 mod definition;
 mod dependents;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use alluvium::DeltaSessionExt;
 use alluvium::datafusion::execution::memory_pool::FairSpillPool;
 use alluvium::datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use alluvium::datafusion::prelude::{SessionConfig, SessionContext};
@@ -63,4 +64,24 @@ async fn a_write_to_many_partitions_fits_a_small_pool() {
         ["300 90000 90000"]
     );
     assert_eq!(db.ctx.runtime_env().memory_pool.reserved(), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_nested_loop_join_that_does_not_fit_fails_rather_than_repeats_rows() {
+    let db = Fixture::new();
+    db.run("CREATE TABLE a AS SELECT id, lpad(id, 500, 'x') AS s FROM range(20000); CREATE TABLE b AS SELECT * FROM range(3); INSERT INTO b VALUES (3)")
+        .await;
+    let sql = "SELECT count(*), count(DISTINCT s) FROM a LEFT JOIN b ON a.id < b.id";
+    assert_eq!(db.run(sql).await, ["20003 20000"]);
+
+    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(4 << 20)));
+    let config = SessionConfig::new()
+        .with_target_partitions(2)
+        .set_bool("datafusion.optimizer.join_reordering", false);
+    let small = SessionContext::new_with_config_rt(config, runtime.build_arc().unwrap());
+    let options = alluvium::Options::new().with_warehouse(db.path("warehouse"));
+    alluvium::install(&small, options).unwrap();
+    let outcome = small.delta_sql(sql).await.unwrap().collect().await;
+    let message = outcome.unwrap_err().to_string();
+    assert!(message.contains("must fit in memory"), "{message}");
 }

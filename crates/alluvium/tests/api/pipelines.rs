@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
+use alluvium::DeltaTable;
 use alluvium::Options;
 use alluvium::arrow::array::{Array, AsArray};
 use alluvium::stream::{Offset, Refresher, Sink, StreamOptions, follow};
@@ -59,6 +60,10 @@ fn random_change(rng: &mut StdRng) -> String {
         (6, _) => "OPTIMIZE t".to_owned(),
         _ => format!("INSERT OVERWRITE t VALUES {values}"),
     }
+}
+
+fn handle(db: &Fixture, name: &str) -> DeltaTable {
+    DeltaTable::for_name(&db.ctx, name).unwrap()
 }
 
 #[tokio::test]
@@ -174,14 +179,14 @@ async fn a_stream_resumes_from_its_offset_and_waits_for_commits() {
     let options = StreamOptions::new()
         .with_max_files(1)
         .with_poll_interval(Duration::from_millis(1));
-    let first = follow(&db.ctx, "t", options.clone())
+    let first = follow(&handle(&db, "t"), options.clone())
         .try_next()
         .await
         .unwrap()
         .unwrap();
     let offset: Offset = first.offset.to_string().parse().unwrap();
     let mut seen = rows(first.rows).await.unwrap();
-    let later = follow(&db.ctx, "t", options.resume_after(offset))
+    let later = follow(&handle(&db, "t"), options.resume_after(offset))
         .take(2)
         .try_collect::<Vec<_>>();
     let (later, _) = futures::join!(later, db.run("OPTIMIZE t; INSERT INTO t VALUES (3)"));
@@ -202,7 +207,10 @@ async fn a_stream_of_changes_starts_where_it_is_told() {
     db.run("CREATE TABLE t (id INT) TBLPROPERTIES ('delta.enableChangeDataFeed' = 'true'); INSERT INTO t VALUES (1), (2); DELETE FROM t WHERE id = 1").await;
     let read = async |options: StreamOptions| {
         let mut seen = Vec::new();
-        let mut batches = follow(&db.ctx, "t", options.with_changes(true).until_caught_up());
+        let mut batches = follow(
+            &handle(&db, "t"),
+            options.with_changes(true).until_caught_up(),
+        );
         while let Some(batch) = batches.try_next().await.unwrap() {
             seen.extend(
                 rows(
@@ -225,15 +233,18 @@ async fn a_stream_of_changes_starts_where_it_is_told() {
     assert_eq!(
         read(
             StreamOptions::new()
-                .with_starting_timestamp(0)
+                .with_starting_time(std::time::UNIX_EPOCH)
                 .with_max_files(1)
         )
         .await,
         ["1 insert 1", "1 insert 2", "2 delete 1"]
     );
-    let appends = follow(&db.ctx, "t", StreamOptions::new().with_starting_version(2))
-        .try_next()
-        .await;
+    let appends = follow(
+        &handle(&db, "t"),
+        StreamOptions::new().with_starting_version(2),
+    )
+    .try_next()
+    .await;
     assert_eq!(class_of(appends), "DELTA_SOURCE_TABLE_IGNORE_CHANGES");
 }
 
@@ -265,12 +276,15 @@ async fn changes_between_two_times_include_both_ends() {
 async fn a_sink_takes_each_batch_once() {
     let db = Fixture::new();
     db.run("CREATE TABLE t (id INT, v STRING)").await;
-    let (sink, batch) = (Sink::new(&db.ctx, "t", "app"), async |id: i32, v: &str| {
-        db.ctx
-            .sql(&format!("SELECT '{v}' AS v, {id} AS id"))
-            .await
-            .unwrap()
-    });
+    let (sink, batch) = (
+        Sink::new(&handle(&db, "t"), "app"),
+        async |id: i32, v: &str| {
+            db.ctx
+                .sql(&format!("SELECT '{v}' AS v, {id} AS id"))
+                .await
+                .unwrap()
+        },
+    );
     assert_eq!(sink.last_batch().await.unwrap(), None);
     for _ in 0..2 {
         sink.append(batch(1, "a").await, 1).await.unwrap();
@@ -292,12 +306,12 @@ async fn a_sink_takes_each_batch_once() {
 async fn a_copier_that_stops_after_each_batch_loses_and_repeats_nothing() {
     let db = Fixture::new();
     db.run("CREATE TABLE t AS SELECT /*+ REPARTITION(3) */ * FROM range(3); CREATE TABLE copies LIKE t").await;
-    let sink = Sink::new(&db.ctx, "copies", "copier");
+    let sink = Sink::new(&handle(&db, "copies"), "copier");
     for round in 1..8 {
         let options = StreamOptions::new()
             .with_max_files(2)
             .resume_after_number(sink.last_batch().await.unwrap());
-        if let Some(batch) = follow(&db.ctx, "t", options.until_caught_up())
+        if let Some(batch) = follow(&handle(&db, "t"), options.until_caught_up())
             .try_next()
             .await
             .unwrap()
@@ -331,7 +345,7 @@ async fn a_failing_table_holds_up_only_those_that_read_it() {
          INSERT INTO t VALUES (2)",
     )
     .await;
-    let mut refresher = Refresher::new(&db.ctx, &[]);
+    let mut refresher = Refresher::new(&db.ctx);
     let mut round = async || {
         let report = refresher.refresh().await.unwrap();
         let names = report["table"].as_string::<i32>().iter().enumerate();
@@ -374,7 +388,7 @@ async fn the_example_of_the_manual_runs() {
     )
     .await;
     std::fs::write(landing.join("2.csv"), "id,shop,amount\n4,south,1.25\n").unwrap();
-    Refresher::new(&db.ctx, &[]).refresh().await.unwrap();
+    Refresher::new(&db.ctx).refresh().await.unwrap();
     assert_eq!(
         sorted(&db, "SELECT * FROM gold").await,
         ["north 1 10.50", "south 2 5.25"]

@@ -66,13 +66,8 @@ impl Cursor {
     }
 
     fn take_raw(&mut self, len: usize, kept: Option<&BooleanArray>) -> Result<RawRows> {
-        let positions = self.positions.as_mut().map(|positions| {
-            let mut values = Vec::with_capacity(len);
-            positions
-                .take(len)
-                .for_each(|position| values.push(position));
-            Arc::new(Int64Array::from(values)) as ArrayRef
-        });
+        let positions = self.positions.as_mut().map(|positions| positions.take(len));
+        let positions = positions.map(|values| Arc::new(Int64Array::from(values)) as ArrayRef);
         let columns = self.decode(len)?;
         let Some(kept) = kept else {
             return Ok(RawRows { columns, positions });

@@ -8,6 +8,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use bytes::Bytes;
+use datafusion::common::runtime::SpawnedTask;
+use futures::future::try_join_all;
 use itertools::Itertools;
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
@@ -17,6 +19,10 @@ use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
 use super::calendar::{Legacy, REFUSAL};
 use super::data_file::DataFile;
 use crate::scan::ScanError;
+
+/// A lookup takes at most one row in this many.
+const LOOKUP_SHARE: usize = 1024;
+const LOOKUP_TASKS: usize = 4;
 
 /// Its batches have the columns in no particular order.
 pub(super) type Decoder = Box<dyn Iterator<Item = Result<RecordBatch, ArrowError>> + Send>;
@@ -38,6 +44,7 @@ pub(super) async fn open(
     };
     let decoder = match leaves.iter().any(|leaf| part.is_number(*leaf)) {
         true if part.needs_all_pages(&leaves) => part.decode_whole_chunks(leaves).await?,
+        _ if part.is_lookup() => part.look_up(leaves).await?,
         _ => Box::new(part.reader(leaves, Vec::new()).await?),
     };
     let legacy = Legacy::of(file.footer());
@@ -47,6 +54,7 @@ pub(super) async fn open(
     })))
 }
 
+#[derive(Clone)]
 struct Part<'a> {
     file: &'a DataFile,
     row_group: usize,
@@ -74,6 +82,37 @@ impl Part<'_> {
             let pages = chunk.page_locations();
             self.selection.scan_ranges(pages).len() == pages.len()
         })
+    }
+
+    /// Whether a few rows are wanted, from a disk, where more requests cost nothing.
+    fn is_lookup(&self) -> bool {
+        let most = self.file.row_group_rows(self.row_group) / LOOKUP_SHARE;
+        self.selection.row_count() <= most.min(self.batch_size)
+            && self.file.url().scheme() == "file"
+    }
+
+    /// Each column needs a page and a dictionary decompressed, and such a query tends to leave the
+    /// other cores idle. So the columns are decoded side by side.
+    async fn look_up(self, leaves: Vec<usize>) -> Result<Decoder, ScanError> {
+        let stored = self.file.decoding().parquet_schema();
+        let task_of = |leaf: &usize| stored.get_column_root_idx(*leaf) % LOOKUP_TASKS;
+        let shares = leaves.into_iter().into_group_map_by(task_of).into_values();
+        let decode = async |leaves| {
+            let mut reader = self.clone().reader(leaves, Vec::new()).await?;
+            let batch = SpawnedTask::spawn(async move { reader.next() })
+                .join()
+                .await;
+            batch.map_err(|error| self.file.error(error))
+        };
+        let (mut fields, mut columns) = (Vec::new(), Vec::new());
+        for batch in try_join_all(shares.map(decode)).await? {
+            let batch = batch.ok_or_else(|| self.file.error("a column has no rows"))?;
+            let (schema, arrays, _) = batch.map_err(|error| self.file.error(error))?.into_parts();
+            fields.extend(schema.fields().iter().cloned());
+            columns.extend(arrays);
+        }
+        let rows = RecordBatch::try_new(Arc::new(Schema::new(fields)), columns);
+        Ok(Box::new(std::iter::once(rows)))
     }
 
     async fn decode_whole_chunks(self, leaves: Vec<usize>) -> Result<Decoder, ScanError> {

@@ -1,5 +1,6 @@
 //! Which rows of a file are read, as sets of positions and as the decoder's selections.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use arrow::array::{AsArray, BooleanArray, BooleanBufferBuilder};
@@ -105,21 +106,32 @@ pub(super) fn narrow(selection: &RowSelection, mask: BooleanBuffer) -> RowSelect
 
 /// The positions in the file of a selection's rows, in order.
 pub(super) fn positions(selection: &RowSelection, first_position: u64) -> Positions {
-    let mut next = first_position as i64;
-    let range = |selector: &RowSelector| {
-        let start = next;
-        next += selector.row_count as i64;
-        (!selector.skip).then_some(start..next)
-    };
-    selection
-        .iter()
-        .filter_map(range)
-        .collect::<Vec<_>>()
-        .into_iter()
-        .flatten()
+    let (mut ranges, mut start) = (VecDeque::new(), first_position as i64);
+    for selector in selection.iter() {
+        let end = start + selector.row_count as i64;
+        ranges.extend((!selector.skip).then_some(start..end));
+        start = end;
+    }
+    Positions(ranges)
 }
 
-pub(super) type Positions = std::iter::Flatten<std::vec::IntoIter<Range<i64>>>;
+pub(super) struct Positions(VecDeque<Range<i64>>);
+
+impl Positions {
+    /// Fewer than `count` only at the end.
+    pub fn take(&mut self, count: usize) -> Vec<i64> {
+        let mut taken = Vec::with_capacity(count);
+        while let Some(range) = self.0.front_mut() {
+            let end = range.end.min(range.start + (count - taken.len()) as i64);
+            taken.extend(std::mem::replace(&mut range.start, end)..end);
+            if taken.len() == count {
+                break;
+            }
+            self.0.pop_front();
+        }
+        taken
+    }
+}
 
 fn to_mask(selection: &RowSelection) -> BooleanBuffer {
     let mut mask = BooleanBufferBuilder::new(0);
@@ -137,7 +149,9 @@ mod tests {
     use super::*;
 
     fn wanted_positions(group: &GroupRows) -> Vec<u64> {
-        let decoded = positions(&group.decoded, group.first_position).enumerate();
+        let decoded =
+            positions(&group.decoded, group.first_position).take(group.decoded.row_count());
+        let decoded = decoded.into_iter().enumerate();
         decoded
             .filter(|(index, _)| {
                 group

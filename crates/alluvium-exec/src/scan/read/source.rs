@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use alluvium_log::{StructField, TableDescriptor};
+use alluvium_log::{CHANGE_TYPE, StructField, TableDescriptor};
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StructArray, make_array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::is_not_null;
@@ -19,7 +19,7 @@ use super::data_file::DataFile;
 use crate::scan::ScanError;
 use crate::scan::file::ScanFile;
 use crate::scan::inputs::Input;
-use crate::scan::schema::{CHANGE_TYPE, METADATA_FIELDS, ScanColumn, metadata_fields};
+use crate::scan::schema::{METADATA_FIELDS, ScanColumn, metadata_fields};
 
 #[derive(Debug, Clone)]
 pub(in crate::scan) enum Source {

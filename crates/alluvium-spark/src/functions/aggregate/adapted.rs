@@ -16,6 +16,7 @@ use super::apply;
 use super::frames::{Factory, Sliding};
 use crate::error::Result;
 use crate::functions::Call;
+use crate::functions::Origin;
 use crate::functions::call::{Body, Builtin};
 use crate::kernel::Kernel;
 use crate::types::Arg;
@@ -30,6 +31,7 @@ pub(super) struct Adapted {
     /// Whether `inner` takes DISTINCT, and takes rows out of a frame without a trace.
     is_complete: bool,
     finish: Option<Arc<Finish>>,
+    origin: Arc<Origin>,
     signature: Signature,
 }
 
@@ -49,6 +51,7 @@ impl Adapted {
             inner_result: result,
             is_complete: false,
             finish: None,
+            origin: Arc::default(),
             signature: Signature::variadic_any(Volatility::Immutable),
         }
     }
@@ -67,7 +70,7 @@ impl Adapted {
     ) -> Self {
         let name = format!("{}({})", call.name, itertools::join(&constants, ", "));
         self.finish = Some(Arc::new(Finish {
-            kernel: Builtin::new(name, call.zone(), body),
+            kernel: Builtin::new(name, call, body),
             constants,
             result,
         }));
@@ -75,7 +78,8 @@ impl Adapted {
     }
 
     /// Applies the aggregate to the arguments of `call`.
-    pub fn of(self, call: Call) -> Arg {
+    pub fn of(mut self, call: Call) -> Arg {
+        self.origin = Arc::clone(&call.origin);
         let result = self.result().clone();
         Arg::new(apply(Arc::new(self.into()), call), result)
     }
@@ -108,6 +112,11 @@ impl Adapted {
             None => inner,
         }
     }
+}
+
+/// The call that built `function`, unless it is one of DataFusion's.
+pub(crate) fn origin_of(function: &AggregateUDF) -> Option<&Origin> {
+    Some(&function.inner().downcast_ref::<Adapted>()?.origin)
 }
 
 impl AggregateUDFImpl for Adapted {

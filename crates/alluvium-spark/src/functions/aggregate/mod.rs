@@ -32,6 +32,8 @@ use crate::error::{Result, unsupported};
 use crate::operators::float::normalize_key;
 use crate::types::Arg;
 
+pub(crate) use self::adapted::origin_of;
+
 pub(super) const FUNCTIONS: &[&[Function]] = &[
     GENERAL,
     sum::FUNCTIONS,

@@ -8,7 +8,8 @@ use std::sync::{Arc, LazyLock};
 
 use alluvium_exec::external;
 use alluvium_log::{
-    Add, ColumnMappingMode, FileLocation, Snapshot, TableLocation, encode_path, partition_directory,
+    Add, ColumnMappingMode, FileLocation, LOG_FOLDER, Snapshot, TableLocation, encode_path,
+    partition_directory,
 };
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
@@ -107,7 +108,7 @@ impl Copies {
     pub async fn run(mut self, target: &TableLocation) -> Result<(u64, u64)> {
         if !self.0.is_empty() {
             // A file has its name only once it is whole.
-            for present in folders::list(target, |name| name == folders::LOG_FOLDER)
+            for present in folders::list(target, |name| name == LOG_FOLDER)
                 .await?
                 .files
             {

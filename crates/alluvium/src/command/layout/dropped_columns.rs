@@ -2,14 +2,12 @@
 
 use alluvium_exec::external;
 use alluvium_files::stored_columns;
-use alluvium_log::{Add, ColumnMappingMode, DataType, Snapshot, StructType};
+use alluvium_log::{Add, CHANGE_TYPE, ColumnMappingMode, DataType, Snapshot, StructType};
 use alluvium_spark::same_name;
 use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
 const CONCURRENT_FOOTERS: usize = 32;
-/// Spark stores it in the data files of a table that has a change feed.
-const CHANGE_TYPE: &str = "_change_type";
 
 /// Those of `files` that have deleted rows, or columns that the table has not.
 pub(super) async fn files_to_purge(snapshot: &Snapshot, files: Vec<Add>) -> Result<Vec<Add>> {

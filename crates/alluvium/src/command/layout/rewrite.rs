@@ -11,6 +11,7 @@ use super::bins::{self, Bin, HORIZON_TAG};
 use super::metrics::Totals;
 use crate::command::commit::Commit;
 use crate::plan::Driver;
+use crate::plan::Workers;
 use crate::settings::{OPTIMIZE_BATCH, OPTIMIZE_MAX, Settings};
 use crate::table::Table;
 
@@ -41,9 +42,11 @@ impl Rewrite<'_> {
         let stated = driver.settings.size(OPTIMIZE_BATCH);
         let batch_bytes = stated.unwrap_or(DEFAULT_BATCH_BYTES);
         // A bin that is only joined occupies one core, so a batch needs as many as there are cores.
-        let fewest = match stated.is_none() && !self.write.is_clustered() {
-            true => driver.state.config().target_partitions(),
-            false => 1,
+        let workers = Workers::of(&driver.state).map_or(1, |workers| workers.count);
+        let fewest = match stated {
+            Some(_) => 1,
+            None if self.write.is_clustered() => workers,
+            None => workers * driver.state.config().target_partitions(),
         };
         let (mut totals, mut bins) = (Totals::default(), bins.into_iter().peekable());
         while bins.peek().is_some() {
@@ -70,11 +73,11 @@ impl Rewrite<'_> {
         for (name, value) in &self.parameters {
             commit.parameter(name, value);
         }
+        let mut actions = driver.execute(node).await?.actions;
         // Rows that are deleted meanwhile can only be taken out of the new files by a vector.
-        if table.config().deletion_vectors {
+        if table.config().deletion_vectors && origins.is_complete() {
             commit.set_relocator(Box::new(move |rows| origins.find(rows).ok()));
         }
-        let mut actions = driver.execute(node).await?.actions;
         for action in &mut actions {
             if let (Action::Add(file), Some(horizon)) = (action, self.horizon) {
                 let tags = file.tags.get_or_insert_default();

@@ -8,7 +8,7 @@ use std::fmt;
 use std::time::Duration;
 
 use alluvium_exec::external;
-use alluvium_log::{CommitInfo, FileNames, Snapshot, before, encode_path};
+use alluvium_log::{CHANGE_FOLDER, CommitInfo, FileNames, Snapshot, before, encode_path};
 use alluvium_spark::same_name;
 use arrow::array::ArrayRef;
 use arrow::datatypes::Schema;
@@ -28,7 +28,6 @@ use crate::warehouse::folders::{self, File, Listing};
 
 pub(super) const START: &str = "VACUUM START";
 pub(super) const END: &str = "VACUUM END";
-const CHANGE_FOLDER: &str = "_change_data";
 const SPECIFIED_RETENTION: &str = "specifiedRetentionMillis";
 const DEFAULT_RETENTION: &str = "defaultRetentionMillis";
 

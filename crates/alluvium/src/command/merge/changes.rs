@@ -13,7 +13,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Case, Expr, LogicalPlan, LogicalPlanBuilder, ident, lit};
 use itertools::Itertools;
 
-use super::join::FROM_SOURCE;
+use super::source::FROM_SOURCE;
 use super::{Clause, ClauseAction, Merge};
 use crate::plan::Sink;
 use crate::table::{NewValues, Shared};

@@ -1,77 +1,32 @@
 //! The join of source and target. It keeps only the unmatched rows that a clause acts on.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use alluvium_exec::Spool;
 use alluvium_log::Add;
-use alluvium_spark::columns_used;
-use datafusion::common::{Column, JoinType};
+use alluvium_spark::has_subquery;
+use datafusion::common::JoinType;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::execution::memory_pool::MemoryLimit;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 
 use super::Merge;
-use crate::table;
-
-/// True in every source row, so null where an outer join found none.
-pub(super) const FROM_SOURCE: &str = "__alluvium_from_source";
+use super::source::Measured;
 
 /// A join by sorting takes one partition for so much of the memory pool.
 const PARTITION_BYTES: usize = 128 << 20;
 const BATCHES_PER_PARTITION: usize = 128;
 
-/// The source, cut down to the columns that the statement uses.
-pub(super) struct Source {
-    /// Has plain, distinct column names, as a spool needs.
-    pub rows: LogicalPlan,
-    names: Vec<Column>,
-}
-
-impl Source {
-    pub fn new(merge: &Merge) -> Result<Self> {
-        let mut used = HashSet::new();
-        for expr in merge.expressions() {
-            used.extend(columns_used(expr)?);
-        }
-        let mut names = merge.source.schema().columns();
-        names.retain(|name| used.contains(name));
-        let values = names.iter().cloned().map(Expr::Column).chain([lit(true)]);
-        let values = values
-            .enumerate()
-            .map(|(index, value)| value.alias(format!("source_{index}")));
-        let rows = LogicalPlanBuilder::from(merge.source.clone())
-            .project(values)?
-            .build()?;
-        names.push(Column::new_unqualified(FROM_SOURCE));
-        Ok(Self { rows, names })
-    }
-
-    /// Gives `rows` back the names under which the clauses know its columns.
-    pub fn named(&self, rows: LogicalPlan) -> Result<LogicalPlan> {
-        let columns = rows.schema().columns().into_iter().zip(&self.names);
-        let named = columns.map(|(column, name)| {
-            Expr::Column(column).alias_qualified(name.relation.clone(), &name.name)
-        });
-        LogicalPlanBuilder::from(rows).project(named)?.build()
-    }
-
-    pub fn spooled(&self, spool: &Arc<Spool>) -> Result<LogicalPlan> {
-        self.named(table::scan("merge source".to_owned(), Arc::clone(spool) as _)?.build()?)
-    }
-}
-
-/// A source in memory becomes one hash table that all cores probe. A hash join cannot spill, so
-/// a source on disk is joined by sorting.
-pub(super) fn state_for(spool: &Spool, state: &SessionState) -> SessionState {
+/// A source becomes one hash table that all cores probe. A hash join cannot spill, so a large
+/// source is joined by sorting.
+pub(super) fn state_for(source: &Measured, state: &SessionState) -> SessionState {
     let limit = state.runtime_env().memory_pool.memory_limit();
     let mut state = state.clone();
     let options = state.config_mut().options_mut();
-    options.optimizer.prefer_hash_join = !spool.is_spilled();
-    options.optimizer.repartition_joins = spool.is_spilled();
+    options.optimizer.prefer_hash_join = !source.is_large;
+    options.optimizer.repartition_joins = source.is_large;
     options.optimizer.join_reordering = false;
-    if let (true, MemoryLimit::Finite(limit)) = (spool.is_spilled(), limit) {
+    if let (true, MemoryLimit::Finite(limit)) = (source.is_large, limit) {
         let execution = &mut options.execution;
         // With one partition DataFusion plans a hash join whatever is preferred.
         execution.target_partitions = execution
@@ -80,7 +35,7 @@ pub(super) fn state_for(spool: &Spool, state: &SessionState) -> SessionState {
             .max(2);
         // Each sort needs room for a few batches, and sets its reserve aside for good.
         let batch_bytes = limit / execution.target_partitions / BATCHES_PER_PARTITION;
-        let rows = (batch_bytes / spool.row_bytes().max(1)).max(16);
+        let rows = (batch_bytes / source.row_bytes.max(1)).max(16);
         execution.sort_spill_reservation_bytes =
             execution.sort_spill_reservation_bytes.min(4 * batch_bytes);
         let config = state.config_mut();
@@ -92,15 +47,27 @@ pub(super) fn state_for(spool: &Spool, state: &SessionState) -> SessionState {
 }
 
 impl Merge {
+    /// With `narrows`, the target is first cut down to the rows that have a match. Workers that
+    /// keep unmatched source rows must shuffle both sides, and a semi join needs no shuffle.
     pub(super) fn join(
         &self,
         source: LogicalPlan,
         files: &Arc<[Add]>,
         keys: Option<Expr>,
+        narrows: bool,
     ) -> Result<LogicalPlan> {
         let mut target = self.target.rows(files)?;
         if let Some(keys) = keys {
             target = LogicalPlanBuilder::from(target).filter(keys)?.build()?;
+            let on = &self.on.expr;
+            if narrows
+                && self.join_type() != JoinType::Inner
+                && !on.is_volatile()
+                && !has_subquery(on)
+            {
+                target =
+                    alluvium_spark::join(source.clone(), target, JoinType::RightSemi, on.clone())?;
+            }
         }
         alluvium_spark::join(source, target, self.join_type(), self.on.expr.clone())
     }

@@ -1,9 +1,8 @@
 //! A filter on the target from the source's keys. It is true for every row that can match, and
 //! lets the scan skip partitions, files, row groups and pages.
 
-use alluvium_exec::Spool;
 use alluvium_spark::{has_subquery, unfenced};
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{cast, concat, filter, is_not_null, partition, sort};
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::{DFSchema, ExprSchema, ScalarValue};
@@ -12,7 +11,7 @@ use datafusion::execution::SessionState;
 use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
 use datafusion::logical_expr::utils::{conjunction, disjunction, split_conjunction};
 use datafusion::logical_expr::{Accumulator, BinaryExpr, Expr, ExprSchemable, Operator, lit};
-use futures::TryStreamExt;
+use datafusion::physical_expr::PhysicalExprRef;
 
 use super::Merge;
 
@@ -32,23 +31,21 @@ struct Key<'a> {
 }
 
 impl Merge {
-    /// `source` is the schema of `spool` under the names that ON uses.
-    pub(super) async fn key_filter(
+    /// `source` is the schema of the batches to come, under the names that ON uses.
+    pub(super) fn key_filter(
         &self,
-        spool: &Spool,
         source: &DFSchema,
         state: &SessionState,
-    ) -> Result<Option<Expr>> {
-        if !self.can_skip_target_rows() {
-            return Ok(None);
-        } else if spool.num_rows() == 0 {
-            return Ok(Some(lit(false)));
-        }
-        let mut filters = Vec::new();
-        for key in self.keys(source)? {
-            filters.push(key.filter(spool, source, state).await?);
-        }
-        Ok(conjunction(filters))
+    ) -> Result<KeyFilter<'_>> {
+        let seen = |key| Seen::new(key, source, state);
+        let keys = self.can_skip_target_rows().then(|| {
+            let keys = self.keys(source)?.into_iter();
+            keys.map(seen).collect::<Result<_>>()
+        });
+        Ok(KeyFilter {
+            keys: keys.transpose()?,
+            rows: 0,
+        })
     }
 
     fn keys(&self, source: &DFSchema) -> Result<Vec<Key<'_>>> {
@@ -103,25 +100,81 @@ fn compares_alike(a: &DataType, b: &DataType) -> bool {
     (a.is_integer() && b.is_integer()) || (a.is_string() && b.is_string()) || (is_exact && a == b)
 }
 
-impl Key<'_> {
-    async fn filter(&self, spool: &Spool, source: &DFSchema, state: &SessionState) -> Result<Expr> {
-        let evaluator = state.create_physical_expr(self.source.clone(), source)?;
-        let keeps_all = spool.num_rows() <= MAX_SORTED_ROWS;
-        let (mut kept, mut has_null) = (Vec::new(), false);
-        let mut batches = spool.read();
-        while let Some(batch) = batches.try_next().await? {
-            let keys = evaluator.evaluate(&batch)?.into_array(batch.num_rows())?;
-            has_null |= keys.logical_null_count() > 0;
-            // A key that the column's type cannot hold matches nothing, and becomes null here.
-            let keys = cast(&keys, &self.data_type)?;
-            kept.push(if keeps_all { keys } else { extremes(keys)? });
-        }
-        let keys = concat(&kept.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
-        let sorted = sort(&filter(&keys, &is_not_null(&keys)?)?, None)?;
+/// Takes the source's rows, and keeps no more of their keys than the filter needs.
+pub(super) struct KeyFilter<'a> {
+    /// `None` if no row of the target may be skipped.
+    keys: Option<Vec<Seen<'a>>>,
+    rows: usize,
+}
 
-        let mut terms = covering_terms(&self.column, &sorted, keeps_all)?;
-        if has_null && self.matches_null {
-            terms.push(self.column.clone().is_null());
+impl KeyFilter<'_> {
+    pub fn wants_rows(&self) -> bool {
+        self.keys.as_ref().is_some_and(|keys| !keys.is_empty())
+    }
+
+    pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.rows += batch.num_rows();
+        let keeps_all = self.rows <= MAX_SORTED_ROWS;
+        (self.keys.iter_mut().flatten()).try_for_each(|key| key.add(batch, keeps_all))
+    }
+
+    /// The filter for a source of so many `rows`.
+    pub fn finish(self, rows: usize) -> Result<Option<Expr>> {
+        let Some(keys) = self.keys else {
+            return Ok(None);
+        };
+        if rows == 0 {
+            return Ok(Some(lit(false)));
+        }
+        let filters = keys.iter().map(|key| key.filter(rows <= MAX_SORTED_ROWS));
+        Ok(conjunction(filters.collect::<Result<Vec<_>>>()?))
+    }
+}
+
+/// The values that the source has had for a key so far.
+struct Seen<'a> {
+    key: Key<'a>,
+    evaluator: PhysicalExprRef,
+    values: Vec<ArrayRef>,
+    has_null: bool,
+}
+
+impl<'a> Seen<'a> {
+    fn new(key: Key<'a>, source: &DFSchema, state: &SessionState) -> Result<Self> {
+        Ok(Self {
+            evaluator: state.create_physical_expr(key.source.clone(), source)?,
+            key,
+            values: Vec::new(),
+            has_null: false,
+        })
+    }
+
+    fn add(&mut self, batch: &RecordBatch, keeps_all: bool) -> Result<()> {
+        let keys = self
+            .evaluator
+            .evaluate(batch)?
+            .into_array(batch.num_rows())?;
+        self.has_null |= keys.logical_null_count() > 0;
+        // A key that the column's type cannot hold matches nothing, and becomes null here.
+        self.values.push(cast(&keys, &self.key.data_type)?);
+        if !keeps_all {
+            self.values = vec![extremes(self.joined()?)?];
+        }
+        Ok(())
+    }
+
+    fn joined(&self) -> Result<ArrayRef> {
+        Ok(concat(
+            &self.values.iter().map(AsRef::as_ref).collect::<Vec<_>>(),
+        )?)
+    }
+
+    fn filter(&self, has_all: bool) -> Result<Expr> {
+        let (keys, column) = (self.joined()?, &self.key.column);
+        let sorted = sort(&filter(&keys, &is_not_null(&keys)?)?, None)?;
+        let mut terms = covering_terms(column, &sorted, has_all)?;
+        if self.has_null && self.key.matches_null {
+            terms.push(column.clone().is_null());
         }
         Ok(disjunction(terms).unwrap_or(lit(false)))
     }

@@ -1,7 +1,7 @@
 //! `MERGE`, in three phases:
 //!
 //! 1. The source is computed once, into a spool. That fixes a nondeterministic source and tells
-//!    its size and its keys.
+//!    its size and its keys. Workers read a deterministic one again instead ([`source`]).
 //! 2. The keys choose the target's files ([`keys`]).
 //! 3. Source and target are joined on the columns that the clauses need ([`join`]), and each
 //!    joined row becomes a change to one row address, or an insert ([`changes`]).
@@ -11,11 +11,10 @@ mod changes;
 mod evolution;
 mod join;
 mod keys;
+mod source;
 
 use std::fmt;
-use std::sync::Arc;
 
-use alluvium_exec::Spool;
 use alluvium_exec::write::RowCounts;
 use alluvium_log::ReadSet;
 use alluvium_spark::has_subquery;
@@ -30,10 +29,10 @@ use serde_json::{Value, json};
 
 pub(super) use bind::bind;
 
-use self::join::Source;
+use self::source::Source;
 use super::commit::Commit;
 use super::results::{AFFECTED_ROWS, INSERTED_ROWS, counts, schema_of};
-use crate::plan::{Command, Driver, Work};
+use crate::plan::{Command, Driver, Work, Workers};
 use crate::table::{Candidates, Condition, NewValues, Table, Target};
 
 pub(crate) struct Merge {
@@ -206,7 +205,7 @@ impl Command for Merge {
         Box::pin(async move {
             let source = Source::new(self)?;
             let files = self.candidates(None, state).await?.files;
-            let joined = self.join(source.named(source.rows.clone())?, &files, None)?;
+            let joined = self.join(source.named(source.rows.clone())?, &files, None, false)?;
             self.changes(joined, &files, state).map(Some)
         })
     }
@@ -220,24 +219,20 @@ impl Command for Merge {
             if !commit.claim_version(driver)? {
                 return Ok(counts(&[0; 4]));
             }
-            let source = Source::new(self)?;
-            let spool =
-                Arc::new(Spool::collect(driver.stream(&source.rows).await?, &driver.task).await?);
+            let source = Source::new(self)?.measure(self, driver).await?;
             commit.metrics([
-                ("numSourceRows", spool.num_rows() as u64),
+                ("numSourceRows", source.rows as u64),
                 ("materializeSourceTimeMs", commit.elapsed_ms()),
             ]);
 
-            let spooled = source.spooled(&spool)?;
-            let keys = self
-                .key_filter(&spool, spooled.schema(), &driver.state)
-                .await?;
-            let candidates = self.candidates(keys.as_ref(), &driver.state).await?;
+            let candidates = self.candidates(source.keys.as_ref(), &driver.state).await?;
             let scanned_ms = commit.elapsed_ms();
 
-            let state = join::state_for(&spool, &driver.state);
-            commit.read(self.read_set(&candidates, &spooled, &state));
-            let joined = self.join(spooled, &candidates.files, keys)?;
+            let state = join::state_for(&source, &driver.state);
+            commit.read(self.read_set(&candidates, &source.plan, &state));
+            let narrows =
+                !source.is_large && Workers::of(&state).is_some_and(|workers| workers.count > 1);
+            let joined = self.join(source.plan, &candidates.files, source.keys, narrows)?;
             let phase = self.changes(joined, &candidates.files, &state)?;
             let outcome = driver.write_with(&state, &phase).await?;
             commit.add_written(outcome.actions);

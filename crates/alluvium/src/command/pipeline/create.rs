@@ -14,8 +14,9 @@ use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use url::Url;
 
-use super::delivery::{bind_expectation, prepare_quarantine, settle_quarantine};
 use super::derivation::{Basis, Expectation, Progress, Quarantined, Query};
+use super::expectations::bind_expectation;
+use super::quarantine::{prepare_quarantine, settle_quarantine};
 use super::{Derivation, Output, RESULT, materialized, open, streaming};
 use crate::bind::Context;
 use crate::command::Bound;

@@ -18,8 +18,9 @@ use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use futures::future::OptionFuture;
 
 use super::aggregates::{Grouping, delete_totals, load_totals, save_totals};
-use super::delivery::{Delivery, settle_quarantine};
+use super::delivery::Delivery;
 use super::derivation::{Basis, Progress};
+use super::quarantine::settle_quarantine;
 use super::row_changes::{self, Changes};
 use super::{Derivation, Output, RESULT, Refreshed, digest, linearity};
 use crate::bind::Context;

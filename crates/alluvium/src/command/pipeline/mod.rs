@@ -7,9 +7,11 @@ mod create;
 mod delivery;
 mod derivation;
 mod digest;
+mod expectations;
 mod linearity;
 mod materialized;
 mod output;
+mod quarantine;
 mod row_changes;
 mod streaming;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use alluvium_exec::change::{ChangeSpec, RowChange};
 use alluvium_exec::external;
 use alluvium_exec::scan::{ChangeFeedScan, FILE_ID, ROW_INDEX};
-use alluvium_log::{ChangeKind, DeltaLog, Snapshot};
+use alluvium_log::{CHANGE_TYPE, ChangeKind, DeltaLog, Snapshot};
 use alluvium_spark::{StructMatch, same_name};
 use alluvium_sql::parse_query;
 use arrow::datatypes::DataType;
@@ -80,7 +80,7 @@ impl Changes {
                 return Ok(Transformed::no(node));
             };
             let is_wanted = kinds.map(|kind| {
-                ident("_change_type").eq(lit(ScalarValue::Utf8View(Some(kind.to_owned()))))
+                ident(CHANGE_TYPE).eq(lit(ScalarValue::Utf8View(Some(kind.to_owned()))))
             });
             let rows = table::scan(
                 format!("changes of {}", scan.table_name),

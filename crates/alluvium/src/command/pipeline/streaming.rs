@@ -11,8 +11,9 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 
-use super::delivery::{Delivery, settle_quarantine};
+use super::delivery::Delivery;
 use super::derivation::Progress;
+use super::quarantine::settle_quarantine;
 use super::{Derivation, Output, RESULT, Refreshed, linearity};
 use crate::bind::Context;
 use crate::command::results::columns;

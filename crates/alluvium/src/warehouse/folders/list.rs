@@ -1,17 +1,12 @@
-//! Listing and deleting below a folder.
-//!
-//! The local disk is reached directly: its store would follow symbolic links, hide half-written
-//! files and leave empty folders behind.
+//! What lies below a folder, and which tables lie around it.
 
 use std::collections::HashSet;
 use std::fs::{self, Metadata};
-use std::io::{self, ErrorKind};
-use std::path::{Path as FsPath, PathBuf};
+use std::io;
+use std::path::Path as FsPath;
 use std::time::UNIX_EPOCH;
 
-use alluvium_exec::external;
-use alluvium_log::{FileLocation, TableLocation};
-use datafusion::common::runtime::SpawnedTask;
+use alluvium_log::{FileLocation, LOG_FOLDER, TableLocation};
 use datafusion::error::{DataFusionError, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
@@ -19,10 +14,10 @@ use object_store::path::Path;
 use object_store::{Error as StoreError, ObjectMeta, ObjectStoreExt};
 use url::Url;
 
-pub(crate) const LOG_FOLDER: &str = "_delta_log";
+use super::paths::{below, local_path, parents, path_in, real_url};
+use super::{FILES_PER_TASK, if_found, on_disk, unless_gone};
+
 const CONCURRENT_REQUESTS: usize = 64;
-const LOCAL_TASKS: usize = 8;
-const FILES_PER_TASK: usize = 512;
 
 #[derive(Debug, Clone)]
 pub(crate) struct File {
@@ -71,49 +66,6 @@ impl File {
     }
 }
 
-/// The name of a file that lies in `folder`.
-pub(crate) fn below<'a>(folder: &TableLocation, path: &'a Path) -> &'a str {
-    path.as_ref()
-        .strip_prefix(folder.root().as_ref())
-        .unwrap_or_default()
-        .trim_start_matches('/')
-}
-
-/// `None` for a name that a store cannot have.
-pub(crate) fn path_in(folder: &TableLocation, name: &str) -> Option<Path> {
-    Path::parse(format!("{}/{name}", folder.root())).ok()
-}
-
-fn local_path(url: &Url) -> Option<PathBuf> {
-    (url.scheme() == "file").then(|| url.to_file_path().ok())?
-}
-
-/// One spelling for a folder that symbolic links or another scheme give several names.
-pub(crate) fn real_url(url: &Url) -> Url {
-    let real = |path: PathBuf| {
-        let resolved = path.ancestors().find_map(|base| {
-            Some(
-                base.canonicalize()
-                    .ok()?
-                    .join(path.strip_prefix(base).ok()?),
-            )
-        });
-        Url::from_directory_path(resolved?).ok()
-    };
-    let plain = || Url::parse(&format!("s3:{}", url.as_str().strip_prefix("s3a:")?)).ok();
-    local_path(url)
-        .and_then(real)
-        .or_else(plain)
-        .unwrap_or_else(|| url.clone())
-}
-
-/// Whether `inner` is the folder `outer`, or lies in it.
-pub(crate) fn contains(outer: &Url, inner: &Url) -> bool {
-    real_url(inner)
-        .as_str()
-        .starts_with(real_url(outer).as_str())
-}
-
 /// Whether the folder has a Delta log, sound or not.
 pub(crate) async fn has_log(folder: &TableLocation) -> Result<bool> {
     has_log_in(folder, "").await
@@ -143,11 +95,6 @@ pub(crate) async fn table_around(folder: &TableLocation) -> Result<Option<Url>> 
         next = folder.parent();
     }
     Ok(None)
-}
-
-/// The folders on the way to a file, outermost first.
-pub(crate) fn parents(name: &str) -> impl Iterator<Item = &str> {
-    name.match_indices('/').map(|(end, _)| &name[..end])
 }
 
 /// What lies below `folder`, without the files and folders whose own name `is_hidden`.
@@ -328,111 +275,4 @@ pub(crate) async fn missing(files: Vec<FileLocation>) -> Result<Vec<Url>> {
         .await?;
     missing.extend(asked);
     Ok(missing.into_iter().flatten().collect())
-}
-
-pub(crate) async fn delete(folder: &TableLocation, names: Vec<String>) -> Result<()> {
-    if let Some(root) = local_path(folder.url()) {
-        return on_disk(names, FILES_PER_TASK, move |name| {
-            unless_gone(fs::remove_file(root.join(name)))
-        })
-        .await
-        .map(drop);
-    }
-    delete_by_store(folder, &names).await
-}
-
-/// For names that no listing gave: the store knows where a symbolic link must not lead.
-pub(crate) async fn delete_by_store(folder: &TableLocation, names: &[String]) -> Result<()> {
-    let paths: Vec<_> = names
-        .iter()
-        .filter_map(|name| path_in(folder, name))
-        .map(Ok)
-        .collect();
-    let mut deletions = folder.store().delete_stream(stream::iter(paths).boxed());
-    while let Some(outcome) = deletions.next().await {
-        if_found(outcome)?;
-    }
-    Ok(())
-}
-
-/// Removes those of the folders `names` that are empty by now, the last first.
-pub(crate) async fn delete_empty(
-    folder: &TableLocation,
-    names: Vec<impl AsRef<str> + Send + 'static>,
-) -> Result<()> {
-    if let Some(root) = local_path(folder.url()) {
-        // Only an empty folder can be removed, so the failure is the test.
-        let remove = move || {
-            names
-                .iter()
-                .rev()
-                .for_each(|name| _ = fs::remove_dir(root.join(name.as_ref())))
-        };
-        SpawnedTask::spawn_blocking(remove)
-            .join()
-            .await
-            .map_err(external)?;
-    }
-    Ok(())
-}
-
-pub(super) async fn delete_all(folder: &TableLocation) -> Result<()> {
-    if let Some(root) = local_path(folder.url()) {
-        return Ok(unless_gone(tokio::fs::remove_dir_all(root).await).map(drop)?);
-    }
-    let files: Vec<_> = folder
-        .store()
-        .list(Some(folder.root()))
-        .try_collect()
-        .await?;
-    delete(
-        folder,
-        files
-            .iter()
-            .map(|file| below(folder, &file.location).to_owned())
-            .collect(),
-    )
-    .await
-}
-
-/// Does `work` for each item off the async threads, and gives the results in order.
-async fn on_disk<I: Send + 'static, T: Send + 'static>(
-    items: Vec<I>,
-    per_task: usize,
-    work: impl Fn(I) -> io::Result<T> + Clone + Send + 'static,
-) -> Result<Vec<T>> {
-    let chunks: Vec<Vec<I>> = items
-        .into_iter()
-        .chunks(per_task)
-        .into_iter()
-        .map(Iterator::collect)
-        .collect();
-    let start = move |chunk: Vec<I>| {
-        let work = work.clone();
-        SpawnedTask::spawn_blocking(move || {
-            chunk.into_iter().map(work).collect::<io::Result<Vec<T>>>()
-        })
-        .join()
-    };
-    // After a failure the other tasks are awaited too, so that none outlasts its statement.
-    let tasks = stream::iter(chunks).map(start).buffered(LOCAL_TASKS);
-    let mut results = Vec::new();
-    for done in tasks.collect::<Vec<_>>().await {
-        results.extend(done.map_err(external)??);
-    }
-    Ok(results)
-}
-
-fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
-}
-
-fn if_found<T>(result: object_store::Result<T>) -> object_store::Result<Option<T>> {
-    match result {
-        Err(StoreError::NotFound { .. }) => Ok(None),
-        other => other.map(Some),
-    }
 }

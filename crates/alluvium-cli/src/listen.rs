@@ -1,0 +1,45 @@
+//! What `serve` and `worker` share: opening an address, with or without TLS.
+
+use std::path::{Path, PathBuf};
+
+use alluvium_server::{Socket, Tls};
+
+use crate::error::{Error, Result, note};
+
+#[derive(Debug, clap::Args)]
+pub struct TlsArgs {
+    /// The server's certificate chain, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+}
+
+impl TlsArgs {
+    pub async fn listen(&self, address: &str, token: Option<String>) -> Result<Socket> {
+        let tls = match (&self.tls_cert, &self.tls_key) {
+            (Some(certificate), Some(key)) => Some(Tls {
+                certificate: read_pem(certificate)?,
+                key: read_pem(key)?,
+            }),
+            _ => None,
+        };
+        let has_tls = tls.is_some();
+        let socket = Socket::bind(address, token, tls).await?;
+        let (address, scheme) = (socket.address(), if has_tls { "grpc+tls" } else { "grpc" });
+        note(format_args!("Listening on {scheme}://{address}"));
+        if !has_tls && !address.ip().is_loopback() {
+            note("Warning: without --tls-cert, the token and all rows travel unencrypted");
+        }
+        Ok(socket)
+    }
+}
+
+pub fn read_pem(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).map_err(|source| Error::Certificate {
+        name: path.display().to_string(),
+        source,
+    })
+}
