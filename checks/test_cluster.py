@@ -49,7 +49,7 @@ def fill(alluvium, table, properties="'a' = 'b'"):
 def upsert(table):
     """Adds 1 to half of the rows, and as many new ones."""
     return f"""MERGE INTO {table} t USING (SELECT id * 2 AS id FROM {table}) s ON t.id = s.id
-        WHEN MATCHED THEN UPDATE SET n = n + 1 WHEN NOT MATCHED THEN INSERT VALUES (s.id, 1)"""
+        WHEN MATCHED THEN UPDATE SET n = n + 1 WHEN NOT MATCHED THEN INSERT (id, n) VALUES (s.id, 1)"""
 
 
 UPSERTED = [(ROWS * 3 // 2, ROWS * 2)]
@@ -84,9 +84,10 @@ def test_both_workers_take_part(alluvium, start, table, sql, node):
     fill(alluvium, table)
     # Two bins of two files each.
     size = sum(file.stat().st_size for file in table.path.glob("*.parquet")) * 6 // 10
-    setting = ("-c", f"SET spark.databricks.delta.optimize.maxFileSize = {size}")
-    cluster = on(alluvium, start().address, start().address, options=setting)
-    ((_, plan),) = rows(cluster.query(f"EXPLAIN ANALYZE {sql.format(table)}"))
+    setting = f"SET spark.databricks.delta.optimize.maxFileSize = {size}"
+    cluster = on(alluvium, start().address, start().address)
+    command = cluster.command(setting, f"EXPLAIN ANALYZE {sql.format(table)}")
+    plan = subprocess.check_output(command).decode(errors="replace")
     stages = plan.split("┌─────")[1:]
     assert any("tasks=2" in stage.splitlines()[0] and node in stage for stage in stages), plan
 
@@ -138,7 +139,7 @@ def test_files_that_only_the_worker_sees_are_not_committed(alluvium, start, tabl
         for file in table.path.glob("*.parquet"):
             file.unlink()
 
-    with tripwire(start(), WRITE, hide) as (address, _):
+    with tripwire(start(), WRITE, hide, answer=b".parquet") as (address, _):
         message = on(alluvium, address).error(f"INSERT INTO {table} SELECT * FROM range(9)")
     assert "[STORAGE_NOT_SHARED]" in message
     assert table.version() == 0
@@ -204,7 +205,7 @@ def test_a_worker_stays_in_its_folders(alluvium, start, table, tmp_path):
     before = set(table.path.iterdir())
     for name in [table, f"delta.`{allowed}/link`"]:
         for sql in [TOTALS.format(name), f"INSERT INTO {name} VALUES (1, 1)"]:
-            assert "[PATH_NOT_ALLOWED]" in cluster.error(sql)
+            assert "[ALLUVIUM_PATH_NOT_ALLOWED]" in cluster.error(sql)
     assert set(table.path.iterdir()) == before
 
 

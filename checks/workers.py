@@ -46,9 +46,11 @@ def worker(
 
 
 @contextmanager
-def tripwire(target: Worker, marker: bytes, act: Callable[[], None]) -> Iterator[tuple[str, Event]]:
+def tripwire(
+    target: Worker, marker: bytes, act: Callable[[], None], answer: bytes = b""
+) -> Iterator[tuple[str, Event]]:
     """An address for `target`. Calls `act` when the worker has been sent `marker` and begins
-    to answer with rows, and sets the event."""
+    to answer with rows that hold `answer`, and sets the event."""
     armed, tripped = Event(), Event()
 
     def pump(source: socket.socket, sink: socket.socket, is_request: bool) -> None:
@@ -58,7 +60,7 @@ def tripwire(target: Worker, marker: bytes, act: Callable[[], None]) -> Iterator
                 recent = recent[-len(marker) :] + chunk
                 if is_request and marker in recent:
                     armed.set()
-                has_rows = not is_request and len(chunk) > 256
+                has_rows = not is_request and len(chunk) > 256 and answer in recent
                 if has_rows and armed.is_set() and not tripped.is_set():
                     tripped.set()
                     act()

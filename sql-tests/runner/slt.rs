@@ -71,10 +71,9 @@ pub fn run(file: &Path, mode: Mode, place: &Place, rewrite: bool) -> Result<(), 
                 continue;
             }
         };
-        let is_compared = !(mode.on_workers && is_skipped_on_workers(record) && note.is_empty());
         if rewrite {
             *record = actual;
-        } else if is_compared && !place.agree(&record.to_string(), &actual.to_string()) {
+        } else if !place.agree(&record.to_string(), &actual.to_string()) {
             let difference = difference(&record.to_string(), &actual.to_string());
             reports.push(format!(
                 "{line}: (- the file, + Alluvium)\n{difference}\n{note}"
@@ -89,12 +88,6 @@ pub fn run(file: &Path, mode: Mode, place: &Place, rewrite: bool) -> Result<(), 
         return Ok(());
     }
     Err(reports.join("\n").into())
-}
-
-/// Such a record still runs and must succeed, but its rows depend on how the work was divided.
-fn is_skipped_on_workers(record: &Record) -> bool {
-    let skips = |c: &Condition| matches!(c, Condition::SkipIf { label } if label == "workers");
-    matches!(record, Record::Query { conditions, .. } if conditions.iter().any(skips))
 }
 
 /// The line and SQL of a record that Alluvium is to run.

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use alluvium_exec::wire::file_bytes;
+use alluvium_exec::wire::{file_bytes, write_spec};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_expr::expressions::UnKnownColumn;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
@@ -53,6 +54,13 @@ impl Placement {
             let children = children.collect::<Result<_>>()?;
             return replace_children_if_necessary(plan, children);
         }
+        // A write is divided among tasks, and awaited whole, only if it is the root.
+        let plan = match plan.downcast_ref::<CooperativeExec>() {
+            Some(wrapper) if write_spec(wrapper.input().as_ref()).is_some() => {
+                Arc::clone(wrapper.input())
+            }
+            _ => plan,
+        };
         let partitioning = plan.output_partitioning().clone();
         let is_divided = partitioning.partition_count() > 1;
         let plan = match plan.output_ordering().cloned() {

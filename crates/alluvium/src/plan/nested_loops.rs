@@ -1,5 +1,8 @@
+//! Guards for joins that pair each row with each other.
+//!
 //! Out of memory, DataFusion's nested loop join runs its left input again, which loses rows or
-//! panics, and then repeats the unmatched ones. This makes it fail instead, as a hash join does.
+//! panics, and then repeats the unmatched ones. It is made to fail instead, as a hash join does.
+//! And only scans yield to the runtime, so these joins could work for hours after a cancellation.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,8 +13,9 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::joins::NestedLoopJoinExec;
+use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
@@ -19,37 +23,52 @@ type Plan = Arc<dyn ExecutionPlan>;
 
 pub(crate) fn protect(plan: Plan) -> Result<Plan> {
     let protect = |node: Plan| {
-        let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() else {
+        let join = if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
+            let left = Guard::Once.around(Arc::clone(join.left()));
+            let inputs = vec![left, Arc::clone(join.right())];
+            replace_children_if_necessary(node, inputs)?
+        } else if node.is::<CrossJoinExec>() {
+            node
+        } else {
             return Ok(Transformed::no(node));
         };
-        let inputs = vec![Once::of(Arc::clone(join.left())), Arc::clone(join.right())];
-        replace_children_if_necessary(node, inputs).map(Transformed::yes)
+        Ok(Transformed::yes(Guard::Yielding.around(join)))
     };
     plan.transform_up(protect).data()
 }
 
-/// Takes the place of a node that has one partition, and refuses to run it twice. The plan keeps
-/// its shape, by which a worker's metrics are matched.
-#[derive(Debug)]
-struct Once {
-    node: Plan,
-    has_run: AtomicBool,
+#[derive(Debug, Clone, Copy)]
+enum Guard {
+    /// Refuses to run a node of one partition twice.
+    Once,
+    Yielding,
 }
 
-impl Once {
-    fn of(node: Plan) -> Plan {
-        let has_run = AtomicBool::new(false);
-        Arc::new(Self { node, has_run })
+impl Guard {
+    fn around(self, node: Plan) -> Plan {
+        Arc::new(Guarded {
+            node,
+            guard: self,
+            has_run: AtomicBool::new(false),
+        })
     }
 }
 
-impl DisplayAs for Once {
+/// Takes the place of a node. The plan keeps its shape, by which a worker's metrics are matched.
+#[derive(Debug)]
+struct Guarded {
+    node: Plan,
+    guard: Guard,
+    has_run: AtomicBool,
+}
+
+impl DisplayAs for Guarded {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         self.node.fmt_as(format, f)
     }
 }
 
-impl ExecutionPlan for Once {
+impl ExecutionPlan for Guarded {
     fn name(&self) -> &str {
         self.node.name()
     }
@@ -78,11 +97,12 @@ impl ExecutionPlan for Once {
     }
 
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
-        replace_children_if_necessary(Arc::clone(&self.node), children).map(Self::of)
+        let node = replace_children_if_necessary(Arc::clone(&self.node), children)?;
+        Ok(self.guard.around(node))
     }
 
     fn reset_state(self: Arc<Self>) -> Result<Plan> {
-        Arc::clone(&self.node).reset_state().map(Self::of)
+        Ok(self.guard.around(Arc::clone(&self.node).reset_state()?))
     }
 
     fn execute(
@@ -90,9 +110,12 @@ impl ExecutionPlan for Once {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        if self.has_run.swap(true, Ordering::Relaxed) {
-            return resources_err!("one side of a join without an equality must fit in memory");
+        match self.guard {
+            Guard::Once if self.has_run.swap(true, Ordering::Relaxed) => {
+                resources_err!("one side of a join without an equality must fit in memory")
+            }
+            Guard::Once => self.node.execute(partition, context),
+            Guard::Yielding => self.node.execute(partition, context).map(make_cooperative),
         }
-        self.node.execute(partition, context)
     }
 }
