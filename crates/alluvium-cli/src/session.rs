@@ -39,6 +39,16 @@ pub struct Session {
     all_succeeded: bool,
 }
 
+impl Drop for Session {
+    /// The runtime's end cancels its tasks. One that waits for workers may panic at that, when
+    /// all results have been given.
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            std::panic::set_hook(Box::new(|_| {}));
+        }
+    }
+}
+
 impl Session {
     pub fn start(args: &Args, interactive: bool) -> Result<Self> {
         let runtime = Builder::new_multi_thread()
