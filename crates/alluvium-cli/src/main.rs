@@ -9,6 +9,7 @@ mod listen;
 mod output;
 mod progress;
 mod refresh;
+mod runtime;
 mod script;
 mod serve;
 mod session;

@@ -10,7 +10,7 @@ use alluvium::DeltaSessionExt;
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::{Handle, Runtime};
 use tokio::time::timeout;
 
 use crate::args::{Action, Args};
@@ -20,7 +20,7 @@ use crate::interrupt::{Interrupts, Role};
 use crate::output::{ResultWriter, Style, text_rows};
 use crate::progress::Progress;
 use crate::script::Script;
-use crate::{STACK_SIZE, refresh, slt};
+use crate::{refresh, runtime, slt};
 
 const SHELL_ROWS: usize = 40;
 const LOOKUP_TIME: Duration = Duration::from_secs(1);
@@ -51,12 +51,7 @@ impl Drop for Session {
 
 impl Session {
     pub fn start(args: &Args, interactive: bool) -> Result<Self> {
-        let runtime = Builder::new_multi_thread()
-            .worker_threads(args.threads())
-            .thread_stack_size(STACK_SIZE)
-            .enable_all()
-            .build()
-            .map_err(Error::Start)?;
+        let runtime = runtime::start(args)?;
         let context = new_context(args, &args.warehouse)?;
         let spill_folders = SpillFolders(context.runtime_env());
         let abandoned = SpillFolders(context.runtime_env());

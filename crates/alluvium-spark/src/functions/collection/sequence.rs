@@ -19,15 +19,13 @@ pub(super) const FUNCTIONS: &[Function] = &[scalar(&["sequence"], 2..=3, sequenc
 
 fn sequence(mut call: Call) -> Result<Expr> {
     let is_interval = |step: &DataType| *step == YEAR_MONTH || is_day_time(step);
-    let interval = call
-        .args
-        .pop_if(|step| is_interval(&step.data_type))
-        .filter(|_| call.args.len() == 2);
+    let ends_in_step = call.args.len() == 3;
+    let interval = (call.args).pop_if(|step| ends_in_step && is_interval(&step.data_type));
     let (mut call, element) = call.unify_from(0)?;
     let (zone, has_step) = (call.zone(), call.args.len() == 3);
     let (call, computed, body): (_, _, fn(&Input) -> _) = match interval {
         None if element.is_integer() => (call.cast(&[BIGINT])?, BIGINT, integers),
-        _ if is_datetime(&element) && !has_step && call.args.len() == 2 => {
+        _ if is_datetime(&element) && !has_step => {
             let computed = if element == DATE {
                 TIMESTAMP_NTZ
             } else {

@@ -1,0 +1,28 @@
+//! The threads that run statements.
+
+use std::time::Duration;
+
+use tokio::runtime::{Builder, Runtime};
+
+use crate::STACK_SIZE;
+use crate::args::{Action, Args};
+use crate::error::{Error, Result};
+
+/// Scans yield seldom. With a thread for each core they would keep a worker from the network,
+/// and workers would take turns at waiting for each other.
+const WORKER_THREADS_PER_CORE: usize = 4;
+/// Each thread that waits for files keeps a heap of its own. Under steady load they are used in
+/// turn, so with a longer wait none would ever end, and a server's memory would grow.
+const SERVER_THREAD_WAIT: Duration = Duration::from_millis(20);
+
+pub fn start(args: &Args) -> Result<Runtime> {
+    let mut builder = Builder::new_multi_thread();
+    builder.worker_threads(args.threads());
+    match args.action {
+        Some(Action::Worker(_)) => builder.worker_threads(args.threads() * WORKER_THREADS_PER_CORE),
+        Some(Action::Serve(_)) => builder.thread_keep_alive(SERVER_THREAD_WAIT),
+        _ => &mut builder,
+    };
+    let runtime = builder.thread_stack_size(STACK_SIZE).enable_all().build();
+    runtime.map_err(Error::Start)
+}
