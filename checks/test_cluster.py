@@ -49,7 +49,8 @@ def fill(alluvium, table, properties="'a' = 'b'"):
 def upsert(table):
     """Adds 1 to half of the rows, and as many new ones."""
     return f"""MERGE INTO {table} t USING (SELECT id * 2 AS id FROM {table}) s ON t.id = s.id
-        WHEN MATCHED THEN UPDATE SET n = n + 1 WHEN NOT MATCHED THEN INSERT (id, n) VALUES (s.id, 1)"""
+        WHEN MATCHED THEN UPDATE SET n = n + 1
+        WHEN NOT MATCHED THEN INSERT (id, n) VALUES (s.id, 1)"""
 
 
 UPSERTED = [(ROWS * 3 // 2, ROWS * 2)]
