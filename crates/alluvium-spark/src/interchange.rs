@@ -1,7 +1,7 @@
 //! Results as other programs get them.
 //!
 //! A string's layout should not depend on the plan. Views would also drag along the bytes of
-//! rows that were filtered out, and many readers lack them.
+//! rows that were filtered out, and many readers lack them, as they lack intervals of days.
 
 use std::sync::Arc;
 
@@ -10,7 +10,11 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use arrow::error::ArrowError;
 
-/// `schema` without views and dictionaries.
+use crate::cast::Caster;
+use crate::time_zone::Tz;
+use crate::types::{DAY_TIME, DAYS};
+
+/// `schema` without views and dictionaries, and with durations for days.
 pub fn plain_schema(schema: &Schema) -> SchemaRef {
     let fields: Vec<_> = schema.fields().iter().map(plain_field).collect();
     Arc::new(Schema::new(fields))
@@ -19,7 +23,10 @@ pub fn plain_schema(schema: &Schema) -> SchemaRef {
 /// `batch` in the layout of a [`plain_schema`].
 pub fn plain_batch(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, ArrowError> {
     let columns = batch.columns().iter().zip(schema.fields());
-    let columns = columns.map(|(column, field)| cast(column, field.data_type()));
+    let columns = columns.map(|(column, field)| match has_days(column.data_type()) {
+        true => Ok(Caster::strict(Tz::UTC).cast(column, field.data_type())?),
+        false => cast(column, field.data_type()),
+    });
     RecordBatch::try_new_with_options(
         Arc::clone(schema),
         columns.collect::<Result<_, _>>()?,
@@ -35,11 +42,20 @@ fn plain_field(field: &FieldRef) -> FieldRef {
 fn plain_type(data_type: &DataType) -> DataType {
     match data_type {
         DataType::Dictionary(_, values) => plain_type(values),
+        &DAYS => DAY_TIME,
         DataType::Utf8View => DataType::Utf8,
         DataType::BinaryView => DataType::Binary,
         DataType::List(item) => DataType::List(plain_field(item)),
         DataType::Map(entries, is_sorted) => DataType::Map(plain_field(entries), *is_sorted),
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(plain_field).collect()),
         other => other.clone(),
+    }
+}
+
+fn has_days(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::List(inner) | DataType::Map(inner, _) => has_days(inner.data_type()),
+        DataType::Struct(fields) => fields.iter().any(|field| has_days(field.data_type())),
+        other => *other == DAYS,
     }
 }

@@ -98,6 +98,7 @@ pub(crate) fn canonical(data_type: &DataType) -> DataType {
         UInt64 => Decimal128(20, 0),
         Float16 => Float32,
         Decimal32(precision, scale) | Decimal64(precision, scale) => Decimal128(*precision, *scale),
+        Decimal256(precision @ ..=MAX_PRECISION, scale) => Decimal128(*precision, *scale),
         LargeUtf8 => Utf8View,
         LargeBinary | BinaryView | FixedSizeBinary(_) => Binary,
         Date64 => Date32,
@@ -105,7 +106,12 @@ pub(crate) fn canonical(data_type: &DataType) -> DataType {
         Timestamp(_, None) => TIMESTAMP_NTZ,
         Duration(_) => DAY_TIME,
         Dictionary(_, values) => canonical(values),
-        List(item) | LargeList(item) | FixedSizeList(item, _) => array_of(item.data_type()),
+        RunEndEncoded(_, values) => canonical(values.data_type()),
+        List(item)
+        | LargeList(item)
+        | FixedSizeList(item, _)
+        | ListView(item)
+        | LargeListView(item) => array_of(item.data_type()),
         Map(..) => match map_types(data_type) {
             Some((key, value)) => map_of(key, value),
             None => data_type.clone(),

@@ -15,7 +15,7 @@ use super::{Caster, OnFailure, format, is_native, number, parse};
 use crate::calendar::{join_day, split_day};
 use crate::error::{Error, Result, invalid_value};
 use crate::functions::{from_variant, to_variant};
-use crate::types::{canonical, is_datetime, is_interval, is_string, is_variant};
+use crate::types::{MAX_PRECISION, canonical, is_datetime, is_interval, is_string, is_variant};
 
 impl Caster {
     /// Converts to exactly the Arrow type `to`. [`Caster::check`] says which types convert.
@@ -27,9 +27,15 @@ impl Caster {
             (Null, _) => Ok(new_null_array(to, array.len())),
             _ if is_native(from, to) => arrow_cast(array, to),
             (Dictionary(_, values), _) => self.cast(&arrow_cast(array, values)?, to),
-            (LargeList(item) | FixedSizeList(item, _), _) => {
-                self.cast(&arrow_cast(array, &List(Arc::clone(item)))?, to)
+            (RunEndEncoded(_, values), _) => self.cast(&arrow_cast(array, values.data_type())?, to),
+            // Text holds the digits that no decimal of Spark's does.
+            (Decimal256(precision, _), _) if *precision > MAX_PRECISION => {
+                self.cast(&arrow_cast(array, &Utf8)?, to)
             }
+            (
+                LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item),
+                _,
+            ) => self.cast(&arrow_cast(array, &List(Arc::clone(item)))?, to),
             _ if is_variant(from) && !is_variant(to) => {
                 from_variant(array, to, self.on_failure == OnFailure::Null, self.tz)
             }

@@ -191,6 +191,7 @@ impl Caster {
 fn is_native(from: &DataType, to: &DataType) -> bool {
     match (from, to) {
         _ if from.is_nested() || to.is_nested() => false,
+        (DataType::RunEndEncoded(..), _) => false,
         (DataType::Null, _) | (DataType::Float32, DataType::Float64) => true,
         _ if canonical(from) == canonical(to) || (is_string(from) && is_string(to)) => true,
         _ if from.is_integer() && to.is_floating() => true,

@@ -110,7 +110,8 @@ fn as_decimals(array: &ArrayRef) -> Result<(Decimal128Array, i8)> {
             let days = array.as_primitive::<IntervalDayTimeType>();
             Ok((days.unary(|value| i128::from(value.days)), 0))
         }
-        _ => widened(0),
+        whole if whole.is_integer() => widened(0),
+        _ => Err(cannot_cast(array, &DataType::Decimal128(MAX_PRECISION, 0))),
     }
 }
 
