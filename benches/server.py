@@ -5,10 +5,13 @@ import random
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
-from flight_sql import Server, query, serve
+from pyarrow import flight
+
+from flight_sql import Server, query, serve, statement
 
 from . import data, statements
 from .pipelines import expect
@@ -17,6 +20,7 @@ CLIENTS = 32
 ACCOUNTS = 1000
 STATEMENTS_PER_CONNECTION = 50
 SAMPLES = 6
+RUNS = 5
 
 
 def resident_mb(server: Server) -> int:
@@ -72,19 +76,32 @@ def large_result(binary: Path, server: Server, table: Path) -> str:
         )
         return float(done.stderr.split()[-2])
 
-    def served() -> tuple[float, float]:
-        """The time, and the client's own use of the processor."""
+    def by_adbc() -> int:
         with server.connect() as client, client.cursor() as cursor:
-            started, used = time.perf_counter(), time.process_time()
             cursor.execute(sql)
-            rows = sum(batch.num_rows for batch in cursor.fetch_record_batch())
-            seconds = time.perf_counter() - started, time.process_time() - used
+            return sum(batch.num_rows for batch in cursor.fetch_record_batch())
+
+    def by_pyarrow() -> int:
+        with flight.connect(server.url) as client:
+            ticket = client.get_flight_info(statement(sql)).endpoints[0].ticket
+            return sum(chunk.data.num_rows for chunk in client.do_get(ticket))
+
+    def served(fetch: Callable[[], int]) -> tuple[float, float]:
+        """The time, and the client's own use of the processor."""
+        started, used = time.perf_counter(), time.process_time()
+        rows = fetch()
+        seconds = time.perf_counter() - started, time.process_time() - used
+        with server.connect() as client:
             expect([(rows,)], query(client, sql.replace("*", "count(*)", 1)))
         return seconds
 
-    near, (far, used) = min(in_process() for _ in range(3)), min(served() for _ in range(3))
-    times = f"{near:.2f} s in process, {far:.2f} s by ADBC ({near / far:.0%} of the speed)"
-    return f"lineitem: {times}, for which the client used {used:.2f} s of processor time"
+    near = min(in_process() for _ in range(RUNS))
+    lines = [f"lineitem: {near:.2f} s in process"]
+    for name, fetch in [("ADBC", by_adbc), ("pyarrow", by_pyarrow)]:
+        far, used = min(served(fetch) for _ in range(RUNS))
+        speed = f"{far:.2f} s by {name} ({near / far:.0%} of the speed)"
+        lines.append(f"{speed}, for which the client used {used:.2f} s of processor time")
+    return "\n".join(lines)
 
 
 def main() -> None:

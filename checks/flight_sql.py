@@ -1,4 +1,4 @@
-"""`alluvium serve` on a free loopback port, and ADBC connections to it."""
+"""`alluvium serve` on a free loopback port, ADBC connections to it, and raw commands."""
 
 import subprocess
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from adbc_driver_flightsql.dbapi import Connection, connect
+from pyarrow import flight
 
 
 @dataclass
@@ -21,8 +22,8 @@ class Server:
 
 @contextmanager
 def serve(binary: Path, warehouse: Path | str, *options: str) -> Iterator[Server]:
-    command = [str(binary), "serve", "--warehouse", str(warehouse), "--listen", "127.0.0.1:0"]
-    with subprocess.Popen([*command, *options], stderr=subprocess.PIPE, text=True) as process:
+    start = [str(binary), "serve", "--warehouse", str(warehouse), "--listen", "127.0.0.1:0"]
+    with subprocess.Popen([*start, *options], stderr=subprocess.PIPE, text=True) as process:
         try:
             assert process.stderr
             line = process.stderr.readline()
@@ -36,3 +37,19 @@ def query(connection: Connection, sql: str, *parameters: object) -> list[tuple[A
     with connection.cursor() as cursor:
         cursor.execute(sql, parameters or None)
         return cursor.fetchall()
+
+
+def field(number: int, payload: bytes) -> bytes:
+    """A field of a protobuf message."""
+    assert len(payload) < 1 << 14
+    length = [len(payload)] if len(payload) < 128 else [len(payload) & 127 | 128, len(payload) >> 7]
+    return bytes([number << 3 | 2, *length]) + payload
+
+
+def command(name: str, message: bytes) -> flight.FlightDescriptor:
+    kind = f"type.googleapis.com/arrow.flight.protocol.sql.{name}"
+    return flight.FlightDescriptor.for_command(field(1, kind.encode()) + field(2, message))
+
+
+def statement(sql: str) -> flight.FlightDescriptor:
+    return command("CommandStatementQuery", field(1, sql.encode()))

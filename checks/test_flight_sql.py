@@ -3,7 +3,7 @@
 import signal
 import subprocess
 import threading
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import pytest
 from adbc_driver_manager import Error
 from pyarrow import flight
 
-from flight_sql import query, serve
+from flight_sql import command, field, query, serve, statement
 from reference.spark import CACHE
 
 JDBC_VERSION = "18.3.0"
@@ -37,20 +37,8 @@ def client(server):
         yield connection
 
 
-def field(number, payload):
-    """A field of a protobuf message."""
-    assert len(payload) < 1 << 14
-    length = [len(payload)] if len(payload) < 128 else [len(payload) & 127 | 128, len(payload) >> 7]
-    return bytes([number << 3 | 2, *length]) + payload
-
-
-def command(name, message):
-    kind = f"type.googleapis.com/arrow.flight.protocol.sql.{name}"
-    return flight.FlightDescriptor.for_command(field(1, kind.encode()) + field(2, message))
-
-
 def submit(raw, sql):
-    return raw.get_flight_info(command("CommandStatementQuery", field(1, sql.encode())))
+    return raw.get_flight_info(statement(sql))
 
 
 def test_values_survive_as_parameters_and_as_results(client):
@@ -67,6 +55,20 @@ def test_values_survive_as_parameters_and_as_results(client):
     assert query(client, "DELETE FROM t WHERE i > ?", 1) == [(1,)]
     with pytest.raises(Error, match="takes 1 parameters, and got 2"):
         query(client, "SELECT ?", 1, 2)
+
+
+def test_days_arrive_as_durations(client):
+    days = query(
+        client, "SELECT INTERVAL 2 DAYS, array(INTERVAL -1 DAY), map('a', INTERVAL 3 DAYS)"
+    )
+    assert days == [(timedelta(2), [timedelta(-1)], [("a", timedelta(3))])]
+
+
+def test_a_large_result_arrives_whole_or_ends_in_its_error(client):
+    rows = query(client, "SELECT id, repeat(string(id), 200) FROM range(20000) ORDER BY id")
+    assert rows == [(number, str(number) * 200) for number in range(20000)]
+    with pytest.raises((Error, OSError), match="DIVIDE_BY_ZERO"):
+        query(client, "SELECT 1 / (id - 99999) FROM range(100000)")
 
 
 def test_a_failed_batch_says_how_far_it_got(client):
@@ -253,7 +255,7 @@ def test_jdbc(start):
         copy = ["dependency:copy", artifact, f"-DoutputDirectory={jar.parent}"]
         subprocess.run(["mvn", "--quiet", "--batch-mode", *copy], check=True)
     java = ["java", "--add-opens=java.base/java.nio=ALL-UNNAMED", "-Dfile.encoding=UTF-8"]
-    client = ["-cp", jar, Path(__file__).with_name("jdbc") / "Client.java"]
+    client = ["-Duser.timezone=UTC", "-cp", jar, Path(__file__).with_name("jdbc") / "Client.java"]
     with start("--token", "s3cret") as server:
         url = server.url.replace("grpc", "jdbc:arrow-flight-sql") + "?useEncryption=false"
         printed = subprocess.check_output([*java, *client, url, "s3cret"], text=True, timeout=300)
@@ -262,6 +264,9 @@ def test_jdbc(start):
         "1",
         "[1, é, 1.50, 3, '; --, 9.99]",
         "[4, DELETE]",
+        "2",
+        "[2021-01-02 03:04:05.678, 1960-01-02 03:04:05]",
+        "true 16777216",
         "Alluvium`",
         "[main]",
         "[shop]",

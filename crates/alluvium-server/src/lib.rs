@@ -9,6 +9,7 @@
 mod actions;
 mod clients;
 mod connection;
+mod download;
 mod error;
 mod gate;
 mod ingest;
@@ -31,6 +32,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::Request;
 use tonic::service::interceptor::InterceptedService;
+use tower::util::MapResponseLayer;
 
 use crate::connection::Connection;
 pub use crate::error::Error;
@@ -75,7 +77,8 @@ impl Server {
         let connections = self.socket.connections;
         let mut transport = (self.socket.transport)
             .max_concurrent_streams(CALLS_PER_CONNECTION)
-            .http2_keepalive_interval(Some(KEEP_ALIVE));
+            .http2_keepalive_interval(Some(KEEP_ALIVE))
+            .layer(MapResponseLayer::new(download::attach));
         let service = Arc::new(self.service);
         let calls = FlightServiceServer::from_arc(Arc::clone(&service));
         // By the headers, before a stranger's message is taken into memory.

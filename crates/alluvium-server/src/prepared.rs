@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use alluvium::{DeltaSessionExt, Description};
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
 use arrow::ipc::writer::IpcWriteOptions;
 use arrow_flight::sql::ActionCreatePreparedStatementResult;
 use arrow_flight::{IpcMessage, SchemaAsIpc};
@@ -37,7 +37,7 @@ pub async fn prepare(client: &Client, sql: String) -> Result<ActionCreatePrepare
     }
     Ok(ActionCreatePreparedStatementResult {
         dataset_schema: encoded(&columns)?,
-        parameter_schema: encoded(&Schema::new(description.parameters.clone()))?,
+        parameter_schema: encoded(&parameters_of(&description))?,
         prepared_statement_handle: client.prepared.insert(Prepared {
             sql,
             description,
@@ -48,6 +48,24 @@ pub async fn prepare(client: &Client, sql: String) -> Result<ActionCreatePrepare
 
 pub fn columns_of(description: &Description) -> SchemaRef {
     result_schema(description.columns.as_deref().unwrap_or(&Schema::empty()))
+}
+
+/// Arrow's JDBC driver binds milliseconds whatever the unit; other clients bind their own types.
+fn parameters_of(description: &Description) -> Schema {
+    let offered = |field: &FieldRef| match field.data_type() {
+        DataType::Timestamp(_, zone) => {
+            let coarse = DataType::Timestamp(TimeUnit::Millisecond, zone.clone());
+            field.as_ref().clone().with_data_type(coarse)
+        }
+        _ => field.as_ref().clone(),
+    };
+    Schema::new(
+        description
+            .parameters
+            .iter()
+            .map(offered)
+            .collect::<Vec<_>>(),
+    )
 }
 
 fn encoded(schema: &Schema) -> Result<Bytes> {

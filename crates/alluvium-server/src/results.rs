@@ -1,23 +1,20 @@
-//! Running a planned statement, and the way of its rows to the client.
+//! Running a planned statement.
 
 use std::sync::Arc;
 
 use alluvium_spark::{plain_batch, plain_schema};
 use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::{Field, Int64Type, Schema, SchemaRef};
-use arrow_flight::FlightData;
-use arrow_flight::encode::FlightDataEncoderBuilder;
-use arrow_flight::error::FlightError;
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::prelude::DataFrame;
-use futures::stream::{self, BoxStream};
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::{TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
+use crate::download::Download;
 use crate::gate::Gate;
 use crate::status::{Result, carried, status};
 
@@ -65,11 +62,13 @@ impl Pending {
         true
     }
 
-    pub fn fetch(&self, gate: &Gate) -> Result<BoxStream<'static, Result<FlightData>>> {
+    pub fn fetch(&self, gate: &Gate) -> Result<Download> {
         let schema = Arc::clone(self.schema());
         let (frame, cancellation) = match self {
             Self::Stored(_, batches) => {
-                return Ok(encode(schema, stream::iter(batches.clone()).map(Ok)));
+                let plain = batches.iter().map(|batch| Ok(plain_batch(batch, &schema)?));
+                let plain: Vec<_> = plain.collect();
+                return Download::new(schema, stream::iter(plain));
             }
             Self::Query {
                 frame,
@@ -80,13 +79,15 @@ impl Pending {
         let frame = frame.ok_or_else(|| {
             Status::not_found("[RESULT_NOT_FOUND] A query's rows can be fetched only once")
         })?;
-        // In a task of its own, so that limits hold while the client does not read.
+        // In a task of its own, so that limits hold while the client does not read, and the
+        // connection has nothing to do but send.
         let mut batches = RecordBatchReceiverStream::builder(Arc::clone(&schema), BATCHES_AHEAD);
-        let (sender, gate) = (batches.tx(), gate.clone());
+        let (sender, gate, plain) = (batches.tx(), gate.clone(), Arc::clone(&schema));
         batches.spawn(async move {
             let work = gate.pass(async {
                 let mut rows = frame.execute_stream().await.map_err(status)?;
                 while let Some(batch) = rows.try_next().await.map_err(status)?
+                    && let batch = plain_batch(&batch, &plain).map_err(status)?
                     && sender.send(Ok(batch)).await.is_ok()
                 {}
                 Ok(())
@@ -99,7 +100,7 @@ impl Pending {
             let outcome = cancellation.run_until_cancelled(work).await;
             outcome.unwrap_or_else(cancelled).map_err(carried)
         });
-        Ok(encode(schema, batches.build()))
+        Download::new(schema, batches.build())
     }
 }
 
@@ -122,10 +123,24 @@ pub async fn update(frame: DataFrame) -> Result<i64> {
 
 /// Clients check the rows against this, and a plan may be wrong that a column has no nulls.
 pub fn result_schema(planned: &Schema) -> SchemaRef {
-    let nullable = |field: &Arc<Field>| field.as_ref().clone().with_nullable(true);
+    let field = |field: &Arc<Field>| with_digits(field.as_ref().clone().with_nullable(true));
     plain_schema(&Schema::new(
-        planned.fields().iter().map(nullable).collect::<Vec<_>>(),
+        planned.fields().iter().map(field).collect::<Vec<_>>(),
     ))
+}
+
+/// JDBC takes a decimal's digits from Flight SQL's metadata alone.
+fn with_digits(mut field: Field) -> Field {
+    if let DataType::Decimal128(precision, scale) = *field.data_type() {
+        field.metadata_mut().extend([
+            (
+                "ARROW:FLIGHT:SQL:PRECISION".to_owned(),
+                precision.to_string(),
+            ),
+            ("ARROW:FLIGHT:SQL:SCALE".to_owned(), scale.to_string()),
+        ]);
+    }
+    field
 }
 
 /// Whether running the plan may do more than read.
@@ -136,16 +151,4 @@ fn acts(plan: &LogicalPlan) -> datafusion::error::Result<bool> {
         )
     };
     Ok(!matches!(plan, LogicalPlan::Explain(_)) && plan.exists(is_command)?)
-}
-
-fn encode(
-    schema: SchemaRef,
-    batches: impl Stream<Item = datafusion::error::Result<RecordBatch>> + Send + 'static,
-) -> BoxStream<'static, Result<FlightData>> {
-    let encoder = FlightDataEncoderBuilder::new().with_schema(Arc::clone(&schema));
-    let plain = batches.map(move |batch| {
-        let batch = batch.and_then(|batch| Ok(plain_batch(&batch, &schema)?));
-        batch.map_err(|error| FlightError::from(status(error)))
-    });
-    encoder.build(plain).map_err(Status::from).boxed()
 }

@@ -214,7 +214,10 @@ impl FlightService for Service {
 
     async fn do_get(&self, request: Request<Ticket>) -> Result<Response<Self::DoGetStream>> {
         let client = self.clients.admit(&request)?;
-        Ok(client.respond(self.pending(request.get_ref())?.fetch(&self.gate)?))
+        let rows = self.pending(request.get_ref())?.fetch(&self.gate)?;
+        let mut response = client.respond(replies([]));
+        response.extensions_mut().insert(rows);
+        Ok(response)
     }
 
     async fn do_put(
@@ -225,8 +228,9 @@ impl FlightService for Service {
         let mut messages = request.into_inner();
         let first = messages.message().await?.unwrap_or_default();
         let descriptor = first.flight_descriptor.as_ref();
-        let command =
-            command_of(descriptor.ok_or_else(|| malformed("The upload has no command"))?)?;
+        let missing =
+            || malformed("The upload has no command; ADBC sends none without a batch of rows");
+        let command = command_of(descriptor.ok_or_else(missing)?)?;
         let put = self.put(&client, command, Upload::new(first, messages));
         let app_metadata = self.gate.pass(put).await?.into();
         Ok(client.respond(replies([PutResult { app_metadata }])))

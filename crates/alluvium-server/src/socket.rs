@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use alluvium::cluster::worker::is_usable_token;
 use tokio::net::TcpListener;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Identity, Server, ServerTlsConfig};
@@ -28,9 +29,7 @@ impl Socket {
         token: Option<String>,
         tls: Option<Tls>,
     ) -> Result<Self, Error> {
-        let is_usable =
-            |token: &String| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
-        if !token.iter().all(is_usable) {
+        if !token.as_deref().is_none_or(is_usable_token) {
             return Err(Error::InvalidToken);
         }
         let mut transport = Server::builder();

@@ -1,12 +1,18 @@
 //! What the server tells clients about itself, its SQL and its types.
 
+use std::collections::BTreeMap;
+
 use arrow_flight::error::Result;
 use arrow_flight::sql::metadata::{
     SqlInfoData, SqlInfoDataBuilder, XdbcTypeInfo, XdbcTypeInfoData, XdbcTypeInfoDataBuilder,
 };
 use arrow_flight::sql::{
-    Nullable, Searchable, SqlInfo, SqlNullOrdering as NullOrdering, SqlSupportedCaseSensitivity,
-    SqlSupportedTransaction, XdbcDataType,
+    Nullable, Searchable, SqlInfo, SqlNullOrdering as NullOrdering,
+    SqlOuterJoinsSupportLevel as Joins, SqlSupportedCaseSensitivity,
+    SqlSupportedGroupBy as GroupBy, SqlSupportedResultSetConcurrency as Concurrency,
+    SqlSupportedResultSetType as ResultSet, SqlSupportedSubqueries as Subqueries,
+    SqlSupportedTransaction, SqlSupportedUnions as Unions,
+    SqlTransactionIsolationLevel as Isolation, SupportedSqlGrammar as Grammar, XdbcDataType,
 };
 
 use crate::Limits;
@@ -58,6 +64,11 @@ pub fn facts(limits: Limits) -> Result<SqlInfoData> {
         SqlStoredProceduresSupported,
         SqlTransactionsSupported,
         SqlSavepointsSupported,
+        SqlMaxRowSizeIncludesBlobs,
+        SqlDataDefinitionCausesTransactionCommit,
+        SqlDataDefinitionsInTransactionsIgnored,
+        SqlLocatorsUpdateCopy,
+        SqlStoredFunctionsUsingCallSyntaxSupported,
     ] {
         facts.append(name, false);
     }
@@ -75,10 +86,72 @@ pub fn facts(limits: Limits) -> Result<SqlInfoData> {
         (SqlIdentifierCase, ignores_case),
         (SqlQuotedIdentifierCase, ignores_case),
         (SqlNullOrdering, NullOrdering::SqlNullsSortedLow as i32),
-        (SqlDefaultTransactionIsolation, 0),
     ] {
         facts.append(name, number);
     }
+    // Each bit stands for the member of that number in the fact's own enumeration.
+    for (name, members) in [
+        (
+            SqlSupportedGroupBy,
+            &[
+                GroupBy::SqlGroupByUnrelated as i32,
+                GroupBy::SqlGroupByBeyondSelect as i32,
+            ][..],
+        ),
+        (SqlSupportedGrammar, &[Grammar::SqlMinimumGrammar as i32]),
+        (
+            SqlOuterJoinsSupportLevel,
+            &[
+                Joins::SqlLimitedOuterJoins as i32,
+                Joins::SqlFullOuterJoins as i32,
+            ],
+        ),
+        (
+            SqlSupportedSubqueries,
+            &[
+                Subqueries::SqlSubqueriesInComparisons as i32,
+                Subqueries::SqlSubqueriesInExists as i32,
+                Subqueries::SqlSubqueriesInIns as i32,
+            ],
+        ),
+        (
+            SqlSupportedUnions,
+            &[Unions::SqlUnion as i32, Unions::SqlUnionAll as i32],
+        ),
+        (
+            SqlSupportedResultSetTypes,
+            &[ResultSet::SqlResultSetTypeForwardOnly as i32],
+        ),
+        (
+            SqlSupportedConcurrenciesForResultSetForwardOnly,
+            &[Concurrency::SqlResultSetConcurrencyReadOnly as i32],
+        ),
+        (
+            SqlSupportedTransactionsIsolationLevels,
+            &[Isolation::SqlTransactionNone as i32],
+        ),
+        (SqlAnsi92SupportedLevel, &[]),
+        (SqlSchemasSupportedActions, &[]),
+        (SqlCatalogsSupportedActions, &[]),
+        (SqlSupportedPositionedCommands, &[]),
+    ] {
+        facts.append(name, members.iter().map(|member| 1 << member).sum::<i32>());
+    }
+    // JDBC fails on a fact that is missing. Zero is no limit, and no isolation level.
+    let limits_of_size = SqlMaxBinaryLiteralLength as u32..=SqlDefaultTransactionIsolation as u32;
+    for name in limits_of_size.filter(|name| *name != SqlMaxRowSizeIncludesBlobs as u32) {
+        facts.append(name, 0_i64);
+    }
+    // JDBC's escapes for functions and conversions are not understood.
+    for name in [
+        SqlNumericFunctions,
+        SqlStringFunctions,
+        SqlSystemFunctions,
+        SqlDatetimeFunctions,
+    ] {
+        facts.append(name, Vec::<String>::new());
+    }
+    facts.append(SqlSupportsConvert, BTreeMap::new());
     facts.append(FlightSqlServerReadOnly, limits.read_only);
     facts.append(SqlKeywords, alluvium_sql::RESERVED);
     facts.append(

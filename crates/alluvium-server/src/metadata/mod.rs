@@ -28,7 +28,8 @@ pub async fn answer(ctx: &SessionContext, command: Command, limits: Limits) -> R
             }
             rows.build()
         }
-        Command::CommandGetDbSchemas(command) => {
+        Command::CommandGetDbSchemas(mut command) => {
+            lower([&mut command.catalog, &mut command.db_schema_filter_pattern]);
             let mut rows = command.into_builder();
             let sql = "SELECT catalog_name, schema_name FROM system.information_schema.schemata";
             for [catalog, schema] in texts(ctx, sql, &[]).await? {
@@ -58,10 +59,22 @@ pub async fn answer(ctx: &SessionContext, command: Command, limits: Limits) -> R
     Ok(rows?)
 }
 
+/// Names ignore case, and the catalog has them in lower case.
+fn lower<const N: usize>(filters: [&mut Option<String>; N]) {
+    for filter in filters.into_iter().flatten() {
+        *filter = filter.to_lowercase();
+    }
+}
+
 async fn tables(
     ctx: &SessionContext,
-    command: CommandGetTables,
+    mut command: CommandGetTables,
 ) -> Result<RecordBatch, FlightError> {
+    lower([
+        &mut command.catalog,
+        &mut command.db_schema_filter_pattern,
+        &mut command.table_name_filter_pattern,
+    ]);
     // The builder filters too, but only after the columns of each table were looked up.
     let sql =
         "SELECT table_catalog, table_schema, table_name, if(table_type = 'VIEW', 'VIEW', 'TABLE')
@@ -82,7 +95,9 @@ async fn tables(
         let name = TableName(vec![catalog.clone(), schema.clone(), table.clone()]);
         // One damaged table or view must not hide the others.
         if rows.include_schema()
-            && let Ok(frame) = ctx.delta_sql(&format!("SELECT * FROM {name}")).await
+            && let Ok(frame) = ctx
+                .delta_sql(&format!("SELECT * FROM {}", name.to_sql()))
+                .await
         {
             columns = plain_schema(frame.schema().inner());
         }

@@ -65,6 +65,14 @@ impl From<&ast::ObjectName> for TableName {
     }
 }
 
+impl TableName {
+    /// For text that is parsed again: see [`backticked`].
+    pub fn to_sql(&self) -> String {
+        let parts: Vec<_> = self.0.iter().map(|part| backticked(part)).collect();
+        parts.join(".")
+    }
+}
+
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts: Vec<_> = self.0.iter().map(|part| quote_identifier(part)).collect();
@@ -77,15 +85,20 @@ pub fn quote_string(text: &str) -> String {
     format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'"))
 }
 
-/// Spells a name for SQL text: in backticks unless it is a plain word.
+/// Spells a name for people to read: in backticks unless it is a plain word.
 pub fn quote_identifier(name: &str) -> String {
     let plain = name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     if plain {
         name.to_owned()
     } else {
-        format!("`{}`", name.replace('`', "``"))
+        backticked(name)
     }
+}
+
+/// Spells a name so that it is never taken for a keyword, such as `null` or `table`.
+pub fn backticked(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -26,7 +26,7 @@ use url::{Position, Url};
 use super::Cluster;
 use super::codec::Envelope;
 use super::error::{ClusterError, received};
-use super::worker::{MAX_WINDOW, VERSION, VERSION_HEADER};
+use super::worker::{MAX_WINDOW, VERSION, VERSION_HEADER, is_usable_token};
 
 const STREAM_WINDOW: u32 = 2 << 20;
 /// So many pings go out in the time that one may take.
@@ -46,9 +46,8 @@ impl Links {
         let mut headers = HeaderMap::new();
         headers.insert(VERSION_HEADER, HeaderValue::from_static(VERSION));
         if let Some(token) = &cluster.token {
-            let is_usable = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
             let value = HeaderValue::try_from(format!("Bearer {token}")).ok();
-            let mut value = value.filter(|_| is_usable).ok_or_else(|| {
+            let mut value = value.filter(|_| is_usable_token(token)).ok_or_else(|| {
                 invalid("a token is one or more ASCII letters, digits and symbols")
             })?;
             value.set_sensitive(true);
