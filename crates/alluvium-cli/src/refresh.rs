@@ -1,13 +1,14 @@
 //! `alluvium refresh`: rounds of refreshes, and what is shown of each.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use alluvium::DeltaSessionExt;
-use alluvium::stream::Refresher;
+use alluvium::stream::{Refresh, RefreshMethod, Refresher};
+use alluvium::{DeltaSessionExt, error_message};
+use alluvium_server::AFFECTED_ROWS;
 use alluvium_spark::Tz;
-use arrow::array::{AsArray, BooleanArray, RecordBatch};
-use arrow::compute::filter_record_batch;
+use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
 use datafusion::prelude::SessionContext;
 
 use crate::args::Format;
@@ -32,9 +33,10 @@ pub async fn run(
             Err(error) if is_first => return Err(error),
             // A store that is away for a moment must not end a watch.
             Err(error) => report(&error),
-            Ok(round) => {
-                let news = news(&round, &mut errors, is_first)?;
-                if is_first || news.num_rows() > 0 {
+            Ok(mut round) => {
+                round.retain(|refresh| is_news(refresh, &mut errors) || is_first);
+                if is_first || !round.is_empty() {
+                    let news = rows_of(&round)?;
                     let mut writer = ResultWriter::new(format.into(), &news.schema(), Tz::UTC)?;
                     writer.write(&news)?;
                     writer.finish()?;
@@ -52,28 +54,43 @@ pub async fn run(
     }
 }
 
-/// Reports new errors, and returns the rows worth showing. `errors` has each table's last one.
-fn news(
-    round: &RecordBatch,
-    errors: &mut HashMap<String, String>,
-    shows_all: bool,
-) -> Result<RecordBatch> {
-    let texts = |name: &str| round[name].as_string::<i32>().iter();
-    let is_news = |((table, method), error): ((Option<&str>, Option<&str>), Option<&str>)| {
-        let table = table.unwrap_or_default();
-        let Some(error) = error else {
-            return errors.remove(table).is_some() || shows_all || method != Some("none");
-        };
-        let is_new = errors.insert(table.to_owned(), error.to_owned()).as_deref() != Some(error);
-        if is_new {
-            note(format_args!("Error: {table}: {error}"));
+/// Reports a new error, and returns whether there is news. `errors` has each table's last one.
+fn is_news(refresh: &Refresh, errors: &mut HashMap<String, String>) -> bool {
+    let table = &refresh.table;
+    match &refresh.outcome {
+        Ok(metrics) => errors.remove(table).is_some() || metrics.method != RefreshMethod::None,
+        Err(error) => {
+            let error = error_message(error);
+            let is_new = errors.insert(table.clone(), error.clone()).as_ref() != Some(&error);
+            if is_new {
+                note(format_args!("Error: {table}: {error}"));
+            }
+            is_new
         }
-        is_new
-    };
-    let shown: Vec<_> = texts("table")
-        .zip(texts("method"))
-        .zip(texts("error"))
-        .map(is_news)
-        .collect();
-    Ok(filter_record_batch(round, &BooleanArray::from(shown))?)
+    }
+}
+
+/// The table, the columns of `REFRESH`, and the error.
+fn rows_of(round: &[Refresh]) -> Result<RecordBatch> {
+    let metrics = || round.iter().map(|refresh| refresh.outcome.as_ref().ok());
+    let tables = StringArray::from_iter_values(round.iter().map(|refresh| &refresh.table));
+    let methods = StringArray::from_iter(metrics().map(|done| Some(done?.method.to_string())));
+    let reasons = StringArray::from_iter(metrics().map(|done| Some(&done?.reason)));
+    let counts =
+        Int64Array::from_iter(metrics().map(|done| Some(done?.affected_rows.cast_signed())));
+    let lags =
+        Float64Array::from_iter(metrics().map(|done| Some(done?.lag?.as_millis() as f64 / 1e3)));
+    let errors = round
+        .iter()
+        .map(|refresh| refresh.outcome.as_ref().err().map(error_message));
+    let columns: [(&str, ArrayRef); 6] = [
+        ("table", Arc::new(tables)),
+        ("method", Arc::new(methods)),
+        ("reason", Arc::new(reasons)),
+        (AFFECTED_ROWS, Arc::new(counts)),
+        ("lag_seconds", Arc::new(lags)),
+        ("error", Arc::new(StringArray::from_iter(errors))),
+    ];
+    let nullable = columns.map(|(name, column)| (name, column, true));
+    Ok(RecordBatch::try_from_iter_with_nullable(nullable)?)
 }

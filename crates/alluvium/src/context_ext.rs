@@ -37,7 +37,8 @@ pub trait DeltaSessionExt: sealed::Sealed {
     /// A session for one client of a service, with its own `SET`, `USE` and temporary views.
     ///
     /// It starts with this one's settings, and shares its warehouse, cached snapshots, memory
-    /// pool, and the host's tables. It shares the stores too, and so cannot `SET` their options.
+    /// pool, and the host's catalog: a table that one registers, all see. It shares the stores too,
+    /// and so cannot `SET` their options.
     fn new_delta_session(&self) -> Result<SessionContext>;
 
     /// The zone that `SET TIME ZONE` chose. Arrow results always hold timestamps in UTC.

@@ -20,6 +20,7 @@ use crate::warehouse::{Warehouse, path_url};
 
 /// How [`install`] sets a session up.
 #[derive(Clone, Default)]
+#[must_use]
 #[non_exhaustive]
 pub struct Options {
     warehouse: Option<PathBuf>,

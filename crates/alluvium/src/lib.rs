@@ -55,4 +55,9 @@ pub use datafusion;
 pub use delta_table::DeltaTable;
 pub use describe::Description;
 pub use error::{conflicting_version, error_class, error_message};
+pub use futures;
 pub use install::{Options, install};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -233,7 +233,7 @@ impl Settings {
 }
 
 /// The key that one of Databricks SQL's own names stands for, or `key` itself.
-fn spark_key(key: &str) -> &str {
+pub(crate) fn spark_key(key: &str) -> &str {
     match key.to_ascii_lowercase().as_str() {
         "timezone" => TIME_ZONE,
         "ansi_mode" => "spark.sql.ansi.enabled",

@@ -7,7 +7,7 @@ use crate::{ErrorKind, Result, Statement, TableName};
 /// Statements of Spark, Delta Lake and Databricks that Alluvium does not run.
 #[rustfmt::skip]
 const UNSUPPORTED_STATEMENTS: &[&str] = &[
-    "ADD", "BEGIN", "CACHE", "CALL", "CLEAR CACHE", "COMMIT", "DECLARE", "DENY",
+    "ADD", "APPLY CHANGES", "BEGIN", "CACHE", "CALL", "CLEAR CACHE", "COMMIT", "DECLARE", "DENY",
     "EXECUTE IMMEDIATE", "GRANT", "LIST", "LOAD DATA", "MSCK", "REPAIR", "REVOKE",
     "ROLLBACK", "SET VAR", "SET VARIABLE", "START TRANSACTION", "UNCACHE",
 ];
@@ -15,8 +15,8 @@ const UNSUPPORTED_STATEMENTS: &[&str] = &[
 /// The words after `CREATE`, `DROP`, `ALTER` or `SHOW` that name something Alluvium lacks.
 #[rustfmt::skip]
 const UNSUPPORTED_OBJECTS: &[&str] = &[
-    "BLOOMFILTER INDEX", "CURRENT", "FUNCTION", "FUNCTIONS", "GLOBAL TEMP VIEW",
-    "GLOBAL TEMPORARY VIEW", "GRANTS", "INDEX", "PROCEDURE", 
+    "BLOOMFILTER INDEX", "CURRENT", "FLOW", "FUNCTION", "FUNCTIONS", "GLOBAL TEMP VIEW",
+    "GLOBAL TEMPORARY VIEW", "GRANTS", "INDEX", "PROCEDURE",
     "TABLE EXTENDED", "TEMP FUNCTION", "TEMP TABLE", "TEMPORARY FUNCTION", "TEMPORARY TABLE",
     "VOLUME",
 ];

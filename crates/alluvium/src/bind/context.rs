@@ -41,7 +41,7 @@ impl Meaning {
     pub fn of(session: &Session, request: Request) -> Result<Self> {
         Ok(Self {
             settings: request.over(session.settings())?,
-            current: session.current_schema().clone(),
+            current: (request.current.clone()).unwrap_or_else(|| session.current_schema().clone()),
             request,
         })
     }
@@ -286,6 +286,13 @@ impl<'a> Context<'a> {
     }
 
     async fn not_found(&self, name: &TableName) -> DataFusionError {
+        const OTHER_FORMATS: [&str; 5] = ["avro", "binaryfile", "orc", "text", "xml"];
+        if let [format, path] = name.0.as_slice()
+            && OTHER_FORMATS.contains(&format.to_lowercase().as_str())
+            && path.contains(['/', '.'])
+        {
+            return Error::unsupported(format!("The file format {format}"));
+        }
         let entries = self
             .session
             .warehouse

@@ -8,6 +8,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 
 use crate::settings::Settings;
+use crate::warehouse::CurrentSchema;
 
 /// The name under which a statement reads [`Request::rows`].
 pub(crate) const GIVEN_ROWS: &str = "given rows";
@@ -18,6 +19,8 @@ pub(crate) struct Request {
     pub rows: Option<LogicalPlan>,
     /// For this statement alone.
     pub settings: Vec<(&'static str, String)>,
+    /// In place of the one that `USE` chose.
+    pub current: Option<CurrentSchema>,
 }
 
 impl Request {

@@ -36,6 +36,7 @@ pub(crate) use self::error::ClusterError;
 
 /// The workers of a session, and how to reach them.
 #[derive(Clone)]
+#[must_use]
 #[non_exhaustive]
 pub struct Cluster {
     workers: Vec<String>,

@@ -17,7 +17,7 @@ use super::codec::{Codec, Envelope};
 use super::link::Links;
 use super::{Cluster, portable, settings};
 use crate::error::Error;
-use crate::plan::nested_loops;
+use crate::plan::guards;
 
 /// The header in which every request names its [`VERSION`].
 pub const VERSION_HEADER: &str = "alluvium-version";
@@ -26,6 +26,11 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The largest window of HTTP/2. With less, streams that wait for their reader could fill a
 /// connection, and stall the very stream that it waits for.
 pub const MAX_WINDOW: u32 = u32::MAX >> 1;
+
+/// Whether a header can carry the token as it is.
+pub fn is_usable_token(token: &str) -> bool {
+    !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic())
+}
 
 /// A worker with the stores and the memory pool of `host`. It reaches others as `peers` says.
 pub fn new(host: &SessionContext, peers: &Cluster) -> Result<Worker> {
@@ -52,5 +57,5 @@ pub fn new(host: &SessionContext, peers: &Cluster) -> Result<Worker> {
 /// DataFusion's own readers and writers of files would pass by the allowed paths.
 fn admit(event: WorkerPlanRewriteEvent) -> Result<WorkerPlanRewriteEventResponse> {
     portable::check_nodes(&event.plan)?;
-    nested_loops::protect(event.plan).map(WorkerPlanRewriteEventResponse::new)
+    guards::protect(event.plan).map(WorkerPlanRewriteEventResponse::new)
 }

@@ -11,8 +11,11 @@ use datafusion::error::Result;
 use super::results::{key_value_rows, key_value_schema};
 use crate::error::Error;
 use crate::plan::{Command, Driver, Work};
-use crate::settings::{Effect, HOST_PREFIX, TIME_ZONE};
+use crate::settings::{Effect, HOST_PREFIX, TIME_ZONE, spark_key};
 use crate::stores::shown;
+
+/// The options that give SQL its meaning in `ctx.sql` alone.
+const HOST_DIALECT: [&str; 2] = ["datafusion.execution.time_zone", "datafusion.sql_parser."];
 
 pub(super) fn bind_time_zone(zone: &SetTimeZone) -> Result<Set> {
     let value = match zone {
@@ -83,6 +86,11 @@ fn assign(driver: &Driver, key: &str, value: &str) -> Result<()> {
     if key.starts_with(HOST_PREFIX) {
         session.change_host_options(|options| options.set(key, value.trim_matches('\'')))?;
     }
+    if HOST_DIALECT.iter().any(|prefix| key.starts_with(prefix)) {
+        session.warn(format!(
+            "{key} is for DataFusion's own SQL, and has no effect on Spark's"
+        ));
+    }
     if session.change_settings(|settings| settings.set(key, value))? == Effect::None {
         session.warn_of_no_effect(key);
     }
@@ -111,7 +119,11 @@ impl Command for Reset {
             }
             let keys = settings.iter().map(|(key, _)| key);
             let keys = keys.filter(|key| !session.fixes(key));
-            for key in keys.filter(|key| self.0.as_deref().is_none_or(|wanted| wanted == *key)) {
+            for key in keys.filter(|key| {
+                self.0
+                    .as_deref()
+                    .is_none_or(|wanted| spark_key(wanted) == *key)
+            }) {
                 if key.starts_with(HOST_PREFIX) {
                     session.change_host_options(|options| ConfigField::reset(options, key))?;
                 }

@@ -21,25 +21,30 @@ use crate::settings::{TXN_APP_ID, TXN_AUTO_RESET, TXN_VERSION};
 pub(super) struct Call {
     pub table: DeltaTable,
     pub request: Request,
+    /// The application and the version of an idempotent operation.
+    pub batch: Option<(String, i64)>,
 }
 
 impl Call {
     pub fn new(table: &DeltaTable) -> Self {
         Self {
             table: table.clone(),
-            request: Request::default(),
+            request: Request {
+                current: Some(table.current.clone()),
+                ..Request::default()
+            },
+            batch: None,
         }
     }
 
-    pub fn make_idempotent(&mut self, app_id: &str, version: i64) {
-        self.request.settings.extend([
-            (TXN_APP_ID, app_id.to_owned()),
-            (TXN_VERSION, version.to_string()),
-            (TXN_AUTO_RESET, "false".to_owned()),
-        ]);
-    }
-
-    pub fn with_sql(self, sql: &str) -> Result<Spelt> {
+    pub fn with_sql(mut self, sql: &str) -> Result<Spelt> {
+        if let Some((app_id, version)) = self.batch.take() {
+            self.request.settings.extend([
+                (TXN_APP_ID, app_id),
+                (TXN_VERSION, version.to_string()),
+                (TXN_AUTO_RESET, "false".to_owned()),
+            ]);
+        }
         Ok(Spelt {
             statement: parse_statement(sql).map_err(external)?,
             call: self,
@@ -126,15 +131,24 @@ pub(super) fn expression(text: &str) -> Result<String> {
     Ok(source_expr(text)?.sql + "\n")
 }
 
-/// ` WHERE condition`, or nothing.
-pub(super) fn where_clause(condition: Option<&String>) -> Result<String> {
-    condition.map_or(Ok(String::new()), |condition| {
-        Ok(format!(" WHERE {}", expression(condition)?))
+/// `keyword` and that all `conditions` hold, or nothing if there are none.
+pub(super) fn conditions(keyword: &str, conditions: &[String]) -> Result<String> {
+    let all: Vec<_> = conditions
+        .iter()
+        .map(|text| expression(text))
+        .try_collect()?;
+    Ok(match all.as_slice() {
+        [] => String::new(),
+        [only] => format!(" {keyword} {only}"),
+        _ => format!(" {keyword} ({})", all.join(") AND (")),
     })
 }
 
 /// The parts of a caller's column name.
 pub(super) fn column_path(text: &str) -> Result<Vec<String>> {
+    if !text.contains('`') {
+        return Ok(owned(text.split('.')));
+    }
     match parse_expr(text) {
         Ok(ast::Expr::Identifier(name)) => Ok(vec![name.value]),
         Ok(ast::Expr::CompoundIdentifier(parts)) => {
@@ -145,11 +159,9 @@ pub(super) fn column_path(text: &str) -> Result<Vec<String>> {
 }
 
 /// Columns with commas between them.
-pub(super) fn column_list<'a>(names: impl IntoIterator<Item = &'a String>) -> Result<String> {
-    let paths = names
-        .into_iter()
-        .map(|name| column_path(name).map(TableName));
-    paths.process_results(|mut paths| paths.join(", "))
+pub(crate) fn column_list(names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<String> {
+    let spell = |name| Ok(TableName(column_path(AsRef::as_ref(&name))?).to_sql());
+    (names.into_iter().map(spell)).process_results(|mut paths| paths.join(", "))
 }
 
 /// `a = 1, b = 2`
@@ -226,7 +238,7 @@ macro_rules! row_operation {
 
             /// Does nothing if the table has `version`, or a later one, of this application.
             pub fn idempotent(mut self, app_id: &str, version: i64) -> Self {
-                self.call.make_idempotent(app_id, version);
+                self.call.batch = Some((app_id.to_owned(), version));
                 self
             }
         }

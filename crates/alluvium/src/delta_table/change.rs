@@ -26,7 +26,7 @@ impl DeltaTable {
 }
 
 /// What a delete, an update or a merge did.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct ChangeMetrics {
     /// `None` if there was nothing to commit.

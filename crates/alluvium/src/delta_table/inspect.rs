@@ -11,7 +11,7 @@ use datafusion::error::Result;
 use super::DeltaTable;
 
 /// One commit.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct HistoryEntry {
     /// The version that it made.
@@ -31,7 +31,7 @@ pub struct HistoryEntry {
 }
 
 /// A table at one version.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Detail {
     /// It stays when the table is renamed.

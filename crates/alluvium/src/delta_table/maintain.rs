@@ -8,8 +8,8 @@ use arrow::array::AsArray;
 use datafusion::error::Result;
 use itertools::Itertools;
 
-use super::call::{Call, Outcome, Spelt, column_list, operation, owned, where_clause};
-use super::{DeltaTable, Pin};
+use super::call::{Call, Outcome, Spelt, column_list, conditions, operation, owned};
+use super::{DeltaTable, Pin, instant};
 use crate::warehouse::PATH_SCHEMA;
 
 impl DeltaTable {
@@ -18,7 +18,7 @@ impl DeltaTable {
         Optimize {
             call: Call::new(self),
             is_full: false,
-            partitions: None,
+            partitions: Vec::new(),
             zorder_by: Vec::new(),
         }
     }
@@ -34,26 +34,23 @@ impl DeltaTable {
     }
 
     /// Brings back the rows, columns and properties of `version`, in a new commit.
-    pub async fn restore_to_version(&self, version: i64) -> Result<RestoreMetrics> {
-        self.restore(Pin::Version(version)).await
+    pub fn restore_to_version(&self, version: i64) -> Restore {
+        Restore {
+            call: Call::new(self),
+            pin: Pin::Version(version),
+        }
     }
 
-    /// Like [`restore_to_version`](Self::restore_to_version), for the latest version at `time`.
-    pub async fn restore_to_time(&self, time: impl Into<SystemTime>) -> Result<RestoreMetrics> {
-        self.restore(Pin::Time(time.into().into())).await
+    /// Like [`restore_to_version`](Self::restore_to_version), for the version of
+    /// [`at_time`](Self::at_time).
+    pub fn restore_to_time(&self, time: impl Into<SystemTime>) -> Restore {
+        Restore {
+            call: Call::new(self),
+            pin: Pin::Time(instant(time.into())),
+        }
     }
 
-    async fn restore(&self, pin: Pin) -> Result<RestoreMetrics> {
-        let sql = format!("RESTORE TABLE {} TO {pin}", self.target()?);
-        let outcome = Call::new(self).with_sql(&sql)?.run().await?;
-        Ok(RestoreMetrics {
-            version: outcome.version(),
-            restored_files: outcome.count("num_restored_files"),
-            removed_files: outcome.count("num_removed_files"),
-        })
-    }
-
-    /// Copies the version that this handle reads to `target`, which is found in this session.
+    /// Copies the version that this handle reads to `target`, a handle of the same session.
     pub fn clone_to(&self, target: &Self) -> CloneTo {
         CloneTo {
             call: Call::new(self),
@@ -78,12 +75,12 @@ impl DeltaTable {
 pub struct Optimize {
     call: Call,
     is_full: bool,
-    partitions: Option<String>,
+    partitions: Vec<String>,
     zorder_by: Vec<String>,
 }
 
 /// What an `OPTIMIZE` did.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct OptimizeMetrics {
     /// Of its last commit; `None` if there was nothing to do.
@@ -95,9 +92,9 @@ pub struct OptimizeMetrics {
 }
 
 impl Optimize {
-    /// Only the partitions for which `condition` holds.
+    /// Only the partitions for which `condition` holds, and those of earlier calls.
     pub fn partitions(mut self, condition: impl Into<String>) -> Self {
-        self.partitions = Some(condition.into());
+        self.partitions.push(condition.into());
         self
     }
 
@@ -116,7 +113,7 @@ impl Optimize {
     async fn spell(self) -> Result<Spelt> {
         let mut sql = format!("OPTIMIZE {}", self.call.table.target()?);
         sql += if self.is_full { " FULL" } else { "" };
-        sql += &where_clause(self.partitions.as_ref())?;
+        sql += &conditions("WHERE", &self.partitions)?;
         if !self.zorder_by.is_empty() {
             sql += &format!(" ZORDER BY ({})", column_list(&self.zorder_by)?);
         }
@@ -140,7 +137,7 @@ pub struct Vacuum {
 }
 
 /// What a `VACUUM` did.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct VacuumMetrics {
     /// The number of files that are gone.
@@ -189,8 +186,15 @@ operation!(Vacuum -> VacuumMetrics, |outcome: Outcome| {
     }
 });
 
+/// See [`DeltaTable::restore_to_version`].
+#[must_use = "it runs when it is awaited"]
+pub struct Restore {
+    call: Call,
+    pin: Pin,
+}
+
 /// What a `RESTORE` did.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct RestoreMetrics {
     /// The new version.
@@ -200,6 +204,23 @@ pub struct RestoreMetrics {
     /// The number of files that the table no longer has.
     pub removed_files: u64,
 }
+
+impl Restore {
+    async fn spell(self) -> Result<Spelt> {
+        let sql = format!(
+            "RESTORE TABLE {} TO {}",
+            self.call.table.target()?,
+            self.pin
+        );
+        self.call.with_sql(&sql)
+    }
+}
+
+operation!(Restore -> RestoreMetrics, |outcome: Outcome| RestoreMetrics {
+    version: outcome.version(),
+    restored_files: outcome.count("num_restored_files"),
+    removed_files: outcome.count("num_removed_files"),
+});
 
 /// See [`DeltaTable::clone_to`].
 #[must_use = "it runs when it is awaited"]
@@ -211,7 +232,7 @@ pub struct CloneTo {
 }
 
 /// What a `CLONE` did.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct CloneMetrics {
     /// The clone's new version.
@@ -239,9 +260,9 @@ impl CloneTo {
         let sql = format!(
             "CREATE {}TABLE {} {} CLONE {} {}",
             if self.replaces { "OR REPLACE " } else { "" },
-            self.target.target()?,
+            self.target.target_of(&self.call.table)?,
             if self.is_shallow { "SHALLOW" } else { "DEEP" },
-            self.call.table.name,
+            self.call.table.name.to_sql(),
             self.call.table.pin.iter().format(""),
         );
         self.call.with_sql(&sql)
@@ -263,7 +284,7 @@ pub struct Convert {
 }
 
 /// What a `CONVERT TO DELTA` did.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct ConvertMetrics {
     /// `None` if it was a Delta table already.
@@ -290,13 +311,13 @@ impl Convert {
     }
 
     async fn spell(self) -> Result<Spelt> {
-        let name = match self.call.table.target()?.0.as_slice() {
+        let name = match self.call.table.unpinned()?.name.0.as_slice() {
             [schema, path] if schema.eq_ignore_ascii_case(PATH_SCHEMA) => {
                 vec!["parquet".to_owned(), path.clone()]
             }
             name => name.to_vec(),
         };
-        let mut sql = format!("CONVERT TO DELTA {}", TableName(name));
+        let mut sql = format!("CONVERT TO DELTA {}", TableName(name).to_sql());
         sql += if self.has_statistics {
             ""
         } else {

@@ -3,7 +3,9 @@
 use alluvium_sql::quote_identifier;
 use datafusion::error::Result;
 
-use super::call::{Call, Outcome, Spelt, assignments, column_list, expression, row_operation};
+use super::call::{
+    Call, Outcome, Spelt, assignments, column_list, conditions, expression, row_operation,
+};
 use super::{ChangeMetrics, DeltaTable, Rows};
 use crate::bind::GIVEN_ROWS;
 use crate::command::results::INSERTED_ROWS;
@@ -98,9 +100,7 @@ impl Merge {
                 When::NotMatched => " WHEN NOT MATCHED",
                 When::NotMatchedBySource => " WHEN NOT MATCHED BY SOURCE",
             };
-            if let Some(condition) = &clause.condition {
-                sql += &format!(" AND {}", expression(condition)?);
-            }
+            sql += &conditions("AND", &clause.conditions)?;
             sql += &format!(" THEN {}", clause.action.spell()?);
         }
         self.call.with_sql(&sql)
@@ -118,7 +118,7 @@ row_operation!(Merge -> ChangeMetrics, |outcome: Outcome| ChangeMetrics {
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct MergeClause {
-    condition: Option<String>,
+    conditions: Vec<String>,
     action: Action,
 }
 
@@ -174,15 +174,15 @@ impl MergeClause {
         Self::of(Action::Insert(pairs(values)))
     }
 
-    /// Limits the clause to the rows for which `condition` holds.
+    /// Limits the clause to the rows for which `condition` holds, and those of earlier calls.
     pub fn only_if(mut self, condition: impl Into<String>) -> Self {
-        self.condition = Some(condition.into());
+        self.conditions.push(condition.into());
         self
     }
 
     fn of(action: Action) -> Self {
         Self {
-            condition: None,
+            conditions: Vec::new(),
             action,
         }
     }

@@ -32,7 +32,7 @@ use std::fmt;
 use std::ops::{Bound, RangeBounds};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use alluvium_exec::external;
 use alluvium_exec::scan::DeltaScan;
@@ -43,11 +43,12 @@ use datafusion::error::Result;
 use datafusion::prelude::{DataFrame, SessionContext};
 
 use self::call::Call;
+pub(crate) use self::call::column_list;
 pub use self::change::{ChangeMetrics, Delete, Update};
 pub use self::inspect::{Detail, HistoryEntry};
 pub use self::maintain::{
-    CloneMetrics, CloneTo, Convert, ConvertMetrics, Optimize, OptimizeMetrics, RestoreMetrics,
-    Vacuum, VacuumMetrics,
+    CloneMetrics, CloneTo, Convert, ConvertMetrics, Optimize, OptimizeMetrics, Restore,
+    RestoreMetrics, Vacuum, VacuumMetrics,
 };
 pub use self::merge::{Merge, MergeClause};
 pub use self::rows::Rows;
@@ -56,20 +57,24 @@ use crate::bind::Context;
 use crate::context_ext::spark_state;
 use crate::error::{Error, error_class};
 use crate::host::LiveTable;
+use crate::session::Session;
 use crate::table::Table;
-use crate::warehouse::{PATH_SCHEMA, path_url};
+use crate::warehouse::{CurrentSchema, PATH_SCHEMA, TableId, path_url};
 
 /// A Delta table, on a session that [`install`](crate::install) set up.
 ///
 /// A handle is cheap to clone and holds no snapshot: each operation finds the table anew, at its
 /// latest version unless the handle is pinned to one. An operation is a builder that runs when it
-/// is awaited, as the statement of the same name would. Conditions, values and column names are
-/// in Spark's SQL, and take values through `param`.
+/// is awaited, as the statement of the same name would. Conditions and values are in Spark's
+/// SQL, and take values through `param`. In a column's name a dot leads into a struct, unless it is
+/// in backticks.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct DeltaTable {
     pub(crate) ctx: SessionContext,
     name: TableName,
+    /// As it was when the handle was made.
+    current: CurrentSchema,
     pin: Option<Pin>,
 }
 
@@ -91,28 +96,36 @@ impl fmt::Display for Pin {
     }
 }
 
+/// A time that SQL cannot spell is out of any table's range, as is the nearest that it can.
+pub(crate) fn instant(time: SystemTime) -> DateTime<Utc> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    let epoch = SystemTime::UNIX_EPOCH;
+    time.clamp(epoch - YEAR, epoch + 8000 * YEAR).into()
+}
+
 impl DeltaTable {
-    /// The table of this name, as SQL spells it. It need not exist yet.
+    /// The table of this name, as SQL spells it. It need not exist yet, and a later `USE` does not
+    /// change which one is meant.
     pub fn for_name(ctx: &SessionContext, name: &str) -> Result<Self> {
         let name = alluvium_sql::parse_table_name(name).map_err(external)?;
-        Ok(Self::named(ctx, name))
+        Self::named(ctx, name)
     }
 
     /// The table in this folder or at this URL. It need not exist yet.
     pub fn for_path(ctx: &SessionContext, path: impl AsRef<Path>) -> Result<Self> {
         let url = path_url(path.as_ref())?;
-        Ok(Self::named(
-            ctx,
-            TableName(vec![PATH_SCHEMA.to_owned(), url.into()]),
-        ))
+        Self::named(ctx, TableName(vec![PATH_SCHEMA.to_owned(), url.into()]))
     }
 
-    fn named(ctx: &SessionContext, name: TableName) -> Self {
-        Self {
+    fn named(ctx: &SessionContext, name: TableName) -> Result<Self> {
+        let session = Session::of(&*ctx.state_ref().read())?;
+        let current = session.current_schema().clone();
+        Ok(Self {
             ctx: ctx.clone(),
             name,
+            current,
             pin: None,
-        }
+        })
     }
 
     /// A handle that reads this version, and cannot write.
@@ -122,9 +135,11 @@ impl DeltaTable {
     }
 
     /// A handle that reads the version that was the latest at `time`, and cannot write.
+    ///
+    /// As in SQL, reading fails if `time` is after the last commit: the answer could still change.
     #[must_use]
     pub fn at_time(&self, time: impl Into<SystemTime>) -> Self {
-        self.pinned(Pin::Time(time.into().into()))
+        self.pinned(Pin::Time(instant(time.into())))
     }
 
     fn pinned(&self, pin: Pin) -> Self {
@@ -184,14 +199,16 @@ impl DeltaTable {
         };
         let sql = format!(
             "SELECT * FROM table_changes({}, {first}, {last})",
-            self.name
+            self.name.to_sql()
         );
         Call::new(self).with_sql(&sql)?.plan().await
     }
 
     pub(crate) async fn open(&self) -> Result<Table> {
         let state = spark_state(&self.ctx);
-        let mut table = Context::without_params(&state)?.open(&self.name).await?;
+        let mut context = Context::without_params(&state)?;
+        context.current = self.current.clone();
+        let mut table = context.open(&self.name).await?;
         let version = match self.pin {
             None => return Ok(table),
             Some(Pin::Version(version)) => version,
@@ -214,12 +231,28 @@ impl DeltaTable {
         }
     }
 
-    /// The name, for a statement that changes the table or follows it.
-    pub(crate) fn target(&self) -> Result<&TableName> {
+    /// For what changes the table or follows it.
+    pub(crate) fn unpinned(&self) -> Result<&Self> {
         match self.pin {
             Some(_) => Err(Error::Pinned(self.name.to_string()).into()),
-            None => Ok(&self.name),
+            None => Ok(self),
         }
+    }
+
+    /// The name, for a statement that changes the table.
+    fn target(&self) -> Result<String> {
+        Ok(self.unpinned()?.name.to_sql())
+    }
+
+    /// Like [`target`](Self::target), for a statement that `other` runs.
+    fn target_of(&self, other: &Self) -> Result<String> {
+        if !Arc::ptr_eq(&self.ctx.state_ref(), &other.ctx.state_ref()) {
+            return Err(Error::unsupported("A target from another session"));
+        }
+        Ok(match self.current.table(&self.unpinned()?.name)? {
+            TableId::Named(name) => TableName(vec![name.catalog, name.schema, name.table]).to_sql(),
+            TableId::Path(_) => self.name.to_sql(),
+        })
     }
 }
 

@@ -22,7 +22,8 @@ use crate::table::scan;
 
 /// A [`DataFrame`], a [`RecordBatch`] or a [`SendableRecordBatchStream`], by `into`.
 ///
-/// A stream is read once, so a conflict with another writer is returned and not retried.
+/// A stream is read once, so a conflict with another writer is returned and not retried. The same
+/// holds for a DataFrame with a table provider or a plan node of the host's own.
 #[derive(Debug)]
 pub struct Rows(Source);
 

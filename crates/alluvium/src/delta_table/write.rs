@@ -30,7 +30,7 @@ impl DeltaTable {
 }
 
 /// What a write does to a table that exists.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub enum WriteMode {
     /// Fails.
@@ -56,7 +56,7 @@ pub struct Write {
 }
 
 /// What a write did.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct WriteMetrics {
     /// `None` if there was nothing to commit.
@@ -105,17 +105,25 @@ impl Write {
 
     async fn spell(mut self) -> Result<Spelt> {
         self.call.request.rows = Some(self.rows.into_plan()?);
-        let name = self.call.table.target()?.clone();
+        let name = self.call.table.target()?;
         let query = format!("SELECT * FROM {}", quote_identifier(GIVEN_ROWS));
         let existing = match self.mode {
-            WriteMode::Create | WriteMode::Replace => None,
+            // A repeated write goes on as an append, which does nothing.
+            WriteMode::Create => match &self.call.batch {
+                Some((app_id, version)) => (self.call.table.try_open().await?)
+                    .filter(|table| table.snapshot.txn_version(app_id) >= Some(*version)),
+                None => None,
+            },
+            WriteMode::Replace => None,
             _ => self.call.table.try_open().await?,
         };
         let Some(table) = existing else {
             let verb = match self.mode {
                 WriteMode::Replace => "CREATE OR REPLACE",
                 // Only a table's columns give the condition a meaning.
-                WriteMode::ReplaceWhere(_) => return Err(Error::table_not_found(name, None)),
+                WriteMode::ReplaceWhere(_) => {
+                    return Err(Error::table_not_found(&self.call.table.name, None));
+                }
                 _ => "CREATE",
             };
             let clauses = self.definition.clauses()?;

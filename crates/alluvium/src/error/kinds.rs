@@ -20,7 +20,7 @@ pub(crate) enum Error {
     SubstitutionTooLarge(usize),
     #[error("[{class}] this handle of {0} is pinned to a version, so it can be neither changed nor followed", class = self.class())]
     Pinned(String),
-    #[error("[{class}] {0} is not a column; put a name with blanks or symbols in backticks", class = self.class())]
+    #[error("[{class}] {0} is not a column; a name with a backtick goes in backticks, with that one doubled", class = self.class())]
     NotAColumn(String),
     #[error("[{class}] the write gives {given} as the {what} of {table}, which has {found}; alter or replace the table", class = self.class())]
     OtherDefinition {
@@ -85,6 +85,8 @@ pub(crate) enum Error {
     ExpectationFailed(String, String),
     #[error("[{class}] {0} would depend on itself; let one of the tables read something else", class = self.class())]
     PipelineCycle(String),
+    #[error("[{class}] not run, as {0} failed", class = self.class())]
+    UpstreamFailed(String),
     #[error("[{class}] {0} cannot change a {1}; change its source or its query, and refresh it", class = self.class())]
     Derived(String, &'static str),
     #[error("[{class}] {0} cannot be read: {1}", class = self.class())]
@@ -320,6 +322,7 @@ impl Error {
             Self::StreamSchema(..) => "DELTA_SCHEMA_CHANGED",
             Self::ExpectationFailed(..) => "EXPECTATION_VIOLATION",
             Self::PipelineCycle(..) => "CYCLIC_PIPELINE",
+            Self::UpstreamFailed(..) => "UPSTREAM_FAILED",
             Self::Derived(..) => "EXPECT_TABLE_NOT_VIEW",
             Self::UnreadableState(..) => "DELTA_DAMAGED_DOMAIN_METADATA",
             Self::InvalidOption(..) => "INVALID_OPTIONS",

@@ -7,7 +7,7 @@ mod command;
 mod constant_rows;
 mod driver;
 mod exact_bounds;
-pub(crate) mod nested_loops;
+pub(crate) mod guards;
 mod planner;
 mod repeated_names;
 mod rerun;

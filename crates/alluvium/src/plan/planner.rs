@@ -20,7 +20,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 use super::command::CommandNode;
 use super::driver::CommandExec;
 use super::sink::SinkNode;
-use super::{exact_bounds, nested_loops, repeated_names};
+use super::{exact_bounds, guards, repeated_names};
 use crate::error::Error;
 use crate::host;
 use crate::session::Session;
@@ -85,7 +85,7 @@ impl QueryPlanner for DeltaPlanner {
             plan = repeated_names::protect(plan, options)?;
         }
         match &adjusted {
-            Some(state) => nested_loops::protect(self.plan(&plan, state).await?),
+            Some(state) => guards::protect(self.plan(&plan, state).await?),
             None => self.plan(&plan, state).await,
         }
     }

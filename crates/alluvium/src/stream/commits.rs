@@ -9,10 +9,10 @@ use alluvium_exec::external;
 use alluvium_log::{Add, Error as LogError, FollowedCommit, Snapshot};
 use datafusion::error::{DataFusionError, Result};
 use futures::TryStreamExt;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::options::{Room, Start};
-use super::{FORMAT, StreamOptions, decode};
+use super::{FORMAT, NEWER_FORMAT, StreamOptions, decode};
 use crate::error::Error;
 use crate::table::{Table, files_where};
 
@@ -24,6 +24,7 @@ const IN_SNAPSHOT: i64 = 1 << (VERSION_SHIFT - 1);
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Offset {
+    #[serde(deserialize_with = "known_format")]
     format: u64,
     table_id: String,
     /// The version that is read next, of whose files so many are done.
@@ -99,6 +100,13 @@ impl Offset {
 
     fn next_version(&mut self) {
         (self.version, self.files_done, self.in_snapshot) = (self.version + 1, 0, false);
+    }
+}
+
+fn known_format<'de, D: Deserializer<'de>>(stored: D) -> Result<u64, D::Error> {
+    match u64::deserialize(stored)? {
+        ..=FORMAT => Ok(FORMAT),
+        _ => Err(de::Error::custom(NEWER_FORMAT)),
     }
 }
 

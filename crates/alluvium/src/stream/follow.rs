@@ -18,7 +18,6 @@ use super::commits::Slice;
 use super::options::Start;
 use super::{Offset, StreamOptions};
 use crate::DeltaTable;
-use crate::bind::Context;
 use crate::context_ext::spark_state;
 use crate::table::{self, Table};
 
@@ -57,9 +56,7 @@ impl Follower {
     async fn next(&mut self) -> Result<Option<Batch>> {
         loop {
             let state = spark_state(&self.table.ctx);
-            let table = Context::without_params(&state)?
-                .open(self.table.target()?)
-                .await?;
+            let table = self.table.unpinned()?.open().await?;
             let start = Offset::first(&table, &self.options.start).await?;
             let slice = Slice::after(&table, &start, &self.options).await?;
             self.options.start = Start::After(slice.end.clone());

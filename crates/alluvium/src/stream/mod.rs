@@ -5,7 +5,7 @@
 //! use alluvium::datafusion::prelude::SessionContext;
 //! use alluvium::stream::{Sink, StreamOptions, follow};
 //! use alluvium::{DeltaSessionExt, DeltaTable, Options};
-//! use futures::TryStreamExt;
+//! use alluvium::futures::TryStreamExt;
 //!
 //! # #[tokio::main]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -31,6 +31,7 @@ mod follow;
 mod inputs;
 pub(crate) mod ledger;
 mod options;
+mod refresh;
 mod refresher;
 mod sink;
 
@@ -38,6 +39,7 @@ pub use self::commits::Offset;
 pub use self::follow::{Batch, follow};
 pub(crate) use self::inputs::{Inputs, Position, SCAN_PREFIX, Taken};
 pub use self::options::StreamOptions;
+pub use self::refresh::{Refresh, RefreshMethod, RefreshMetrics};
 pub use self::refresher::Refresher;
 pub use self::sink::Sink;
 
@@ -50,6 +52,7 @@ use crate::error::Error;
 
 /// The version of all that pipelines store. Each record has it as its member `format`.
 pub(crate) const FORMAT: u64 = 1;
+const NEWER_FORMAT: &str = "it has a newer format; upgrade Alluvium";
 
 /// Reads a stored record, which `what` names in errors.
 pub(crate) fn decode<T: DeserializeOwned>(text: &[u8], what: &str) -> Result<T> {
@@ -58,7 +61,7 @@ pub(crate) fn decode<T: DeserializeOwned>(text: &[u8], what: &str) -> Result<T> 
     let record: serde_json::Value =
         serde_json::from_slice(text).map_err(|error| unreadable(&error))?;
     if record["format"].as_u64() > Some(FORMAT) {
-        return Err(unreadable(&"it has a newer format; upgrade Alluvium").into());
+        return Err(unreadable(&NEWER_FORMAT).into());
     }
     Ok(T::deserialize(record).map_err(|error| unreadable(&error))?)
 }

@@ -2,8 +2,6 @@
 
 use std::time::{Duration, SystemTime};
 
-use chrono::{DateTime, Utc};
-
 use alluvium_exec::external;
 use alluvium_log::parse_size;
 use alluvium_sql::{parse_expr, quote_string};
@@ -11,6 +9,7 @@ use datafusion::error::Result;
 
 use super::Offset;
 use crate::bind::{Context, time_travel};
+use crate::delta_table::instant;
 use crate::error::Error;
 
 #[derive(Debug, Clone)]
@@ -25,6 +24,7 @@ pub(super) enum Start {
 
 /// How [`follow`](super::follow) reads a table.
 #[derive(Debug, Clone)]
+#[must_use]
 #[non_exhaustive]
 pub struct StreamOptions {
     pub(super) start: Start,
@@ -56,7 +56,7 @@ impl StreamOptions {
         Self::default()
     }
 
-    /// Goes on after the batch that had this offset.
+    /// Goes on after the batch that had this offset, whatever starting version or time is given.
     pub fn resume_after(self, offset: Offset) -> Self {
         Self {
             start: Start::After(offset),
@@ -74,18 +74,19 @@ impl StreamOptions {
 
     /// Starts with what this commit added, rather than with the present rows.
     pub fn with_starting_version(self, version: i64) -> Self {
-        Self {
-            start: Start::Version(version),
-            ..self
-        }
+        self.starting(Start::Version(version))
     }
 
-    /// Starts with the first commit at or after `time`.
+    /// Starts with the first commit at or after `time`. The stream fails if there is none.
     pub fn with_starting_time(self, time: impl Into<SystemTime>) -> Self {
-        let millis = DateTime::<Utc>::from(time.into()).timestamp_millis();
-        Self {
-            start: Start::Timestamp(millis),
-            ..self
+        self.starting(Start::Timestamp(instant(time.into()).timestamp_millis()))
+    }
+
+    /// A stream that is resumed has started long ago, and must not give its rows again.
+    fn starting(self, start: Start) -> Self {
+        match self.start {
+            Start::After(_) | Start::AfterNumber(_) => self,
+            _ => Self { start, ..self },
         }
     }
 
@@ -124,7 +125,7 @@ impl StreamOptions {
     /// How long an idle stream waits before it looks again; half a second by default.
     pub fn with_poll_interval(self, interval: Duration) -> Self {
         Self {
-            poll_interval: Some(interval),
+            poll_interval: self.poll_interval.and(Some(interval)),
             ..self
         }
     }

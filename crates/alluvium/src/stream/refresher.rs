@@ -1,35 +1,29 @@
 //! Refreshing streaming tables and materialized views in the order in which they depend on each other.
 
-use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
 use alluvium_catalog::{Content, QualifiedName};
 use alluvium_exec::external;
 use alluvium_log::DeltaLog;
-use arrow::array::RecordBatch;
-use arrow::json::ArrayWriter;
 use datafusion::error::Result;
 use datafusion::prelude::SessionContext;
-use serde_json::{Value, json};
 use tokio::time::Instant;
 use url::Url;
 
 use super::follow::FULL_LOOK_INTERVAL;
-use super::table_name;
+use super::{Refresh, RefreshMetrics, table_name};
 use crate::DeltaSessionExt;
 use crate::bind::Context;
 use crate::command::pipeline::Derivation;
-use crate::command::results::{columns, from_json};
 use crate::context_ext::spark_state;
-use crate::error::{Error, error_message};
+use crate::error::Error;
 use crate::session::Session;
 use crate::warehouse::TableId;
 
-const REPORT: &str = "table STRING, method STRING, reason STRING, num_affected_rows BIGINT, lag_seconds DOUBLE, error STRING";
-
 /// Runs the streaming tables and materialized views of a warehouse. Keep it between rounds: it
 /// then asks each idle source only whether it has a new commit.
+#[must_use]
 #[non_exhaustive]
 pub struct Refresher {
     ctx: SessionContext,
@@ -79,9 +73,9 @@ impl Refresher {
         self
     }
 
-    /// One round. The result has a row for each table that was run, with its name in `table`, the
-    /// columns of `REFRESH`, and `error`. A table that fails holds up only those that read it.
-    pub async fn refresh(&mut self) -> Result<RecordBatch> {
+    /// One round, with an entry for each table that was run. A table that fails holds up only
+    /// those that read it.
+    pub async fn refresh(&mut self) -> Result<Vec<Refresh>> {
         if self
             .planned
             .is_none_or(|planned| planned.elapsed() >= FULL_LOOK_INTERVAL)
@@ -89,35 +83,23 @@ impl Refresher {
             self.steps = in_order(self.find_steps().await?)?;
             self.planned = Some(Instant::now());
         }
-        let (mut rows, mut failed) = (Vec::new(), HashSet::new());
+        let (mut round, mut failed) = (Vec::new(), Vec::new());
         for index in 0..self.steps.len() {
-            let outcome = match failed
-                .iter()
-                .map(|failed: &usize| &self.steps[*failed])
-                .find(|failed| failed.feeds(&self.steps[index]))
-            {
-                Some(source) => Err(format!("not run, as {} failed", source.name)),
-                None => self.run(index).await.map_err(|error| error_message(&error)),
+            let mut failures = failed.iter().map(|failed: &usize| &self.steps[*failed]);
+            let outcome = match failures.find(|failed| failed.feeds(&self.steps[index])) {
+                Some(source) => Err(Error::UpstreamFailed(source.name.to_string()).into()),
+                None => self.run(index).await,
             };
             self.steps[index].is_fresh = outcome.is_ok();
             failed.extend(outcome.is_err().then_some(index));
-            if let Some(mut row) = outcome.unwrap_or_else(|error| Some(json!({"error": error}))) {
-                row["table"] = self.steps[index].name.to_string().into();
-                rows.push(row);
-            }
+            let table = self.steps[index].name.to_string();
+            round.extend((outcome.transpose()).map(|outcome| Refresh { table, outcome }));
         }
-        let schema = Arc::new(columns(REPORT));
-        Ok(match rows.is_empty() {
-            true => RecordBatch::new_empty(schema),
-            false => RecordBatch::try_new(
-                Arc::clone(&schema),
-                from_json(schema.as_ref().clone(), &rows)?,
-            )?,
-        })
+        Ok(round)
     }
 
     /// `None` if none of the table's sources has a new commit.
-    async fn run(&mut self, index: usize) -> Result<Option<Value>> {
+    async fn run(&mut self, index: usize) -> Result<Option<RefreshMetrics>> {
         let (warehouse, step) = (
             Arc::clone(&Session::of(&*self.ctx.state_ref().read())?.warehouse),
             &mut self.steps[index],
@@ -141,21 +123,11 @@ impl Refresher {
             step.derivation.kind().keywords(),
             step.name
         );
-        let mut text = ArrayWriter::new(Vec::new());
-        self.ctx
-            .delta_sql(&sql)
-            .await?
-            .collect()
-            .await?
-            .iter()
-            .try_for_each(|batch| text.write(batch))?;
-        text.finish()?;
+        let result = self.ctx.delta_sql(&sql).await?.collect().await?;
         if let Some(derivation) = Derivation::of(&*step.log.latest().await.map_err(external)?)? {
             step.derivation = derivation;
         }
-        Ok(serde_json::from_slice::<Vec<Value>>(&text.into_inner())
-            .map_err(external)?
-            .pop())
+        RefreshMetrics::of(&result).map(Some)
     }
 
     async fn find_steps(&self) -> Result<Vec<Step>> {

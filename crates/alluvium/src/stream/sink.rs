@@ -1,17 +1,17 @@
 //! Writing numbered batches, each at most once.
 
-use alluvium_sql::quote_identifier;
 use datafusion::error::Result;
-use datafusion::prelude::DataFrame;
 use itertools::Itertools;
 
-use crate::delta_table::{DeltaTable, MergeClause, WriteMode};
+use crate::delta_table::{
+    ChangeMetrics, DeltaTable, MergeClause, Rows, WriteMetrics, WriteMode, column_list,
+};
 use crate::error::Error;
 
 /// Writes an application's batches to a table that exists. Columns are matched by name.
 ///
 /// Each commit records the batch's number, and a batch whose number is not higher than the last
-/// one recorded is passed over. An application has one writer at a time.
+/// one recorded is passed over, with no version in its metrics. An application has one writer at a time.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Sink {
@@ -35,23 +35,28 @@ impl Sink {
     }
 
     /// Adds the rows.
-    pub async fn append(&self, rows: DataFrame, batch: i64) -> Result<()> {
-        self.write(rows, WriteMode::Append, batch).await
+    pub async fn append(&self, rows: impl Into<Rows>, batch: i64) -> Result<WriteMetrics> {
+        self.write(rows.into(), WriteMode::Append, batch).await
     }
 
     /// Replaces the table's rows, as `INSERT OVERWRITE` does in this session.
-    pub async fn overwrite(&self, rows: DataFrame, batch: i64) -> Result<()> {
-        self.write(rows, WriteMode::Overwrite, batch).await
+    pub async fn overwrite(&self, rows: impl Into<Rows>, batch: i64) -> Result<WriteMetrics> {
+        self.write(rows.into(), WriteMode::Overwrite, batch).await
     }
 
     /// Replaces the rows that have the same `keys`, and adds the others.
-    pub async fn upsert(&self, rows: DataFrame, keys: &[&str], batch: i64) -> Result<()> {
+    pub async fn upsert(
+        &self,
+        rows: impl Into<Rows>,
+        keys: &[&str],
+        batch: i64,
+    ) -> Result<ChangeMetrics> {
         if keys.is_empty() {
             return Err(Error::unsupported("An upsert without keys"));
         }
+        let keys: Vec<_> = keys.iter().map(|key| column_list([key])).try_collect()?;
         let on = keys
             .iter()
-            .map(|key| quote_identifier(key))
             .map(|key| format!("target.{key} <=> source.{key}"))
             .join(" AND ");
         self.table
@@ -60,13 +65,12 @@ impl Sink {
             .when_not_matched(MergeClause::insert_all())
             .idempotent(&self.app_id, batch)
             .await
-            .map(drop)
     }
 
-    async fn write(&self, rows: DataFrame, mode: WriteMode, batch: i64) -> Result<()> {
+    async fn write(&self, rows: Rows, mode: WriteMode, batch: i64) -> Result<WriteMetrics> {
         // A misspelt name must not start a new table.
         self.table.version().await?;
         let write = self.table.write(rows).mode(mode);
-        write.idempotent(&self.app_id, batch).await.map(drop)
+        write.idempotent(&self.app_id, batch).await
     }
 }

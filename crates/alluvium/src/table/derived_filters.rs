@@ -140,8 +140,7 @@ impl<'a> Formula<'a> {
         let (low, high) = (bound(Operator::GtEq), bound(Operator::LtEq));
         let both = |function: &str| {
             let call =
-                parse_expr(&function.replace('?', &alluvium_sql::quote_identifier(&self.column)))
-                    .ok()?;
+                parse_expr(&function.replace('?', &alluvium_sql::backticked(&self.column))).ok()?;
             let call = self.context.expr_binder().expr(&call, &self.row).ok()?;
             self.evaluate(&call, low.as_ref()?)
                 .zip(self.evaluate(&call, high.as_ref()?))

@@ -9,7 +9,7 @@ use alluvium_exec::layout::Clustering;
 use alluvium_exec::write::{RowCheck, WriteSpec};
 use alluvium_log::TableDescriptor;
 use alluvium_spark::{StructMatch, Tz, can_widen, has_subquery, store_assign, type_name};
-use alluvium_sql::{SqlType, parse_expr, quote_identifier};
+use alluvium_sql::{SqlType, backticked, parse_expr, quote_identifier};
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema};
 use chrono::TimeDelta;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
@@ -202,8 +202,8 @@ impl Rules {
         if value.is_volatile() || value.column_refs().iter().any(|c| is_generated(&c.name)) {
             return Err(Error::InvalidGeneratedColumn(name.clone()).into());
         }
-        let equality = format!("{} <=> ({sql})", quote_identifier(name));
-        self.require_sql(context, format!("Generated column {equality}"), &equality)?;
+        let rule = format!("Generated column {} <=> ({sql})", quote_identifier(name));
+        self.require_sql(context, rule, &format!("{} <=> ({sql})", backticked(name)))?;
         Ok(value)
     }
 

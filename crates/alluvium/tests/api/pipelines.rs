@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use alluvium::DeltaTable;
 use alluvium::Options;
-use alluvium::arrow::array::{Array, AsArray};
 use alluvium::stream::{Offset, Refresher, Sink, StreamOptions, follow};
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
@@ -286,8 +285,9 @@ async fn a_sink_takes_each_batch_once() {
         },
     );
     assert_eq!(sink.last_batch().await.unwrap(), None);
-    for _ in 0..2 {
-        sink.append(batch(1, "a").await, 1).await.unwrap();
+    for version in [Some(1), None] {
+        let appended = sink.append(batch(1, "a").await, 1).await.unwrap();
+        assert_eq!(appended.version, version);
         sink.upsert(batch(1, "b").await, &["id"], 2).await.unwrap();
         sink.upsert(batch(2, "c").await, &["id"], 3).await.unwrap();
         assert_eq!(sorted(&db, "SELECT * FROM t").await, ["1 b", "2 c"]);
@@ -335,6 +335,33 @@ async fn a_copier_that_stops_after_each_batch_loses_and_repeats_nothing() {
 }
 
 #[tokio::test]
+async fn a_resumed_stream_passes_over_its_starting_point() {
+    let db = Fixture::new();
+    db.run("CREATE TABLE t (id INT); INSERT INTO t VALUES (1)")
+        .await;
+    let next = async |options: StreamOptions| {
+        let options = options.with_starting_version(1).until_caught_up();
+        follow(&handle(&db, "t"), options)
+            .try_next()
+            .await
+            .unwrap()
+            .unwrap()
+    };
+    let offset = next(StreamOptions::new()).await.offset;
+    db.run("INSERT INTO t VALUES (2)").await;
+    for resumed in [
+        StreamOptions::new().resume_after_number(Some(offset.number())),
+        StreamOptions::new().resume_after(offset.clone()),
+    ] {
+        assert_eq!(rows(next(resumed).await.rows).await.unwrap(), ["2"]);
+    }
+    let stored = offset.to_string();
+    assert_eq!(serde_json::from_str::<Offset>(&stored).unwrap(), offset);
+    let newer = serde_json::from_str::<Offset>(&stored.replace(r#""format":1"#, r#""format":2"#));
+    assert!(newer.unwrap_err().to_string().contains("newer format"));
+}
+
+#[tokio::test]
 async fn a_failing_table_holds_up_only_those_that_read_it() {
     let db = Fixture::new();
     db.run(
@@ -347,23 +374,28 @@ async fn a_failing_table_holds_up_only_those_that_read_it() {
     .await;
     let mut refresher = Refresher::new(&db.ctx);
     let mut round = async || {
-        let report = refresher.refresh().await.unwrap();
-        let names = report["table"].as_string::<i32>().iter().enumerate();
-        names
-            .map(|(row, name)| {
-                (
-                    name.unwrap().replace("main.default.", ""),
-                    report["error"].is_null(row),
-                )
+        let round = refresher.refresh().await.unwrap().into_iter();
+        round
+            .map(|refresh| {
+                let outcome = match refresh.outcome {
+                    Ok(done) => format!("{} {}", done.method, done.affected_rows),
+                    failure => class_of(failure).to_owned(),
+                };
+                format!("{} {outcome}", refresh.table.replace("main.default.", ""))
             })
-            .map(|(name, is_ok)| format!("{name} {is_ok}"))
             .collect_vec()
     };
-    assert_eq!(round().await, ["x true", "z true", "y true"]);
+    assert_eq!(
+        round().await,
+        ["x incremental 1", "z incremental 1", "y incremental 1"]
+    );
     assert_eq!(db.run("SELECT * FROM y").await, ["5"]);
     assert!(round().await.is_empty());
     db.run("INSERT INTO t VALUES (0)").await;
-    assert_eq!(round().await, ["x true", "z false", "y false"]);
+    assert_eq!(
+        round().await,
+        ["x incremental 1", "z DIVIDE_BY_ZERO", "y UPSTREAM_FAILED"]
+    );
     assert_eq!(db.run("SELECT * FROM x").await, ["2"]);
 }
 
@@ -377,10 +409,7 @@ async fn the_example_of_the_manual_runs() {
         "id,shop,amount\n1,north,10.50\n2,north,-3\n3,south,4\n",
     )
     .unwrap();
-    let example = include_str!("../../../../docs/pipelines.md")
-        .split("```")
-        .nth(1)
-        .unwrap();
+    let example = include_str!("pipelines.md").split("```").nth(1).unwrap();
     db.run(
         &example
             .trim_start_matches("sql")

@@ -24,6 +24,7 @@ use crate::command::commit::Commit;
 use crate::error::Error;
 use crate::inspect::{column_definition, filling, shown_properties};
 use crate::plan::{Driver, Sink};
+use crate::settings::Settings;
 use crate::table::{Rules, declared, schema_of_columns, schema_of_rows};
 
 const DELETION_VECTORS: &str = "delta.enableDeletionVectors";
@@ -39,6 +40,8 @@ pub(in crate::command) struct Definition {
 pub(in crate::command) struct Query {
     pub rows: LogicalPlan,
     files_per_partition: Option<usize>,
+    /// The statement's own, which may differ from the session's.
+    settings: Arc<Settings>,
 }
 
 /// The `delta.*` properties that the session gives new tables.
@@ -73,6 +76,7 @@ impl Definition {
                 definition.query = Some(Query {
                     rows,
                     files_per_partition: output_partitions_hint(query)?,
+                    settings: Arc::clone(&context.settings),
                 });
             }
             Some(TableSource::Like(model)) => {
@@ -295,8 +299,9 @@ impl Definition {
                 .collect())
         };
         let keys = self.clustered_by.iter().map(exact).collect::<Result<_>>()?;
-        let rules = Rules::new(&Context::without_params(state)?, &Arc::new(table.clone()))?
-            .with_clustering(keys);
+        let mut context = Context::without_params(state)?;
+        context.settings = Arc::clone(&query.settings);
+        let rules = Rules::new(&context, &Arc::new(table.clone()))?.with_clustering(keys);
         let spec = query.files_per_partition.into_iter().fold(
             rules.write_spec(root, state)?,
             WriteSpec::with_files_per_partition,

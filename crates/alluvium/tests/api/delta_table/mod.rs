@@ -12,6 +12,10 @@ use futures::{StreamExt, stream};
 
 use crate::support::{Fixture, class_of, rows};
 
+mod arrow_types;
+mod handles;
+mod options;
+
 const ALL: &str = "SELECT * FROM t ORDER BY id";
 
 async fn values(db: &Fixture, list: &str) -> DataFrame {
@@ -194,23 +198,46 @@ async fn an_expression_cannot_add_a_clause() {
         "PARSE_SYNTAX_ERROR"
     );
     assert_eq!(
-        class_of(table.update("true").set("id = 0, v", "''").await),
+        class_of(table.update("true").set("`id` = 0, v", "''").await),
         "PARSE_SYNTAX_ERROR"
     );
+    let as_one_name = table.update("true").set("id = 0, v", "''").await;
+    assert!(class_of(as_one_name).starts_with("UNRESOLVED_COLUMN"));
     assert_eq!(db.version("t").await, 0);
 }
 
 #[tokio::test]
 async fn an_operation_has_the_plan_of_its_statement() {
     let (db, table) = three_rows().await;
-    let plan = table
-        .update("id = 1")
-        .set("v", "'x'")
-        .explain()
-        .await
-        .unwrap();
-    let statement = db.run("EXPLAIN UPDATE t SET v = 'x' WHERE id = 1").await;
-    assert_eq!(rows(plan).await.unwrap(), statement);
+    let copy = DeltaTable::for_name(&db.ctx, "copy").unwrap();
+    let update = table.update("id = 1").set("v", "'x'");
+    let vacuum = table
+        .vacuum()
+        .lite()
+        .retain(Duration::from_secs(200 * 3600));
+    for (plan, statement) in [
+        (update.explain().await, "UPDATE t SET v = 'x' WHERE id = 1"),
+        (
+            table.delete("id = 1").explain().await,
+            "DELETE FROM t WHERE id = 1",
+        ),
+        (
+            table.optimize().zorder_by(["id"]).explain().await,
+            "OPTIMIZE t ZORDER BY (id)",
+        ),
+        (vacuum.explain().await, "VACUUM t LITE RETAIN 200 HOURS"),
+        (
+            table.restore_to_version(0).explain().await,
+            "RESTORE t TO VERSION AS OF 0",
+        ),
+        (
+            table.clone_to(&copy).shallow().explain().await,
+            "CREATE TABLE copy SHALLOW CLONE t",
+        ),
+    ] {
+        let expected = db.run(&format!("EXPLAIN {statement}")).await;
+        assert_eq!(rows(plan.unwrap()).await.unwrap(), expected);
+    }
     assert_eq!(db.version("t").await, 0);
 }
 
