@@ -42,7 +42,9 @@ def test_commands(start, tmp_path):
     shell = start()
     (tmp_path / "a b.sql").write_text("CREATE TABLE orders (id INT); NONSENSE; DROP TABLE orders")
     assert "line 1 of a b.sql" in enter(shell, ".read a b.sql")
-    assert "| orders " in enter(shell, ".tables ord*")
+    for pattern in ["ord*", "'ord%'"]:
+        assert "| orders " in enter(shell, f".tables {pattern}")
+    assert enter(shell, ".help .read").startswith(".read FILE")
     assert enter(shell, ".schema").startswith("CREATE TABLE main.default.orders (")
     assert "VACUUM orders DRY RUN;" in enter(shell, ".help vacuum")
     assert "Usage: .format NAME" in enter(shell, ".format xml")
@@ -73,14 +75,20 @@ def test_results_fit_the_terminal(start):
     assert printed[-3].startswith("| 99999 | xxx") and printed[-1].startswith("40 of 100000 rows")
 
 
-def test_a_long_statement_shows_progress_and_can_be_cancelled(start):
+@pytest.mark.parametrize(
+    "rows",
+    ["range(1000000000000000) a", "range(5000) a, range(1000000000) b WHERE a.id + b.id = -1"],
+)
+def test_a_long_statement_shows_progress_and_can_be_cancelled(start, rows):
     shell = start()
-    shell.send("CREATE TABLE t AS SELECT max(id) AS n FROM range(1000000000000000);\r")
+    shell.send(f"CREATE TABLE t AS SELECT max(a.id) AS n FROM {rows};\r")
     shell.expect(r" \d+s")
     shell.sendintr()
     shell.expect_exact("[CANCELLED]")
     shell.expect_exact(PROMPT)
     assert "TABLE_OR_VIEW_NOT_FOUND" in enter(shell, "TABLE t;")
+    shell.sendeof()
+    shell.expect(pexpect.EOF)
 
 
 @pytest.mark.parametrize("no_color", ["", "1"])

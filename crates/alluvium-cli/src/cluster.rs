@@ -8,6 +8,7 @@ use alluvium::cluster::{Cluster, worker};
 use datafusion::prelude::SessionContext;
 
 use crate::args::{parse_interval, parse_setting, parse_size};
+use crate::context::with_settings;
 use crate::error::Result;
 use crate::listen::{TlsArgs, read_pem};
 
@@ -100,9 +101,7 @@ pub struct WorkerArgs {
 impl WorkerArgs {
     pub fn options(&self) -> Options {
         let options = Options::new().with_allowed_paths(&self.allow_path);
-        (self.set.iter()).fold(options, |options, (key, value)| {
-            options.with_setting(key, value)
-        })
+        with_settings(options, &self.set)
     }
 
     pub async fn run(&self, context: &SessionContext, peers: &ClusterArgs) -> Result<()> {

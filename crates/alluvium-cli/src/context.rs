@@ -33,6 +33,12 @@ pub fn new_context(args: &Args, warehouse: &Path) -> Result<SessionContext> {
     Ok(context)
 }
 
+pub fn with_settings(options: Options, settings: &[(String, String)]) -> Options {
+    (settings.iter()).fold(options, |options, (key, value)| {
+        options.with_setting(key, value)
+    })
+}
+
 /// Removes the spill folders, which their owner does only if every task has let go of it.
 pub struct SpillFolders(pub Arc<RuntimeEnv>);
 

@@ -4,11 +4,13 @@
 //! | --- | --- |
 //! | a statement runs | its future is dropped |
 //! | again, before that statement has stopped | the process ends |
+//! | a script's statement does not stop at once | the process ends |
 //! | between a script's statements | the process ends |
 //! | between the shell's statements | none |
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{FutureExt, Stream, StreamExt, stream};
 use parking_lot::Mutex;
@@ -18,6 +20,9 @@ use tokio::signal::unix;
 use tokio::sync::oneshot;
 
 use crate::error::{Error, Result};
+
+/// A statement stops between batches, and one batch can be long.
+const PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -72,7 +77,14 @@ impl Interrupts {
                         let _ = cancel.send(());
                     }
                     Phase::Idle if role == Role::Shell => {}
-                    Phase::Idle | Phase::Stopping => exit(reason),
+                    Phase::Idle | Phase::Stopping => return exit(reason),
+                }
+                drop(phase);
+                if role == Role::Script {
+                    std::thread::sleep(PATIENCE);
+                    if matches!(*watched.lock(), Phase::Stopping) {
+                        return exit(reason);
+                    }
                 }
             }
         };

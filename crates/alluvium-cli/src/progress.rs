@@ -1,55 +1,74 @@
 //! A bar on the terminal for a long statement: the share of its Delta files that has been read.
 
-use std::convert::Infallible;
 use std::io::IsTerminal;
+use std::sync::Arc;
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::thread::Builder;
 use std::time::Duration;
 
 use datafusion::physical_plan::ExecutionPlan;
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
-use tokio::time::sleep;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-const DELAY: Duration = Duration::from_secs(1);
+use crate::STACK_SIZE;
+
+const DELAY: Duration = Duration::from_millis(800);
 const PERIOD: Duration = Duration::from_millis(200);
 
-pub struct Progress(ProgressBar);
+pub struct Progress {
+    bar: ProgressBar,
+    /// Dropping it ends the drawing.
+    _running: Sender<()>,
+}
 
 impl Progress {
-    pub fn new() -> Self {
-        Self(ProgressBar::hidden().with_finish(ProgressFinish::AndClear))
-    }
-
-    /// Draws for as long as it is polled.
-    pub async fn follow(&self, plan: &dyn ExecutionPlan) -> Infallible {
+    /// Draws from a thread of its own, which a busy statement cannot hold up.
+    pub fn follow(plan: &Arc<dyn ExecutionPlan>) -> Self {
+        let (bar, (_running, end)) = (ProgressBar::hidden(), channel());
         if std::io::stderr().is_terminal() {
-            sleep(DELAY).await;
-            self.0.set_draw_target(ProgressDrawTarget::stderr());
-            while !self.0.is_finished() {
-                self.draw(plan);
-                sleep(PERIOD).await;
-            }
+            let (bar, plan) = (bar.clone(), Arc::downgrade(plan));
+            let goes_on = move |wait| end.recv_timeout(wait) == Err(RecvTimeoutError::Timeout);
+            // A statement runs as well without its bar.
+            let _ = Builder::new().stack_size(STACK_SIZE).spawn(move || {
+                if goes_on(DELAY) && !bar.is_finished() {
+                    bar.set_draw_target(ProgressDrawTarget::stderr());
+                    while goes_on(PERIOD) && !bar.is_finished() {
+                        if let Some(plan) = plan.upgrade() {
+                            draw(&bar, plan.as_ref());
+                        }
+                    }
+                }
+            });
         }
-        std::future::pending().await
+        Self { bar, _running }
     }
 
     pub fn clear(&self) {
-        self.0.finish_and_clear();
-    }
-
-    fn draw(&self, plan: &dyn ExecutionPlan) {
-        let (done, all) = (sum(plan, "bytes_passed"), sum(plan, "bytes_kept"));
-        // Other work, and what follows the reading, has no known end.
-        let template = match done < all {
-            true => "{spinner} {elapsed} [{wide_bar}] {percent}%",
-            false => "{spinner} {elapsed}",
-        };
-        if let Ok(style) = ProgressStyle::with_template(template) {
-            self.0.set_style(style.progress_chars("=> "));
+        if !self.bar.is_finished() {
+            self.bar.finish_and_clear();
         }
-        self.0.update(|state| {
-            state.set_len(all);
-            state.set_pos(done);
-        });
     }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+fn draw(bar: &ProgressBar, plan: &dyn ExecutionPlan) {
+    let (done, all) = (sum(plan, "bytes_passed"), sum(plan, "bytes_kept"));
+    // Other work, and what follows the reading, has no known end.
+    let template = match done < all {
+        true => "{spinner} {elapsed} [{wide_bar}] {percent}%",
+        false => "{spinner} {elapsed}",
+    };
+    if let Ok(style) = ProgressStyle::with_template(template) {
+        bar.set_style(style.progress_chars("=> "));
+    }
+    bar.update(|state| {
+        state.set_len(all);
+        state.set_pos(done);
+    });
 }
 
 fn sum(plan: &dyn ExecutionPlan, metric: &str) -> u64 {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle};
 
 use crate::STACK_SIZE;
 use crate::args::{Action, Args};
@@ -14,6 +14,25 @@ const WORKER_THREADS_PER_CORE: usize = 4;
 /// Each thread that waits for files keeps a heap of its own. Under steady load they are used in
 /// turn, so with a longer wait none would ever end, and a server's memory would grow.
 const SERVER_THREAD_WAIT: Duration = Duration::from_millis(20);
+/// A cancelled statement may be in the middle of a long batch, which nobody needs.
+const LAST_WAIT: Duration = Duration::from_millis(300);
+
+pub struct Runtime {
+    pub handle: Handle,
+    threads: Option<tokio::runtime::Runtime>,
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        // A task that waits for workers may panic at being cancelled, when all results are given.
+        if !std::thread::panicking() {
+            std::panic::set_hook(Box::new(|_| {}));
+        }
+        if let Some(threads) = self.threads.take() {
+            threads.shutdown_timeout(LAST_WAIT);
+        }
+    }
+}
 
 pub fn start(args: &Args) -> Result<Runtime> {
     let mut builder = Builder::new_multi_thread();
@@ -23,6 +42,10 @@ pub fn start(args: &Args) -> Result<Runtime> {
         Some(Action::Serve(_)) => builder.thread_keep_alive(SERVER_THREAD_WAIT),
         _ => &mut builder,
     };
-    let runtime = builder.thread_stack_size(STACK_SIZE).enable_all().build();
-    runtime.map_err(Error::Start)
+    let threads = builder.thread_stack_size(STACK_SIZE).enable_all().build();
+    let threads = threads.map_err(Error::Start)?;
+    Ok(Runtime {
+        handle: threads.handle().clone(),
+        threads: Some(threads),
+    })
 }

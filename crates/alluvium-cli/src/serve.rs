@@ -9,6 +9,7 @@ use clap::value_parser;
 use datafusion::prelude::SessionContext;
 
 use crate::args::{parse_interval, parse_setting, parse_size};
+use crate::context::with_settings;
 use crate::error::Result;
 use crate::listen::TlsArgs;
 
@@ -54,9 +55,7 @@ impl ServeArgs {
     pub fn confine(&self, options: Options) -> Options {
         let options = options.with_read_only(self.read_only);
         let options = options.with_allowed_paths(&self.allow_path);
-        (self.set.iter()).fold(options, |options, (key, value)| {
-            options.with_setting(key, value)
-        })
+        with_settings(options, &self.set)
     }
 
     pub async fn run(

@@ -10,7 +10,7 @@ use alluvium::DeltaSessionExt;
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
-use tokio::runtime::{Handle, Runtime};
+use tokio::runtime::Handle;
 use tokio::time::timeout;
 
 use crate::args::{Action, Args};
@@ -19,6 +19,7 @@ use crate::error::{Error, Result, note, report};
 use crate::interrupt::{Interrupts, Role};
 use crate::output::{ResultWriter, Style, text_rows};
 use crate::progress::Progress;
+use crate::runtime::Runtime;
 use crate::script::Script;
 use crate::{refresh, runtime, slt};
 
@@ -28,7 +29,7 @@ const LOOKUP_TIME: Duration = Duration::from_secs(1);
 pub struct Session {
     context: SessionContext,
     runtime: Runtime,
-    /// After `runtime`, so that it is dropped once no task can spill any more.
+    /// After `runtime`, so that it is dropped once the tasks have had their time to end.
     _spill_folders: SpillFolders,
     interrupts: Interrupts,
     pub style: Style,
@@ -37,16 +38,6 @@ pub struct Session {
     /// Why no further statement may start.
     stop: Option<Error>,
     all_succeeded: bool,
-}
-
-impl Drop for Session {
-    /// The runtime's end cancels its tasks. One that waits for workers may panic at that, when
-    /// all results have been given.
-    fn drop(&mut self) {
-        if !std::thread::panicking() {
-            std::panic::set_hook(Box::new(|_| {}));
-        }
-    }
 }
 
 impl Session {
@@ -116,7 +107,7 @@ impl Session {
     pub fn run_script(&mut self, mut script: Script, keeps_going: bool) -> Result<()> {
         while let Some(statement) = script.next_statement().inspect_err(report)? {
             match self.run(&statement.sql, script.place_of(&statement).as_deref()) {
-                Err(Error::Statement(_)) if keeps_going => {}
+                Err(Error::Statement(_) | Error::Command(_)) if keeps_going => {}
                 outcome => outcome?,
             }
         }
@@ -126,13 +117,13 @@ impl Session {
     /// A small result as text, for the shell's own commands.
     pub fn rows(&self, sql: &str) -> Result<Vec<Vec<String>>> {
         let work = self.interrupts.cancellable(rows(&self.context, sql));
-        self.runtime.block_on(work).0
+        self.runtime.handle.block_on(work).0
     }
 
     pub fn lookup(&self) -> Lookup {
         Lookup {
             context: self.context.clone(),
-            runtime: self.runtime.handle().clone(),
+            runtime: self.runtime.handle.clone(),
         }
     }
 
@@ -141,7 +132,12 @@ impl Session {
             Action::Refresh { watch, names } => {
                 let all_succeeded = &mut self.all_succeeded;
                 let work = refresh::run(&self.context, names, *watch, args.format, all_succeeded);
-                match self.runtime.block_on(self.interrupts.cancellable(work)).0 {
+                match self
+                    .runtime
+                    .handle
+                    .block_on(self.interrupts.cancellable(work))
+                    .0
+                {
                     // That is how a watch ends.
                     Err(Error::Cancelled) if watch.is_some() => {}
                     outcome => outcome?,
@@ -150,16 +146,17 @@ impl Session {
             Action::Serve(serve) => {
                 self.report_warnings();
                 let work = serve.run(&self.context, self.interrupts.next());
-                self.runtime.block_on(work)?;
+                self.runtime.handle.block_on(work)?;
             }
             Action::Worker(worker) => {
                 self.report_warnings();
                 self.runtime
+                    .handle
                     .block_on(worker.run(&self.context, &args.cluster))?;
             }
             Action::Test { files } => {
                 let work = self.interrupts.cancellable(slt::run(args, files));
-                self.all_succeeded &= self.runtime.block_on(work).0?;
+                self.all_succeeded &= self.runtime.handle.block_on(work).0?;
             }
             Action::Completions { shell } => Args::write_completions(*shell)?,
         }
@@ -174,7 +171,7 @@ impl Session {
 
     fn run_cancellably(&mut self, sql: &str) -> Result<()> {
         let work = self.interrupts.cancellable(self.execute(sql));
-        let (outcome, interrupted) = self.runtime.block_on(work);
+        let (outcome, interrupted) = self.runtime.handle.block_on(work);
         if interrupted && !self.interactive {
             self.stop = Some(Error::Cancelled);
         }
@@ -189,28 +186,25 @@ impl Session {
     }
 
     async fn execute(&self, sql: &str) -> Result<()> {
+        if sql.starts_with('.') {
+            let hint = "Commands that start with a dot work only at the shell's prompt";
+            return Err(Error::Command(hint.to_owned()));
+        }
         let frame = self.context.delta_sql(sql).await?;
         let task = Arc::new(frame.task_ctx());
         let plan = frame.create_physical_plan().await?;
         let mut batches = execute_stream(Arc::clone(&plan), task)?;
         let zone = alluvium_spark::parse_time_zone(&self.context.delta_time_zone())?;
         let mut writer = ResultWriter::new(self.style, &batches.schema(), zone)?;
-        let progress = Progress::new();
+        let progress = Progress::follow(&plan);
         let prints_beside_progress = writer.streams() && std::io::stdout().is_terminal();
-        let write = async {
-            while let Some(batch) = batches.try_next().await? {
-                if prints_beside_progress {
-                    progress.clear();
-                }
-                writer.write(&batch)?;
-                // A stream that is always ready would never let a cancellation through.
-                tokio::task::yield_now().await;
+        while let Some(batch) = batches.try_next().await? {
+            if prints_beside_progress {
+                progress.clear();
             }
-            Ok::<_, Error>(())
-        };
-        tokio::select! {
-            written = write => written?,
-            never = progress.follow(plan.as_ref()) => match never {},
+            writer.write(&batch)?;
+            // A stream that is always ready would never let a cancellation through.
+            tokio::task::yield_now().await;
         }
         progress.clear();
         writer.finish()

@@ -1,6 +1,8 @@
 //! `alluvium test`: a user's sqllogictest files.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
+use std::mem::take;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,7 +11,10 @@ use alluvium::DeltaSessionExt;
 use alluvium_server::AFFECTED_ROWS;
 use async_trait::async_trait;
 use datafusion::prelude::SessionContext;
-use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Record, Runner};
+use sqllogictest::{
+    AsyncDB, Condition, DBOutput, DefaultColumnType, Location, QueryExpect, Record, RecordOutput,
+    Runner,
+};
 
 use crate::args::Args;
 use crate::context::new_context;
@@ -17,6 +22,7 @@ use crate::error::{Error, Result, report};
 use crate::output::{text_rows, uses_color};
 use crate::script::read_text;
 
+const ENGINE: &str = "alluvium";
 /// Only files that include each other get this deep.
 const MAX_INCLUDE_DEPTH: usize = 32;
 
@@ -48,8 +54,19 @@ fn parse(file: &Path, depth: usize) -> Result<Records> {
         return Err(invalid("it includes itself".to_owned()));
     }
     let parsed = sqllogictest::parse_with_name(&tidied(&read_text(file)?), name.as_str());
-    let mut records = Vec::new();
-    for record in parsed.map_err(|error| invalid(error.to_string()))? {
+    let (mut records, mut pending) = (Vec::new(), Vec::new());
+    for mut record in parsed.map_err(|error| invalid(error.to_string()))? {
+        // The parser hands the conditions of a `halt`, say, to the next statement.
+        match &mut record {
+            Record::Condition(condition) => pending.push(condition.clone()),
+            Record::Comment(_) | Record::Newline | Record::Connection(_) => {}
+            Record::Statement { conditions, .. }
+            | Record::Query { conditions, .. }
+            | Record::System { conditions, .. }
+            | Record::Let { conditions, .. } => *conditions = take(&mut pending),
+            _ if take(&mut pending).iter().all(holds) => {}
+            _ => continue,
+        }
         match record {
             Record::Include { filename, .. } => {
                 records.extend(parse(&file.with_file_name(filename), depth + 1)?);
@@ -73,6 +90,25 @@ fn tidied(text: &str) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
+fn holds(condition: &Condition) -> bool {
+    match condition {
+        Condition::OnlyIf { label } => label == ENGINE,
+        Condition::SkipIf { label } => label != ENGINE,
+    }
+}
+
+/// Queries with one label must give the same rows, which the crate does not check.
+fn label_of(record: &Record<DefaultColumnType>) -> Option<(String, Location)> {
+    match record {
+        Record::Query {
+            expected: QueryExpect::Results { label, .. },
+            loc,
+            ..
+        } => Some((label.clone()?, loc.clone())),
+        _ => None,
+    }
+}
+
 fn is_check(record: &Record<DefaultColumnType>) -> bool {
     matches!(record, Record::Statement { .. } | Record::Query { .. })
 }
@@ -92,6 +128,7 @@ async fn run_file(args: &Args, records: Records) -> Result<()> {
         })
     });
     runner.with_column_validator(|actual, expected| actual.len() == expected.len());
+    let mut labelled = HashMap::new();
     for record in records
         .into_iter()
         .take_while(|record| !matches!(record, Record::Halt { .. }))
@@ -100,9 +137,21 @@ async fn run_file(args: &Args, records: Records) -> Result<()> {
             matches!(record, Record::Statement { .. }),
             Ordering::Relaxed,
         );
-        if let Err(error) = runner.run_async(record).await {
+        let label = label_of(&record);
+        let output = runner.run_async(record).await.map_err(|error| {
             let is_coloured = uses_color() && io::IsTerminal::is_terminal(&io::stderr());
-            return Err(Error::TestFailed(error.display(is_coloured).to_string()));
+            Error::TestFailed(error.display(is_coloured).to_string())
+        })?;
+        if let (Some((label, place)), RecordOutput::Query { rows, .. }) = (label, output) {
+            let values = rows.concat();
+            if *labelled
+                .entry(label.clone())
+                .or_insert_with(|| values.clone())
+                != values
+            {
+                let reason = format!("an earlier query labelled {label} gave other rows");
+                return Err(Error::TestFailed(format!("{reason}\nat {place}")));
+            }
         }
     }
     Ok(())
@@ -139,6 +188,6 @@ impl AsyncDB for Connection {
     async fn shutdown(&mut self) {}
 
     fn engine_name(&self) -> &str {
-        "alluvium"
+        ENGINE
     }
 }

@@ -29,6 +29,7 @@ pub use cast::{StructMatch, cast, store_assign, try_cast};
 pub use coerce::can_widen;
 pub use environment::{Environment, Parameters};
 pub use error::{Error, Result, nearest_names};
+pub use functions::names as function_names;
 pub use interchange::{plain_batch, plain_schema};
 pub use operators::opaque::unfenced;
 pub use plan::{columns_used, filter, has_subquery, join, project, subquery_of};

@@ -6,7 +6,7 @@ use std::num::NonZero;
 
 use alluvium_spark::Tz;
 use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
+use arrow::datatypes::{FieldRef, Schema};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::Encoder;
@@ -61,13 +61,16 @@ impl Encoder for Fitted {
         let shown_rows = self.first.len() + self.last.len();
         let gap = (shown_rows < self.rows).then(|| vec![GAP.to_owned(); names.len()]);
         let rows: Vec<_> = self.first.iter().chain(&gap).chain(&self.last).collect();
-        let natural = (0..names.len()).map(|column| {
-            let cells = rows.iter().copied().chain([&names]);
-            let lines = cells.flat_map(|row| row[column].lines());
-            lines.map(UnicodeWidthStr::width).max().unwrap_or(0)
-        });
-        let natural: Vec<_> = natural.collect();
-        let widths = share(&natural, self.width);
+        let need = |(column, field): (usize, &FieldRef)| {
+            let values = width_of(rows.iter().map(|row| &row[column]));
+            let is_rigid = field.data_type().is_numeric() || field.data_type().is_temporal();
+            Need {
+                natural: values.max(width_of([&names[column]])),
+                least: if is_rigid { values } else { 0 },
+            }
+        };
+        let needs: Vec<_> = self.schema.fields().iter().enumerate().map(need).collect();
+        let widths = share(&needs, self.width);
         let hides_columns = widths.len() < names.len();
 
         // A plan or a lone row is there to be read whole.
@@ -106,22 +109,33 @@ impl Encoder for Fitted {
     }
 }
 
+fn width_of<'a>(cells: impl IntoIterator<Item = &'a String>) -> usize {
+    let lines = cells.into_iter().flat_map(|cell| cell.lines());
+    lines.map(UnicodeWidthStr::width).max().unwrap_or(0)
+}
+
+/// The widths that a column wants.
+struct Need {
+    natural: usize,
+    /// The start of a number or a time says little, or misleads.
+    least: usize,
+}
+
 /// The widths of the columns that are shown, which are the first ones.
-fn share(natural: &[usize], total: usize) -> Vec<usize> {
-    let needed = |count: usize, cap: usize| {
-        let cells = natural[..count].iter().map(|width| cap.min(*width) + FRAME);
-        let gap = usize::from(count < natural.len()) * (FRAME + GAP.width());
-        cells.sum::<usize>() + gap + 1
+fn share(needs: &[Need], total: usize) -> Vec<usize> {
+    let widest = total.saturating_sub(2 * FRAME + GAP.width() + 1);
+    let widths = |count: usize, cap: usize| {
+        let width = move |need: &Need| need.natural.min(cap.max(need.least.min(widest)));
+        needs[..count].iter().map(width)
     };
-    let count = (1..=natural.len()).rfind(|count| needed(*count, NARROWEST) <= total);
+    let fits = |count: usize, cap: usize| {
+        let gap = usize::from(count < needs.len()) * (FRAME + GAP.width());
+        widths(count, cap).sum::<usize>() + count * FRAME + gap < total
+    };
+    let count = (1..=needs.len()).rfind(|count| fits(*count, NARROWEST));
     let count = count.unwrap_or(1);
-    let cap = (2..=total)
-        .rfind(|cap| needed(count, *cap) <= total)
-        .unwrap_or(2);
-    natural[..count]
-        .iter()
-        .map(|width| cap.min(*width))
-        .collect()
+    let cap = (2..=total).rfind(|cap| fits(count, *cap)).unwrap_or(2);
+    widths(count, cap).collect()
 }
 
 fn fit(cell: &str, width: usize, wraps: bool) -> String {
@@ -186,6 +200,13 @@ mod tests {
 2 of 3 columns; .format vertical shows all
 ";
         assert_eq!(shown(9, 30), expected);
+    }
+
+    #[test]
+    fn a_number_is_whole_or_left_out() {
+        let need = |least| Need { natural: 30, least };
+        assert_eq!(share(&[need(0), need(30), need(0)], 64), [23, 30]);
+        assert_eq!(share(&[need(0), need(30), need(0)], 50), [30]);
     }
 
     #[test]

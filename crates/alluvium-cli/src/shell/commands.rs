@@ -1,8 +1,9 @@
 //! The commands that start with a dot.
 
 use std::io::Write;
+use std::path::PathBuf;
 
-use alluvium_sql::{quote_identifier, quote_string};
+use alluvium_sql::{backticked, quote_string};
 use clap::ValueEnum;
 
 use super::help;
@@ -21,7 +22,7 @@ pub const COMMANDS: [(&str, &str, &str); 8] = [
     (
         "tables",
         "[PATTERN]",
-        "the tables and views of the current schema",
+        "the current schema's tables and views, such as ord*",
     ),
     ("schema", "[TABLE]", "the definition of a table, or of all"),
     ("read", "FILE", "run a script, up to its first failure"),
@@ -45,13 +46,25 @@ pub fn run(session: &mut Session, line: &str) -> Result<()> {
     match (name, argument.trim()) {
         ("tables", "") => session.run("SHOW TABLES", None),
         ("tables", pattern) => {
-            session.run(&format!("SHOW TABLES LIKE {}", quote_string(pattern)), None)
+            let pattern = quote_string(&unquoted(pattern).replace('%', "*"));
+            session.run(&format!("SHOW TABLES LIKE {pattern}"), None)
         }
         ("read", file) if !file.is_empty() && file != "-" => {
-            let file = Source::File(file.trim_matches(['\'', '"']).into());
+            let file = Source::File(path_of(unquoted(file)));
             session.run_script(Script::open(&file).inspect_err(report)?, false)
         }
         (name, argument) => show_or_set(session, name, argument).inspect_err(report),
+    }
+}
+
+fn unquoted(argument: &str) -> &str {
+    argument.trim_matches(['\'', '"'])
+}
+
+fn path_of(file: &str) -> PathBuf {
+    match (file.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(below), Some(home)) => home.join(below),
+        _ => file.into(),
     }
 }
 
@@ -86,7 +99,7 @@ fn show_definitions(session: &Session, table: &str) -> Result<()> {
         "" => {
             let listed = session.rows("SHOW TABLES")?.into_iter();
             let lasting = listed.filter(|row| row[2] == "false");
-            lasting.map(|row| quote_identifier(&row[1])).collect()
+            lasting.map(|row| backticked(&row[1])).collect()
         }
         _ => vec![table.to_owned()],
     };

@@ -33,9 +33,11 @@ fn sections() -> impl Iterator<Item = (&'static str, &'static str)> {
     sections.filter_map(|section| section.split_once('\n'))
 }
 
+fn command((name, argument, purpose): (&str, &str, &str)) -> String {
+    format!("{:20}{purpose}", format!(".{name} {argument}"))
+}
+
 pub fn overview() -> String {
-    let command =
-        |(name, argument, purpose)| format!("{:20}{purpose}", format!(".{name} {argument}"));
     let mut lines = Vec::from(COMMANDS.map(command));
     lines.extend([String::new(), "Statements:".to_owned()]);
     for (title, _) in sections() {
@@ -49,8 +51,14 @@ pub fn overview() -> String {
     lines.join("\n").trim_end_matches(',').to_owned()
 }
 
-/// The section of this title, or else all whose titles hold it.
+/// A command's line, or the section of this title, or else all whose titles hold it.
 pub fn topic(name: &str) -> Option<String> {
+    if let Some(name) = name.strip_prefix('.') {
+        return COMMANDS
+            .into_iter()
+            .find(|known| known.0 == name)
+            .map(command);
+    }
     let name = name
         .split_whitespace()
         .collect::<Vec<_>>()

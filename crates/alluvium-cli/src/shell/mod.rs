@@ -90,6 +90,9 @@ fn steps(entry: &str) -> Option<Vec<Step>> {
             Some((bare, command)) if is_farewell(command.unwrap_or(bare)) => {
                 steps.push(Step::Leave)
             }
+            Some((bare, _)) if bare.eq_ignore_ascii_case("help") => {
+                steps.push(Step::Command("help".to_owned()))
+            }
             Some((_, Some(command))) => steps.push(Step::Command(command.to_owned())),
             _ => splitter.push(&format!("{line}\n")),
         }

@@ -22,3 +22,15 @@ fn completions_know_the_options() {
     let script = Sandbox::new().run(&["completions", "bash"]).succeeded();
     assert!(script.contains("--memory-limit") && script.contains("--allow-path"));
 }
+
+#[test]
+fn the_sql_of_the_readme_runs() {
+    let (_, rest) = include_str!("../../README.md")
+        .split_once("```sql")
+        .unwrap();
+    let printed = Sandbox::new().output("csv", rest.split_once("```").unwrap().0);
+    assert!(
+        printed.ends_with("item,amount\npear,4\nplum,9\n"),
+        "{printed}"
+    );
+}

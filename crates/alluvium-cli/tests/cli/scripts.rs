@@ -54,6 +54,13 @@ fn a_script_stops_at_an_error_unless_told_to_keep_going() {
 }
 
 #[test]
+fn a_shell_command_in_a_script_is_named_as_such() {
+    Sandbox::new()
+        .run(&["-c", ".tables"])
+        .failed(1, "only at the shell's prompt");
+}
+
+#[test]
 fn timing_and_warnings_go_to_standard_error() {
     let script = "SET spark.executor.memory = 1g; SELECT 1";
     let outcome = Sandbox::new().run(&["--timing", "--format", "json", "-c", script]);

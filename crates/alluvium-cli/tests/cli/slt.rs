@@ -78,3 +78,31 @@ fn a_file_that_cannot_be_run_is_wrong_usage() {
         sandbox.run(&["test", "a.slt"]).failed(2, cause);
     }
 }
+
+#[test]
+fn a_halt_keeps_to_its_condition() {
+    let sandbox = Sandbox::new();
+    let run = |condition: &str| {
+        sandbox.write(
+            "a.slt",
+            format!("{condition}\nhalt\n\nstatement ok\nSELECT 1 / 0\n"),
+        );
+        sandbox.run(&["test", "a.slt"])
+    };
+    for condition in ["", "onlyif alluvium", "skipif other"] {
+        run(condition).succeeded();
+    }
+    for condition in ["onlyif other", "skipif alluvium"] {
+        run(condition).failed(1, "DIVIDE_BY_ZERO");
+    }
+}
+
+#[test]
+fn queries_with_one_label_must_agree() {
+    let sandbox = Sandbox::new();
+    let query = |value: i32| format!("query I nosort same\nSELECT {value}\n----\n{value}\n\n");
+    sandbox.write("a.slt", query(1) + &query(1));
+    sandbox.run(&["test", "a.slt"]).succeeded();
+    sandbox.write("a.slt", query(1) + &query(2));
+    sandbox.run(&["test", "a.slt"]).failed(1, "a.slt:6");
+}

@@ -179,7 +179,7 @@ pub(crate) fn lookup(name: &str) -> Option<&'static Function> {
 }
 
 /// Every name that [`lookup`] finds.
-pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+pub fn names() -> impl Iterator<Item = &'static str> {
     BY_NAME.keys().copied()
 }
 
