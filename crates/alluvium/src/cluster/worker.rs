@@ -57,5 +57,5 @@ pub fn new(host: &SessionContext, peers: &Cluster) -> Result<Worker> {
 /// DataFusion's own readers and writers of files would pass by the allowed paths.
 fn admit(event: WorkerPlanRewriteEvent) -> Result<WorkerPlanRewriteEventResponse> {
     portable::check_nodes(&event.plan)?;
-    guards::protect(event.plan).map(WorkerPlanRewriteEventResponse::new)
+    guards::take_turns(guards::protect_joins(event.plan)?).map(WorkerPlanRewriteEventResponse::new)
 }

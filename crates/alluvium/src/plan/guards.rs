@@ -6,6 +6,7 @@
 //! A task can be cancelled only when it yields, which scans do every 128 batches. With costly
 //! expressions, or joins that pair each row with each other, that takes minutes or hours.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,15 +16,18 @@ use datafusion::common::resources_err;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::{OrderingRequirements, PhysicalExpr};
 use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::execution_plan::{CardinalityEffect, replace_children_if_necessary};
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::physical_plan::{
+    ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, InputDistributionRequirements,
+    PlanProperties, Statistics, StatisticsArgs,
+};
 use futures::StreamExt;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -31,27 +35,38 @@ type Plan = Arc<dyn ExecutionPlan>;
 /// How long a task may work before it yields at its next batch.
 const TURN: Duration = Duration::from_millis(50);
 
-pub(crate) fn protect(plan: Plan) -> Result<Plan> {
+pub(crate) fn protect_joins(plan: Plan) -> Result<Plan> {
     let protect = |node: Plan| {
-        let is_nested_loop = node.is::<NestedLoopJoinExec>();
-        let pairs_rows = is_nested_loop || node.is::<CrossJoinExec>();
-        let computes =
-            node.is::<ProjectionExec>() || node.is::<FilterExec>() || node.is::<AggregateExec>();
-        if !pairs_rows && !computes {
+        let first = if node.is::<NestedLoopJoinExec>() {
+            Guard::Once
+        } else if node.is::<CrossJoinExec>() {
+            Guard::Yielding
+        } else {
             return Ok(Transformed::no(node));
-        }
-        let inputs = node.children().into_iter().enumerate();
-        let inputs = inputs.map(|(index, input)| match index {
-            0 if is_nested_loop => Guard::Once.around(Arc::clone(input)),
-            _ => Guard::Yielding.around(Arc::clone(input)),
-        });
-        let node = replace_children_if_necessary(Arc::clone(&node), inputs.collect())?;
-        Ok(Transformed::yes(match pairs_rows {
-            true => Guard::Yielding.around(node),
-            false => node,
-        }))
+        };
+        let join = guard_inputs(node, [first, Guard::Yielding])?;
+        Ok(Transformed::yes(Guard::Yielding.around(join)))
     };
     plan.transform_up(protect).data()
+}
+
+/// Only for a plan that is not optimized again, as a guard keeps rules from pushing things down.
+pub(crate) fn take_turns(plan: Plan) -> Result<Plan> {
+    let protect = |node: Plan| {
+        if node.is::<ProjectionExec>() || node.is::<FilterExec>() || node.is::<AggregateExec>() {
+            return guard_inputs(node, [Guard::Yielding]).map(Transformed::yes);
+        }
+        Ok(Transformed::no(node))
+    };
+    plan.transform_up(protect).data()
+}
+
+fn guard_inputs<const N: usize>(node: Plan, guards: [Guard; N]) -> Result<Plan> {
+    let inputs = guards.into_iter().zip(node.children());
+    let inputs = inputs
+        .map(|(guard, input)| guard.around(Arc::clone(input)))
+        .collect();
+    replace_children_if_necessary(node, inputs)
 }
 
 fn yielding(rows: SendableRecordBatchStream) -> SendableRecordBatchStream {
@@ -117,6 +132,54 @@ impl ExecutionPlan for Guarded {
 
     fn children(&self) -> Vec<&Plan> {
         self.node.children()
+    }
+
+    fn input_distribution_requirements(&self) -> InputDistributionRequirements {
+        self.node.input_distribution_requirements()
+    }
+
+    fn required_input_ordering(&self) -> Vec<Option<OrderingRequirements>> {
+        self.node.required_input_ordering()
+    }
+
+    fn maintains_input_order(&self) -> Vec<bool> {
+        self.node.maintains_input_order()
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        self.node.benefits_from_input_partitioning()
+    }
+
+    fn cardinality_effect(&self) -> CardinalityEffect {
+        self.node.cardinality_effect()
+    }
+
+    fn fetch(&self) -> Option<usize> {
+        self.node.fetch()
+    }
+
+    fn with_fetch(&self, limit: Option<usize>) -> Option<Plan> {
+        Some(self.guard.around(self.node.with_fetch(limit)?))
+    }
+
+    fn with_new_state(&self, state: Arc<dyn Any + Send + Sync>) -> Option<Plan> {
+        Some(self.guard.around(self.node.with_new_state(state)?))
+    }
+
+    fn dynamic_expressions_produced(&self) -> Vec<Arc<dyn PhysicalExpr>> {
+        self.node.dynamic_expressions_produced()
+    }
+
+    fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
+        self.node.child_stats_requests(partition)
+    }
+
+    fn statistics_from_inputs(
+        &self,
+        inputs: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        self.node.statistics_from_inputs(inputs, args)
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

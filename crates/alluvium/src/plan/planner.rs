@@ -29,6 +29,10 @@ use crate::table::derive_partition_filters;
 /// Marks the state of a statement from `delta_sql`.
 pub(crate) struct SparkDialect;
 
+/// Whether a state is that of a plan in the making. What is planned with it, such as a host's
+/// view, becomes a part of that plan and is optimized again.
+struct Planning(bool);
+
 /// Plans what holds a node of ours, and leaves all else to the host's planner.
 #[derive(Debug)]
 pub(crate) struct DeltaPlanner {
@@ -70,23 +74,28 @@ impl QueryPlanner for DeltaPlanner {
         plan: &LogicalPlan,
         state: &dyn HostSession,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let mut plan = host::pin_snapshots(plan).await?;
-        let mut adjusted = None;
-        if let Some(state) = state.as_any().downcast_ref::<SessionState>()
-            && (state.config().get_extension::<SparkDialect>().is_some() || reads_delta(&plan)?)
-        {
-            let options = &mut adjusted
-                .insert(state.clone())
-                .config_mut()
-                .options_mut()
-                .optimizer;
-            plan = derive_partition_filters(plan, state)?;
-            plan = repair(exact_bounds::offer(plan)?, options)?;
-            plan = repeated_names::protect(plan, options)?;
-        }
-        match &adjusted {
-            Some(state) => guards::protect(self.plan(&plan, state).await?),
-            None => self.plan(&plan, state).await,
+        let plan = host::pin_snapshots(plan).await?;
+        let config = state.config();
+        let is_spark = config.get_extension::<SparkDialect>().is_some();
+        let is_part = config
+            .get_extension::<Planning>()
+            .is_some_and(|mark| mark.0);
+        let state = match state.as_any().downcast_ref::<SessionState>() {
+            Some(state) if is_spark || reads_delta(&plan)? => state,
+            _ => return self.plan(&plan, state).await,
+        };
+        let mut adjusted = state.clone();
+        adjusted
+            .config_mut()
+            .set_extension(Arc::new(Planning(true)));
+        let options = &mut adjusted.config_mut().options_mut().optimizer;
+        let plan = derive_partition_filters(plan, state)?;
+        let plan = repair(exact_bounds::offer(plan)?, options)?;
+        let plan = repeated_names::protect(plan, options)?;
+        let plan = guards::protect_joins(self.plan(&plan, &adjusted).await?)?;
+        match is_spark && !is_part {
+            true => guards::take_turns(plan),
+            false => Ok(plan),
         }
     }
 }
@@ -130,8 +139,13 @@ impl NodePlanner {
         } else if node.command.writes() && Session::of(state)?.limits.read_only {
             return Err(Error::ReadOnly(node.command.to_string()).into());
         }
-        let state = Arc::new(state.clone());
-        Ok(CommandExec::new(node.clone(), state, shown_phases))
+        let mut state = state.clone();
+        state.config_mut().set_extension(Arc::new(Planning(false)));
+        Ok(CommandExec::new(
+            node.clone(),
+            Arc::new(state),
+            shown_phases,
+        ))
     }
 }
 

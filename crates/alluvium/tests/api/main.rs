@@ -6,6 +6,7 @@ mod delta_table;
 mod embedding;
 mod files;
 mod generated_partitions;
+mod guarded_plans;
 mod host_planner;
 mod large_statements;
 mod layout;
