@@ -1,7 +1,8 @@
 //! A bar on the terminal for a long statement: the share of its Delta files that has been read.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread::Builder;
 use std::time::Duration;
@@ -13,6 +14,8 @@ use crate::STACK_SIZE;
 
 const DELAY: Duration = Duration::from_millis(800);
 const PERIOD: Duration = Duration::from_millis(200);
+
+static IS_SHOWN: AtomicBool = AtomicBool::new(false);
 
 pub struct Progress {
     bar: ProgressBar,
@@ -31,6 +34,7 @@ impl Progress {
             let _ = Builder::new().stack_size(STACK_SIZE).spawn(move || {
                 if goes_on(DELAY) && !bar.is_finished() {
                     bar.set_draw_target(ProgressDrawTarget::stderr());
+                    IS_SHOWN.store(true, Ordering::Relaxed);
                     while goes_on(PERIOD) && !bar.is_finished() {
                         if let Some(plan) = plan.upgrade() {
                             draw(&bar, plan.as_ref());
@@ -45,7 +49,15 @@ impl Progress {
     pub fn clear(&self) {
         if !self.bar.is_finished() {
             self.bar.finish_and_clear();
+            IS_SHOWN.store(false, Ordering::Relaxed);
         }
+    }
+}
+
+/// For a process that ends while a bar may be shown.
+pub fn erase() {
+    if IS_SHOWN.load(Ordering::Relaxed) {
+        let _ = write!(std::io::stderr(), "\r\x1b[2K");
     }
 }
 

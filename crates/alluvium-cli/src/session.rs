@@ -21,7 +21,7 @@ use crate::output::{ResultWriter, Style, text_rows};
 use crate::progress::Progress;
 use crate::runtime::Runtime;
 use crate::script::Script;
-use crate::{refresh, runtime, slt};
+use crate::{progress, refresh, runtime, slt};
 
 const SHELL_ROWS: usize = 40;
 const LOOKUP_TIME: Duration = Duration::from_secs(1);
@@ -52,12 +52,14 @@ impl Session {
             _ => Role::Script,
         };
         let is_worker = matches!(args.action, Some(Action::Worker(_)));
+        let is_watch = matches!(args.action, Some(Action::Refresh { watch: Some(_), .. }));
         let interrupts = Interrupts::watch(role, move |reason| {
             abandoned.remove();
-            if is_worker {
-                // A signal is how a worker ends.
+            if is_worker || (is_watch && matches!(reason, Error::Cancelled)) {
+                // That is how they end.
                 std::process::exit(0);
             }
+            progress::erase();
             report(&reason);
             std::process::exit(1);
         });
