@@ -51,6 +51,8 @@ def test_values_survive_as_parameters_and_as_results(client):
         assert cursor.rowcount == 2
         cursor.execute("SELECT :b - :a", pa.record_batch({"a": [1], "b": [10]}))
         assert cursor.fetchall() == [(9,)]
+        with pytest.raises(Error, match="named exactly"):
+            cursor.execute("SELECT :a - :b", pa.record_batch({"B": [1], "A": [10]}))
     assert query(client, "SELECT * FROM t WHERE i = ?", 1) == [row]
     assert query(client, "DELETE FROM t WHERE i > ?", 1) == [(1,)]
     with pytest.raises(Error, match="takes 1 parameters, and got 2"):
@@ -117,6 +119,15 @@ def test_ingest_makes_one_commit_in_each_mode(client):
         with pytest.raises(Error, match="not supported"):
             cursor.adbc_ingest("u", rows, temporary=True)
     assert query(client, "SELECT max(version) FROM (DESCRIBE HISTORY t)") == [(3,)]
+
+
+def test_each_batch_may_have_a_dictionary_of_its_own(client):
+    labels = [pa.array([f"{part}-{n}" for n in range(100)]) for part in range(3)]
+    keys = pa.array(range(100), pa.int8())
+    column = pa.chunked_array([pa.DictionaryArray.from_arrays(keys, own) for own in labels])
+    with client.cursor() as cursor:
+        cursor.adbc_ingest("t", pa.table({"label": column}))
+    assert query(client, "SELECT count(DISTINCT label) FROM t") == [(300,)]
 
 
 def test_an_upload_that_breaks_off_commits_nothing(start):

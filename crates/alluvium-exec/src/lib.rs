@@ -4,6 +4,7 @@
 
 pub mod change;
 pub mod layout;
+mod nan;
 pub mod scan;
 mod spool;
 mod stores;
@@ -12,6 +13,7 @@ pub mod write;
 
 use datafusion::error::DataFusionError;
 
+pub use nan::with_positive_nans;
 pub use spool::Spool;
 pub use stores::{SessionStores, table_location};
 

@@ -1,7 +1,10 @@
 //! Bulk ingest: an upload is one commit.
 
+use std::sync::Arc;
+
 use alluvium::DeltaTable;
 use alluvium::delta_table::WriteMode;
+use alluvium_spark::{plain_batch, plain_schema};
 use alluvium_sql::TableName;
 use arrow_flight::sql::{CommandStatementIngest, TableExistsOption, TableNotExistOption};
 use datafusion::execution::SendableRecordBatchStream;
@@ -30,7 +33,11 @@ pub async fn ingest(
     };
     let batches = receiver.chain(stream::repeat_with(broken));
     let batches = batches.scan((), |(), batch| ready(batch));
-    let rows = RecordBatchStreamAdapter::new(upload.schema().await?, batches.fuse());
+    // Batches with dictionaries of their own may have too many values to be joined.
+    let schema = plain_schema(&*upload.schema().await?);
+    let plain = Arc::clone(&schema);
+    let batches = batches.map(move |batch| Ok(plain_batch(&batch?, &plain)?));
+    let rows = RecordBatchStreamAdapter::new(schema, batches.fuse());
     let rows: SendableRecordBatchStream = Box::pin(rows);
     let mut write = table.write(rows).mode(mode).into_future();
     let receive = async {

@@ -120,7 +120,7 @@ impl Prepared {
         frame.map_err(status)
     }
 
-    /// Columns go by name if each `:name` has one, and by position otherwise.
+    /// Columns go by position unless one has the name of a `:name`.
     fn values(&self, batch: &RecordBatch, row: usize) -> Result<ParamValues> {
         let (wanted, given) = (&self.description.parameters, batch.num_columns());
         if wanted.len() != given {
@@ -135,11 +135,25 @@ impl Prepared {
             let values = batch.columns().iter().map(|column| value(column));
             return Ok(values.collect::<Result<Vec<_>>>()?.into());
         };
-        let by_name = names.iter().map(|name| {
-            (batch.column_by_name(name)).or_else(|| batch.column_by_name(&format!(":{name}")))
-        });
-        let columns: Option<Vec<_>> = by_name.collect();
-        let columns = columns.unwrap_or_else(|| batch.columns().iter().collect());
+        let by_name = |name: &&str| {
+            batch
+                .column_by_name(name)
+                .or_else(|| batch.column_by_name(&format!(":{name}")))
+        };
+        let is_a_name = |field: &FieldRef| {
+            let given = field.name().trim_start_matches(':');
+            names.iter().any(|name| name.eq_ignore_ascii_case(given))
+        };
+        let columns: Vec<_> = match names.iter().map(by_name).collect() {
+            Some(columns) => columns,
+            None if batch.schema_ref().fields().iter().any(is_a_name) => {
+                return Err(Status::invalid_argument(format!(
+                    "[UNBOUND_SQL_PARAMETER] The columns must be named exactly {}",
+                    names.join(", ")
+                )));
+            }
+            None => batch.columns().iter().collect(),
+        };
         let pairs = names.into_iter().zip(columns);
         let pairs = pairs.map(|(name, column)| Ok((name.to_owned(), value(column)?)));
         Ok(pairs.collect::<Result<HashMap<_, _>>>()?.into())

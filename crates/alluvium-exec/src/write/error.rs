@@ -10,6 +10,8 @@ pub enum WriteError {
         self.class()
     )]
     NotNull { column: String, row: String },
+    #[error("[{}] A decimal for `{column}` has more than the {precision} digits of its own type.", self.class())]
+    Digits { column: String, precision: u8 },
     #[error("[{class}] {description} is violated by the row with values: {row}.")]
     Check {
         class: &'static str,
@@ -39,6 +41,7 @@ impl WriteError {
     pub fn class(&self) -> &'static str {
         match self {
             Self::NotNull { .. } => "DELTA_NOT_NULL_CONSTRAINT_VIOLATED",
+            Self::Digits { .. } => "CAST_OVERFLOW_IN_TABLE_INSERT",
             Self::Check { class, .. } => class,
             Self::InputTypes { .. } => "INTERNAL_ERROR",
             Self::RemoteSpill => "SPILL_OUT_OF_MEMORY",

@@ -1,12 +1,12 @@
-//! Enforces NOT NULL and row checks on new rows.
+//! Enforces NOT NULL, the precision of decimals, and row checks on new rows.
 
 use std::sync::Arc;
 
 use alluvium_log::{DataType, StructField, TableDescriptor};
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, Scalar, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, Scalar, make_array, new_null_array};
 use arrow::compute::kernels::cmp::eq;
 use arrow::compute::{filter, is_not_null, nullif};
-use arrow::datatypes::{DataType as Arrow, Schema};
+use arrow::datatypes::{DataType as Arrow, Decimal128Type, Schema};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::cast::as_boolean_array;
 use datafusion::error::Result;
@@ -14,6 +14,7 @@ use datafusion::physical_expr::utils::collect_columns;
 use itertools::Itertools;
 
 use super::{RowCheck, WriteError, WriteSpec};
+use crate::with_positive_nans;
 
 /// How much of a row an error shows.
 const SHOWN_COLUMNS: usize = 20;
@@ -57,9 +58,39 @@ pub fn check_rows(spec: &WriteSpec, rows: &RecordBatch) -> Result<()> {
     let columns = spec.table.schema().fields.iter().zip(rows.columns());
     let columns: Vec<_> = columns.collect();
     check_not_null(&columns)?;
+    for (field, values) in &columns {
+        check_digits(&field.name, values.as_ref())?;
+    }
+    if spec.checks.is_empty() {
+        return Ok(());
+    }
+    let rows = with_positive_nans(rows)?;
     spec.checks
         .iter()
-        .try_for_each(|check| run_check(check, rows, &columns))
+        .try_for_each(|check| run_check(check, &rows, &columns))
+}
+
+/// Arrow lets a decimal exceed its precision, and Parquet would keep only its lowest bits.
+fn check_digits(column: &str, values: &dyn Array) -> Result<()> {
+    if values.data_type().is_nested() {
+        let data = values.to_data();
+        let mut children = data.child_data().iter().cloned().map(make_array);
+        return children.try_for_each(|child| check_digits(column, child.as_ref()));
+    }
+    let Some(decimals) = values.as_primitive_opt::<Decimal128Type>() else {
+        return Ok(());
+    };
+    let limit = 10_u128.saturating_pow(decimals.precision().into());
+    let exceeds = |value: &i128| value.unsigned_abs() >= limit;
+    let mut rows = decimals.values().iter().positions(exceeds);
+    match rows.find(|row| decimals.is_valid(*row)) {
+        None => Ok(()),
+        Some(_) => Err(WriteError::Digits {
+            column: column.to_owned(),
+            precision: decimals.precision(),
+        }
+        .into()),
+    }
 }
 
 /// Checks some columns of the table against their own declarations.

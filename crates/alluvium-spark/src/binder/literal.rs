@@ -2,6 +2,7 @@
 
 use alluvium_sql::SqlType;
 use alluvium_sql::ast::{self, Value};
+use arrow::datatypes::DataType;
 use datafusion::common::{DataFusionError, ScalarValue};
 
 use super::scope::Scope;
@@ -39,11 +40,17 @@ impl Scope<'_> {
         };
         let message = || format!("No value was given for the parameter {marker}.");
         let value = value.ok_or_else(|| invalid_query("UNBOUND_SQL_PARAMETER", message()))?;
-        cast_arg(
-            Arg::literal(value.clone()),
-            &canonical(&value.data_type()),
-            self.zone(),
-        )
+        let layout = canonical(&value.data_type());
+        let value = match value {
+            _ if matches!(layout, DataType::Decimal256(..) | DataType::Union(..)) => {
+                return Err(unsupported(format!("A parameter of the type {layout}")));
+            }
+            // Arrow would order a NaN with a sign below every number.
+            ScalarValue::Float32(Some(value)) if value.is_nan() => f32::NAN.into(),
+            ScalarValue::Float64(Some(value)) if value.is_nan() => f64::NAN.into(),
+            value => value.clone(),
+        };
+        cast_arg(Arg::literal(value), &layout, self.zone())
     }
 
     /// `DATE '2024-01-31'` and its kin.
@@ -60,7 +67,7 @@ impl Scope<'_> {
 
     /// Casts `value`. The constant strings `epoch`, `now`, `today`, `yesterday` and `tomorrow`
     /// are dates and timestamps too.
-    pub fn datetime_of(&self, value: Arg, to: &arrow::datatypes::DataType) -> Result<Arg> {
+    pub fn datetime_of(&self, value: Arg, to: &DataType) -> Result<Arg> {
         let text = value.as_literal().and_then(|value| value.try_as_str()?);
         let word = text
             .filter(|_| crate::types::is_datetime(to))

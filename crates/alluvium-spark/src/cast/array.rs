@@ -8,7 +8,10 @@ use arrow::array::{
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{self, CastOptions};
-use arrow::datatypes::{DataType, Date32Type, FieldRef, Fields, TimestampMicrosecondType};
+use arrow::datatypes::{
+    DataType, Date32Type, FieldRef, Fields, TimeUnit, TimestampMicrosecondType,
+    TimestampNanosecondType,
+};
 use datafusion::common::DataFusionError;
 
 use super::{Caster, OnFailure, format, is_native, number, parse};
@@ -27,10 +30,20 @@ impl Caster {
             (Null, _) => Ok(new_null_array(to, array.len())),
             _ if is_native(from, to) => arrow_cast(array, to),
             (Dictionary(_, values), _) => self.cast(&arrow_cast(array, values)?, to),
+            (Union(..), _) => Err(self.cannot_cast(from, to)),
+            (Timestamp(TimeUnit::Nanosecond, zone), _) => {
+                let nanos = array.as_primitive::<TimestampNanosecondType>();
+                let micros = nanos.unary::<_, TimestampMicrosecondType>(|n| n.div_euclid(1000));
+                let micros: ArrayRef = Arc::new(micros.with_timezone_opt(zone.clone()));
+                self.cast(&micros, to)
+            }
             (RunEndEncoded(_, values), _) => self.cast(&arrow_cast(array, values.data_type())?, to),
             // Text holds the digits that no decimal of Spark's does.
             (Decimal256(precision, _), _) if *precision > MAX_PRECISION => {
-                self.cast(&arrow_cast(array, &Utf8)?, to)
+                match to.is_decimal() || is_string(to) {
+                    true => self.cast(&arrow_cast(array, &Utf8)?, to),
+                    false => Err(self.cannot_cast(from, to)),
+                }
             }
             (
                 LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item),
@@ -47,6 +60,15 @@ impl Caster {
             }
             _ if canonical(from) != *from => self.cast(&self.cast(array, &canonical(from))?, to),
             _ if canonical(to) != *to => arrow_cast(&self.cast(array, &canonical(to))?, to),
+            (Binary, _)
+                if is_string(to) && matches!(self.on_failure, OnFailure::ErrorInColumn(_)) =>
+            {
+                // A query shows other bytes as U+FFFD, but a table would lose them.
+                arrow_cast(array, to).map_err(|_| {
+                    let message = "Bytes that are not UTF-8 cannot be stored as a string. Use a BINARY column, or hex().";
+                    invalid_value("INVALID_UTF8_STRING", message)
+                })
+            }
             _ if is_string(to) => arrow_cast(&format::to_strings(array, self.tz)?, to),
             _ => self.cast_atoms(array, to),
         }

@@ -9,7 +9,7 @@ pub(crate) mod number;
 pub(crate) mod parse;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, Field, Fields};
+use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Cast, Expr};
 use serde::{Deserialize, Serialize};
@@ -142,6 +142,7 @@ impl Caster {
         let measures = |t: &DataType| is_interval(t) && *t != CALENDAR_INTERVAL;
         match (from, to) {
             _ if from == to => true,
+            (Union(..), _) => false,
             (Null, _) | (_, Utf8 | Utf8View) => true,
             _ if is_variant(from) => !is_interval(to) && *to != Null,
             (List(item), _) if is_variant(to) => self.allows(item.data_type(), to),
@@ -191,7 +192,9 @@ impl Caster {
 fn is_native(from: &DataType, to: &DataType) -> bool {
     match (from, to) {
         _ if from.is_nested() || to.is_nested() => false,
-        (DataType::RunEndEncoded(..), _) => false,
+        (DataType::Dictionary(_, values), _) => **values == *to || is_native(values, to),
+        // Arrow rounds a time before 1970 up.
+        (DataType::RunEndEncoded(..) | DataType::Timestamp(TimeUnit::Nanosecond, _), _) => false,
         (DataType::Null, _) | (DataType::Float32, DataType::Float64) => true,
         _ if canonical(from) == canonical(to) || (is_string(from) && is_string(to)) => true,
         _ if from.is_integer() && to.is_floating() => true,

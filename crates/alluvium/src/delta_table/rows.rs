@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use alluvium_exec::with_positive_nans;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::streaming::StreamingTable;
@@ -13,7 +14,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use datafusion::prelude::DataFrame;
-use futures::stream;
+use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
 use crate::bind::GIVEN_ROWS;
@@ -38,9 +39,10 @@ impl Rows {
     pub(super) fn into_plan(self) -> Result<LogicalPlan> {
         let provider = match self.0 {
             Source::Plan(plan) => return Ok(*plan),
-            Source::Batch(rows) => {
-                Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?) as _
-            }
+            Source::Batch(rows) => Arc::new(MemTable::try_new(
+                rows.schema(),
+                vec![vec![with_positive_nans(&rows)?]],
+            )?) as _,
             Source::Stream(rows) => {
                 let schema = Arc::clone(&rows.schema);
                 Arc::new(StreamingTable::try_new(schema, vec![Arc::new(rows)])?) as _
@@ -64,9 +66,12 @@ impl From<RecordBatch> for Rows {
 
 impl From<SendableRecordBatchStream> for Rows {
     fn from(rows: SendableRecordBatchStream) -> Self {
+        let schema = rows.schema();
+        let rows = rows.map(|batch| Ok(with_positive_nans(&batch?)?));
+        let rows = RecordBatchStreamAdapter::new(Arc::clone(&schema), rows);
         Self(Source::Stream(OneShot {
-            schema: rows.schema(),
-            rows: Mutex::new(Some(rows)),
+            schema,
+            rows: Mutex::new(Some(Box::pin(rows))),
         }))
     }
 }

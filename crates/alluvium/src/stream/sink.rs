@@ -48,13 +48,15 @@ impl Sink {
     pub async fn upsert(
         &self,
         rows: impl Into<Rows>,
-        keys: &[&str],
+        keys: impl IntoIterator<Item = impl Into<String>>,
         batch: i64,
     ) -> Result<ChangeMetrics> {
+        let keys: Vec<_> = (keys.into_iter())
+            .map(|key| column_list([key.into()]))
+            .try_collect()?;
         if keys.is_empty() {
             return Err(Error::unsupported("An upsert without keys"));
         }
-        let keys: Vec<_> = keys.iter().map(|key| column_list([key])).try_collect()?;
         let on = keys
             .iter()
             .map(|key| format!("target.{key} <=> source.{key}"))

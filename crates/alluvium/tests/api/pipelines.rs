@@ -288,8 +288,8 @@ async fn a_sink_takes_each_batch_once() {
     for version in [Some(1), None] {
         let appended = sink.append(batch(1, "a").await, 1).await.unwrap();
         assert_eq!(appended.version, version);
-        sink.upsert(batch(1, "b").await, &["id"], 2).await.unwrap();
-        sink.upsert(batch(2, "c").await, &["id"], 3).await.unwrap();
+        sink.upsert(batch(1, "b").await, ["id"], 2).await.unwrap();
+        sink.upsert(batch(2, "c").await, ["id"], 3).await.unwrap();
         assert_eq!(sorted(&db, "SELECT * FROM t").await, ["1 b", "2 c"]);
     }
     sink.overwrite(batch(3, "d").await, 4).await.unwrap();

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use alluvium_log::{ColumnMappingMode, DataType as DeltaType, StructField};
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{
-    DataType, FieldRef, Fields, Float32Type, Float64Type, Int64Type, TimeUnit,
-    TimestampMicrosecondType,
-};
+use arrow::datatypes::{DataType, FieldRef, Fields, Int64Type, TimeUnit, TimestampMicrosecondType};
 use arrow::error::ArrowError;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use parquet_variant_compute::{VariantArray, unshred_variant};
+
+use crate::nan::with_positive_nan;
 
 /// Finds the table's `field` among a file's `fields`, as its index there.
 pub(super) fn find_field(
@@ -174,11 +173,13 @@ fn key_and_value(entries: &FieldRef) -> Option<&Fields> {
 /// The table's widenings and other writers' spellings of a type. All keep the order of values,
 /// and a value that does not fit is an error.
 pub(super) fn is_readable_as(stored: &DataType, target: &DataType) -> bool {
-    use DataType::{Date32, Decimal128, Decimal256, Float32, Float64, Timestamp};
+    use DataType::{Date32, Decimal128, Decimal256, Float16, Float32, Float64, Timestamp};
     let is_bytes = |data_type: &DataType| data_type.is_string() || data_type.is_binary();
     match (stored, target) {
         (Decimal128(_, stored) | Decimal256(_, stored), Decimal128(_, target)) => stored <= target,
-        (Float32, Float64) | (Date32 | Timestamp(..), Timestamp(..)) => true,
+        (Float16, Float32)
+        | (Float16 | Float32, Float64)
+        | (Date32 | Timestamp(..), Timestamp(..)) => true,
         (_, Float64) if stored.is_integer() => stored.primitive_width() <= Some(4),
         _ if stored.is_integer() => target.is_integer() || target.is_decimal(),
         _ => stored == target || (is_bytes(stored) && is_bytes(target)),
@@ -217,35 +218,5 @@ fn convert_primitive(stored: &ArrayRef, target: &DataType) -> Result<ArrayRef, A
         _ => Ok(with_positive_nan(cast_with_options(
             stored, target, &checked,
         )?)),
-    }
-}
-
-/// Arrow orders a NaN by its bits, so that some are below every number. In SQL there is one
-/// NaN, and it is above.
-fn with_positive_nan(array: ArrayRef) -> ArrayRef {
-    macro_rules! replace {
-        ($arrow:ty, $native:ty) => {{
-            let floats = array.as_primitive::<$arrow>();
-            // Without an early exit, the search is vectorised.
-            if !floats
-                .values()
-                .iter()
-                .fold(false, |found, value| found | value.is_nan())
-            {
-                return array;
-            }
-            Arc::new(floats.unary::<_, $arrow>(|value| {
-                if value.is_nan() {
-                    <$native>::NAN
-                } else {
-                    value
-                }
-            }))
-        }};
-    }
-    match array.data_type() {
-        DataType::Float32 => replace!(Float32Type, f32),
-        DataType::Float64 => replace!(Float64Type, f64),
-        _ => array,
     }
 }

@@ -4,9 +4,16 @@ use std::sync::Arc;
 
 use alluvium::DeltaSessionExt;
 use alluvium::DeltaTable;
-use alluvium::arrow::array::{ArrayRef, RecordBatch};
+use alluvium::arrow::array::{
+    Array, ArrayRef, BinaryArray, Decimal128Array, Float64Array, Int32Array, RecordBatch,
+    TimestampNanosecondArray, UnionArray,
+};
 use alluvium::arrow::compute::cast;
-use alluvium::arrow::datatypes::{DataType, Field, TimeUnit};
+use alluvium::arrow::datatypes::{DataType, Field, TimeUnit, UnionFields};
+
+use alluvium::datafusion::error::Result;
+use alluvium::delta_table::{MergeClause, WriteMetrics};
+use parquet::arrow::ArrowWriter;
 
 use crate::support::{Fixture, class_of};
 
@@ -84,4 +91,92 @@ async fn a_decimal_of_76_digits_is_stored_where_its_value_fits() {
         class_of(write("new", "1.5").await),
         "DELTA_UNSUPPORTED_DATA_TYPES"
     );
+}
+
+fn batch(values: impl Array + 'static) -> RecordBatch {
+    RecordBatch::try_from_iter([("v", Arc::new(values) as ArrayRef)]).unwrap()
+}
+
+/// Appends to a new table `t` of one column, from a DataFrame, which is not looked at before.
+async fn append(db: &Fixture, column: &str, rows: RecordBatch) -> Result<WriteMetrics> {
+    db.run(&format!("CREATE OR REPLACE TABLE t (v {column})"))
+        .await;
+    DeltaTable::for_name(&db.ctx, "t")?
+        .write(db.ctx.read_batch(rows)?)
+        .await
+}
+
+#[tokio::test]
+async fn what_a_column_would_garble_is_refused() {
+    let db = Fixture::new();
+    let digits = Decimal128Array::from(vec![3_000_000_000]).with_precision_and_scale(9, 2);
+    let fields = UnionFields::from_fields([Field::new("n", DataType::Int32, true)]);
+    let members = vec![Arc::new(Int32Array::from(vec![1])) as ArrayRef];
+    let union = UnionArray::try_new(fields, vec![0].into(), None, members);
+    for (column, rows, class) in [
+        (
+            "DECIMAL(9, 2)",
+            batch(digits.unwrap()),
+            "CAST_OVERFLOW_IN_TABLE_INSERT",
+        ),
+        (
+            "STRING",
+            batch(BinaryArray::from_vec(vec![b"\xff"])),
+            "INVALID_UTF8_STRING",
+        ),
+        (
+            "STRING",
+            batch(union.unwrap()),
+            "INCOMPATIBLE_DATA_FOR_TABLE.CANNOT_SAFELY_CAST",
+        ),
+    ] {
+        assert_eq!(class_of(append(&db, column, rows).await), class);
+    }
+}
+
+#[tokio::test]
+async fn nanoseconds_round_down_before_1970_too() {
+    let db = Fixture::new();
+    let times = TimestampNanosecondArray::from(vec![-1500, -1, 1999]).with_timezone("+09:00");
+    append(&db, "TIMESTAMP", batch(times)).await.unwrap();
+    assert_eq!(
+        db.run("SELECT unix_micros(v) FROM t ORDER BY v").await,
+        ["-2", "-1", "1"]
+    );
+}
+
+#[tokio::test]
+async fn a_nan_with_a_sign_is_the_one_nan() {
+    let db = Fixture::new();
+    let signed = batch(Float64Array::from(vec![-f64::NAN]));
+    append(&db, "DOUBLE", signed.clone()).await.unwrap();
+    let table = DeltaTable::for_name(&db.ctx, "t").unwrap();
+    let update = table.update("v = :v").set("v", "v").param("v", -f64::NAN);
+    assert_eq!(update.await.unwrap().updated_rows, 1);
+    let merge = table
+        .merge(signed.clone(), "source.v > 100")
+        .when_matched(MergeClause::delete());
+    assert_eq!(merge.await.unwrap().deleted_rows, 1);
+    db.run("ALTER TABLE t ADD CONSTRAINT small CHECK (v < 100)")
+        .await;
+    let refused = table.write(db.ctx.read_batch(signed).unwrap()).await;
+    assert_eq!(class_of(refused), "DELTA_VIOLATE_CONSTRAINT_WITH_VALUES");
+}
+
+#[tokio::test]
+async fn half_floats_in_a_file_are_read_as_floats() {
+    let db = Fixture::new();
+    let (rows, path) = (
+        column(&db, "float(1.5)", &DataType::Float16).await,
+        db.path("a.parquet"),
+    );
+    let file = std::fs::File::create(&path).unwrap();
+    let mut writer = ArrowWriter::try_new(file, rows.schema(), None).unwrap();
+    writer.write(&rows).unwrap();
+    writer.close().unwrap();
+    let sql = format!(
+        "SELECT sum(v) FROM parquet.`{}` WHERE v > 1.25",
+        path.display()
+    );
+    assert_eq!(db.run(&sql).await, ["3.0"]);
 }

@@ -59,7 +59,7 @@ async fn names_may_be_keywords_or_have_blanks() {
             .await
             .unwrap();
         let sink = Sink::new(&table, "app");
-        sink.upsert(row.clone(), &["order date", "null"], 0)
+        sink.upsert(row.clone(), ["order date", "null"], 0)
             .await
             .unwrap();
         let all = db.run(&format!("SELECT * FROM {name} ORDER BY 2")).await;
@@ -125,7 +125,7 @@ async fn handles_can_be_shared_and_their_work_can_be_spawned() {
     spawned((
         sink.last_batch(),
         sink.append(rows.clone(), 0),
-        sink.upsert(rows, &["id"], 0),
+        sink.upsert(rows, ["id"], 0),
     ));
     spawned((refresher.refresh(), follow(&table, StreamOptions::new())));
     spawned(db.ctx.delta_sql("SELECT 1"));
