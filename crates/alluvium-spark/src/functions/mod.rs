@@ -178,7 +178,7 @@ pub(crate) fn lookup(name: &str) -> Option<&'static Function> {
     BY_NAME.get(name).copied()
 }
 
-/// Every name that [`lookup`] finds.
+/// The names of all built-in functions.
 pub fn names() -> impl Iterator<Item = &'static str> {
     BY_NAME.keys().copied()
 }
