@@ -6,12 +6,12 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
+use alluvium_error::{Result, bail};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use url::Url;
 use uuid::Uuid;
 
-use crate::error::{Damage, Error, Result};
-use crate::{FileTable, Loan, Namespace, Notes, QualifiedName, View};
+use crate::{FileTable, Loan, Namespace, Notes, QualifiedName, View, errors};
 
 /// The highest format that this version reads.
 pub(crate) const FORMAT: u64 = 2;
@@ -140,10 +140,7 @@ impl File {
 
     /// Reads the file that is named `file` and should hold the entry or checkpoint `number`.
     pub fn decode(bytes: &[u8], number: u64, file: &str) -> Result<Self> {
-        let damaged = |damage| Error::Damaged {
-            file: file.to_owned(),
-            damage,
-        };
+        let damaged = |damage| errors::damaged(file, damage);
         let first = bytes
             .split(|&byte| byte == b'\n')
             .next()
@@ -151,26 +148,31 @@ impl File {
         if let Ok(AnyHeader { format }) = serde_json::from_slice(first)
             && format > FORMAT
         {
-            let file = file.to_owned();
-            return Err(Error::NewerFormat { file, format });
+            bail!(
+                CATALOG_FORMAT_TOO_NEW,
+                "The catalog file {file} has format {format}, and this version of Alluvium reads \
+                 formats up to {FORMAT}: upgrade Alluvium"
+            );
         }
-        let text = str::from_utf8(bytes).map_err(|_| damaged(Damage::NotText))?;
+        let text = str::from_utf8(bytes).map_err(|_| damaged("it is not UTF-8 text".to_owned()))?;
         Self::decode_text(text, number).map_err(damaged)
     }
 
-    fn decode_text(text: &str, number: u64) -> Result<Self, Damage> {
+    /// Fails with what is wrong with the file.
+    fn decode_text(text: &str, number: u64) -> Result<Self, String> {
         let mut lines = text.lines();
-        let header: Header =
-            serde_json::from_str(lines.next().unwrap_or_default()).map_err(Damage::Header)?;
+        let header: Header = serde_json::from_str(lines.next().unwrap_or_default())
+            .map_err(|cause| format!("its first line is not a header ({cause})"))?;
         if header.number != number {
-            return Err(Damage::Misplaced);
+            return Err("it belongs elsewhere in the log, or to another catalog".to_owned());
         }
         if header.crc32 != checksum(lines.clone()) {
-            return Err(Damage::Checksum);
+            return Err("its checksum does not match".to_owned());
         }
         let records = lines.zip(2..).filter(|(text, _)| !text.is_empty());
         let records = records.map(|(text, line)| {
-            serde_json::from_str(text).map_err(|source| Damage::Record { line, source })
+            serde_json::from_str(text)
+                .map_err(|cause| format!("line {line} is not a record ({cause})"))
         });
         Ok(Self {
             position: Position {
@@ -279,6 +281,6 @@ mod tests {
     #[test]
     fn a_newer_format_is_told_from_damage_whatever_follows() {
         let error = File::decode(b"{\"format\":99,\"codec\":\"x\"}\n\xff", 1, "f").unwrap_err();
-        assert_eq!(error.class(), "CATALOG_FORMAT_TOO_NEW");
+        assert_eq!(error.class(), alluvium_error::class::CATALOG_FORMAT_TOO_NEW);
     }
 }

@@ -8,7 +8,7 @@
 
 mod catalog;
 mod entry;
-mod error;
+pub mod errors;
 mod format;
 mod log;
 mod managed;
@@ -17,6 +17,5 @@ mod state;
 
 pub use catalog::{Catalog, UNDROP_PERIOD};
 pub use entry::{Content, Entry, FileTable, Folder, Loan, Notes, Pin, View, ViewColumn};
-pub use error::{Damage, Error, Result};
 pub use managed::{Move, managed_table_id};
 pub use name::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Namespace, QualifiedName};

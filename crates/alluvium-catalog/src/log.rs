@@ -4,14 +4,16 @@
 //! and commit where nobody reads. So the log is never listed whole, and checkpoints, which are
 //! only a shortcut, live in a small folder of their own.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
+use alluvium_error::{Error, Result, class, err};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use url::Url;
 use uuid::Uuid;
 
-use crate::error::{Damage, Error, Result};
+use crate::errors;
 use crate::format::{File, Position, Record};
 use crate::state::State;
 
@@ -33,11 +35,12 @@ pub(crate) struct Log {
 
 impl Log {
     pub fn new(store: Arc<dyn ObjectStore>, warehouse: &Url) -> Result<Self> {
-        let root =
-            Path::from_url_path(warehouse.path()).map_err(|source| Error::InvalidWarehouse {
-                url: Box::new(warehouse.clone()),
-                source: Box::new(source),
-            })?;
+        let root = Path::from_url_path(warehouse.path()).map_err(|cause| {
+            err!(
+                INVALID_LOCATION,
+                "{warehouse} cannot be a warehouse: {cause}"
+            )
+        })?;
         let origin = match warehouse.scheme() {
             "file" => String::new(),
             scheme => format!("{scheme}://{}", warehouse.host_str().unwrap_or_default()),
@@ -64,7 +67,7 @@ impl Log {
             // Either writers were quicker than the listing, or there is a gap.
             state = self.replay(state).await?;
             if last >= state.next_number() {
-                return Err(self.damaged(&self.entry_path(state.next_number()), Damage::Missing));
+                return Err(self.damaged(&self.entry_path(state.next_number()), "it is missing"));
             }
         }
         Ok(state)
@@ -98,7 +101,7 @@ impl Log {
 
     /// The entry that is there after a put failed, which may have lost only its answer.
     async fn settle(&self, path: &Path, number: u64, failure: Error) -> Result<File> {
-        let Error::Store { source } = failure else {
+        let Some(source) = failure.cause::<object_store::Error>() else {
             return Err(failure);
         };
         let is_refusal = matches!(
@@ -111,9 +114,14 @@ impl Log {
         match self.read(path, number).await {
             Ok(Some(entry)) => Ok(entry),
             // Only on a local disk, which has no origin, can the request not still arrive.
-            Ok(None) if is_refusal || self.origin.is_empty() => Err(Error::Store { source }),
-            Ok(None) | Err(Error::Store { .. }) => Err(Error::OutcomeUnknown { source }),
-            Err(damage) => Err(damage),
+            Ok(None) if is_refusal || self.origin.is_empty() => Err(failure),
+            Err(damage) if !damage.is(class::CATALOG_STORAGE_ERROR) => Err(damage),
+            Ok(None) | Err(_) => Err(err!(
+                DELTA_COMMIT_OUTCOME_UNKNOWN,
+                "The catalog may or may not have been changed; look at it before running the \
+                 statement again: {source}"
+            )
+            .caused_by(failure)),
         }
     }
 
@@ -146,7 +154,7 @@ impl Log {
             let checkpoint = match self.read(&path, number).await {
                 Ok(Some(checkpoint)) => checkpoint,
                 Ok(None) => continue,
-                Err(error @ Error::Damaged { .. }) => {
+                Err(error) if error.is(class::CATALOG_DAMAGED) => {
                     tracing::warn!(%error, "passing over a checkpoint of the catalog");
                     continue;
                 }
@@ -158,7 +166,7 @@ impl Log {
                     return self.apply(State::default(), checkpoint, &path);
                 }
                 Some(_) => tracing::warn!(%path, "passing over a checkpoint of another catalog"),
-                None => return Err(self.damaged(&entry_path, Damage::Missing)),
+                None => return Err(self.damaged(&entry_path, "it is missing")),
             }
         }
         Ok(State::default())
@@ -171,7 +179,8 @@ impl Log {
         for &old in numbers.iter().rev().skip(CHECKPOINTS_KEPT) {
             self.store
                 .delete(&file_in(self.checkpoint_folder(), old))
-                .await?;
+                .await
+                .map_err(errors::store_failed)?;
         }
         Ok(())
     }
@@ -186,7 +195,12 @@ impl Log {
 
     /// Ascending. Files with other names, such as a file manager's, are passed over.
     async fn numbers_in(&self, folder: &Path) -> Result<Vec<u64>> {
-        let files = self.store.list_with_delimiter(Some(folder)).await?.objects;
+        let files = self
+            .store
+            .list_with_delimiter(Some(folder))
+            .await
+            .map_err(errors::store_failed)?
+            .objects;
         let number = |path: &Path| path.filename()?.strip_suffix(EXTENSION)?.parse().ok();
         let mut numbers: Vec<_> = files
             .iter()
@@ -198,9 +212,9 @@ impl Log {
 
     async fn read(&self, path: &Path, number: u64) -> Result<Option<File>> {
         let bytes = match self.store.get(path).await {
-            Ok(found) => found.bytes().await?,
+            Ok(found) => found.bytes().await.map_err(errors::store_failed)?,
             Err(object_store::Error::NotFound { .. }) => return Ok(None),
-            Err(error) => return Err(error.into()),
+            Err(error) => return Err(errors::store_failed(error)),
         };
         File::decode(&bytes, number, &self.display(path)).map(Some)
     }
@@ -209,7 +223,8 @@ impl Log {
         let options = PutMode::Create.into();
         self.store
             .put_opts(path, file.encode().into(), options)
-            .await?;
+            .await
+            .map_err(errors::store_failed)?;
         Ok(())
     }
 
@@ -236,9 +251,9 @@ impl Log {
         format!("{}/{path}", self.origin)
     }
 
-    fn damaged(&self, path: &Path, damage: Damage) -> Error {
+    fn damaged(&self, path: &Path, damage: impl Display) -> Error {
         let file = self.display(path);
-        Error::Damaged { file, damage }
+        errors::damaged(file, damage)
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use alluvium_error::{Error, Result, err};
 use uuid::Uuid;
 
-use crate::error::Damage;
 use crate::format::{File, Position, Record, Table};
-use crate::{Error, Loan, Namespace, Notes, QualifiedName, Result};
+use crate::{Loan, Namespace, Notes, QualifiedName, errors};
 
 #[derive(Debug)]
 pub(crate) struct State {
@@ -61,25 +61,25 @@ impl State {
         self.namespaces
             .get(name)
             .ok_or_else(|| match self.namespaces.contains_key(&catalog) {
-                true => Error::NamespaceNotFound(name.clone()),
-                false => Error::NamespaceNotFound(catalog),
+                true => namespace_not_found(name),
+                false => namespace_not_found(&catalog),
             })
     }
 
     /// Refuses a name that no new table can have.
     pub fn check_free(&self, name: &QualifiedName) -> Result<()> {
         if name.table.is_empty() {
-            return Err(Error::EmptyName);
+            return Err(errors::empty_name());
         }
         self.namespace(&name.namespace())?;
         match self.table(name) {
-            Some(_) => Err(Error::AlreadyExists { name: name.clone() }),
+            Some(_) => Err(errors::already_exists(name)),
             None => Ok(()),
         }
     }
 
     /// Takes the state by value, since a failure leaves it between two positions.
-    pub fn apply(mut self, file: File) -> Result<Self, Damage> {
+    pub fn apply(mut self, file: File) -> Result<Self, String> {
         for record in file.records {
             match record {
                 Record::CreateTable(table) => self.insert(table)?,
@@ -100,7 +100,7 @@ impl State {
         Ok(self)
     }
 
-    fn insert(&mut self, table: Table) -> Result<(), Damage> {
+    fn insert(&mut self, table: Table) -> Result<(), String> {
         let id = table.id;
         let is_taken =
             table.dropped_ms.is_none() && self.names.insert(table.qualified_name(), id).is_some();
@@ -110,7 +110,7 @@ impl State {
         }
     }
 
-    fn remove(&mut self, id: Uuid) -> Result<(), Damage> {
+    fn remove(&mut self, id: Uuid) -> Result<(), String> {
         let table = self.tables.remove(&id).ok_or_else(|| contradiction(id))?;
         if table.dropped_ms.is_none() {
             self.names.remove(&table.qualified_name());
@@ -128,6 +128,13 @@ impl State {
     }
 }
 
-fn contradiction(id: Uuid) -> Damage {
-    Damage::Contradiction { id: id.to_string() }
+fn contradiction(id: Uuid) -> String {
+    format!("its record of the table {id} contradicts the entries before it")
+}
+
+fn namespace_not_found(name: &Namespace) -> Error {
+    match name.schema {
+        Some(_) => err!(SCHEMA_NOT_FOUND, "The schema {name} does not exist"),
+        None => err!(CATALOG_NOT_FOUND, "The catalog {name} does not exist"),
+    }
 }

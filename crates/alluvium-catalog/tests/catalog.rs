@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use alluvium_catalog::{
-    Catalog, Content, Error, Folder, Namespace, Pin, QualifiedName, UNDROP_PERIOD,
-};
+use alluvium_catalog::{Catalog, Content, Folder, Namespace, Pin, QualifiedName, UNDROP_PERIOD};
+use alluvium_error::{Error, class};
 use futures::TryStreamExt;
 use futures::future::join_all;
 use object_store::local::LocalFileSystem;
@@ -108,7 +107,7 @@ async fn of_racing_writers_one_wins_each_name_and_none_is_lost() {
     assert!(
         errors
             .iter()
-            .all(|error| matches!(error, Error::AlreadyExists { .. }))
+            .all(|error| error.is(class::TABLE_OR_VIEW_ALREADY_EXISTS))
     );
     assert_eq!(tables(&open(&store)).await.unwrap().len(), 30);
 
@@ -190,8 +189,11 @@ async fn newer_and_damaged_files_stop_reads_and_writes() {
         let store = store_with(3).await;
         store.put(&file(path), text.into()).await.unwrap();
         let catalog = open(&store);
-        assert_eq!(tables(&catalog).await.unwrap_err().class(), class);
-        assert_eq!(create(&catalog, "new").await.unwrap_err().class(), class);
+        assert_eq!(tables(&catalog).await.unwrap_err().class().name(), class);
+        assert_eq!(
+            create(&catalog, "new").await.unwrap_err().class().name(),
+            class
+        );
     }
 }
 
@@ -227,7 +229,7 @@ async fn impossible_tables_are_refused() {
             .create(&name, &Content::Delta(entry.clone()), 0)
             .await
             .unwrap_err();
-        assert_eq!(error.class(), class);
+        assert_eq!(error.class().name(), class);
     }
 }
 

@@ -13,7 +13,7 @@ use clap_complete::Shell;
 
 use crate::WRONG_USAGE;
 use crate::cluster::{ClusterArgs, WorkerArgs};
-use crate::error::note;
+use crate::errors::note;
 use crate::serve::ServeArgs;
 
 const DEFAULT_WAREHOUSE: &str = "./warehouse";

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use alluvium::Options;
 use alluvium::cluster::{Cluster, worker};
+use alluvium_error::{Error, bail};
+use datafusion::error::Result;
 use datafusion::prelude::SessionContext;
 
 use crate::args::{parse_interval, parse_setting, parse_size};
 use crate::context::with_settings;
-use crate::error::{Error, Result};
 use crate::listen::{AccessArgs, read_pem};
 
 #[derive(Debug, clap::Args)]
@@ -106,7 +107,11 @@ impl WorkerArgs {
 
     pub async fn run(&self, context: &SessionContext, peers: &ClusterArgs) -> Result<()> {
         if peers.worker_token.is_none() && !self.access.no_token {
-            return Err(Error::WorkerToken);
+            bail!(
+                TOKEN_REQUIRED,
+                "A worker needs a token: set ALLUVIUM_WORKER_TOKEN here and for its coordinators, \
+                 or let every user of this machine in with --no-token"
+            );
         }
         // A task that panics would end its rows as if they were complete.
         let report = std::panic::take_hook();

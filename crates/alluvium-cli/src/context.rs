@@ -4,12 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use alluvium::Options;
+use datafusion::error::Result;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
 
 use crate::args::{Action, Args};
-use crate::error::Result;
 
 pub fn new_context(args: &Args, warehouse: &Path) -> Result<SessionContext> {
     let mut config = SessionConfig::new().with_target_partitions(args.threads());

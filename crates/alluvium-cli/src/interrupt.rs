@@ -12,6 +12,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use alluvium_error::{Error, err};
+use datafusion::error::Result;
 use futures::{FutureExt, Stream, StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::runtime::Builder;
@@ -19,7 +21,7 @@ use tokio::runtime::Builder;
 use tokio::signal::unix;
 use tokio::sync::oneshot;
 
-use crate::error::{Error, Result};
+use crate::errors;
 
 /// A statement stops between batches, and one batch can be long.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -29,6 +31,12 @@ pub enum Role {
     Script,
     Shell,
     Server,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Signal {
+    CtrlC,
+    Terminate,
 }
 
 #[derive(Default)]
@@ -56,7 +64,7 @@ pub struct Interrupts {
 
 impl Interrupts {
     /// Listens on a thread of its own, which busy workers or a full pipe cannot hold up.
-    pub fn watch(role: Role, exit: impl Fn(Error) + Send + 'static) -> io::Result<Self> {
+    pub fn watch(role: Role, exit: impl Fn(Signal) + Send + 'static) -> io::Result<Self> {
         let phase = Arc::<Mutex<Phase>>::default();
         let watched = Arc::clone(&phase);
         let runtime = Builder::new_current_thread().enable_io().build()?;
@@ -64,10 +72,10 @@ impl Interrupts {
         let listen = async move {
             loop {
                 let reason = tokio::select! {
-                    Ok(()) = tokio::signal::ctrl_c() => Error::Cancelled,
-                    _ = terminations.next() => Error::Terminated,
-                };
-                if matches!(reason, Error::Terminated) && role != Role::Server {
+                                   Ok(()) = tokio::signal::ctrl_c() => Signal::CtrlC,
+                _ = terminations.next() => Signal::Terminate,
+                               };
+                if reason == Signal::Terminate && role != Role::Server {
                     return exit(reason);
                 }
                 let mut phase = watched.lock();
@@ -104,7 +112,7 @@ impl Interrupts {
     pub async fn cancellable<T>(&self, work: impl Future<Output = Result<T>>) -> (Result<T>, bool) {
         let outcome = tokio::select! {
             outcome = work => outcome,
-            () = self.next() => Err(Error::Cancelled),
+            () = self.next() => Err(errors::cancelled()),
         };
         let phase = std::mem::take(&mut *self.phase.lock());
         (outcome, matches!(phase, Phase::Stopping))

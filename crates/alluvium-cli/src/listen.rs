@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use alluvium_error::{Error, bail};
 use alluvium_server::{Socket, Tls};
+use datafusion::error::Result;
 
-use crate::error::{Error, Result, note, warn};
+use crate::errors::{note, warn};
 
 #[derive(Debug, clap::Args)]
 pub struct AccessArgs {
@@ -24,7 +26,11 @@ pub struct AccessArgs {
 impl AccessArgs {
     pub async fn listen(&self, address: &str, token: Option<String>) -> Result<Socket> {
         if self.no_token && token.is_some() {
-            return Err(Error::UnwantedToken);
+            bail!(
+                INVALID_TOKEN,
+                "There is a token, by option or in the environment: remove it, or leave out \
+                 --no-token"
+            );
         }
         let tls = match (&self.tls_cert, &self.tls_key) {
             (Some(certificate), Some(key)) => Some(Tls {
@@ -45,8 +51,12 @@ impl AccessArgs {
 }
 
 pub fn read_pem(path: &Path) -> Result<Vec<u8>> {
-    std::fs::read(path).map_err(|source| Error::Certificate {
-        name: path.display().to_string(),
-        source,
+    std::fs::read(path).map_err(|cause| {
+        err!(
+            INVALID_CERTIFICATE,
+            "Cannot read {}: {cause}",
+            path.display()
+        )
+        .into()
     })
 }

@@ -3,7 +3,7 @@
 mod args;
 mod cluster;
 mod context;
-mod error;
+mod errors;
 mod interrupt;
 mod listen;
 mod output;
@@ -21,7 +21,8 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use args::Args;
-use error::{Error, Result, report};
+use datafusion::error::Result;
+use errors::{exit_status, report};
 use script::Script;
 use session::Session;
 
@@ -40,11 +41,11 @@ fn main() -> ExitCode {
         Ok(thread) => thread
             .join()
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-        Err(error) => Err(Error::Start(error)),
+        Err(error) => Err(errors::no_thread(error)),
     };
     outcome.unwrap_or_else(|error| {
         report(&error);
-        error.status()
+        exit_status(&error)
     })
 }
 
@@ -69,7 +70,7 @@ fn run(args: &Args) -> Result<ExitCode> {
         (scripts.into_iter()).try_for_each(|script| session.run_script(script, args.keep_going));
     session.report_warnings();
     if let Err(error) = outcome {
-        return Ok(error.status());
+        return Ok(exit_status(&error));
     }
     if let Some(action) = &args.action {
         session.act(args, action)?;

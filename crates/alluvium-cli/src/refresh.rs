@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use alluvium::stream::{Refresh, RefreshMethod, Refresher};
 use alluvium::{DeltaSessionExt, error_message};
+use alluvium_error::Error;
 use alluvium_server::AFFECTED_ROWS;
 use alluvium_spark::Tz;
 use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
+use datafusion::error::Result;
 use datafusion::prelude::SessionContext;
 
 use crate::args::Format;
-use crate::error::{Error, Result, note, report, warn};
+use crate::errors::{note, report, warn};
 use crate::output::ResultWriter;
 
 pub async fn run(
@@ -25,7 +27,7 @@ pub async fn run(
     let mut refresher = (names.iter()).fold(Refresher::new(context), Refresher::with_table);
     let (mut errors, mut is_first) = (HashMap::new(), true);
     loop {
-        let round = refresher.refresh().await.map_err(Error::from);
+        let round = refresher.refresh().await;
         context.take_delta_warnings().iter().for_each(warn);
         match round {
             Err(error) if is_first => return Err(error),

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use alluvium_error::Error;
+use datafusion::error::Result;
 use tokio::runtime::{Builder, Handle};
 
 use crate::STACK_SIZE;
 use crate::args::{Action, Args};
-use crate::error::{Error, Result};
 
 /// Scans yield seldom. With a thread for each core they would keep a worker from the network,
 /// and workers would take turns at waiting for each other.
@@ -43,7 +44,7 @@ pub fn start(args: &Args) -> Result<Runtime> {
         _ => &mut builder,
     };
     let threads = builder.thread_stack_size(STACK_SIZE).enable_all().build();
-    let threads = threads.map_err(Error::Start)?;
+    let threads = threads.map_err(errors::no_thread)?;
     Ok(Runtime {
         handle: threads.handle().clone(),
         threads: Some(threads),

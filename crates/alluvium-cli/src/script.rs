@@ -3,11 +3,12 @@
 use std::io::{self, BufRead};
 use std::path::Path;
 
+use alluvium_error::{Error, err};
 use alluvium_sql::{ScriptSplitter, ScriptStatement};
+use datafusion::error::Result;
 use encoding_rs::{Decoder, DecoderResult, UTF_8};
 
 use crate::args::Source;
-use crate::error::{Error, Result};
 
 const STANDARD_INPUT: &str = "standard input";
 
@@ -86,13 +87,15 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 fn unreadable(name: &str, source: io::Error) -> Error {
-    let name = name.to_owned();
-    Error::Script { name, source }
+    err!(SCRIPT_NOT_READABLE, "Cannot read {name}: {source}")
 }
 
-fn refused(name: &str, source: alluvium_sql::Error) -> Error {
-    let name = name.to_owned();
-    Error::Notebook { name, source }
+fn refused(name: &str, error: Error) -> Error {
+    let line = error.place().map_or(1, |place| place.line);
+    Error::new(
+        error.class(),
+        format!("{} (line {line})\nThe notebook is {name}.", error.message()),
+    )
 }
 
 /// UTF-8, or UTF-16 after a byte-order mark. Anything else is refused rather than guessed,
@@ -130,11 +133,12 @@ impl TextDecoder {
         if result == DecoderResult::InputEmpty {
             return Ok(text);
         }
-        Err(Error::Encoding {
-            name: name.to_owned(),
-            line: self.line,
-            column: self.column,
-            encoding: self.decoder.encoding().name(),
-        })
+        Err(err!(
+            SCRIPT_ENCODING,
+            "Line {} of {name} is not {} text at column {}: save the script as UTF-8",
+            self.line,
+            self.decoder.encoding().name(),
+            self.column
+        ))
     }
 }

@@ -5,14 +5,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use alluvium::Options;
+use alluvium_error::Error;
 use alluvium_server::{Limits, Server};
 use clap::value_parser;
+use datafusion::error::Result;
 use datafusion::prelude::SessionContext;
 use tempfile::NamedTempFile;
 
 use crate::args::{parse_interval, parse_setting, parse_size};
 use crate::context::with_settings;
-use crate::error::{Error, Result, note};
+use crate::errors::note;
 use crate::listen::AccessArgs;
 
 #[derive(Debug, clap::Args)]
@@ -74,7 +76,13 @@ impl ServeArgs {
         let mut socket = self.access.listen(&self.listen, self.token.clone()).await?;
         let needs_token = self.token.is_none() && !self.access.no_token;
         let token_file = needs_token.then(|| show_to_owner(socket.make_token()));
-        let _token_file = token_file.transpose().map_err(Error::TokenFile)?;
+        let _token_file = token_file.transpose().map_err(|cause| {
+            err!(
+                START_FAILED,
+                "Cannot write the server's token to a temporary file; give one with \
+                 ALLUVIUM_TOKEN: {cause}"
+            )
+        })?;
         Ok(Server::new(socket, context.clone(), limits)
             .run(stop)
             .await?)

@@ -1,6 +1,6 @@
 //! One session: runs statements, and reports their results, warnings, errors and times.
 
-use std::io::{ErrorKind, IsTerminal};
+use std::io::{self, ErrorKind, IsTerminal};
 use std::num::NonZero;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use alluvium::DeltaSessionExt;
 use alluvium::front_end::{Planned, take_statement_warnings};
+use alluvium_error::{Error, err};
 use alluvium_sql::escape_variables;
+use datafusion::error::Result;
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
@@ -17,13 +19,13 @@ use tokio::time::timeout;
 
 use crate::args::{Action, Args};
 use crate::context::{SpillFolders, new_context};
-use crate::error::{Error, Result, note, report, warn};
-use crate::interrupt::{Interrupts, Role};
+use crate::errors::{note, report, warn};
+use crate::interrupt::{Interrupts, Role, Signal};
 use crate::output::{ResultWriter, Style, text_rows};
 use crate::progress::Progress;
 use crate::runtime::Runtime;
 use crate::script::Script;
-use crate::{progress, refresh, runtime, slt};
+use crate::{errors, progress, refresh, runtime, slt};
 
 const SHELL_ROWS: usize = 40;
 const LOOKUP_TIME: Duration = Duration::from_secs(1);
@@ -38,7 +40,7 @@ pub struct Session {
     pub timing: bool,
     interactive: bool,
     /// Why no further statement may start.
-    stop: Option<Error>,
+    stop: Option<DataFusionError>,
     all_succeeded: bool,
 }
 
@@ -57,19 +59,22 @@ impl Session {
         let is_watch = matches!(args.action, Some(Action::Refresh { watch: Some(_), .. }));
         let interrupts = Interrupts::watch(role, move |reason| {
             abandoned.remove();
-            if is_worker || (is_watch && matches!(reason, Error::Cancelled)) {
+            if is_worker || (is_watch && reason == Signal::CtrlC) {
                 // That is how they end.
                 std::process::exit(0);
             }
             progress::erase();
-            report(&reason);
+            report(&match reason {
+                Signal::CtrlC => errors::cancelled(),
+                Signal::Terminate => err!(CANCELLED, "Ended by SIGTERM").into(),
+            });
             std::process::exit(1);
         });
         Ok(Self {
             context,
             runtime,
             _spill_folders: spill_folders,
-            interrupts: interrupts.map_err(Error::Start)?,
+            interrupts: interrupts.map_err(errors::no_thread)?,
             style: Style {
                 format: args.format,
                 max_rows: NonZero::new(SHELL_ROWS).filter(|_| interactive),
@@ -115,7 +120,8 @@ impl Session {
     pub fn run_script(&mut self, mut script: Script, keeps_going: bool) -> Result<()> {
         while let Some(statement) = script.next_statement().inspect_err(report)? {
             match self.run(&statement.sql, script.place_of(&statement).as_deref()) {
-                Err(Error::Statement(_) | Error::Command(_)) if keeps_going => {}
+                Err(error)
+                    if keeps_going && !error.is(class::CANCELLED) && !is_output_lost(&error) => {}
                 outcome => outcome?,
             }
         }
@@ -147,7 +153,7 @@ impl Session {
                     .0
                 {
                     // That is how a watch ends.
-                    Err(Error::Cancelled) if watch.is_some() => {}
+                    Err(error) if error.is(class::CANCELLED) && watch.is_some() => {}
                     outcome => outcome?,
                 }
             }
@@ -164,7 +170,9 @@ impl Session {
                 let work = self.interrupts.cancellable(slt::run(args, files));
                 self.all_succeeded &= self.runtime.handle.block_on(work).0?;
             }
-            Action::Completions { shell } => Args::write_completions(*shell)?,
+            Action::Completions { shell } => {
+                Args::write_completions(*shell).map_err(errors::output_failed)?
+            }
         }
         Ok(())
     }
@@ -177,12 +185,18 @@ impl Session {
         let work = self.interrupts.cancellable(self.execute(sql));
         let (outcome, interrupted) = self.runtime.handle.block_on(work);
         if interrupted && !self.interactive {
-            self.stop = Some(Error::Cancelled);
+            self.stop = Some(errors::cancelled());
         }
         match outcome {
             // The reader has all it wants, as with `| head`.
-            Err(Error::Output(error)) if error.kind() == ErrorKind::BrokenPipe => {
-                self.stop = Some(Error::OutputClosed);
+            Err(error) if is_broken_pipe(&error) => {
+                self.stop = Some(
+                    err!(
+                        OUTPUT_CLOSED,
+                        "Standard output was closed, so the rest of the script did not run"
+                    )
+                    .into(),
+                );
                 Ok(())
             }
             outcome => outcome,
@@ -192,7 +206,7 @@ impl Session {
     async fn execute(&self, sql: &str) -> Result<()> {
         if sql.starts_with('.') {
             let hint = "Commands that start with a dot work only at the shell's prompt";
-            return Err(Error::Command(hint.to_owned()));
+            return Err(errors::invalid_command(&hint));
         }
         // `delta_sql` would run a write before there is a plan whose progress can be shown.
         let frame = Planned::new(&self.context, sql, None).await?.frame;
@@ -214,6 +228,17 @@ impl Session {
         progress.clear();
         writer.finish()
     }
+}
+
+/// Whether no further result could be shown.
+pub fn is_output_lost(error: &DataFusionError) -> bool {
+    error.is(class::OUTPUT_FAILED) || error.is(class::OUTPUT_CLOSED)
+}
+
+fn is_broken_pipe(error: &DataFusionError) -> bool {
+    let cause = Error::find(error).and_then(Error::cause::<io::Error>);
+    error.is(class::OUTPUT_FAILED)
+        && cause.is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe)
 }
 
 /// Looks names up for the shell's completion.

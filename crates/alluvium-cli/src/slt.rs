@@ -8,9 +8,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use alluvium::DeltaSessionExt;
+use alluvium_error::{Error, err};
 use alluvium_server::AFFECTED_ROWS;
 use alluvium_sql::printable;
 use async_trait::async_trait;
+use datafusion::error::Result;
 use datafusion::prelude::SessionContext;
 use sqllogictest::{
     AsyncDB, Condition, DBOutput, DefaultColumnType, Location, QueryExpect, Record, RecordOutput,
@@ -19,7 +21,7 @@ use sqllogictest::{
 
 use crate::args::Args;
 use crate::context::new_context;
-use crate::error::{Error, Result, report};
+use crate::errors::report;
 use crate::output::text_rows;
 use crate::script::read_text;
 
@@ -43,7 +45,7 @@ pub async fn run(args: &Args, files: &[impl AsRef<Path>]) -> Result<bool> {
             }
         };
         let name = file.as_ref().to_string_lossy();
-        writeln!(io::stdout(), "{}: {verdict}", printable(&name))?;
+        writeln!(io::stdout(), "{}: {verdict}", printable(&name)).map_err(errors::output_failed)?;
     }
     Ok(all_passed)
 }
@@ -51,7 +53,7 @@ pub async fn run(args: &Args, files: &[impl AsRef<Path>]) -> Result<bool> {
 /// The crate's own reader of files panics on one that is not UTF-8.
 fn parse(file: &Path, depth: usize) -> Result<Records> {
     let name = file.display().to_string();
-    let invalid = |reason: String| Error::TestFile(format!("{name}: {reason}"));
+    let invalid = |reason: String| err!(INVALID_TEST_FILE, "{name}: {reason}");
     if depth > MAX_INCLUDE_DEPTH {
         return Err(invalid("it includes itself".to_owned()));
     }
@@ -116,7 +118,8 @@ fn is_check(record: &Record<DefaultColumnType>) -> bool {
 }
 
 async fn run_file(args: &Args, records: Records) -> Result<()> {
-    let scratch = tempfile::tempdir().map_err(Error::Scratch)?;
+    let scratch = tempfile::tempdir()
+        .map_err(|cause| err!(START_FAILED, "Cannot make a temporary warehouse: {cause}"))?;
     let warehouse = if args.names_warehouse {
         &args.warehouse
     } else {
@@ -140,10 +143,13 @@ async fn run_file(args: &Args, records: Records) -> Result<()> {
             Ordering::Relaxed,
         );
         let label = label_of(&record);
-        let output = runner
-            .run_async(record)
-            .await
-            .map_err(|error| Error::TestFailed(error.display(false).to_string()))?;
+        let output = runner.run_async(record).await.map_err(|error| {
+            err!(
+                TEST_FAILED,
+                "{}",
+                error.display(false).to_string().trim_end()
+            )
+        })?;
         if let (Some((label, place)), RecordOutput::Query { rows, .. }) = (label, output) {
             let values = rows.concat();
             if *labelled
@@ -152,7 +158,7 @@ async fn run_file(args: &Args, records: Records) -> Result<()> {
                 != values
             {
                 let reason = format!("an earlier query labelled {label} gave other rows");
-                return Err(Error::TestFailed(format!("{reason}\nat {place}")));
+                bail!(TEST_FAILED, "{reason}\nat {place}");
             }
         }
     }

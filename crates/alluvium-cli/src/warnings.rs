@@ -7,7 +7,7 @@ use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
 
-use crate::error::warn;
+use crate::errors::warn;
 
 /// A session also keeps its warnings, and hands them to the user or client that they are for.
 const SESSION_TARGET: &str = "alluvium::session";

@@ -3,6 +3,7 @@
 //! This crate is internal to Alluvium and has no stable API. Use `alluvium`.
 
 pub mod change;
+pub mod errors;
 pub mod layout;
 mod leaves;
 mod nan;
@@ -15,14 +16,8 @@ pub mod wire;
 pub mod write;
 
 use datafusion::error::DataFusionError;
-
 pub use nan::with_positive_nans;
 pub use spool::Spool;
 pub use stores::{SessionStores, table_location};
 pub use text::{MayStoreRows, guard_replaced_text};
 pub use time_zone::{SessionTimeZone, partition_values, session_time_zone};
-
-/// Carries a typed error through DataFusion, so that callers can downcast to it.
-pub fn external(error: impl std::error::Error + Send + Sync + 'static) -> DataFusionError {
-    DataFusionError::External(Box::new(error))
-}

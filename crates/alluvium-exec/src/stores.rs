@@ -8,8 +8,6 @@ use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use url::Url;
 
-use crate::external;
-
 /// The extension of a session's configuration through which plan nodes reach its stores.
 /// DataFusion's own registry will not do: sessions with different credentials may share it.
 #[derive(Debug)]
@@ -19,5 +17,5 @@ pub fn table_location(context: &TaskContext, url: &Url) -> Result<TableLocation>
     let stores = context.session_config().get_extension::<SessionStores>();
     let stores =
         stores.ok_or_else(|| internal_datafusion_err!("this session has no Delta stores"))?;
-    TableLocation::new(url.clone(), Arc::clone(&stores.0)).map_err(external)
+    TableLocation::new(url.clone(), Arc::clone(&stores.0)).map_err(Into::into)
 }

@@ -6,6 +6,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use alluvium_error::bail;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray, make_array};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
@@ -19,7 +20,6 @@ use futures::{Stream, StreamExt};
 use url::Url;
 
 use crate::leaves::leaves;
-use crate::scan::ScanError;
 use crate::scan::wire::Scan;
 
 /// The extension of a session's configuration that marks the plans of a command on a cluster.
@@ -41,7 +41,13 @@ impl Replacements {
         };
         if columns.iter().any(|column| has_replacement(column)) {
             let url = Box::new(url.clone());
-            return Err(ScanError::InvalidText { url }.into());
+            bail!(
+                INVALID_UTF8_STRING,
+                "The data file {url} has a string that is not UTF-8. It reads with U+FFFD for the \
+                 bad bytes, and storing it that way would lose them. First delete the rows where \
+                 contains(column, '\\uFFFD'), or update that column to a value without this \
+                 character"
+            );
         }
         Ok(())
     }

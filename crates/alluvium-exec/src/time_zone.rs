@@ -10,8 +10,6 @@ use arrow::array::ArrayRef;
 use datafusion::catalog::Session;
 use datafusion::error::Result;
 
-use crate::external;
-
 /// The extension of a session's configuration that looks up its present zone.
 #[derive(Debug)]
 pub struct SessionTimeZone(pub fn(&dyn Session) -> Result<Tz>);
@@ -33,5 +31,5 @@ pub fn partition_values(
 ) -> Result<ArrayRef> {
     let (field, mode) = (&table.schema().fields[index], table.column_mapping());
     let values = files.partition_values(field, mode, |local| zone.to_instant(local));
-    values.map_err(external)
+    values.map_err(Into::into)
 }

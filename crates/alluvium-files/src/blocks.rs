@@ -1,7 +1,9 @@
 //! Cuts a file's text into blocks of whole records, and works on them in parallel.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
+use alluvium_error::Error;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
 use futures::stream::BoxStream;
@@ -9,7 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 
 use crate::decode::{Failure, TextReader};
-use crate::{Error, FileList, ReadOptions, external};
+use crate::{FileList, ReadOptions, errors};
 
 /// No record is longer. Without a limit, one stray quote would pull in the rest of the file.
 const LONGEST_RECORD: usize = 64 << 20;
@@ -28,8 +30,8 @@ impl<L> Block<L> {
         self.line + count_lines(&self.text[..offset])
     }
 
-    pub fn malformed(&self, offset: usize, fault: impl Into<String>) -> Error {
-        Error::malformed(&self.url, self.line_at(offset), fault)
+    pub fn malformed(&self, offset: usize, fault: impl Display) -> Error {
+        errors::malformed(&self.url, self.line_at(offset), fault)
     }
 }
 
@@ -73,10 +75,10 @@ impl<F: Framing> BlockReader<F> {
         let (file, options) = (&list.files[file], Arc::clone(options));
         let url = list.url(&file.name);
         let stored = list.folder.store().get(&file.object.location).await;
-        let stored = stored.map_err(|error| Error::unreadable(&url, error))?;
+        let stored = stored.map_err(|error| errors::unreadable(&url, error))?;
         blocking(move || {
             let reader = TextReader::new(stored, options.encoding)
-                .map_err(|error| Error::unreadable(&url, error))?;
+                .map_err(|error| errors::unreadable(&url, error))?;
             Self::new(reader, url, &options)
         })
         .await
@@ -88,7 +90,7 @@ impl<F: Framing> BlockReader<F> {
         // Such bytes are valid UTF-8, and would become names and values full of zeros.
         if options.encoding.is_none() && text.bytes().take(4).any(|byte| byte == 0) {
             let fault = "the text starts with zero bytes, as UTF-16 without a byte-order mark does; name its encoding with the option encoding, such as 'UTF-16LE'";
-            return Err(Error::malformed(&url, 1, fault).into());
+            return Err(errors::malformed(&url, 1, fault).into());
         }
         let first_break = text.find(['\r', '\n']).map(|at| &text[at..]);
         let has_bare_returns = first_break
@@ -118,7 +120,7 @@ impl<F: Framing> BlockReader<F> {
                 .framing
                 .whole_records(&self.layout, &self.text, self.more);
             let cut = cut.map_err(|fault| {
-                Error::malformed(&self.url, self.line + count_lines(&self.text), fault)
+                errors::malformed(&self.url, self.line + count_lines(&self.text), fault)
             })?;
             if cut > 0 {
                 let rest = self.text.split_off(cut);
@@ -136,7 +138,7 @@ impl<F: Framing> BlockReader<F> {
             } else if self.text.len() > LONGEST_RECORD {
                 let fault =
                     "this record does not end within 64 MB; is a quote or a bracket left open?";
-                return Err(Error::malformed(&self.url, self.line, fault).into());
+                return Err(errors::malformed(&self.url, self.line, fault).into());
             }
             // Doubling keeps a long record from being searched over and over.
             let wanted = 2 * self.text.len();
@@ -173,14 +175,15 @@ impl<F: Framing> BlockReader<F> {
 /// `line` is that of the start of `text`.
 fn read(reader: &mut TextReader, text: &mut String, url: &str, line: u64) -> Result<bool> {
     Ok(reader.read(text).map_err(|failure| match failure {
-        Failure::Io(error) => Error::unreadable(url, error),
+        Failure::Io(error) => errors::unreadable(url, error),
         Failure::Encoding(name) => {
             let before = text.rsplit('\n').next().unwrap_or_default();
             let fault = format!(
-                "the bytes at character {} are not {name}; name the file's encoding with the option encoding, such as 'windows-1252'",
+                "the bytes at character {} are not {name}; name the file's encoding with the \
+                 option encoding, such as 'windows-1252'",
                 before.chars().count() + 1
             );
-            Error::malformed(url, line + count_lines(text), fault)
+            errors::malformed(url, line + count_lines(text), fault)
         }
     })?)
 }
@@ -195,5 +198,5 @@ pub(crate) async fn blocking<T: Send + 'static>(
     SpawnedTask::spawn_blocking(work)
         .join()
         .await
-        .map_err(external)?
+        .map_err(Error::from)?
 }

@@ -15,7 +15,7 @@ use datafusion::error::Result;
 use datafusion::functions::core::expr_fn::get_field;
 use datafusion::logical_expr::{ColumnarValue, Expr, Volatility, create_udf};
 
-use crate::Error;
+use crate::errors;
 
 /// By the prefix `checked_`, the planner knows to evaluate it only where its guards pass.
 pub(crate) const CHECKED_VALUE: &str = "checked_value";
@@ -87,7 +87,7 @@ pub(crate) fn checked_value(outcome: Expr, to: &DataType) -> Expr {
             && let Some(row) = (0..lines.len()).find(|row| lines.is_valid(*row))
         {
             let fault = parts[3].as_string::<i32>().value(row);
-            return Err(Error::malformed(files.value(row), lines.value(row), fault).into());
+            return Err(errors::malformed(files.value(row), lines.value(row), fault).into());
         }
         Ok(ColumnarValue::Array(Arc::clone(&parts[0])))
     };

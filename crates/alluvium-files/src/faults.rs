@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 
 use crate::blocks::{Block, count_lines};
 use crate::conversion::outcomes;
-use crate::error::shown;
+use crate::errors::shown;
 use crate::options::Mode;
 use crate::source::Read;
 
@@ -171,7 +171,8 @@ impl Parsed {
 /// The message of a fault that stops the statement.
 pub(crate) fn fail_fast(fault: &str) -> String {
     format!(
-        "{fault}. To go on regardless, use the option rescuedDataColumn, or the mode PERMISSIVE or DROPMALFORMED"
+        "{fault}. To go on regardless, use the option rescuedDataColumn, or the mode PERMISSIVE \
+         or DROPMALFORMED"
     )
 }
 

@@ -10,7 +10,7 @@ mod blocks;
 mod conversion;
 mod csv;
 mod decode;
-mod error;
+pub mod errors;
 mod export;
 mod faults;
 mod json;
@@ -22,22 +22,17 @@ mod source;
 mod text_table;
 mod warnings;
 
+use alluvium_error::bail;
 use arrow::datatypes::{DataType, Field};
 use datafusion::error::{DataFusionError, Result};
-use itertools::Itertools;
-
-pub use error::Error;
 pub use export::{Export, ExportOptions};
+use itertools::Itertools;
 pub use listing::{FileList, ListedFile, format_of, partition_values_of};
 pub use options::ReadOptions;
 pub use parquet_files::{ParquetFiles, stored_columns};
 pub use retype::{Purpose, Retyped, cast_while_reading};
 pub use text_table::TextTable;
 pub use warnings::Warnings;
-
-fn external(error: impl std::error::Error + Send + Sync + 'static) -> DataFusionError {
-    DataFusionError::External(Box::new(error))
-}
 
 /// Fails if two fields at any depth differ in case alone, as no name could tell them apart.
 fn check_names(fields: &[&Field]) -> Result<()> {
@@ -46,7 +41,11 @@ fn check_names(fields: &[&Field]) -> Result<()> {
         .duplicates_by(|field| field.name().to_lowercase())
         .next()
     {
-        return Err(Error::DuplicateColumn(field.name().clone()).into());
+        bail!(
+            COLUMN_ALREADY_EXISTS,
+            "the column {} is named twice",
+            field.name()
+        );
     }
     fields.iter().try_for_each(|field| match field.data_type() {
         DataType::Struct(inner) => check_names(&inner.iter().map(AsRef::as_ref).collect_vec()),

@@ -1,5 +1,6 @@
 //! The files that a path stands for: one file, all those below a folder, or those of a glob.
 
+use alluvium_error::{Error, bail, err};
 use alluvium_log::{DataType, LOG_FOLDER, NULL_FOLDER, TableLocation};
 use alluvium_sql::FileFormat;
 use chrono::NaiveDate;
@@ -10,7 +11,7 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use percent_encoding::percent_decode_str;
 
-use crate::Error;
+use crate::errors;
 
 #[derive(Debug, Clone)]
 pub struct FileList {
@@ -160,7 +161,7 @@ impl FileList {
         ) {
             (None, Some(format)) => Ok(format),
             (odd, _) => {
-                Err(Error::UnknownFormat(self.url(odd.map_or("", |(file, _)| &file.name))).into())
+                Err(errors::unknown_format(self.url(odd.map_or("", |(file, _)| &file.name))).into())
             }
         }
     }
@@ -180,11 +181,12 @@ impl FileList {
             .collect();
         let names = |file: usize| all[file].iter().map(|(name, _)| name);
         if let Some(odd) = (0..all.len()).find(|file| !names(*file).eq(names(0))) {
-            return Err(Error::ConflictingFolders(
-                self.files[0].name.clone(),
-                self.files[odd].name.clone(),
-            )
-            .into());
+            bail!(
+                CONFLICTING_PARTITION_COLUMN_NAMES,
+                "the folders of {} and {} name different partition columns",
+                self.files[0].name,
+                self.files[odd].name
+            );
         }
         let column = |(index, (name, _)): (usize, &(String, _))| {
             (
@@ -273,11 +275,15 @@ async fn refuse_partition_of_table(folder: &TableLocation) -> Result<()> {
 }
 
 fn delta_table(location: &TableLocation, table: &Path) -> Error {
-    Error::DeltaAsFiles(format!(
-        "{}{}",
-        location.url(),
-        alluvium_log::encode_path(below(location.root(), table))
-    ))
+    err!(
+        DELTA_INVALID_FORMAT,
+        "{name} is a Delta table, whose folder holds removed rows too; read it as delta.`{name}`",
+        name = format!(
+            "{}{}",
+            location.url(),
+            alluvium_log::encode_path(below(location.root(), table))
+        )
+    )
 }
 
 fn below<'a>(folder: &Path, file: &'a Path) -> &'a str {
@@ -292,9 +298,12 @@ fn is_hidden(name: &str) -> bool {
 }
 
 fn matcher(pattern: &str) -> Result<GlobMatcher> {
-    let invalid = |error: globset::Error| Error::InvalidGlob {
-        pattern: pattern.to_owned(),
-        reason: error.kind().to_string(),
+    let invalid = |error: globset::Error| {
+        err!(
+            INVALID_LOCATION,
+            "'{pattern}' is not a valid pattern: {}",
+            error.kind()
+        )
     };
     Ok(GlobBuilder::new(pattern)
         .build()

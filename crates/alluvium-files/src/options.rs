@@ -1,7 +1,9 @@
 //! Options under Spark's names. One that is not understood is refused.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
+use alluvium_error::{Error, bail, err};
 use alluvium_log::Compression;
 use alluvium_spark::text::TimePatterns;
 use alluvium_spark::{Tz, arrow_type, same_name};
@@ -10,8 +12,8 @@ use arrow::datatypes::{DataType, Fields, TimeUnit};
 use datafusion::error::Result;
 use encoding_rs::Encoding;
 
+use crate::Warnings;
 use crate::faults::WHOLE_RECORD;
-use crate::{Error, Warnings, external};
 
 /// Options that are taken out one by one, so that those left over can be refused.
 pub(crate) struct Unread(Vec<(String, String)>);
@@ -38,13 +40,7 @@ impl Unread {
         expected: &'static str,
         parse: impl Fn(&str) -> Option<T>,
     ) -> Result<Option<T>> {
-        let parse = |value: String| {
-            parse(&value).ok_or(Error::InvalidOption {
-                key: names[0].to_owned(),
-                value,
-                expected,
-            })
-        };
+        let parse = |value: String| parse(&value).ok_or(invalid_option(names[0], value, expected));
         Ok(self.text(names).map(parse).transpose()?)
     }
 
@@ -78,7 +74,10 @@ impl Unread {
 
     pub fn finish(self, purpose: String) -> Result<()> {
         match self.0.into_iter().next() {
-            Some((key, _)) => Err(Error::UnknownOption { key, purpose }.into()),
+            Some((key, _)) => bail!(
+                INVALID_OPTIONS,
+                "the option {key} is not supported for {purpose}"
+            ),
             None => Ok(()),
         }
     }
@@ -342,17 +341,19 @@ impl CsvOptions {
 }
 
 fn fields(text: &str) -> Result<Fields> {
-    let declared = parse_schema(text).map_err(external)?;
+    let declared = parse_schema(text)?;
     match (
         matches!(declared, SqlType::Struct(_)),
         arrow_type(&declared)?,
     ) {
         (true, DataType::Struct(fields)) if !fields.is_empty() => Ok(fields),
-        _ => Err(Error::InvalidOption {
-            key: "schema".to_owned(),
-            value: text.to_owned(),
-            expected: "columns such as 'id INT, name STRING'",
-        }
-        .into()),
+        _ => Err(invalid_option("schema", text, "columns such as 'id INT, name STRING'").into()),
     }
+}
+
+fn invalid_option(key: impl Display, value: impl Display, expected: impl Display) -> Error {
+    err!(
+        INVALID_OPTIONS,
+        "the option {key} cannot be '{value}': expected {expected}"
+    )
 }

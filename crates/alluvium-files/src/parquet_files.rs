@@ -1,11 +1,13 @@
 //! Parquet files seen as a Delta table without a log. The one scan then reads them, with the same
 //! types, skipping and `_metadata`.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
+use alluvium_error::{Error, bail, err};
 use alluvium_log::{
-    Add, DataType, Error as LogError, FileLocation, Snapshot, StructField, StructType,
-    TableDescriptor, encode_path, parse_partition_values,
+    Add, DataType, FileLocation, Snapshot, StructField, StructType, TableDescriptor, encode_path,
+    parse_partition_values,
 };
 use alluvium_parquet::{Footer, footer_statistics};
 use arrow::datatypes::TimeUnit;
@@ -19,7 +21,7 @@ use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::{LogicalType, TimeUnit as ParquetTimeUnit};
 use parquet::file::metadata::ParquetMetaData;
 
-use crate::{Error, FileList, ListedFile, external};
+use crate::{FileList, ListedFile, errors};
 
 const CONCURRENT_FOOTERS: usize = 32;
 
@@ -33,7 +35,7 @@ pub struct ParquetFiles {
     /// Each schema that a footer has, with the first file that has it.
     stored: Vec<(usize, StructType)>,
     /// The first column that a file stores in a type which Spark cannot read.
-    unportable: Option<LogError>,
+    unportable: Option<Error>,
 }
 
 impl ParquetFiles {
@@ -45,19 +47,19 @@ impl ParquetFiles {
         let mut unportable = None;
         let reads = (0..list.files.len()).map(move |index| {
             let task = SpawnedTask::spawn(describe(Arc::clone(&shared), index, statistics));
-            async { task.join().await.map_err(external)? }
+            async { task.join().await.map_err(Error::from)? }
         });
         let mut footers = stream::iter(reads).buffered(CONCURRENT_FOOTERS);
         while let Some((file, columns, refusal)) = footers.try_next().await? {
             unportable = unportable.or(refusal);
-            schema
-                .unite(&columns)
-                .map_err(|conflict| Error::ConflictingFiles {
-                    file: list.url(&list.files[files.len()].name),
-                    column: conflict.0.name.clone(),
-                    found: conflict.0.data_type.to_string(),
-                    others: conflict.1.to_string(),
-                })?;
+            schema.unite(&columns).map_err(|conflict| {
+                conflicting_files(
+                    list.url(&list.files[files.len()].name),
+                    &conflict.0.name,
+                    &conflict.0.data_type,
+                    &conflict.1,
+                )
+            })?;
             if stored.iter().all(|(_, known)| *known != columns) {
                 stored.push((files.len(), columns));
             }
@@ -104,13 +106,7 @@ impl ParquetFiles {
                     self.list.url(&self.list.files[*file].name),
                     found.name.clone(),
                 );
-                return Err(Error::ConflictingFiles {
-                    file,
-                    column,
-                    found: found.data_type.to_string(),
-                    others: wanted.to_string(),
-                }
-                .into());
+                return Err(conflicting_files(file, column, &found.data_type, wanted).into());
             }
         }
         Ok(())
@@ -120,7 +116,7 @@ impl ParquetFiles {
     pub fn check_portable(&mut self) -> Result<()> {
         self.unportable
             .take()
-            .map_or(Ok(()), |error| Err(external(error)))
+            .map_or(Ok(()), |error| Err(error.into()))
     }
 
     /// Fails unless every folder's name is a value of its column.
@@ -131,17 +127,16 @@ impl ParquetFiles {
                 .iter()
                 .map(|file| file.partition_values.get(name)?.as_deref());
             if let Some(field) = self.schema.field(name) {
-                parse_partition_values(values, &field.data_type).map_err(external)?;
+                parse_partition_values(values, &field.data_type)?;
             }
         }
         Ok(())
     }
 
     pub fn into_snapshot(self) -> Result<Arc<Snapshot>> {
-        let table =
-            TableDescriptor::unmanaged(self.schema, self.partition_columns).map_err(external)?;
+        let table = TableDescriptor::unmanaged(self.schema, self.partition_columns)?;
         let snapshot = Snapshot::detached(self.list.folder.clone(), Arc::new(table), self.files);
-        snapshot.map(Arc::new).map_err(external)
+        snapshot.map(Arc::new).map_err(Into::into)
     }
 }
 
@@ -177,7 +172,7 @@ pub async fn stored_columns(file: FileLocation) -> Result<StructType> {
     let object = file.store.head(&file.path).await?;
     let footer = read_footer(file.store.as_ref(), &object, file.url.as_str()).await?;
     let columns = parquet_to_arrow_schema(footer.file_metadata().schema_descr(), None)?;
-    StructType::nullable_from_arrow(&columns).map_err(external)
+    StructType::nullable_from_arrow(&columns).map_err(Into::into)
 }
 
 async fn read_footer(
@@ -188,7 +183,7 @@ async fn read_footer(
     const WAY_OUT: &str = "If it is damaged or no Parquet file, replace it or move it elsewhere";
     match Footer::read(store, &object.location, object.size).await {
         Ok(footer) => Ok(Arc::clone(footer.metadata())),
-        Err(error) => Err(Error::unreadable(url, format!("{error}. {WAY_OUT}")).into()),
+        Err(error) => Err(errors::unreadable(url, format!("{error}. {WAY_OUT}")).into()),
     }
 }
 
@@ -207,10 +202,10 @@ async fn describe(
     list: Arc<FileList>,
     index: usize,
     statistics: bool,
-) -> Result<(Add, StructType, Option<LogError>)> {
+) -> Result<(Add, StructType, Option<Error>)> {
     let file = &list.files[index];
     let unreadable =
-        |cause: &dyn std::fmt::Display| Error::unreadable(&list.url(&file.name), cause);
+        |cause: &dyn std::fmt::Display| errors::unreadable(&list.url(&file.name), cause);
     let store = list.folder.store().as_ref();
     let footer = read_footer(store, &file.object, &list.url(&file.name)).await?;
     let stored = footer.file_metadata().schema_descr();
@@ -225,10 +220,13 @@ async fn describe(
         .duplicates_by(|field| field.name().to_lowercase())
         .next()
     {
-        return Err(Error::DuplicateColumn(field.name().clone()).into());
+        bail!(
+            COLUMN_ALREADY_EXISTS,
+            "the column {} is named twice",
+            field.name()
+        );
     }
-    let schema =
-        StructType::nullable_from_arrow(instants.as_ref().unwrap_or(&columns)).map_err(external)?;
+    let schema = StructType::nullable_from_arrow(instants.as_ref().unwrap_or(&columns))?;
     let schema = schema.with_spark_types(footer.file_metadata());
     let add = to_add(file);
     let add = match statistics {
@@ -239,11 +237,14 @@ async fn describe(
         false => add.with_num_records(footer.file_metadata().num_rows()),
     };
     let refusal = stored.columns().iter().find_map(|column| {
-        Some(LogError::UnportableType {
-            stored: unportable_type(column.logical_type_ref()?)?,
-            file: list.url(&file.name),
-            column: column.path().string(),
-        })
+        Some(err!(
+            PARQUET_TYPE_ILLEGAL,
+            "column `{}` of {} is stored as {}, which other engines cannot read in a Delta table; \
+             copy the rows with CREATE TABLE ... AS SELECT instead",
+            column.path().string(),
+            list.url(&file.name),
+            unportable_type(column.logical_type_ref()?)?
+        ))
     });
     Ok((add, schema, refusal))
 }
@@ -258,4 +259,16 @@ fn unportable_type(stored: &LogicalType) -> Option<&'static str> {
         LogicalType::Float16 => Some("FLOAT16"),
         _ => None,
     }
+}
+
+fn conflicting_files(
+    file: impl Display,
+    column: impl Display,
+    found: impl Display,
+    others: impl Display,
+) -> Error {
+    err!(
+        CANNOT_MERGE_SCHEMAS,
+        "column {column} is {found} in {file}, but {others} in other files"
+    )
 }

@@ -29,7 +29,7 @@ use crate::conversion::{Conversion, outcome_fields};
 use crate::faults::WHOLE_RECORD;
 use crate::options::Mode;
 use crate::source::{TextFiles, TextSource};
-use crate::{Error, FileList, ListedFile, ReadOptions, check_names, csv, external, json};
+use crate::{FileList, ListedFile, ReadOptions, check_names, csv, errors, json};
 
 const METADATA_COLUMN: &str = "_metadata";
 /// Fewer bytes are read as one stream, which keeps the rows in the order of their files.
@@ -97,15 +97,14 @@ impl TextTable {
                 .iter()
                 .map(|file| file.partition_values().swap_remove(index).1)
                 .collect();
-            let data_type = DeltaType::try_from_arrow(field.data_type()).map_err(external)?;
+            let data_type = DeltaType::try_from_arrow(field.data_type())?;
             let (texts, zone) = (texts.iter().map(Option::as_deref), options.times.zone);
             let values =
-                parse_partition_values_in(texts, &data_type, |local| zone.to_instant(local))
-                    .map_err(external)?;
+                parse_partition_values_in(texts, &data_type, |local| zone.to_instant(local))?;
             constants.push((field, values));
         }
         if fields.is_empty() {
-            return Err(Error::NoColumns(
+            return Err(errors::no_columns(
                 list.url(list.files.first().map_or("", |file| &file.name)),
             )
             .into());

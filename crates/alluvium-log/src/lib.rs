@@ -6,7 +6,7 @@ mod actions;
 mod checkpoint;
 mod clock;
 mod deletion_vector;
-mod error;
+pub mod errors;
 mod files;
 mod log;
 mod partition;
@@ -25,7 +25,6 @@ pub use actions::{
 };
 pub use clock::{Clock, SystemClock, before};
 pub use deletion_vector::{DeletionVectorDescriptor, DeletionVectorWriter, load_or_empty};
-pub use error::{Cause, Conflict, Error, Result};
 pub use files::FileBatch;
 pub use log::names::{CHANGE_FOLDER, CHANGE_TYPE, LOG_FOLDER};
 pub use log::{

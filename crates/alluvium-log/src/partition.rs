@@ -1,9 +1,10 @@
 //! Partition values: their text in the log, and the folders named after them.
 
 use std::borrow::Cow;
-use std::fmt::{Debug, Write};
+use std::fmt::{Debug, Display, Write};
 use std::sync::Arc;
 
+use alluvium_error::{Error, Result, err};
 use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, BooleanArray, NullArray, PrimitiveArray, StringViewArray,
 };
@@ -16,7 +17,7 @@ use arrow::util::display::array_value_to_string;
 use itertools::Itertools;
 
 use crate::text::{has_time_zone, largest_decimal, parse_date, parse_decimal, parse_timestamp};
-use crate::{DataType, Error, Result};
+use crate::{DataType, errors};
 
 pub const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 /// The longest name that common file systems allow, in bytes.
@@ -205,15 +206,13 @@ fn escape(text: &str) -> String {
     escaped
 }
 
-fn invalid_value(value: impl ToString, data_type: impl ToString) -> Error {
-    Error::InvalidPartitionValue {
-        value: value.to_string(),
-        data_type: data_type.to_string(),
-    }
+fn invalid_value(value: impl Display, data_type: impl Display) -> Error {
+    err!(
+        DELTA_PARTITION_COLUMN_CAST_FAILED,
+        "the partition value '{value}' is not a valid {data_type}"
+    )
 }
 
 fn not_a_partition_type(data_type: impl std::fmt::Display) -> Error {
-    Error::UnsupportedType {
-        data_type: format!("{data_type} as a partition column"),
-    }
+    errors::unsupported_type(format!("{data_type} as a partition column"))
 }

@@ -7,6 +7,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use alluvium_error::Result;
 use arrow::datatypes::{DataType, Schema};
 use bytes::Bytes;
 use parquet::arrow::parquet_to_arrow_schema;
@@ -22,7 +23,7 @@ use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor, SchemaDescriptor, 
 
 use crate::encode::Chunk;
 use crate::format::{leaf_ranges, map_leaves, stored_as};
-use crate::{FileFormat, Result, SourceFile};
+use crate::{FileFormat, SourceFile};
 
 /// What the new file wants of one of the source's columns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -13,7 +13,7 @@ use parquet::file::metadata::{
     FooterTail, PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder,
 };
 
-use crate::error::damaged;
+use crate::errors::damaged;
 use crate::seal::{self, Seal};
 use crate::slips::{decode_footer, has_sound_offsets};
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use alluvium_error::Result;
 use arrow::datatypes::SchemaRef;
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::basic::{Compression, ConvertedType, Repetition, Type as PhysicalType};
@@ -10,8 +11,6 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesPtr};
 use parquet::schema::types::{SchemaDescPtr, SchemaDescriptor, Type, TypePtr};
-
-use crate::Result;
 
 /// Nested columns give up their dictionary at this size, a quarter of the library's default.
 const NESTED_DICTIONARY_BYTES: usize = 256 << 10;

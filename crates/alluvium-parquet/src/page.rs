@@ -7,7 +7,7 @@
 use bytes::Bytes;
 use parquet::errors::Result;
 
-use crate::error::damaged;
+use crate::errors::damaged;
 use crate::thrift::{I32, NEXT_ID, STOP, next_field, signed, skip_value, write_signed};
 
 /// The fields of a header that matter here.

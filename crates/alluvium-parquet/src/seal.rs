@@ -16,7 +16,7 @@ use bytes::{Buf, BufMut, Bytes};
 use parquet::errors::Result;
 use parquet::file::metadata::ParquetMetaData;
 
-use crate::error::damaged;
+use crate::errors::damaged;
 use crate::page::StoredPage;
 
 const MAGIC: &[u8; 8] = b"ALLUVCK1";

@@ -7,7 +7,7 @@ use parquet::file::metadata::{
 };
 use parquet::file::page_index::offset_index::PageLocation;
 
-use crate::error::damaged;
+use crate::errors::damaged;
 use crate::thrift::{
     BINARY, I16, I32, I64, LIST, STOP, STRUCT, list_start, next_field, skip_value, write_signed,
 };

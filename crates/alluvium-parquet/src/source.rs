@@ -3,14 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use alluvium_error::{Error, Result, err};
 use bytes::Bytes;
 use object_store::ObjectStore;
 use object_store::path::Path;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 
-use crate::error::damaged;
-use crate::{Error, Footer, Result};
+use crate::errors::damaged;
+use crate::{Footer, WAY_OUT_OF_DAMAGE};
 
 #[derive(Debug)]
 pub struct SourceFile {
@@ -28,7 +29,7 @@ impl SourceFile {
                 path,
                 footer,
             }),
-            Err(source) => Err(Error::Source { path, source }),
+            Err(source) => Err(unreadable_source(&path, source)),
         }
     }
 
@@ -82,7 +83,7 @@ impl SourceFile {
 
     pub(crate) fn failed(&self, source: ParquetError) -> Error {
         let path = self.path.clone();
-        Error::Source { path, source }
+        unreadable_source(&path, source)
     }
 }
 
@@ -100,4 +101,12 @@ pub(crate) fn may_have_legacy_dates(footer: &ParquetMetaData) -> bool {
             .is_some_and(|version| version < "3.0"),
         key => key == Some("legacyDateTime"),
     })
+}
+
+fn unreadable_source(path: &Path, source: ParquetError) -> Error {
+    err!(
+        FAILED_READ_FILE,
+        "Could not read the data file {path}: {source}. {WAY_OUT_OF_DAMAGE}"
+    )
+    .caused_by(source)
 }

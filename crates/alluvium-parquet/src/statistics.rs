@@ -5,8 +5,7 @@
 
 use std::fmt::Write;
 
-use arrow::datatypes::TimeUnit;
-use arrow::datatypes::{DataType, Decimal128Type, DecimalType, Field};
+use arrow::datatypes::{DataType, Decimal128Type, DecimalType, Field, TimeUnit};
 use arrow::temporal_conversions::date32_to_datetime;
 use chrono::{DateTime, Datelike, NaiveDateTime};
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
+use alluvium_error::{Error, Result, err};
 use bytes::Bytes;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutPayload, WriteMultipart};
-
-use crate::{Error, Result};
 
 /// The smallest part that S3 accepts. A smaller file is sent in one request.
 const PART_BYTES: usize = 5 << 20;
@@ -77,10 +76,7 @@ impl Upload {
     }
 
     fn failed(&self, error: object_store::Error) -> Error {
-        Error::Upload {
-            path: self.path.clone(),
-            source: Box::new(error),
-        }
+        upload_failed(&self.path, error)
     }
 }
 
@@ -97,4 +93,12 @@ impl Drop for Upload {
             });
         }
     }
+}
+
+fn upload_failed(path: &Path, source: object_store::Error) -> Error {
+    err!(
+        TASK_WRITE_FAILED,
+        "Could not write the data file {path}: {source}"
+    )
+    .caused_by(source)
 }

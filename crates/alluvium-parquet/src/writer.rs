@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
+use alluvium_error::Result;
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use object_store::path::Path;
@@ -15,7 +16,7 @@ use parquet::file::writer::SerializedFileWriter;
 use crate::encode::Chunk;
 use crate::seal::SealWriter;
 use crate::upload::Upload;
-use crate::{Copier, FileFormat, Result, RowGroupEncoder, statistics};
+use crate::{Copier, FileFormat, RowGroupEncoder, statistics};
 
 const ROW_GROUP_ROWS: usize = 512 << 10;
 const BLOCK_BYTES: usize = 128 << 10;

@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use alluvium::DeltaSessionExt;
 use alluvium::front_end::Planned;
+use alluvium_error::err;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use bytes::Bytes;
 use datafusion::common::ParamValues;
@@ -136,9 +137,7 @@ impl Clients {
         }
         // A new session in its place would run statements without the client's USE and SET.
         let client = keys.find_map(|key| self.with_key(key)).map(Some);
-        client.ok_or_else(|| {
-            Status::unauthenticated("[SESSION_ENDED] The session has ended; connect again")
-        })
+        client.ok_or_else(|| status(err!(SESSION_ENDED, "The session has ended; connect again")))
     }
 
     /// The session of a request, if its credentials are right.
@@ -182,9 +181,10 @@ impl Clients {
         if self.token.is_none() || credentials.iter().any(|text| self.is_token(text)) {
             return Ok(());
         }
-        Err(Status::unauthenticated(
-            "[UNAUTHENTICATED] Give the server's token, as a bearer token or as the password",
-        ))
+        Err(status(err!(
+            UNAUTHENTICATED,
+            "Give the server's token, as a bearer token or as the password"
+        )))
     }
 
     fn with_key(&self, key: &str) -> Option<Arc<Client>> {
@@ -220,7 +220,7 @@ impl Clients {
 
 pub fn seat_of<T>(request: &Request<T>) -> Result<&Seat> {
     let seat = request.extensions().get();
-    seat.ok_or_else(|| Status::internal("The request came over no connection"))
+    seat.ok_or_else(|| status(err!(INTERNAL_ERROR, "The request came over no connection")))
 }
 
 /// The bearer tokens, passwords and session cookies of a request.

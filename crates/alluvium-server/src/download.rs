@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::fmt::Display;
 use std::sync::Arc;
 
+use alluvium_error::err;
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
@@ -156,9 +157,8 @@ impl Chunks {
         start_field(HEADER_KEY, header.len(), &mut fields)?;
         fields.extend(header);
         start_field(BODY_KEY, body_length, &mut fields)?;
-        let length = u32::try_from(fields.len() + body_length).map_err(|_| {
-            Status::resource_exhausted("[RESULT_TOO_LARGE] A row has more than 4 GiB")
-        })?;
+        let length = u32::try_from(fields.len() + body_length)
+            .map_err(|_| status(err!(RESULT_TOO_LARGE, "A row has more than 4 GiB")))?;
         let is_compressed = false;
         self.open_frame.put_u8(is_compressed.into());
         self.open_frame.put_u32(length);
@@ -195,7 +195,7 @@ fn start_field(key: &[u8], length: usize, message: &mut Vec<u8>) -> Result<()> {
 }
 
 fn internal(cause: impl Display) -> Status {
-    Status::internal(format!("The rows cannot be encoded: {cause}"))
+    status(err!(INTERNAL_ERROR, "The rows cannot be encoded: {cause}"))
 }
 
 #[cfg(test)]

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use alluvium_error::err;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use crate::Limits;
-use crate::status::Result;
+use crate::status::{Result, status};
 
 /// How long a statement waits for a free place. Clients that hold places may be waiting for it.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -35,8 +36,9 @@ impl Gate {
         if size <= limit {
             return Ok(());
         }
-        Err(Status::resource_exhausted(format!(
-            "[STATEMENT_TOO_LARGE] The statement has {size} bytes, and the server takes {limit}"
+        Err(status(err!(
+            STATEMENT_TOO_LARGE,
+            "The statement has {size} bytes, and the server takes {limit}"
         )))
     }
 
@@ -44,8 +46,9 @@ impl Gate {
     pub async fn pass<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let in_place = async {
             let Ok(Ok(_place)) = timeout(PATIENCE, self.places.acquire()).await else {
-                return Err(Status::resource_exhausted(format!(
-                    "[TOO_MANY_STATEMENTS] The server runs {} statements at once, and none ended in {PATIENCE:?}",
+                return Err(status(err!(
+                    TOO_MANY_STATEMENTS,
+                    "The server runs {} statements at once, and none ended in {PATIENCE:?}",
                     self.limits.running_statements
                 )));
             };
@@ -55,14 +58,12 @@ impl Gate {
         tokio::select! {
             biased;
             () = self.shutdown.cancelled() => {
-                Err(Status::cancelled("[CANCELLED] The server is shutting down"))
+                Err(status(err!(CANCELLED, "The server is shutting down")))
             }
             outcome = in_place => outcome,
             () = sleep(limit.unwrap_or_default()), if limit.is_some() => {
-                Err(Status::deadline_exceeded(format!(
-                    "[STATEMENT_TIMEOUT] The statement was cancelled at the server's limit of {:?}",
-                    limit.unwrap_or_default()
-                )))
+                Err(status(err!(STATEMENT_TIMEOUT, "The statement was cancelled at the server's limit of {:?}",
+                    limit.unwrap_or_default())))
             }
         }
     }

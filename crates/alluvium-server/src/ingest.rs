@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use alluvium::DeltaTable;
 use alluvium::delta_table::WriteMode;
+use alluvium_error::err;
 use alluvium_spark::{plain_batch, plain_schema};
 use alluvium_sql::TableName;
 use arrow_flight::sql::{CommandStatementIngest, TableExistsOption, TableNotExistOption};
@@ -26,11 +27,7 @@ pub async fn ingest(
     let (table, mode) = target(ctx, command).await?;
     // `None` marks the end, so that an upload which breaks off cannot pass for a complete one.
     let (mut sender, receiver) = mpsc::channel(1);
-    let broken = || {
-        Some(Err(carried(Status::cancelled(
-            "[CANCELLED] The upload broke off",
-        ))))
-    };
+    let broken = || Some(Err(err!(CANCELLED, "The upload broke off").into()));
     let batches = receiver.chain(stream::repeat_with(broken));
     let batches = batches.scan((), |(), batch| ready(batch));
     // Batches with dictionaries of their own may have too many values to be joined.

@@ -10,7 +10,6 @@ mod actions;
 mod clients;
 mod connection;
 mod download;
-mod error;
 mod gate;
 mod ingest;
 mod metadata;
@@ -27,6 +26,7 @@ pub mod worker;
 use std::sync::Arc;
 use std::time::Duration;
 
+use alluvium_error::Error;
 use arrow_flight::flight_service_server::FlightServiceServer;
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
@@ -37,9 +37,9 @@ use tonic::service::interceptor::InterceptedService;
 use tower::util::MapResponseLayer;
 
 use crate::connection::Connection;
-pub use crate::error::Error;
 pub use crate::results::AFFECTED_ROWS;
 use crate::service::Service;
+use crate::socket::serving_failed;
 pub use crate::socket::{Socket, Tls};
 
 /// How long running statements may go on after the server was told to stop.
@@ -97,16 +97,16 @@ impl Server {
                 stopping.cancelled(),
             ));
         tokio::select! {
-            outcome = &mut serving => return outcome.map_err(Error::Serve),
+            outcome = &mut serving => return outcome.map_err(serving_failed),
             () = stop => stopping.cancel(),
         }
         tokio::select! {
-            outcome = &mut serving => return outcome.map_err(Error::Serve),
+            outcome = &mut serving => return outcome.map_err(serving_failed),
             _ = timeout(GRACE, gate.drain()) => gate.cancel_all(),
         }
         timeout(LAST_WORDS, serving)
             .await
             .unwrap_or(Ok(()))
-            .map_err(Error::Serve)
+            .map_err(serving_failed)
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use alluvium::front_end::Planned;
 use alluvium::{DeltaSessionExt, Description};
+use alluvium_error::err;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
 use arrow::ipc::writer::IpcWriteOptions;
@@ -142,8 +143,9 @@ impl Prepared {
     fn values(&self, batch: &RecordBatch, row: usize) -> Result<ParamValues> {
         let (wanted, given) = (&self.description.parameters, batch.num_columns());
         if wanted.len() != given {
-            return Err(Status::invalid_argument(format!(
-                "[PARAMETER_COUNT_MISMATCH] The statement takes {} parameters, and got {given}",
+            return Err(status(err!(
+                PARAMETER_COUNT_MISMATCH,
+                "The statement takes {} parameters, and got {given}",
                 wanted.len()
             )));
         }
@@ -165,8 +167,9 @@ impl Prepared {
         let columns: Vec<_> = match names.iter().map(by_name).collect() {
             Some(columns) => columns,
             None if batch.schema_ref().fields().iter().any(is_a_name) => {
-                return Err(Status::invalid_argument(format!(
-                    "[UNBOUND_SQL_PARAMETER] The columns must be named exactly {}",
+                return Err(status(err!(
+                    UNBOUND_SQL_PARAMETER,
+                    "The columns must be named exactly {}",
                     names.join(", ")
                 )));
             }
@@ -183,8 +186,9 @@ fn check_row_count(rows: usize, insert: &RowInsert, gate: &Gate) -> Result<()> {
     if rows * insert.row_bytes() <= gate.limits.statement_bytes {
         return Ok(());
     }
-    Err(Status::resource_exhausted(format!(
-        "[STATEMENT_TOO_LARGE] This INSERT takes at most {} rows of parameters, so none was added; use bulk ingest",
+    Err(status(err!(
+        STATEMENT_TOO_LARGE,
+        "This INSERT takes at most {} rows of parameters, so none was added; use bulk ingest",
         rows - 1
     )))
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use alluvium::front_end::Planned;
+use alluvium_error::err;
 use alluvium_spark::{plain_batch, plain_schema};
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
@@ -77,7 +78,10 @@ impl Pending {
             } => (frame.lock().take(), cancellation.clone()),
         };
         let frame = frame.ok_or_else(|| {
-            Status::not_found("[RESULT_NOT_FOUND] A query's rows can be fetched only once")
+            status(err!(
+                RESULT_NOT_FOUND,
+                "A query's rows can be fetched only once"
+            ))
         })?;
         // In a task of its own, so that limits hold while the client does not read, and the
         // connection has nothing to do but send.
@@ -92,11 +96,7 @@ impl Pending {
                 {}
                 Ok(())
             });
-            let cancelled = || {
-                Err(Status::cancelled(
-                    "[CANCELLED] The client cancelled the query",
-                ))
-            };
+            let cancelled = || Err(status(err!(CANCELLED, "The client cancelled the query")));
             let outcome = cancellation.run_until_cancelled(work).await;
             outcome.unwrap_or_else(cancelled).map_err(carried)
         });

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use alluvium::DeltaSessionExt;
 use alluvium::front_end::Planned;
+use alluvium_error::err;
 use arrow::ipc::writer::IpcWriteOptions;
 use arrow_flight::flight_service_server::FlightService;
 use arrow_flight::sql::{
@@ -50,7 +51,7 @@ impl Service {
         let handle = unpack::<TicketStatementQuery>(&ticket.ticket)?.statement_handle;
         let owner = self.clients.owner(&handle);
         let pending = owner.and_then(|owner| owner.results.get(&handle));
-        pending.ok_or_else(|| Status::not_found("[RESULT_NOT_FOUND] The ticket has expired"))
+        pending.ok_or_else(|| status(err!(RESULT_NOT_FOUND, "The ticket has expired")))
     }
 
     async fn plan(
@@ -124,7 +125,10 @@ fn command_of(descriptor: &FlightDescriptor) -> Result<Command> {
 
 fn prepared(client: &Client, handle: &[u8]) -> Result<Arc<Prepared>> {
     client.prepared.get(handle).ok_or_else(|| {
-        Status::not_found("[STATEMENT_NOT_FOUND] The prepared statement is closed or has expired")
+        status(err!(
+            STATEMENT_NOT_FOUND,
+            "The prepared statement is closed or has expired"
+        ))
     })
 }
 

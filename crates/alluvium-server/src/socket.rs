@@ -3,12 +3,11 @@
 use std::net::SocketAddr;
 
 use alluvium::cluster::worker::is_usable_token;
+use alluvium_error::{Error, bail, err};
 use tokio::net::TcpListener;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 use uuid::Uuid;
-
-use crate::Error;
 
 /// Both in PEM.
 pub struct Tls {
@@ -31,21 +30,31 @@ impl Socket {
         tls: Option<Tls>,
     ) -> Result<Self, Error> {
         if !token.as_deref().is_none_or(is_usable_token) {
-            return Err(Error::InvalidToken);
+            bail!(
+                INVALID_TOKEN,
+                "A token is one or more ASCII letters, digits and symbols"
+            );
         }
         let mut transport = Server::builder();
         if let Some(tls) = tls {
             let tls = ServerTlsConfig::new().identity(Identity::from_pem(tls.certificate, tls.key));
-            transport = transport.tls_config(tls).map_err(Error::Tls)?;
+            transport = transport.tls_config(tls).map_err(|error| {
+                err!(
+                    INVALID_CERTIFICATE,
+                    "Cannot use the certificate and its key: {}",
+                    root_cause(&error)
+                )
+            })?;
         }
-        let failure = |source| Error::Listen {
-            address: listen.to_owned(),
-            source,
-        };
+        let failure =
+            |cause: std::io::Error| err!(LISTEN_FAILED, "Cannot listen on {listen}: {cause}");
         let listener = TcpListener::bind(listen).await.map_err(failure)?;
         let address = listener.local_addr().map_err(failure)?;
         if token.is_none() && !address.ip().to_canonical().is_loopback() {
-            return Err(Error::TokenRequired(address));
+            bail!(
+                TOKEN_REQUIRED,
+                "Other machines can reach {address}, so the server needs a token of your own"
+            );
         }
         Ok(Self {
             address,
@@ -63,4 +72,16 @@ impl Socket {
     pub fn address(&self) -> SocketAddr {
         self.address
     }
+}
+
+pub(crate) fn serving_failed(error: tonic::transport::Error) -> Error {
+    err!(SERVER_FAILED, "{}", root_cause(&error))
+}
+
+/// tonic's own message is only "transport error".
+fn root_cause(error: &tonic::transport::Error) -> String {
+    alluvium_error::causes(error)
+        .last()
+        .unwrap_or(error)
+        .to_string()
 }

@@ -1,6 +1,8 @@
 //! Errors as gRPC statuses.
 
-use alluvium::{conflicting_version, error_class, error_message};
+use std::fmt::Display;
+
+use alluvium_error::{Classified, Kind, causes, err};
 use alluvium_sql::printable;
 use datafusion::error::DataFusionError;
 use tonic::{Code, Status};
@@ -10,35 +12,41 @@ pub type Result<T, E = Status> = std::result::Result<T, E>;
 /// A message travels percent-encoded in a header, and Java's client takes 8 KB of those.
 const MAX_MESSAGE_BYTES: usize = 2_000;
 
-/// Never `Unavailable`, after which a client may send the statement again.
 pub fn status(error: impl Into<DataFusionError>) -> Status {
     let error = error.into();
-    let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| {
-        cause.source()
-    });
-    if let Some(status) = causes.find_map(|cause| cause.downcast_ref::<Status>()) {
+    if let Some(status) = causes(&error).find_map(|cause| cause.downcast_ref::<Status>()) {
         return status.clone();
     }
-    let code = match error_class(&error) {
-        _ if conflicting_version(&error).is_some() => Code::Aborted,
-        _ if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => {
-            Code::ResourceExhausted
-        }
-        Some("ALLUVIUM_READ_ONLY" | "ALLUVIUM_PATH_NOT_ALLOWED" | "CANNOT_MODIFY_CONFIG") => {
-            Code::PermissionDenied
-        }
-        Some(class) if class.ends_with("_NOT_FOUND") => Code::NotFound,
-        Some(class) if class.ends_with("_ALREADY_EXISTS") => Code::AlreadyExists,
-        Some(_) => Code::InvalidArgument,
-        None => Code::Unknown,
+    let code = match (error.find_root(), error.class()) {
+        (DataFusionError::ResourcesExhausted(_), _) => Code::ResourceExhausted,
+        (_, Some(class)) => code_of(class.kind()),
+        (_, None) => Code::Unknown,
     };
     // Clients print it.
-    let mut message = printable(&error_message(&error)).into_owned();
+    let mut message = printable(&error.shown()).into_owned();
     if message.len() > MAX_MESSAGE_BYTES {
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
         message.push_str("...");
     }
     Status::new(code, message)
+}
+
+/// Never `Unavailable`, after which a client may send the statement again on its own.
+fn code_of(kind: Kind) -> Code {
+    match kind {
+        Kind::Statement | Kind::Data | Kind::Usage => Code::InvalidArgument,
+        Kind::NotFound => Code::NotFound,
+        Kind::AlreadyExists => Code::AlreadyExists,
+        Kind::Unsupported => Code::Unimplemented,
+        Kind::Denied => Code::PermissionDenied,
+        Kind::Unauthenticated => Code::Unauthenticated,
+        Kind::Conflict => Code::Aborted,
+        Kind::Limit => Code::ResourceExhausted,
+        Kind::Cancelled => Code::Cancelled,
+        Kind::TimedOut => Code::DeadlineExceeded,
+        Kind::Damaged => Code::DataLoss,
+        _ => Code::Internal,
+    }
 }
 
 /// For a stream that DataFusion carries; [`status`] gives it back.
@@ -47,9 +55,9 @@ pub fn carried(status: Status) -> DataFusionError {
 }
 
 pub fn unsupported(what: &str) -> Status {
-    Status::unimplemented(format!("[UNSUPPORTED_FEATURE] {what} is not supported"))
+    status(err!(UNSUPPORTED_FEATURE, "{what} is not supported"))
 }
 
-pub fn malformed(cause: impl std::fmt::Display) -> Status {
-    Status::invalid_argument(format!("[MALFORMED_REQUEST] {cause}"))
+pub fn malformed(cause: impl Display) -> Status {
+    status(err!(MALFORMED_REQUEST, "{cause}"))
 }

@@ -6,11 +6,12 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use alluvium_error::err;
 use bytes::Bytes;
 use tonic::Status;
 use uuid::Uuid;
 
-use crate::status::Result;
+use crate::status::{Result, status};
 
 /// Whether a session is inside a transaction.
 #[derive(Default)]
@@ -35,9 +36,10 @@ impl Transaction {
         if !self.is_open.load(Ordering::Relaxed) && id.is_none_or(Bytes::is_empty) {
             return Ok(());
         }
-        Err(Status::unimplemented(
-            "[UNSUPPORTED_FEATURE] A write in a transaction is not supported, as a rollback could \
-             not undo it. Turn autocommit on, as with connect(..., autocommit=True)",
-        ))
+        Err(status(err!(
+            UNSUPPORTED_FEATURE,
+            "A write in a transaction is not supported, as a rollback could \
+             not undo it. Turn autocommit on, as with connect(..., autocommit=True)"
+        )))
     }
 }

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use alluvium::cluster::worker::{MAX_WINDOW, VERSION, VERSION_HEADER, Worker};
+use alluvium_error::Error;
 use subtle::ConstantTimeEq;
 use tonic::metadata::MetadataMap;
 use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Status};
 
-use crate::{Error, Socket};
+use crate::socket::{Socket, serving_failed};
 
 /// Serves until the process ends, and drops the tasks of a peer that is silent for `timeout`.
 ///
@@ -28,7 +29,7 @@ pub async fn serve(socket: Socket, worker: Worker, timeout: Duration) -> Result<
         .add_service(service)
         .serve_with_incoming(socket.connections)
         .await
-        .map_err(Error::Serve)
+        .map_err(serving_failed)
 }
 
 fn admit(headers: &MetadataMap, token: Option<&str>) -> Result<(), Status> {

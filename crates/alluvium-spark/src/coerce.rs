@@ -1,9 +1,11 @@
 //! Spark's ANSI rules for the casts that nobody writes.
 
+use alluvium_error::{Class, class};
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 
 use crate::cast::cast_arg;
-use crate::error::{Error, Result};
+use crate::errors;
 use crate::interval::Units;
 use crate::time_zone::Tz;
 use crate::types::{
@@ -81,28 +83,20 @@ fn common_number(left: &DataType, right: &DataType) -> Option<DataType> {
 /// The common type of all of `types`, which is VOID if there are none. `what` names the
 /// construct for the error.
 pub(crate) fn common_type_of<'a>(
-    class: &'static str,
+    class: Class,
     what: &str,
     types: impl IntoIterator<Item = &'a DataType>,
 ) -> Result<DataType> {
     types.into_iter().try_fold(DataType::Null, |left, right| {
-        common_type(&left, right).ok_or_else(|| {
-            let (what, right) = (what.to_owned(), right.clone());
-            Error::NoCommonType {
-                class,
-                what,
-                left,
-                right,
-            }
-            .into()
-        })
+        common_type(&left, right)
+            .ok_or_else(|| errors::no_common_type(class, what, &left, right).into())
     })
 }
 
 /// Casts the arguments of `what` (`coalesce`, `array`, CASE ...) to their common type.
 pub(crate) fn unify(what: &str, args: Vec<Arg>, tz: Tz) -> Result<(Vec<Arg>, DataType)> {
     let types = args.iter().map(|arg| &arg.data_type);
-    let common = common_type_of("DATATYPE_MISMATCH.DATA_DIFF_TYPES", what, types)?;
+    let common = common_type_of(class::DATATYPE_MISMATCH::DATA_DIFF_TYPES, what, types)?;
     let args = args.into_iter().map(|arg| cast_arg(arg, &common, tz));
     Ok((args.collect::<Result<_>>()?, common))
 }
@@ -136,11 +130,5 @@ pub(crate) fn implicit_cast(
     if can_cast_implicitly(&arg.data_type, to) {
         return cast_arg(arg, to, tz);
     }
-    Err(Error::WrongArgumentType {
-        function: function.into(),
-        position,
-        expected: type_name(to),
-        actual: arg.data_type,
-    }
-    .into())
+    Err(errors::wrong_argument_type(function, position, type_name(to), &arg.data_type).into())
 }

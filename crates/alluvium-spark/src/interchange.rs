@@ -9,10 +9,10 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use arrow::error::ArrowError;
+use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use crate::cast::{Caster, cast_arg};
-use crate::error::Result;
 use crate::interval::without_units;
 use crate::plan::projection;
 use crate::time_zone::Tz;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{Column, ScalarValue};
+use datafusion::error::Result;
 use datafusion::logical_expr::sort_properties::{ExprProperties, SortProperties};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
@@ -15,7 +16,6 @@ use datafusion::logical_expr::{
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
 use crate::types::Arg;
 
 /// An operation on arguments whose types the binder has already settled.

@@ -9,7 +9,7 @@ mod calendar;
 mod cast;
 mod coerce;
 mod environment;
-mod error;
+pub mod errors;
 mod functions;
 mod interchange;
 mod interval;
@@ -28,7 +28,7 @@ pub use binder::{Binder, CHAR_LENGTH_KEY, Relation, Relations, output_partitions
 pub use cast::{StructMatch, cast, store_assign, try_cast};
 pub use coerce::can_widen;
 pub use environment::{Environment, Parameters};
-pub use error::{Error, Result, nearest_names};
+pub use errors::nearest_names;
 pub use functions::names as function_names;
 pub use interchange::{plain_batch, plain_intervals, plain_schema};
 pub use interval::INTERVAL_TYPE_KEY;

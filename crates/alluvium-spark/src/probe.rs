@@ -5,11 +5,11 @@ use std::sync::{Arc, LazyLock, OnceLock};
 
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use datafusion::error::Result;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-use crate::error::Result;
 use crate::types::Arg;
 
 /// A null without a type, which remembers the first type that it is cast to.

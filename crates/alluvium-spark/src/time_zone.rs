@@ -2,13 +2,14 @@
 
 use std::fmt;
 
+use alluvium_error::err;
 use chrono::{DateTime, FixedOffset, MappedLocalTime, NaiveDateTime, Offset, TimeZone};
+use datafusion::error::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::calendar::{
     MICROS_PER_DAY, MICROS_PER_SECOND, civil_from_days, days_from_civil, split_day,
 };
-use crate::error::{Error, Result};
 
 /// A region's time zone or a fixed offset. Instants and wall-clock times are both
 /// microseconds since 1970-01-01 00:00.
@@ -132,7 +133,14 @@ impl fmt::Display for Tz {
 
 /// Reads a region (`Europe/Paris`), an offset (`+02:00`, `UTC-8`) or one of Java's short ids.
 pub fn parse_time_zone(text: &str) -> Result<Tz> {
-    Tz::parse(text).ok_or_else(|| Error::InvalidTimeZone { zone: text.into() }.into())
+    Tz::parse(text).ok_or_else(|| {
+        err!(
+            INVALID_TIMEZONE,
+            "`{text}` is not a time zone. Give a region such as Europe/Paris, or an offset such \
+             as +02:00."
+        )
+        .into()
+    })
 }
 
 const SHORT_IDS: &[(&str, &str)] = &[

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use alluvium_sql::SqlType;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, IntervalUnit, TimeUnit};
 use datafusion::common::ScalarValue;
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 
-use crate::error::Result;
 use crate::interval::Units;
 
 pub(crate) const MAX_PRECISION: u8 = 38;

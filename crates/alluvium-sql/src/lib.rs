@@ -6,7 +6,7 @@
 //! [`ast`] nodes, of which only the forms that Spark has are ever produced. Their `Display`
 //! is for messages: it does not escape backslashes, so stored SQL comes from [`SourceExpr`].
 
-mod error;
+pub mod errors;
 mod keywords;
 mod lexer;
 mod notebook;
@@ -18,8 +18,9 @@ mod statement;
 mod types;
 mod variables;
 
-pub use error::{Error, ErrorKind, Result};
+use alluvium_error::Result;
 pub use keywords::quote_name;
+use parser::Parser;
 pub use parser::{MAX_DEPTH, RESERVED};
 pub use pieces::{Piece, pieces};
 pub use printable::{is_unprintable, printable};
@@ -28,8 +29,6 @@ pub use sqlparser::ast;
 pub use statement::*;
 pub use types::{IntervalUnit, SqlField, SqlType};
 pub use variables::{escape_variables, substitute_variables};
-
-use parser::Parser;
 
 /// Parses one statement, which semicolons may follow.
 pub fn parse_statement(sql: &str) -> Result<Statement> {
@@ -76,6 +75,6 @@ pub fn parse_schema(sql: &str) -> Result<SqlType> {
     parse_data_type(sql).or_else(|type_error| {
         Parser::parse_all(sql, |parser| parser.list(Parser::field))
             .map(SqlType::Struct)
-            .map_err(|list_error| type_error.or_further(list_error))
+            .map_err(|list_error| errors::further(type_error, list_error))
     })
 }

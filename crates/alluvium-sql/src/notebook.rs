@@ -10,7 +10,11 @@
 //! -- MAGIC DELETE FROM t WHERE day = '${day}'
 //! ```
 
-use crate::{Error, ErrorKind, Result};
+use std::fmt::Display;
+
+use alluvium_error::{Error, Result, err};
+
+use crate::errors;
 
 const HEADER: &str = "Databricks notebook source";
 const MARKER: &str = "COMMAND";
@@ -72,7 +76,7 @@ impl Notebook {
             // Such as `!pip install`. Outside a notebook it is a comment like any other.
             (Cell::Plain, None) if self.is_recognized && !content.trim().is_empty() => {
                 let cell = self.cells_ended + 1;
-                Err(Error::on_line(ErrorKind::MisplacedMagic { cell }, number))
+                Err(misplaced_magic(cell).at(errors::whole_line(number)))
             }
             (Cell::Plain, None) => Ok(Line::Sql(line)),
         }
@@ -99,15 +103,17 @@ impl Notebook {
         self.is_recognized = true;
         let (kind, sql) = match name.as_str() {
             _ if is_mid_statement => {
-                return Err(Error::on_line(ErrorKind::MisplacedMagic { cell }, number));
+                return Err(misplaced_magic(cell).at(errors::whole_line(number)));
             }
             "sql" => (Cell::MagicSql, rest),
             name if PROSE.contains(&name) => (Cell::Prose, ""),
             _ => {
-                return Err(Error::on_line(
-                    ErrorKind::UnsupportedCell { cell, name },
-                    number,
-                ));
+                return Err(err!(
+                    UNSUPPORTED_FEATURE,
+                    "Cell {cell} of the notebook is a %{name} cell, and only SQL can run: write \
+                     it in SQL or remove it. No cell has run"
+                )
+                .at(errors::whole_line(number)));
             }
         };
         self.cell = kind;
@@ -125,6 +131,14 @@ fn magic_content(comment: &str) -> Option<&str> {
     let rest = comment.strip_prefix(MAGIC)?;
     rest.strip_prefix([' ', '\t'])
         .or_else(|| (rest.is_empty() || rest.starts_with('%')).then_some(rest))
+}
+
+fn misplaced_magic(cell: impl Display) -> Error {
+    err!(
+        UNSUPPORTED_FEATURE,
+        "Cell {cell} of the notebook has a MAGIC line, but does not start with %sql or %md: add \
+         that, or remove the line. No cell has run"
+    )
 }
 
 #[cfg(test)]

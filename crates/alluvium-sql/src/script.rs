@@ -4,9 +4,11 @@
 use std::borrow::Cow;
 use std::collections::VecDeque;
 
+use alluvium_error::{Result, err};
+
+use crate::errors;
 use crate::lexer::{is_blank, is_word_part};
 use crate::notebook::{Line, Notebook, may_have_cells};
-use crate::{Error, ErrorKind, Result};
 
 /// The statements of a script, without their semicolons and leading comments.
 ///
@@ -27,7 +29,11 @@ pub fn single_statement(text: &str) -> Result<Cow<'_, str>> {
     let mut splitter = ScriptSplitter::of(text)?;
     match (splitter.next_statement(), splitter.next_statement()) {
         _ if !splitter.is_notebook() => Ok(text.into()),
-        (_, Some(second)) => Err(Error::on_line(ErrorKind::SeveralCells, second.line)),
+        (_, Some(second)) => Err(err!(
+            PARSE_SYNTAX_ERROR,
+            "The notebook has more than one statement: run it as a script, or send each by itself"
+        )
+        .at(errors::whole_line(second.line))),
         (first, None) => Ok(first.map(|only| only.sql).unwrap_or_default().into()),
     }
 }

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use alluvium_error::Error;
 use sqlparser::ast;
 
-use crate::{Error, quote_identifier};
+use crate::quote_identifier;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum SqlType {

@@ -3,8 +3,10 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use alluvium_error::{Error, Result, err};
+
+use crate::errors;
 use crate::lexer::tokenize;
-use crate::{Error, ErrorKind, Result};
 
 const OPENING: &str = "${";
 /// `${$}` stands for `$`, so `${$}{a}` gives the text `${a}`.
@@ -13,7 +15,7 @@ const DOLLAR: &str = "$";
 /// `sql` with each `${key}` replaced by its value. Values are not searched for further keys.
 pub fn substitute_variables<'a, 'v>(
     sql: &'a str,
-    mut value_of: impl FnMut(&str) -> Result<&'v str, ErrorKind>,
+    mut value_of: impl FnMut(&str) -> Result<&'v str>,
 ) -> Result<Cow<'a, str>> {
     let openings = openings(sql);
     if openings.is_empty() {
@@ -24,11 +26,17 @@ pub fn substitute_variables<'a, 'v>(
         if start < copied {
             continue;
         }
-        let fail = |kind| Error::new(kind, sql, start);
+        let fail = |error: Error| error.at(errors::place_at(sql, start));
         let (key, _) = sql[start + OPENING.len()..]
             .split_once('}')
             .filter(|(key, _)| !key.contains('\n'))
-            .ok_or_else(|| fail(ErrorKind::UnclosedVariable))?;
+            .ok_or_else(|| {
+                fail(err!(
+                    UNRESOLVED_VARIABLE,
+                    "The name of this variable has no closing }}: add it, or write ${{$}}{{ for a \
+                     plain ${{"
+                ))
+            })?;
         text += &sql[copied..start];
         text += match key {
             DOLLAR => DOLLAR,
@@ -73,7 +81,7 @@ mod tests {
     fn substituted(sql: &str) -> Result<String> {
         let value_of = |key: &str| match key {
             "a" => Ok("${b}"),
-            _ => Err(ErrorKind::UnsetVariable { key: key.into() }),
+            _ => Err(errors::unset_variable(key)),
         };
         substitute_variables(sql, value_of).map(Cow::into_owned)
     }
@@ -89,7 +97,7 @@ mod tests {
     #[test]
     fn a_mistyped_key_is_refused() {
         for sql in ["'${b}'", "'${A}'", "'${ a }'", "'${}'", "'${a'", "${${a}}"] {
-            let class = substituted(sql).unwrap_err().class();
+            let class = substituted(sql).unwrap_err().class().name();
             assert_eq!(class, "UNRESOLVED_VARIABLE", "{sql}");
         }
     }

@@ -4,13 +4,13 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use alluvium_error::bail;
 use alluvium_exec::{SessionStores, SessionTimeZone};
 use alluvium_log::{Clock, SystemClock};
 use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionContext;
 
-use crate::error::Error;
 use crate::host;
 use crate::plan::{DeltaPlanner, mend_rules};
 use crate::session::{Limits, Session};
@@ -98,7 +98,10 @@ pub fn install(ctx: &SessionContext, options: Options) -> Result<()> {
     let shared_state = ctx.state_ref();
     let mut state = shared_state.write();
     if Session::of(&*state).is_ok() {
-        return Err(Error::AlreadyInstalled.into());
+        bail!(
+            ALLUVIUM_ALREADY_INSTALLED,
+            "Alluvium is already installed on this session"
+        );
     }
     let root = options.warehouse.as_deref().map(path_url).transpose()?;
     let allowed = |paths: Vec<PathBuf>| paths.iter().map(|path| path_url(path)).collect();

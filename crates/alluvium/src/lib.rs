@@ -37,6 +37,7 @@ mod context_ext;
 pub mod delta_table;
 mod describe;
 mod error;
+mod errors;
 #[doc(hidden)]
 pub mod front_end;
 mod host;
@@ -50,6 +51,7 @@ pub mod stream;
 mod table;
 mod warehouse;
 
+pub use alluvium_error::{Class as ErrorClass, Kind as ErrorKind};
 pub use arrow;
 pub use context_ext::{DeltaSessionExt, split_script};
 pub use datafusion;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 
 use alluvium_catalog::View;
+use alluvium_error::Classified;
 use datafusion::catalog::Session as HostSession;
 use datafusion::common::config::ConfigOptions;
 use datafusion::error::Result;
@@ -11,7 +12,7 @@ use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
-use crate::error::{Error, error_message};
+use crate::errors;
 use crate::settings::{Effect, HOST_PREFIX, INSTANCE_CREDENTIALS, Settings};
 use crate::stores::{self, StoreOptions};
 use crate::warehouse::{CurrentSchema, Warehouse};
@@ -81,7 +82,10 @@ impl Session {
     }
 
     pub fn of(host: &dyn HostSession) -> Result<Arc<Self>> {
-        Ok(host.config().get_extension().ok_or(Error::NotInstalled)?)
+        Ok(host
+            .config()
+            .get_extension()
+            .ok_or(errors::not_installed())?)
     }
 
     /// The settings as they are now; a statement keeps them from start to end.
@@ -103,13 +107,13 @@ impl Session {
         &self,
         change: impl FnOnce(&mut ConfigOptions) -> Result<()>,
     ) -> Result<()> {
-        let host = self.host.upgrade().ok_or(Error::NotInstalled)?;
+        let host = self.host.upgrade().ok_or(errors::not_installed())?;
         change(host.write().config_mut().options_mut())
     }
 
     /// A context like the host's for one statement, which shares no cache with it.
     pub fn on_other_warehouse(&self, warehouse: Warehouse) -> Result<SessionContext> {
-        let host = self.host.upgrade().ok_or(Error::NotInstalled)?;
+        let host = self.host.upgrade().ok_or(errors::not_installed())?;
         let mut state = host.read().clone();
         let session = Self {
             warehouse: Arc::new(warehouse),
@@ -152,7 +156,8 @@ impl Session {
         let unread = std::mem::take(&mut *self.unread.lock());
         for key in unread {
             self.warn(format!(
-                "Nothing reads the key {key}: it is no setting of Alluvium, and no statement has used ${{{key}}}"
+                "Nothing reads the key {key}: it is no setting of Alluvium, and no statement has \
+                 used ${{{key}}}"
             ));
         }
     }
@@ -160,7 +165,7 @@ impl Session {
     /// Reports the failure of work that must not fail its statement.
     pub fn warn_of<T>(&self, what: &str, outcome: Result<T>) {
         if let Err(error) = outcome {
-            self.warn(format!("{what}: {}", error_message(&error)));
+            self.warn(format!("{what}: {}", error.shown()));
         }
     }
 

@@ -4,12 +4,13 @@
 
 use std::time::Duration;
 
+use alluvium_error::{Result, class, err};
 use uuid::Uuid;
 
 use super::Catalog;
 use crate::format::{Record, Table};
 use crate::state::State;
-use crate::{Entry, Error, QualifiedName, Result};
+use crate::{Entry, QualifiedName};
 
 /// How long a dropped table can be brought back.
 pub const UNDROP_PERIOD: Duration = Duration::from_hours(7 * 24);
@@ -52,9 +53,13 @@ impl Catalog {
             };
             state
                 .check_free(&table.qualified_name())
-                .map_err(|error| match error {
-                    Error::AlreadyExists { name } => Error::NameReused { name },
-                    other => other,
+                .map_err(|error| match error.class() {
+                    class::TABLE_OR_VIEW_ALREADY_EXISTS => err!(
+                        TABLE_OR_VIEW_ALREADY_EXISTS,
+                        "Another table is now named {}: rename that one first",
+                        table.qualified_name()
+                    ),
+                    _ => error,
                 })?;
             let restored = Table {
                 dropped_ms: None,

@@ -1,5 +1,6 @@
 //! Which tables read the data files of others.
 
+use alluvium_error::Result;
 use url::Url;
 use uuid::Uuid;
 
@@ -7,7 +8,7 @@ use super::Catalog;
 use crate::format::{Location, Record};
 use crate::managed::{managed_table_id, split_managed};
 use crate::state::State;
-use crate::{Loan, Move, Pin, Result};
+use crate::{Loan, Move, Pin};
 
 impl Catalog {
     /// The loans, with the folders of managed tables where they are now.

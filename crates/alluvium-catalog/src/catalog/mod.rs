@@ -7,12 +7,12 @@ mod tables;
 
 use std::sync::Arc;
 
+use alluvium_error::Result;
 use futures::lock::Mutex;
 use object_store::ObjectStore;
 use url::Url;
 
 pub use self::dropped::UNDROP_PERIOD;
-use crate::Result;
 use crate::format::Record;
 use crate::log::Log;
 use crate::state::State;

@@ -1,9 +1,11 @@
 //! Catalogs and schemas.
 
+use alluvium_error::{Error, Result, class, err};
+
 use super::Catalog;
 use super::dropped::drop_record;
 use crate::format::Record;
-use crate::{DEFAULT_SCHEMA, Error, Namespace, Notes, Result};
+use crate::{DEFAULT_SCHEMA, Namespace, Notes, errors};
 
 impl Catalog {
     /// All catalogs, each followed by its schemas.
@@ -19,11 +21,11 @@ impl Catalog {
     /// A new catalog comes with the schema `default`.
     pub async fn create_namespace(&self, name: &Namespace, notes: &Notes) -> Result<()> {
         if name.name().is_empty() {
-            return Err(Error::EmptyName);
+            return Err(errors::empty_name());
         }
         self.change(|state| {
             if state.namespaces.contains_key(name) {
-                return Err(Error::NamespaceExists(name.clone()));
+                return Err(namespace_exists(name));
             }
             let mut records = vec![Record::PutNamespace {
                 name: name.clone(),
@@ -63,7 +65,7 @@ impl Catalog {
     /// With `cascade`, its tables are dropped as by `DROP TABLE`, all at once.
     pub async fn drop_namespace(&self, name: &Namespace, cascade: bool, now_ms: u64) -> Result<()> {
         if Namespace::built_in().contains(name) {
-            return Err(Error::BuiltIn(name.clone()));
+            return Err(built_in(name));
         }
         self.change(|state| {
             state.namespace(name)?;
@@ -75,11 +77,47 @@ impl Catalog {
                 name.contains(other) && other != name && other.name() != DEFAULT_SCHEMA
             });
             if !cascade && (has_schemas || !records.is_empty()) {
-                return Err(Error::NotEmpty(name.clone()));
+                return Err(not_empty(name));
             }
             records.push(Record::DropNamespace { name: name.clone() });
             Ok((records, ()))
         })
         .await
     }
+}
+
+fn namespace_exists(name: &Namespace) -> Error {
+    let class = match name.schema {
+        Some(_) => class::SCHEMA_ALREADY_EXISTS,
+        None => class::CATALOG_ALREADY_EXISTS,
+    };
+    Error::new(
+        class,
+        format!(
+            "The {} {name} already exists: use IF NOT EXISTS",
+            name.kind()
+        ),
+    )
+}
+
+fn not_empty(name: &Namespace) -> Error {
+    let class = match name.schema {
+        Some(_) => class::SCHEMA_NOT_EMPTY,
+        None => class::CATALOG_NOT_EMPTY,
+    };
+    Error::new(
+        class,
+        format!(
+            "The {} {name} is not empty: use CASCADE to drop all that it holds",
+            name.kind()
+        ),
+    )
+}
+
+fn built_in(name: &Namespace) -> Error {
+    err!(
+        UNSUPPORTED_FEATURE,
+        "The default {} {name} cannot be dropped",
+        name.kind()
+    )
 }

@@ -1,11 +1,12 @@
 //! Finding, creating and changing tables and views.
 
+use alluvium_error::{Error, Result, err};
 use url::Url;
 use uuid::Uuid;
 
 use super::Catalog;
 use crate::format::{Location, Record, Table};
-use crate::{Content, Entry, Error, Folder, Namespace, QualifiedName, Result};
+use crate::{Content, Entry, Folder, Namespace, QualifiedName, errors};
 
 impl Catalog {
     pub async fn get(&self, name: &QualifiedName) -> Result<Option<Entry>> {
@@ -81,9 +82,7 @@ impl Catalog {
         change: impl Fn(&mut Content) -> Result<()>,
     ) -> Result<()> {
         self.change(|state| {
-            let old = state
-                .table(name)
-                .ok_or_else(|| Error::NotFound { name: name.clone() })?;
+            let old = state.table(name).ok_or_else(|| errors::not_found(name))?;
             let mut content = self.entry(old).content;
             change(&mut content)?;
             let new = record(old.id, name, &content, old.created_ms);
@@ -97,9 +96,7 @@ impl Catalog {
 
     pub async fn rename(&self, from: &QualifiedName, to: &QualifiedName) -> Result<()> {
         self.change(|state| {
-            let old = state
-                .table(from)
-                .ok_or_else(|| Error::NotFound { name: from.clone() })?;
+            let old = state.table(from).ok_or_else(|| errors::not_found(from))?;
             state.check_free(to)?;
             let new = record(old.id, to, &self.entry(old).content, old.created_ms);
             Ok((vec![Record::UpdateTable(new)], ()))
@@ -170,7 +167,8 @@ fn record(id: Uuid, name: &QualifiedName, content: &Content, created_ms: u64) ->
 }
 
 fn invalid_location(url: &Url) -> Error {
-    Error::InvalidManagedLocation {
-        url: Box::new(url.clone()),
-    }
+    err!(
+        INVALID_LOCATION,
+        "{url} is not a new managed location of this warehouse"
+    )
 }

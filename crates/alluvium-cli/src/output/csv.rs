@@ -3,10 +3,10 @@
 use alluvium_spark::Tz;
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
+use datafusion::error::Result;
 
 use super::Encoder;
 use super::values::Values;
-use crate::error::Result;
 
 pub struct Csv {
     zone: Tz,

@@ -7,11 +7,11 @@ use std::num::NonZero;
 use alluvium_spark::Tz;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{FieldRef, Schema};
+use datafusion::error::Result;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::Encoder;
 use super::table::{Table, cells, header};
-use crate::error::Result;
 
 const GAP: &str = "…";
 /// Columns are left out rather than made narrower than this.

@@ -4,9 +4,9 @@ use alluvium_spark::{plain_batch, plain_schema};
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow::ipc::writer::StreamWriter;
+use datafusion::error::Result;
 
 use super::Encoder;
-use crate::error::Result;
 
 pub struct Stream {
     schema: SchemaRef,

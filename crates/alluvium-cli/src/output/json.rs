@@ -2,10 +2,10 @@
 
 use alluvium_spark::Tz;
 use arrow::array::RecordBatch;
+use datafusion::error::Result;
 
 use super::Encoder;
 use super::values::Values;
-use crate::error::Result;
 
 pub struct Array {
     zone: Tz,

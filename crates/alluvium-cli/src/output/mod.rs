@@ -21,11 +21,12 @@ use alluvium_spark::{Tz, parse_time_zone};
 use alluvium_sql::is_unprintable;
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
+use datafusion::error::Result;
 use datafusion::prelude::{DataFrame, SessionContext};
 use terminal_size::terminal_size_of;
 
 use crate::args::Format;
-use crate::error::Result;
+use crate::errors::output_failed;
 
 const HELD_BYTES: usize = 1 << 20;
 
@@ -131,7 +132,7 @@ impl ResultWriter {
         if self.held.len() >= HELD_BYTES {
             self.escape_for_terminal();
             let held = std::mem::replace(&mut self.held, Vec::with_capacity(2 * HELD_BYTES));
-            self.overflow.write(&held)?;
+            self.overflow.write(&held).map_err(output_failed)?;
         }
         Ok(())
     }
@@ -142,13 +143,17 @@ impl ResultWriter {
         };
         encoder.finish(&mut self.held)?;
         self.escape_for_terminal();
+        self.send_rest().map_err(output_failed)
+    }
+
+    fn send_rest(&mut self) -> io::Result<()> {
         let mut output = io::stdout().lock();
         if let Overflow::Spool(Some(file)) = &mut self.overflow {
             file.rewind()?;
             io::copy(file, &mut output)?;
         }
         output.write_all(&self.held)?;
-        Ok(output.flush()?)
+        output.flush()
     }
 
     /// The formats for programs keep values as they are, except on a terminal. The escapes are

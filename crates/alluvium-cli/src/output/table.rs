@@ -6,11 +6,11 @@ use alluvium_spark::Tz;
 use alluvium_sql::printable;
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
+use datafusion::error::Result;
 use unicode_width::UnicodeWidthStr;
 
 use super::Encoder;
 use super::values::Values;
-use crate::error::Result;
 
 const MEASURED_ROWS: usize = 10_000;
 

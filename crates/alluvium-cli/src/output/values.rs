@@ -15,14 +15,13 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use datafusion::common::DFSchema;
+use datafusion::error::Result;
 use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::prelude::col;
 use parquet_variant::Variant;
 use parquet_variant_json::VariantToJson;
-
-use crate::error::Result;
 
 pub struct Values {
     nulls: Option<NullBuffer>,

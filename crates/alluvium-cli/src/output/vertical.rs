@@ -5,11 +5,11 @@ use std::io::Write;
 use alluvium_spark::Tz;
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
+use datafusion::error::Result;
 use unicode_width::UnicodeWidthStr;
 
 use super::Encoder;
 use super::table::{cells, header};
-use crate::error::Result;
 
 pub struct Vertical {
     zone: Tz,

@@ -3,12 +3,15 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use alluvium_error::Error;
 use alluvium_sql::{backticked, quote_string};
 use clap::ValueEnum;
+use datafusion::error::Result;
 
 use super::help;
 use crate::args::{Format, Source};
-use crate::error::{Error, Result, report};
+use crate::errors;
+use crate::errors::report;
 use crate::script::Script;
 use crate::session::Session;
 
@@ -71,14 +74,14 @@ fn path_of(file: &str) -> PathBuf {
 fn show_or_set(session: &mut Session, name: &str, argument: &str) -> Result<()> {
     let usage = || match COMMANDS.iter().find(|(known, ..)| *known == name) {
         Some((_, argument, purpose)) => {
-            Error::Command(format!("Usage: .{name} {argument} ({purpose})"))
+            errors::invalid_command(format!("Usage: .{name} {argument} ({purpose})"))
         }
-        None => Error::Command(format!("There is no command .{name}; .help lists them")),
+        None => errors::invalid_command(format!("There is no command .{name}; .help lists them")),
     };
     match (name, argument) {
         ("help", "") => print(&help::overview())?,
         ("help", topic) => print(&help::topic(topic).ok_or_else(|| {
-            Error::Command(format!(
+            errors::invalid_command(format!(
                 "There is no help on {topic}; .help lists the statements"
             ))
         })?)?,
@@ -114,5 +117,5 @@ fn show_definitions(session: &Session, table: &str) -> Result<()> {
 }
 
 fn print(text: &str) -> Result<()> {
-    Ok(writeln!(std::io::stdout(), "{text}")?)
+    writeln!(std::io::stdout(), "{text}").map_err(errors::output_failed)
 }

@@ -7,13 +7,16 @@ mod help;
 
 use std::path::PathBuf;
 
+use alluvium_error::Error;
 use alluvium_sql::{ScriptSplitter, split_script};
+use datafusion::error::Result;
+use rustyline::Editor;
 use rustyline::config::{Behavior, ColorMode, CompletionType, Config};
+use rustyline::error::ReadlineError;
 use rustyline::history::DefaultHistory;
-use rustyline::{Editor, error::ReadlineError};
 
 use self::editing::SqlHelper;
-use crate::error::{Error, Result, note};
+use crate::errors::note;
 use crate::output::uses_color;
 use crate::session::Session;
 
@@ -31,6 +34,10 @@ enum Step {
 type LineEditor = Editor<SqlHelper, DefaultHistory>;
 
 /// Call this before the session starts: it replaces any handler of Ctrl-C that is there already.
+fn terminal_failed(cause: ReadlineError) -> DataFusionError {
+    err!(TERMINAL_FAILED, "Cannot use the terminal: {cause}").into()
+}
+
 pub fn editor() -> Result<LineEditor> {
     let config = Config::builder()
         // Prompts go to the terminal even when results are redirected.
@@ -41,8 +48,9 @@ pub fn editor() -> Result<LineEditor> {
         } else {
             ColorMode::Disabled
         })
-        .max_history_size(HISTORY_ENTRIES)?;
-    Ok(Editor::with_config(config.build())?)
+        .max_history_size(HISTORY_ENTRIES)
+        .map_err(terminal_failed)?;
+    Editor::with_config(config.build()).map_err(terminal_failed)
 }
 
 pub fn run(session: &mut Session, mut editor: LineEditor) -> Result<()> {
@@ -59,10 +67,12 @@ pub fn run(session: &mut Session, mut editor: LineEditor) -> Result<()> {
             Ok(entry) => entry,
             Err(ReadlineError::Interrupted) => continue,
             Err(ReadlineError::Eof) => return Ok(()),
-            Err(error) => return Err(error.into()),
+            Err(error) => return Err(terminal_failed(error)),
         };
         if !may_hold_secret(&entry) {
-            editor.add_history_entry(entry.trim())?;
+            editor
+                .add_history_entry(entry.trim())
+                .map_err(terminal_failed)?;
             let _ = history.as_ref().map(|file| editor.append_history(file));
         }
         for step in steps(&entry).unwrap_or_else(|| vec![Step::Statement(entry)]) {
@@ -73,7 +83,7 @@ pub fn run(session: &mut Session, mut editor: LineEditor) -> Result<()> {
             };
             match outcome {
                 Ok(()) => {}
-                Err(Error::Output(_) | Error::OutputClosed) => return Ok(()),
+                Err(error) if crate::session::is_output_lost(&error) => return Ok(()),
                 // What was typed after it may depend on it.
                 Err(_) => break,
             }

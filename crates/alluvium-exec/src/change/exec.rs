@@ -13,7 +13,8 @@ use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
 use super::run::Run;
-use super::{ChangeError, ChangeSpec, spread};
+use super::{ChangeSpec, spread};
+use crate::errors;
 use crate::text::execute_guarded;
 use crate::write::task::{outcome_properties, outcome_stream};
 use crate::write::validate::check_input_types;
@@ -45,7 +46,7 @@ impl ChangeExec {
                 .iter()
                 .all(|column| spec.carried.contains(column))
         {
-            return Err(ChangeError::InvalidColumns.into());
+            return Err(errors::invalid_columns().into());
         }
         let address = [DataType::UInt32, DataType::Int64, DataType::UInt8];
         let carried = spec

@@ -1,13 +1,13 @@
 //! A data file in which a statement deletes or updates rows.
 
+use alluvium_error::Error;
 use alluvium_log::{Add, load_or_empty};
 use datafusion::error::Result;
 use roaring::RoaringTreemap;
 
-use super::ChangeError;
 use super::marks::FileMarks;
 use super::run::Run;
-use crate::external;
+use crate::errors;
 use crate::scan::FetchedRows;
 
 pub(super) struct ChangedFile {
@@ -36,7 +36,7 @@ impl ChangedFile {
     /// The positions, among the file's `rows`, that it has lost before or loses now.
     pub async fn removed_rows(&self, run: &Run, rows: u64) -> Result<RoaringTreemap> {
         let before = load_or_empty(self.add.deletion_vector.as_ref(), &run.data.location).await;
-        let mut removed = before.map_err(external)?;
+        let mut removed = before?;
         removed |= &self.marks.deleted;
         if removed.max().max(self.marks.updated.max()) >= Some(rows) {
             return Err(self.rows_missing().into());
@@ -47,8 +47,7 @@ impl ChangedFile {
         Ok(removed)
     }
 
-    pub fn rows_missing(&self) -> ChangeError {
-        let path = self.add.path.clone();
-        ChangeError::RowsMissing { path }
+    pub fn rows_missing(&self) -> Error {
+        errors::rows_missing(&self.add.path)
     }
 }

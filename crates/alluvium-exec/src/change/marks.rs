@@ -1,7 +1,9 @@
 //! Which rows of which files a statement has matched, deleted and updated.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
+use alluvium_error::bail;
 use arrow::array::{Array, Int64Array, UInt32Array};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
@@ -9,7 +11,8 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 
-use super::{ChangeError, RowChange};
+use super::RowChange;
+use crate::errors;
 use crate::write::RowCounts;
 
 /// The bitmaps are measured after this many rows, as measuring visits them all.
@@ -83,20 +86,25 @@ impl Marks {
             if change != RowChange::Insert {
                 let (id, position) = (file_ids.value(row), positions.value(row) as u64);
                 if file_ids.is_null(row) || positions.is_null(row) || position >= POSITION_LIMIT {
-                    return Err(ChangeError::InvalidChange.into());
+                    return Err(errors::invalid_change().into());
                 }
                 // Only one file is locked at a time, so tasks cannot wait on each other in a ring.
                 locked.take_if(|(locked_id, _)| *locked_id != id);
                 let file = self
                     .files
                     .get(id as usize)
-                    .ok_or(ChangeError::InvalidChange)?;
+                    .ok_or(errors::invalid_change())?;
                 let (_, marks) = locked.get_or_insert_with(|| (id, file.lock()));
                 if !marks.mark(position, change) {
                     if self.allow_repeated_deletes && change == RowChange::Delete {
                         continue;
                     }
-                    return Err(ChangeError::MultipleMatches.into());
+                    bail!(
+                        DELTA_MULTIPLE_SOURCE_ROW_MATCHING_TARGET_ROW_IN_MERGE,
+                        "MERGE matched a row of the target with more than one row of the source, \
+                         so its result would be ambiguous. Remove duplicate keys from the source, \
+                         or make the ON condition stricter."
+                    );
                 }
             }
             count(change, counts);

@@ -8,7 +8,6 @@
 //!    their old values and writes change data. `vectors` writes deletion vectors or, without
 //!    them, `rewrite` replaces each changed file.
 
-mod error;
 mod exec;
 mod file;
 mod marks;
@@ -24,7 +23,6 @@ mod vectors;
 use std::sync::Arc;
 
 use alluvium_log::Add;
-pub use error::ChangeError;
 pub use exec::ChangeExec;
 use serde::{Deserialize, Serialize};
 

@@ -27,7 +27,6 @@ use super::rows::all_of;
 use super::run::Run;
 use super::updates::{UpdateCursor, Updates};
 use crate::scan::FetchedRows;
-use crate::write::WriteError;
 use crate::write::memory::Allowance;
 
 /// Writes the copy, unless no row is left, and returns the number of unchanged rows in it.
@@ -41,7 +40,7 @@ pub(super) async fn rewrite(run: &Run, file: &ChangedFile, updates: &Updates) ->
     }
     let by_id = run.spec.write.table.column_mapping() == ColumnMappingMode::Id;
     let copier = Copier::new(source, &run.data.layout.format, &reuse(run, &groups), by_id);
-    let copier = copier.map_err(WriteError::from)?;
+    let copier = copier?;
     let mut copy = run.data.create(
         &run.spec.write.table.partition_texts(&file.add),
         copier.format(),
@@ -147,16 +146,13 @@ impl Rewriter<'_> {
         if !places.is_empty() {
             let mut rows = PatchedRows::read(self.run, self.file, group, places)?;
             while let Some(batch) = rows.next(&mut self.new_values).await? {
-                encoder.write(batch).await.map_err(WriteError::from)?;
+                encoder.write(batch).await?;
             }
         } else if !group.updated.is_empty() {
             // Only VOID columns are assigned, and those are not stored.
             self.new_values.next(group.updated.len() as usize)?;
         }
-        writer
-            .splice(self.copier, index, encoder)
-            .await
-            .map_err(WriteError::from)?;
+        writer.splice(self.copier, index, encoder).await?;
         self.run.columns_copied.add(copied);
         Ok(())
     }
@@ -165,9 +161,9 @@ impl Rewriter<'_> {
         let places = (0..self.run.data.layout.stored.len()).collect();
         let mut rows = PatchedRows::read(self.run, self.file, group, places)?;
         while let Some(batch) = rows.next(&mut self.new_values).await? {
-            writer.write(&batch).await.map_err(WriteError::from)?;
+            writer.write(&batch).await?;
             if !self.allowance.allows(writer.memory_size()) {
-                writer.flush().await.map_err(WriteError::from)?;
+                writer.flush().await?;
             }
         }
         Ok(())

@@ -10,10 +10,11 @@ use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
+use super::RowChange;
 use super::outputs::{ChangeType, Outputs, Remains};
 use super::run::Run;
 use super::updates::UpdateBuffer;
-use super::{ChangeError, RowChange};
+use crate::errors;
 use crate::text::has_replacement;
 use crate::write::RowCounts;
 use crate::write::validate::check_not_null;
@@ -71,7 +72,7 @@ pub(super) async fn route(
 fn record(run: &Run, batch: &RecordBatch, counts: &mut RowCounts) -> Result<Vec<RowChange>> {
     let codes = batch.column(CHANGE).as_primitive::<UInt8Type>().iter();
     let changes: Option<Vec<_>> = codes.map(|code| RowChange::from_code(code?)).collect();
-    let changes = changes.ok_or(ChangeError::InvalidChange)?;
+    let changes = changes.ok_or(errors::invalid_change())?;
     let file_ids = batch.column(FILE_ID).as_primitive::<UInt32Type>();
     let positions = batch.column(POSITION).as_primitive::<Int64Type>();
     run.marks.record(file_ids, positions, &changes, counts)?;
@@ -121,7 +122,7 @@ async fn check_carried_text(run: &Run, rows: &RecordBatch) -> Result<()> {
 
 fn whole_rows(run: &Run, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
     if run.spec.carried.len() != run.spec.write.table.schema().fields.len() {
-        return Err(ChangeError::InvalidColumns.into());
+        return Err(errors::invalid_columns().into());
     }
     Ok(rows.columns()[VALUES..].to_vec())
 }

@@ -9,7 +9,6 @@ use roaring::RoaringTreemap;
 
 use super::file::ChangedFile;
 use super::run::Run;
-use crate::external;
 use crate::write::WriteOutcome;
 
 /// A file of vectors is completed at this size.
@@ -27,8 +26,8 @@ pub(super) async fn write(run: &Run, files: &[Arc<ChangedFile>]) -> Result<Write
     while let Some(vector) = vectors.try_next().await? {
         let Some((add, rows)) = vector else { continue };
         let is_first = writer.size() <= 1;
-        let descriptor = writer.push(&rows).map_err(external)?;
-        if is_first && let Some(file) = descriptor.file(location).map_err(external)? {
+        let descriptor = writer.push(&rows)?;
+        if is_first && let Some(file) = descriptor.file(location)? {
             run.data.track(file.path);
         }
         outcome.counts.deletion_vectors_added += 1;
@@ -38,10 +37,10 @@ pub(super) async fn write(run: &Run, files: &[Arc<ChangedFile>]) -> Result<Write
             .push(Action::Add(add.with_deletion_vector(descriptor)));
         if writer.size() >= FILE_BYTES {
             let full = std::mem::replace(&mut writer, DeletionVectorWriter::new(location));
-            full.finish().await.map_err(external)?;
+            full.finish().await?;
         }
     }
-    writer.finish().await.map_err(external)?;
+    writer.finish().await?;
     Ok(outcome)
 }
 

@@ -7,14 +7,12 @@ use alluvium_parquet::{Copier, FileFormat, FileWriter, Reuse, RowGroupEncoder};
 use arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
-
 use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
 use super::exec::Rewrite;
 use super::origins::Lineage;
 use super::{Batches, INSERTION_TAG, insertion_time};
-use crate::write::WriteError;
 use crate::write::memory::Allowance;
 use crate::write::task::task_error;
 
@@ -89,9 +87,7 @@ async fn copier(run: &Rewrite, file: &Add, format: &FileFormat) -> Result<Option
     };
     let reuse: Vec<_> = run.destination.layout.stored.iter().map(reuse).collect();
     let by_id = run.spec.source.column_mapping() == ColumnMappingMode::Id;
-    Ok(Some(
-        Copier::new(source, format, &reuse, by_id).map_err(WriteError::from)?,
-    ))
+    Ok(Some(Copier::new(source, format, &reuse, by_id)?))
 }
 
 async fn open(
@@ -155,9 +151,9 @@ struct Output<'a> {
 impl Output<'_> {
     async fn encode(&mut self, mut rows: Batches) -> Result<()> {
         while let Some(batch) = rows.try_next().await? {
-            self.writer.write(&batch).await.map_err(WriteError::from)?;
+            self.writer.write(&batch).await?;
             if !self.allowance.allows(self.writer.memory_size()) {
-                self.writer.flush().await.map_err(WriteError::from)?;
+                self.writer.flush().await?;
             }
         }
         Ok(())
@@ -187,13 +183,10 @@ impl Output<'_> {
             if !encoded.is_empty() {
                 let mut batches = read_stored(self.run, file, encoded, rows)?;
                 while let Some(batch) = batches.try_next().await? {
-                    encoder.write(batch).await.map_err(WriteError::from)?;
+                    encoder.write(batch).await?;
                 }
             }
-            self.writer
-                .splice(copier, group, encoder)
-                .await
-                .map_err(WriteError::from)?;
+            self.writer.splice(copier, group, encoder).await?;
             self.run.row_groups_copied.add(1);
         }
         Ok(())

@@ -18,7 +18,6 @@ use super::origins::{Addresses, Origins};
 use super::ranks::Ranker;
 use super::sample::Sample;
 use super::{Batches, CUBE_TAG};
-use crate::write::WriteError;
 use crate::write::buffer::{Backlog, KeyedBuffer, arrange, group_rows};
 use crate::write::destination::Destination;
 use crate::write::memory::Allowance;
@@ -195,9 +194,9 @@ impl Cube {
         let stored = self.destination.layout.to_file(rows)?;
         for start in (0..rows.num_rows()).step_by(BATCH_ROWS) {
             let part = stored.slice(start, BATCH_ROWS.min(rows.num_rows() - start));
-            writer.write(&part).await.map_err(WriteError::from)?;
+            writer.write(&part).await?;
         }
-        Ok(writer.end_group().await.map_err(WriteError::from)?)
+        Ok(writer.end_group().await?)
     }
 }
 

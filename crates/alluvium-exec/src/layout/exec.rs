@@ -6,18 +6,15 @@ use std::sync::Arc;
 
 use alluvium_log::{Action, Add, load_or_empty};
 use alluvium_parquet::SourceFile;
-
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-
 use roaring::RoaringTreemap;
 
 use super::{Batches, Origins, RewriteSpec, cluster, compact};
-use crate::external;
 use crate::scan::{FetchedRows, RowReader};
 use crate::write::WriteOutcome;
 use crate::write::destination::{Destination, counter};
@@ -160,7 +157,7 @@ impl Rewrite {
         live.insert_range(0..rows);
         let deleted =
             load_or_empty(file.deletion_vector.as_ref(), &self.destination.location).await;
-        Ok(live - deleted.map_err(external)?)
+        Ok(live - deleted?)
     }
 
     pub fn read(

@@ -12,7 +12,6 @@ use super::cube::{Contents, Cube, Held};
 use super::keys::Keys;
 use super::sample::Sample;
 use super::{Batches, EXPANSION};
-use crate::write::WriteError;
 use crate::write::buffer::Backlog;
 use crate::write::destination::Destination;
 use crate::write::task::run_all;
@@ -105,17 +104,13 @@ async fn hold(
 /// The share of their size that the first rows keep in a file.
 async fn compression(destination: &Destination, backlogs: Vec<Backlog>) -> Result<f64> {
     let layout = &destination.layout;
-    let mut writer =
-        FileWriter::discarding(Arc::clone(&layout.format)).map_err(WriteError::from)?;
+    let mut writer = FileWriter::discarding(Arc::clone(&layout.format))?;
     let (mut batches, mut decoded) = (backlogs.into_iter().flatten(), 0);
     while decoded < TRIAL_BYTES
         && let Some(rows) = batches.next().transpose()?
     {
         decoded += batch_size(&rows);
-        writer
-            .write(&layout.to_file(&rows)?)
-            .await
-            .map_err(WriteError::from)?;
+        writer.write(&layout.to_file(&rows)?).await?;
     }
-    Ok(writer.finish().await.map_err(WriteError::from)?.size as f64 / decoded.max(1) as f64)
+    Ok(writer.finish().await?.size as f64 / decoded.max(1) as f64)
 }

@@ -1,10 +1,11 @@
 //! Turns key values into ranks: their places among a sample, from 0 to 65535.
 
+use std::ops::Range;
+
 use arrow::array::{Array, ArrayRef};
 use arrow::row::{RowConverter, Rows, SortField};
 use datafusion::error::Result;
 use itertools::Itertools;
-use std::ops::Range;
 
 use super::MAX_KEYS;
 

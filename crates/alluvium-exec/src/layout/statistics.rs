@@ -10,10 +10,10 @@ use futures::TryStreamExt;
 use roaring::RoaringTreemap;
 
 use crate::scan::{RowReader, Rows};
+use crate::write::WriteSpec;
 use crate::write::layout::{Extra, Layout};
 use crate::write::memory::Allowance;
 use crate::write::task::run_all;
-use crate::write::{WriteError, WriteSpec};
 
 /// `files` with the statistics that the table now asks for, as no change of data.
 pub async fn recompute_statistics(
@@ -45,9 +45,9 @@ async fn measure(
     file: Add,
     context: Arc<TaskContext>,
 ) -> Result<Add> {
-    let (format, places) = layout.format.measured_columns().map_err(WriteError::from)?;
+    let (format, places) = layout.format.measured_columns()?;
     let columns: Vec<_> = places.iter().map(|place| layout.stored[*place]).collect();
-    let mut writer = FileWriter::discarding(Arc::new(format)).map_err(WriteError::from)?;
+    let mut writer = FileWriter::discarding(Arc::new(format))?;
     let mut allowance = Allowance::new(&context, "DeltaStatistics", 1);
     let mut batches = reader
         .read(
@@ -61,12 +61,12 @@ async fn measure(
     while let Some(batch) = batches.try_next().await? {
         let stored =
             layout.to_file_columns(places.iter().copied(), batch.columns().iter().cloned())?;
-        writer.write(&stored).await.map_err(WriteError::from)?;
+        writer.write(&stored).await?;
         if !allowance.allows(writer.memory_size()) {
-            writer.flush().await.map_err(WriteError::from)?;
+            writer.flush().await?;
         }
     }
-    let stats = Some(writer.finish().await.map_err(WriteError::from)?.statistics);
+    let stats = Some(writer.finish().await?.statistics);
     let mut measured = Add { stats, ..file };
     if let Some(vector) = measured.deletion_vector.take() {
         measured = measured.with_deletion_vector(vector);

@@ -20,7 +20,7 @@ use super::schema::ScanSchema;
 use super::skipping::FilePruner;
 use super::source::PlannedFiles;
 use super::statistics::scan_statistics;
-use crate::{external, session_time_zone};
+use crate::session_time_zone;
 
 /// The table's columns, then `_change_type`, `_commit_version` and `_commit_timestamp`.
 #[derive(Clone)]
@@ -34,10 +34,7 @@ pub struct ChangeFeedScan {
 impl ChangeFeedScan {
     /// Both versions are included. Without `to`, the feed ends at the latest version.
     pub async fn new(log: Arc<DeltaLog>, from: i64, to: Option<i64>) -> Result<Self> {
-        Self::of(
-            log.location(),
-            log.changes(from, to).await.map_err(external)?,
-        )
+        Self::of(log.location(), log.changes(from, to).await?)
     }
 
     pub fn of(location: &TableLocation, feed: ChangeFeed) -> Result<Self> {

@@ -13,7 +13,7 @@ use url::Url;
 
 use super::read::Rows;
 use super::schema::ScanColumn;
-use crate::{external, partition_values};
+use crate::partition_values;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct ScanFile {
@@ -72,7 +72,7 @@ impl ScanFile {
             (None, Some(vector)) => vector.load(location).await.map(ChangedRows::Except),
             (None, None) => Ok(ChangedRows::All),
         };
-        Ok(match rows.map_err(external)? {
+        Ok(match rows? {
             ChangedRows::All => Rows::Except(RoaringTreemap::new()),
             ChangedRows::Except(positions) => Rows::Except(positions),
             ChangedRows::Only(positions) => Rows::Only(positions),

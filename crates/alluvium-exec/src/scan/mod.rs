@@ -6,7 +6,6 @@
 //! Both stages ask `skipping` what statistics rule out.
 
 mod change_feed;
-mod error;
 mod file;
 mod file_order;
 mod inputs;
@@ -22,7 +21,6 @@ mod statistics;
 pub(crate) mod wire;
 
 pub use change_feed::ChangeFeedScan;
-pub use error::ScanError;
 pub use provider::DeltaScan;
 pub use read::Rows;
 pub(crate) use row_reader::{FetchedRows, RowReader};

@@ -21,7 +21,7 @@ use super::schema::ScanSchema;
 use super::skipping::{FilePruner, is_decided_by_partition};
 use super::source::PlannedFiles;
 use super::statistics::scan_statistics;
-use crate::{external, session_time_zone};
+use crate::session_time_zone;
 
 /// A read-only table over one snapshot.
 #[derive(Clone)]
@@ -95,7 +95,7 @@ impl DeltaScan {
     fn file_batches(&self) -> BoxStream<'static, Result<FileBatch>> {
         match &self.files {
             Some(files) => stream::iter([Ok(FileBatch::from_adds(files))]).boxed(),
-            None => self.snapshot.files().map_err(external).boxed(),
+            None => self.snapshot.files().map_err(Into::into).boxed(),
         }
     }
 
@@ -118,8 +118,7 @@ impl DeltaScan {
                     skipped.add(batch.sizes().value(index));
                     continue;
                 }
-                let mut file =
-                    ScanFile::new(first_id + index, batch.add(index).map_err(external)?)?;
+                let mut file = ScanFile::new(first_id + index, batch.add(index)?)?;
                 if !keep_stats {
                     file.add.stats = None;
                 }

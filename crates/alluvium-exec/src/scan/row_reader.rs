@@ -18,9 +18,8 @@ use super::file::ScanFile;
 use super::metrics::ReadMetrics;
 use super::read::{Query, ReadRequest, Rows, read_file};
 use super::schema::ScanSchema;
-use crate::change::ChangeError;
-use crate::table_location;
 use crate::text::{Replacements, guard};
+use crate::{errors, table_location};
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -74,7 +73,7 @@ impl RowReader {
                 {
                     Ok(Some((batch, (batches, missing, path))))
                 }
-                _ => Err(ChangeError::RowsMissing { path }.into()),
+                _ => Err(errors::rows_missing(path).into()),
             }
         };
         let batches = stream::try_unfold((rows.batches, missing, file.path.clone()), next).boxed();

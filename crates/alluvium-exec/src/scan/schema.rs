@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use alluvium_error::bail;
 use alluvium_log::{CHANGE_TYPE, TableDescriptor};
 use alluvium_spark::Tz;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use datafusion::error::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{FILE_ID, METADATA_COLUMN, ROW_INDEX, ScanError};
+use super::{FILE_ID, METADATA_COLUMN, ROW_INDEX};
 
 /// Where the values of a column come from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -158,7 +159,11 @@ impl ScanSchema {
             .into_iter()
             .try_fold(self, |schema, (name, column)| {
                 if schema.has_column(name) {
-                    return Err(ScanError::ReservedColumn { name: name.into() }.into());
+                    bail!(
+                        DELTA_RESERVED_COLUMN_NAME,
+                        "The table has a column named `{name}`, which this read needs for itself; \
+                         rename the column"
+                    );
                 }
                 Ok(schema.append(name, column))
             })

@@ -7,6 +7,7 @@ pub(crate) mod tests;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use alluvium_error::Error;
 use arrow::datatypes::Schema;
 use datafusion::common::utils::take_function_args;
 use datafusion::error::Result;
@@ -17,19 +18,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::change::{ChangeExec, ChangeSpec};
-use crate::external;
 use crate::layout::{RewriteExec, RewriteSpec};
 use crate::scan::wire::{Scan, ScanSpec};
 use crate::write::{WriteExec, WriteSpec};
 
 /// Decodes a node's next expression, which is over this schema.
 pub type NextExpr<'a> = &'a mut dyn FnMut(&Schema) -> Result<PhysicalExprRef>;
-
-/// The class of an error. Under this name, serde does not try to borrow it.
-pub type Class = &'static str;
-
-/// Far more than there are, and all that another process can make this one keep.
-const MAX_CLASSES: usize = 4096;
 
 #[derive(Serialize, Deserialize)]
 enum Spec {
@@ -55,7 +49,10 @@ pub fn encode(node: &dyn ExecutionPlan) -> Result<Option<(Vec<u8>, Vec<PhysicalE
     } else {
         return Ok(None);
     };
-    Ok(Some((serde_json::to_vec(&spec).map_err(external)?, exprs)))
+    Ok(Some((
+        serde_json::to_vec(&spec).map_err(Error::from)?,
+        exprs,
+    )))
 }
 
 pub fn decode(
@@ -65,7 +62,7 @@ pub fn decode(
     context: &TaskContext,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let input = || take_function_args("a writing node", inputs).map(|[input]| Arc::clone(input));
-    Ok(match serde_json::from_slice(json).map_err(external)? {
+    Ok(match serde_json::from_slice(json).map_err(Error::from)? {
         Spec::Scan(spec) => spec.decode(next, context)?,
         Spec::Write(mut spec) => {
             spec.restore_exprs(next)?;
@@ -105,16 +102,19 @@ pub fn split(node: &dyn ExecutionPlan, tasks: usize) -> Option<Vec<Arc<dyn Execu
         .or_else(rewrites)
 }
 
-/// A class that came from another process, with the lifetime of those in this one.
-pub fn intern(class: &str) -> Class {
-    static CLASSES: Mutex<BTreeSet<Class>> = Mutex::new(BTreeSet::new());
-    let mut classes = CLASSES.lock();
-    if !classes.contains(class) && classes.len() < MAX_CLASSES {
-        classes.insert(class.to_owned().leak());
-    }
-    classes.get(class).copied().unwrap_or("UNKNOWN")
-}
+/// An error's class travels by its name.
+pub(crate) mod class {
+    use alluvium_error::Class;
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
 
-pub(crate) fn class<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Class, D::Error> {
-    Ok(intern(&String::deserialize(deserializer)?))
+    pub fn serialize<S: Serializer>(class: &Class, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(class.name())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Class, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        Class::named(&name)
+            .ok_or_else(|| D::Error::custom(format!("no error has the class {name}")))
+    }
 }

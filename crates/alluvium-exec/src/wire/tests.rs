@@ -56,7 +56,7 @@ pub fn round_trip(node: &dyn ExecutionPlan) -> Arc<dyn ExecutionPlan> {
 
 fn spec() -> WriteSpec {
     let check = RowCheck {
-        class: "SOME_CLASS",
+        class: alluvium_error::class::DELTA_REPLACE_WHERE_MISMATCH,
         description: "id is known".into(),
         predicate: is_not_null(col("id", &table().arrow_schema()).unwrap()).unwrap(),
     };

@@ -17,10 +17,10 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+use super::WriteSpec;
 use super::layout::{Extra, Layout};
-use super::{WriteError, WriteSpec};
 use crate::layout::{KEYS_TAG, LIQUID, TARGET_TAG};
-use crate::{external, table_location};
+use crate::table_location;
 
 const CHANGE_DATA_FOLDER: &str = "_change_data/";
 const CONCURRENT_DELETES: usize = 16;
@@ -103,11 +103,11 @@ impl Destination {
             Uuid::new_v4()
         );
         let log_path = encode_path(&format!("{folder}{partition}{slash}{name}"));
-        let file = self.location.resolve(&log_path).map_err(external)?;
+        let file = self.location.resolve(&log_path)?;
         created.push(file.path.clone());
         let writer = FileWriter::new(Arc::clone(format), file.store, file.path);
         Ok(OpenFile {
-            writer: writer.map_err(WriteError::from)?,
+            writer: writer?,
             log_path,
             partition_values: names
                 .into_iter()
@@ -152,13 +152,13 @@ impl Destination {
 
     /// The footer of one of the table's files.
     pub async fn open(&self, file: &Add) -> Result<SourceFile> {
-        let found = self.location.resolve(&file.path).map_err(external)?;
+        let found = self.location.resolve(&file.path)?;
         let source = SourceFile::open(found.store, found.path, file.size as u64).await;
-        Ok(source.map_err(WriteError::from)?)
+        Ok(source?)
     }
 
     async fn close_as(&self, file: OpenFile, marks: Add) -> Result<u64> {
-        let written = file.writer.finish().await.map_err(WriteError::from)?;
+        let written = file.writer.finish().await?;
         self.files_written.add(1);
         self.rows_written.add(written.rows as usize);
         self.bytes_written.add(written.size as usize);

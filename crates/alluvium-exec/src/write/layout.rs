@@ -10,8 +10,6 @@ use arrow::datatypes::{DataType as Arrow, Field, Fields, Schema, SchemaRef};
 use datafusion::error::Result;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
-use super::WriteError;
-
 /// What a file holds after the table's own columns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Extra {
@@ -63,7 +61,7 @@ impl Layout {
         Ok(Self {
             input: Arc::new(Schema::new(input.chain(extras).collect::<Fields>())),
             stored,
-            format: Arc::new(format.map_err(WriteError::from)?),
+            format: Arc::new(format?),
         })
     }
 

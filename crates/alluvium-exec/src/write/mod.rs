@@ -13,7 +13,6 @@
 
 pub(crate) mod buffer;
 pub(crate) mod destination;
-mod error;
 mod exec;
 pub(crate) mod layout;
 pub(crate) mod memory;
@@ -26,7 +25,6 @@ pub(crate) mod task;
 pub(crate) mod validate;
 pub(crate) mod writer;
 
-pub use error::WriteError;
 pub use exec::WriteExec;
 pub use outcome::{RowCounts, WriteOutcome};
 pub use spec::{RowCheck, WriteSpec};

@@ -3,14 +3,13 @@
 use std::ops::AddAssign;
 use std::sync::{Arc, LazyLock};
 
+use alluvium_error::Error;
 use alluvium_log::Action;
 use arrow::array::{RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::cast::as_string_array;
 use datafusion::error::Result;
 use serde::{Deserialize, Serialize};
-
-use crate::external;
 
 const ROWS_PER_BATCH: usize = 1024;
 
@@ -77,7 +76,7 @@ impl WriteOutcome {
         let mut outcome = Self::default();
         for column in batches.iter().flat_map(RecordBatch::columns) {
             for json in as_string_array(column)?.iter().flatten() {
-                match serde_json::from_str(json).map_err(external)? {
+                match serde_json::from_str(json).map_err(Error::from)? {
                     Row::Action(action) => outcome.actions.push(*action),
                     Row::Counts(counts) => outcome.counts += counts,
                 }
@@ -97,7 +96,7 @@ impl WriteOutcome {
 }
 
 fn to_batch(rows: impl Iterator<Item = Row>) -> Result<RecordBatch> {
-    let texts = rows.map(|row| serde_json::to_string(&row).map_err(external));
+    let texts = rows.map(|row| Ok(serde_json::to_string(&row).map_err(Error::from)?));
     let column = StringArray::from(texts.collect::<Result<Vec<_>>>()?);
     Ok(RecordBatch::try_new(
         WriteOutcome::schema(),

@@ -10,7 +10,6 @@ use datafusion::error::Result;
 
 use super::WriteSpec;
 use super::buffer::{Group, group_rows};
-use crate::external;
 
 /// The rows that go to one series of files.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -100,7 +99,7 @@ impl Partitioner {
         let values = columns
             .iter()
             .map(|column| format_partition_value(column, row));
-        let values = values.collect::<Result<_, _>>().map_err(external)?;
+        let values = values.collect::<Result<_, _>>()?;
         let number = self.partitions.len() as u32;
         self.partitions.push(Partition {
             values,

@@ -7,7 +7,6 @@ use arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
 
-use super::WriteError;
 use super::buffer::compact;
 use super::destination::{Destination, OpenFile};
 use super::partition::Series;
@@ -50,13 +49,8 @@ impl RollingWriter {
                     .destination
                     .create(&self.series.values, &self.destination.layout.format)?,
             };
-            file.writer.write(&rows).await.map_err(WriteError::from)?;
-            if file
-                .writer
-                .has_reached(target)
-                .await
-                .map_err(WriteError::from)?
-            {
+            file.writer.write(&rows).await?;
+            if file.writer.has_reached(target).await? {
                 self.wait_for_previous().await?;
                 let destination = Arc::clone(&self.destination);
                 self.closing = Some(SpawnedTask::spawn(
@@ -78,7 +72,7 @@ impl RollingWriter {
     /// Frees as much memory as an open file can.
     pub async fn flush(&mut self) -> Result<()> {
         if let Some(file) = &mut self.file {
-            file.writer.flush().await.map_err(WriteError::from)?;
+            file.writer.flush().await?;
         }
         self.wait_for_previous().await
     }

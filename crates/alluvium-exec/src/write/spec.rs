@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use alluvium_error::Class;
 use alluvium_log::TableDescriptor;
 use alluvium_spark::Tz;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::layout::Clustering;
-use crate::wire::{Class, NextExpr};
+use crate::wire::NextExpr;
 
 const DEFAULT_TARGET_FILE_SIZE: u64 = 128 << 20;
 
@@ -22,7 +23,7 @@ const DEFAULT_TARGET_FILE_SIZE: u64 = 128 << 20;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RowCheck {
     /// The class of the error that a failing row raises.
-    #[serde(deserialize_with = "crate::wire::class")]
+    #[serde(with = "crate::wire::class")]
     pub class: Class,
     /// Names the condition in that error, as in `CHECK constraint positive (n > 0)`.
     pub description: String,

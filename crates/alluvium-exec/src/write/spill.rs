@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
+use alluvium_error::{Error, err};
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
 use arrow::ipc::reader::StreamDecoder;
@@ -15,8 +16,6 @@ use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use datafusion::execution::disk_manager::DiskManager;
 use datafusion::execution::spill_file::{SpillFile, SpillWriter};
-
-use super::WriteError;
 
 /// The file is deleted when this and all its segments are dropped.
 pub(crate) struct Spill {
@@ -37,7 +36,7 @@ pub(crate) struct Segment {
 impl Spill {
     pub fn new(disk: &Arc<DiskManager>) -> Result<Self> {
         let file = disk.create_tmp_file("buffering rows for a Delta table")?;
-        file.path().ok_or(WriteError::RemoteSpill)?;
+        file.path().ok_or(remote_spill())?;
         Ok(Self {
             writer: file.open_writer()?,
             file,
@@ -65,11 +64,19 @@ impl Spill {
 
 impl Segment {
     pub fn read(&self) -> Result<RecordBatch> {
-        let mut file = File::open(self.file.path().ok_or(WriteError::RemoteSpill)?)?;
+        let mut file = File::open(self.file.path().ok_or(remote_spill())?)?;
         file.seek(SeekFrom::Start(self.offset))?;
         let mut bytes = Vec::with_capacity(self.length);
         file.take(self.length as u64).read_to_end(&mut bytes)?;
         let batch = StreamDecoder::new().decode(&mut Buffer::from(bytes))?;
         batch.ok_or_else(|| internal_datafusion_err!("a spill file was cut short"))
     }
+}
+
+fn remote_spill() -> Error {
+    err!(
+        SPILL_OUT_OF_MEMORY,
+        "The rows do not fit in memory, and the session's spill files are not on a local disk. \
+         Raise the memory limit, or configure a local temporary folder."
+    )
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use alluvium_error::{Error, bail};
 use alluvium_log::{DataType, StructField, TableDescriptor};
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, Scalar, make_array, new_null_array};
 use arrow::compute::kernels::cmp::eq;
@@ -13,7 +14,7 @@ use datafusion::error::Result;
 use datafusion::physical_expr::utils::collect_columns;
 use itertools::Itertools;
 
-use super::{RowCheck, WriteError, WriteSpec};
+use super::{RowCheck, WriteSpec};
 use crate::with_positive_nans;
 
 /// How much of a row an error shows.
@@ -28,7 +29,10 @@ pub(crate) fn check_input_types(input: &Schema, expected: Vec<Arrow>) -> Result<
         .map(|f| f.data_type().clone())
         .collect();
     if found != expected {
-        return Err(WriteError::InputTypes { expected, found }.into());
+        bail!(
+            INTERNAL_ERROR,
+            "The writer needs columns of the types {expected:?}, but its input has {found:?}."
+        );
     }
     Ok(())
 }
@@ -85,11 +89,11 @@ fn check_digits(column: &str, values: &dyn Array) -> Result<()> {
     let mut rows = decimals.values().iter().positions(exceeds);
     match rows.find(|row| decimals.is_valid(*row)) {
         None => Ok(()),
-        Some(_) => Err(WriteError::Digits {
-            column: column.to_owned(),
-            precision: decimals.precision(),
-        }
-        .into()),
+        Some(_) => bail!(
+            CAST_OVERFLOW_IN_TABLE_INSERT,
+            "A decimal for `{column}` has more than the {} digits of its own type.",
+            decimals.precision()
+        ),
     }
 }
 
@@ -102,7 +106,11 @@ pub(crate) fn check_not_null(columns: &[(&StructField, &ArrayRef)]) -> Result<()
         for row in 0..values.len() {
             if let Some(column) = find_null(field, &values.slice(row, 1), Parent::Struct)? {
                 let row = show_row(columns, row)?;
-                return Err(WriteError::NotNull { column, row }.into());
+                bail!(
+                    DELTA_NOT_NULL_CONSTRAINT_VIOLATED,
+                    "NOT NULL constraint violated for column `{column}` by the row with values: \
+                     {row}."
+                );
             }
         }
     }
@@ -133,12 +141,12 @@ fn run_check(
         .sorted()
         .filter_map(|index| columns.get(index).copied())
         .collect();
-    Err(WriteError::Check {
-        class: check.class,
-        description: check.description.clone(),
-        row: show_row(if used.is_empty() { columns } else { &used }, row)?,
-    }
-    .into())
+    let row = show_row(if used.is_empty() { columns } else { &used }, row)?;
+    let message = format!(
+        "{} is violated by the row with values: {row}.",
+        check.description
+    );
+    Err(Error::new(check.class, message).into())
 }
 
 /// Where a value lies.

@@ -25,7 +25,7 @@ use super::sniff::Layout;
 use crate::blocks::Block;
 use crate::faults::{Fault, WHOLE_RECORD, fail_fast};
 use crate::options::Mode;
-use crate::{Error, ReadOptions};
+use crate::{ReadOptions, errors};
 
 /// Enough values to tell a column of text from one that an odd value makes text.
 const SAMPLED_VALUES: usize = 16;
@@ -77,7 +77,8 @@ impl<'a> Grid<'a> {
                 Some((cell, fault)) => Some(format!("in column {}, {fault}", cell + 1)),
                 None if cells.len() < width || !cells[width..].iter().all(is_blank) => {
                     Some(format!(
-                        "the record has {} values for {width} columns; the options sep, skipRows, comment and schema may settle it",
+                        "the record has {} values for {width} columns; the options sep, skipRows, \
+                         comment and schema may settle it",
                         cells.len()
                     ))
                 }
@@ -121,14 +122,15 @@ impl<'a> Grid<'a> {
         match (self.options.mode(), record.fault) {
             (Mode::FailFast, Some(_)) => return Ok(record),
             (Mode::FailFast, None) => {
-                return Err(Error::Ambiguous {
-                    place: format!("{}, line {}", block.url, block.line_at(start)),
-                    doubt: DOUBT.to_owned(),
-                }
+                return Err(errors::ambiguous(
+                    format!("{}, line {}", block.url, block.line_at(start)),
+                    DOUBT,
+                )
                 .into());
             }
             _ => self.options.warnings.give(format!(
-                "{}: a quote that its line leaves open was taken for a fault; multiLine => true lets values go on over lines",
+                "{}: a quote that its line leaves open was taken for a fault; multiLine => true \
+                 lets values go on over lines",
                 block.url
             )),
         }

@@ -6,8 +6,8 @@ use datafusion::error::Result;
 use itertools::Itertools;
 
 use super::dialect::{Cell, Dialect, Record};
-use crate::error::shown;
-use crate::{Error, ReadOptions};
+use crate::errors::shown;
+use crate::{ReadOptions, errors};
 
 const LONGEST_TITLE: usize = 20;
 
@@ -145,13 +145,13 @@ pub(super) fn check(
     });
     if options.csv.skip_rows.is_none() && width > 1 && (is_caption || spans_columns) {
         let shown = shown(&header.values.join(" "));
-        return Err(Error::Ambiguous {
-            place: url.to_owned(),
-            doubt: format!(
+        return Err(errors::ambiguous(
+            url,
+            format!(
                 "{shown} may be a title rather than the header; give the number of lines above the \
                  header, or 0, as the option skipRows"
             ),
-        }
+        )
         .into());
     }
     Ok(())

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use alluvium_error::Error;
 use alluvium_spark::same_name;
 use arrow::datatypes::Field;
 use datafusion::error::Result;
@@ -12,7 +13,7 @@ use super::convert::Grid;
 use super::profile::{Custom, Profile, Reading};
 use super::sniff::{Csv, Layout};
 use crate::blocks::{Block, BlockReader};
-use crate::{Error, FileList, ReadOptions};
+use crate::{FileList, ReadOptions, errors};
 
 pub(crate) async fn infer(
     list: &Arc<FileList>,
@@ -64,10 +65,10 @@ pub(crate) async fn infer(
 
 pub(super) fn ambiguous(column: &str, profile: &Profile, doubt: &str) -> Error {
     let (value, place) = profile.doubtful.clone().unwrap_or_default();
-    Error::Ambiguous {
-        place: format!("{place}, column {column}"),
-        doubt: format!("{value} {doubt}"),
-    }
+    errors::ambiguous(
+        format!("{place}, column {column}"),
+        format!("{value} {doubt}"),
+    )
 }
 
 async fn survey_file(

@@ -20,7 +20,7 @@ pub(crate) use self::infer::infer;
 pub(crate) use self::profile::Reading;
 pub(crate) use self::read::read;
 pub(crate) use self::write::Writer;
-use crate::Error;
+use crate::errors;
 
 /// Whether a cell can be read as this type.
 pub(crate) fn holds(data_type: &DataType) -> bool {
@@ -32,7 +32,7 @@ pub(crate) fn holds(data_type: &DataType) -> bool {
 pub(crate) fn check_types(fields: &[Field]) -> Result<()> {
     let is_unfit = |data_type: &DataType| !holds(data_type) && !data_type.is_null();
     match fields.iter().find(|field| is_unfit(field.data_type())) {
-        Some(field) => Err(Error::unsupported_type(FileFormat::Csv, field).into()),
+        Some(field) => Err(errors::unsupported_type(FileFormat::Csv, field).into()),
         None => Ok(()),
     }
 }

@@ -5,7 +5,7 @@ use arrow::datatypes::{DataType, TimeUnit};
 use super::dates::Order;
 use super::numbers::{Digits, Notation};
 use crate::ReadOptions;
-use crate::error::shown;
+use crate::errors::shown;
 
 const NOTATIONS: [Notation; 3] = [Notation::Plain, Notation::Grouped, Notation::Comma];
 const ORDERS: [Order; 4] = [

@@ -12,8 +12,8 @@ use super::infer::ambiguous;
 use super::numbers::Notation;
 use super::profile::{Custom, Profile, Reading};
 use super::sniff::{Csv, Layout};
-use crate::Error;
 use crate::blocks::{Block, BlockReader, blocking};
+use crate::errors;
 use crate::faults::{Fault, Parsed};
 use crate::source::{Batches, Read};
 
@@ -126,14 +126,15 @@ fn places(read: &Read, first: &Block<Layout>) -> Result<(usize, Vec<Option<usize
     if let Some(moved) = stored.iter().find(|column| {
         has_header && by_name(**column).is_some_and(|place| Some(place) != by_position(**column))
     }) {
-        return Err(Error::Ambiguous {
-            place: first.url.to_string(),
-            doubt: format!(
-                "the header ({}) has {} in another place than the schema, and other names besides; make the schema's names those of the header",
+        return Err(errors::ambiguous(
+            &first.url,
+            format!(
+                "the header ({}) has {} in another place than the schema, and other names \
+                 besides; make the schema's names those of the header",
                 names.join(", "),
                 fields[*moved].name()
             ),
-        }
+        )
         .into());
     }
     Ok((stored.len(), (0..fields.len()).map(by_position).collect()))

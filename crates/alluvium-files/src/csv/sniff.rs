@@ -8,7 +8,7 @@ use super::dialect::Dialect;
 use super::header::{self, Row, column_names, title_rows};
 use crate::blocks::Framing;
 use crate::options::CsvOptions;
-use crate::{Error, ReadOptions};
+use crate::{ReadOptions, errors};
 
 pub(super) const SEPARATORS: [&str; 4] = [",", ";", "\t", "|"];
 const SAMPLED_RECORDS: usize = 200;
@@ -39,7 +39,7 @@ impl Framing for Csv {
             .map(str::len)
             .sum();
         if more && at == start.len() {
-            return Err(Error::unreadable(
+            return Err(errors::unreadable(
                 url,
                 "skipRows can pass over no more than the first megabyte",
             )
@@ -67,7 +67,7 @@ impl Framing for Csv {
         let mut names = first.map_or_else(Vec::new, |row| row.values.clone());
         if let Some(row) = first.filter(|_| csv.header) {
             if let Some(fault) = row.fault {
-                return Err(Error::malformed(
+                return Err(errors::malformed(
                     url,
                     start[..row.end].trim_end().lines().count() as u64,
                     fault,
@@ -92,7 +92,8 @@ impl Framing for Csv {
         let is_spaced = csv.trims_start.is_none() && trial.is_spaced();
         if is_spaced && csv.follows_spark && trial.has_leading_space() {
             options.warnings.give(format!(
-                "{url}: a space follows each separator, and is kept in text; the option ignoreLeadingWhiteSpace trims it"
+                "{url}: a space follows each separator, and is kept in text; the option \
+                 ignoreLeadingWhiteSpace trims it"
             ));
         }
         let layout = Layout {
@@ -254,14 +255,19 @@ fn choose(mut trials: Vec<Trial>, url: &str, options: &ReadOptions) -> Result<Tr
     // A header has no reason to hold a tab or a comma many times, but a value may hold anything.
     trials.sort_by_key(|trial| Reverse(trial.width()));
     match trials.as_slice() {
-        [one, other, ..] if one.table().len() > 1 && (!options.csv.header || one.width() == other.width()) => Err(Error::Ambiguous {
-            place: url.to_owned(),
-            doubt: format!(
-                "both {:?} and {:?} divide its lines evenly; name the separator with the option sep of read_files",
-                one.dialect.separator, other.dialect.separator
-            ),
+        [one, other, ..]
+            if one.table().len() > 1 && (!options.csv.header || one.width() == other.width()) =>
+        {
+            Err(errors::ambiguous(
+                url,
+                format!(
+                    "both {:?} and {:?} divide its lines evenly; name the separator with the \
+                     option sep of read_files",
+                    one.dialect.separator, other.dialect.separator
+                ),
+            )
+            .into())
         }
-        .into()),
         _ => Ok(trials.swap_remove(0)),
     }
 }

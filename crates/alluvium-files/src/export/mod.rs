@@ -24,7 +24,6 @@ use object_store::path::Path;
 use tokio::io::AsyncWriteExt;
 
 pub use self::options::ExportOptions;
-use crate::{Error, external};
 
 /// One statement's files.
 #[derive(Debug)]
@@ -81,7 +80,7 @@ impl Export {
                     .map(|key| format_partition_value(key, run.start));
                 let folder = partition_directory(
                     &self.partition_columns,
-                    &values.collect::<Result<Vec<_>, _>>().map_err(external)?,
+                    &values.collect::<Result<Vec<_>, _>>()?,
                 );
                 if let Some(full) = open.take_if(|file| file.folder != folder) {
                     finished.push(full.finish().await?);
@@ -116,24 +115,18 @@ impl Export {
         } else {
             format!("{folder}/{name}")
         };
-        let file = self
-            .folder
-            .resolve(&encode_path(&below))
-            .map_err(external)?;
+        let file = self.folder.resolve(&encode_path(&below))?;
         let sink = if options.format == FileFormat::Parquet {
             let format = alluvium_parquet::FileFormat::new(
                 Arc::clone(schema),
                 options.compression.into(),
                 Vec::new(),
             );
-            Sink::Parquet(Box::new(
-                FileWriter::new(
-                    Arc::new(format.map_err(Error::Write)?),
-                    file.store,
-                    file.path.clone(),
-                )
-                .map_err(Error::Write)?,
-            ))
+            Sink::Parquet(Box::new(FileWriter::new(
+                Arc::new(format?),
+                file.store,
+                file.path.clone(),
+            )?))
         } else {
             let mut pending = String::new();
             if options.csv.header {
@@ -170,7 +163,7 @@ enum Sink {
 impl OpenFile {
     async fn write(&mut self, rows: &RecordBatch, options: &ExportOptions) -> Result<()> {
         let file = match &mut self.sink {
-            Sink::Parquet(writer) => return Ok(writer.write(rows).await.map_err(Error::Write)?),
+            Sink::Parquet(writer) => return Ok(writer.write(rows).await?),
             Sink::Text(file) => file,
         };
         let columns: Vec<_> = rows
@@ -199,7 +192,7 @@ impl OpenFile {
 
     async fn finish(self) -> Result<Path> {
         match self.sink {
-            Sink::Parquet(writer) => _ = writer.finish().await.map_err(Error::Write)?,
+            Sink::Parquet(writer) => _ = writer.finish().await?,
             Sink::Text(mut file) => {
                 file.send().await?;
                 file.upload.shutdown().await?;

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use uuid::Uuid;
 
 use crate::options::Unread;
-use crate::{Error, check_names, csv};
+use crate::{check_names, csv, errors};
 
 /// Spark keeps three digits of a second unless told otherwise, which would change values.
 const PATTERNS: [(&str, &str); 3] = [
@@ -133,7 +133,7 @@ impl ExportOptions {
                         || alluvium_log::DataType::try_from_arrow(data_type).is_err()
                 };
                 if let Some(field) = columns.iter().find(|field| is_unfit(field.data_type())) {
-                    return Err(Error::unsupported_type(self.format, field).into());
+                    return Err(errors::unsupported_type(self.format, field).into());
                 }
                 columns.iter().map(name).collect()
             }
@@ -141,7 +141,7 @@ impl ExportOptions {
                 csv::check_types(columns)?;
                 // Bytes that are no text would not survive.
                 if let Some(field) = columns.iter().find(|field| field.data_type().is_binary()) {
-                    return Err(Error::unsupported_type(self.format, field).into());
+                    return Err(errors::unsupported_type(self.format, field).into());
                 }
                 let text = |field: &Field| match field.data_type() {
                     DataType::Date32 if self.patterns[0] != PATTERNS[0].1 => {
@@ -151,7 +151,8 @@ impl ExportOptions {
                         format!("date_format({}, {instant})", name(field))
                     }
                     DataType::Timestamp(_, None) => format!(
-                        "get_json_object(to_json(array({}), map('timestampNTZFormat', {local})), '$[0]')",
+                        "get_json_object(to_json(array({}), map('timestampNTZFormat', {local})), \
+                         '$[0]')",
                         name(field)
                     ),
                     _ => format!("CAST({} AS STRING)", name(field)),
@@ -159,7 +160,8 @@ impl ExportOptions {
                 columns.iter().map(text).collect()
             }
             FileFormat::Json => vec![format!(
-                "to_json(named_struct({}), map('dateFormat', {date}, 'timestampFormat', {instant}, 'timestampNTZFormat', {local}, 'ignoreNullFields', '{}'))",
+                "to_json(named_struct({}), map('dateFormat', {date}, 'timestampFormat', \
+                 {instant}, 'timestampNTZFormat', {local}, 'ignoreNullFields', '{}'))",
                 columns
                     .iter()
                     .map(|field| format!("{}, {}", quote_string(field.name()), name(field)))

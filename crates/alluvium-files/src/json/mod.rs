@@ -17,7 +17,7 @@ use serde_json::{Map, Value};
 
 use self::framing::{JsonFraming, Layout};
 use crate::blocks::{Block, BlockReader};
-use crate::error::shown;
+use crate::errors::shown;
 use crate::faults::{Fault, Parsed, WHOLE_RECORD, fail_fast};
 use crate::options::Mode;
 use crate::source::{Batches, Read};

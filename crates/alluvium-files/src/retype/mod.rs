@@ -19,7 +19,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Filter, LogicalP
 
 use self::trace::{columns, convert, options_behind, path_of, project};
 use crate::conversion::{checked_value, value_or_null};
-use crate::{Error, ReadOptions};
+use crate::{ReadOptions, errors};
 
 /// Why a value is wanted in another type.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -85,12 +85,13 @@ fn check_castable(rows: &LogicalPlan, value: &Expr, name: &str, to: &DataType) -
     let from = value.get_type(rows.schema())?;
     let options = options_behind(rows, value);
     match options.and_then(|options| bypassed_option(&options, &from, to)) {
-        Some(option) => Err(Error::Ambiguous {
-            place: format!("column {name}"),
-            doubt: format!(
-                "the query computes its text, which the option {option} cannot apply to; select the files' column as it is, or CAST the text to have SQL's rules apply"
+        Some(option) => Err(errors::ambiguous(
+            format!("column {name}"),
+            format!(
+                "the query computes its text, which the option {option} cannot apply to; select \
+                 the files' column as it is, or CAST the text to have SQL's rules apply"
             ),
-        }
+        )
         .into()),
         None => Ok(()),
     }

@@ -2,6 +2,7 @@
 //!
 //! As the work runs in tasks of its own, a decoder that panics on a damaged file gives an error too.
 
+use alluvium_error::Result;
 use arrow::array::RecordBatch;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -9,7 +10,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::parquet_file::RowGroup;
-use crate::{Cause, Result};
+use crate::errors::Cause;
 
 /// Batches that one task decodes while the previous ones are consumed.
 const BATCHES_PER_TASK: usize = 2;

@@ -11,6 +11,7 @@ mod writing;
 use std::future::ready;
 use std::sync::Arc;
 
+use alluvium_error::{Error, Result};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use object_store::ObjectStoreExt;
@@ -22,11 +23,12 @@ use self::parquet_file::{
     ADDS, Kinds, ParquetFile, REMOVES, RowGroup, TABLE_STATE, decode_actions, decode_adds,
 };
 pub(crate) use self::writing::write;
+use crate::errors::Cause;
 use crate::log::json::{Actions, Sidecar, TableState};
 use crate::log::listing::CheckpointFiles;
 use crate::log::names::SIDECARS;
 use crate::storage::is_absolute;
-use crate::{Cause, Error, FileBatch, FileLocation, Remove, Result, TableLocation};
+use crate::{FileBatch, FileLocation, Remove, TableLocation, errors};
 
 /// A checkpoint within both limits keeps its files in memory once they have been read.
 const CACHED_ROWS: u64 = 200_000;
@@ -64,10 +66,7 @@ impl Checkpoint {
     /// Reads everything but the file actions.
     pub async fn open(table: &TableLocation, files: CheckpointFiles) -> Result<(Self, TableState)> {
         let first = files.parts[0].location.clone();
-        let damaged = |cause| Error::DamagedCheckpoint {
-            file: table.describe(&first),
-            cause,
-        };
+        let damaged = |cause| errors::damaged_checkpoint(table.describe(&first), cause);
         let mut checkpoint = Self::new(files.version, first.clone(), Vec::new());
         let actions = if first.extension() == Some("json") {
             let mut actions = read_json(table, &first).await.map_err(damaged)?;

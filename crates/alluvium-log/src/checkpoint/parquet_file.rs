@@ -2,10 +2,12 @@
 //!
 //! Row groups and columns that the footer shows to be all null are never fetched.
 
+use std::fmt::Display;
 use std::future::ready;
 use std::ops::Range;
 use std::sync::Arc;
 
+use alluvium_error::{Error, Result};
 use alluvium_parquet::Footer;
 use arrow::array::{Array, AsArray, BooleanArray, RecordBatch, StringViewBuilder, StructArray};
 use arrow::compute::{filter_record_batch, is_not_null, or};
@@ -26,9 +28,10 @@ use parquet::basic::{ConvertedType, Type};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 
+use crate::errors::Cause;
 use crate::files::layout;
 use crate::log::json::Actions;
-use crate::{Cause, Error, FileBatch, FileLocation, Result};
+use crate::{FileBatch, FileLocation, errors};
 
 const BATCH_ROWS: usize = 8192;
 
@@ -73,7 +76,7 @@ impl ParquetFile {
             Ok(Self { source, metadata })
         };
         open.await
-            .map_err(|cause| Error::DamagedCheckpoint { file: url, cause })
+            .map_err(|cause: Cause| errors::damaged_checkpoint(url, cause))
     }
 
     /// The row groups that may hold any of `kinds`.
@@ -107,11 +110,8 @@ impl RowGroup {
         )
     }
 
-    pub fn damaged(&self, cause: impl Into<Cause>) -> Error {
-        Error::DamagedCheckpoint {
-            file: self.file.source.file.url.to_string(),
-            cause: cause.into(),
-        }
+    pub fn damaged(&self, cause: impl Display) -> Error {
+        errors::damaged_checkpoint(&self.file.source.file.url, &cause)
     }
 
     /// Fetches the row group, and returns a reader that decodes it from memory.

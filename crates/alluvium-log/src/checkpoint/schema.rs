@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use alluvium_error::Result;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, MapArray, StructArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::DataType::{Boolean, Int32, Int64, List, Struct, Utf8};
@@ -10,7 +11,7 @@ use itertools::Itertools;
 
 use crate::files::layout::{deletion_vector, fields, string_map};
 use crate::stats::{MAX_VALUES, MIN_VALUES, NULL_COUNT, NUM_RECORDS, TIGHT_BOUNDS};
-use crate::{ColumnStats, DataType, FileBatch, FileStats, Result, TableDescriptor};
+use crate::{ColumnStats, DataType, FileBatch, FileStats, TableDescriptor};
 
 /// The columns of the actions that are not about data files.
 pub(super) fn table_state() -> Fields {

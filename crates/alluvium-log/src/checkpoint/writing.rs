@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use alluvium_error::{Error, Result, err};
 use alluvium_parquet::{FileFormat, FileWriter};
 use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
@@ -19,7 +20,7 @@ use super::{Checkpoint, schema};
 use crate::clock::before;
 use crate::log::json::{Sidecar, write_line};
 use crate::log::names;
-use crate::{Action, Error, FileBatch, Remove, Result, Snapshot};
+use crate::{Action, FileBatch, Remove, Snapshot};
 
 /// Writes the checkpoint of `snapshot` and points `_last_checkpoint` at it. It keeps the
 /// tombstones of files removed after `cutoff`.
@@ -206,9 +207,10 @@ impl ActionWriter {
     }
 }
 
-fn failed(error: alluvium_parquet::Error) -> Error {
-    match error {
-        alluvium_parquet::Error::Upload { source, .. } => Error::Storage(*source),
-        other => ParquetError::External(other.into()).into(),
+/// A checkpoint is no data file, which the writer's own error would call it.
+fn failed(error: Error) -> Error {
+    match error.cause::<object_store::Error>() {
+        Some(cause) => err!(STORAGE_ERROR, "{cause}").caused_by(error),
+        None => error,
     }
 }

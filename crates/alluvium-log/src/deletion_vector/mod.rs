@@ -5,12 +5,15 @@
 
 mod bitmap;
 
+use std::fmt::Display;
+
+use alluvium_error::{Error, Result, err};
 use object_store::ObjectStoreExt;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Error, FileLocation, Result, TableLocation, encode_path};
+use crate::{FileLocation, TableLocation, encode_path};
 
 const FILE_VERSION: u8 = 1;
 const ENCODED_UUID_LENGTH: usize = 20;
@@ -116,9 +119,11 @@ impl DeletionVectorDescriptor {
             .await
         {
             Ok(frame) => self.decode_frame(&frame).map_err(fail),
-            Err(object_store::Error::NotFound { .. }) => Err(Error::MissingDeletionVector {
-                file: file.url.to_string(),
-            }),
+            Err(object_store::Error::NotFound { .. }) => Err(err!(
+                DELTA_DELETION_VECTOR_MISSING,
+                "the deletion vector file {} is missing; VACUUM may have removed it",
+                file.url
+            )),
             Err(error) => match file.store.head(&file.path).await {
                 Ok(meta) if meta.size <= start => Err(fail("the file is cut short".to_owned())),
                 _ => Err(error.into()),
@@ -192,11 +197,11 @@ fn file_name(id: Uuid) -> String {
     format!("deletion_vector_{id}.bin")
 }
 
-fn damaged(vector: impl Into<String>, reason: impl Into<String>) -> Error {
-    Error::DamagedDeletionVector {
-        vector: vector.into(),
-        reason: reason.into(),
-    }
+fn damaged(vector: impl Display, reason: impl Display) -> Error {
+    err!(
+        DELTA_DELETION_VECTOR_DAMAGED,
+        "the deletion vector {vector} is damaged: {reason}"
+    )
 }
 
 /// Gathers deletion vectors into one new file in the table's root.
@@ -219,8 +224,12 @@ impl DeletionVectorWriter {
     /// Adds a vector. Its descriptor can be loaded once [`Self::finish`] has returned.
     pub fn push(&mut self, rows: &RoaringTreemap) -> Result<DeletionVectorDescriptor> {
         let data = bitmap::encode(rows);
-        let too_large = |_| Error::DeletionVectorTooLarge {
-            bytes: self.contents.len() + data.len(),
+        let too_large = |_| {
+            err!(
+                DELTA_DELETION_VECTOR_TOO_LARGE,
+                "deletion vectors of {} bytes do not fit in one file",
+                self.contents.len() + data.len()
+            )
         };
         let descriptor = DeletionVectorDescriptor {
             storage_type: "u".to_owned(),

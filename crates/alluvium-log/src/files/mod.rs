@@ -6,6 +6,7 @@ pub(crate) mod layout;
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use alluvium_error::Result;
 use arrow::array::{
     Array, ArrayAccessor, ArrayRef, AsArray, BooleanArray, Int64Array, MapArray, StringViewArray,
     StructArray,
@@ -20,8 +21,7 @@ use crate::actions::file_key;
 use crate::partition::parse_partition_values_in;
 use crate::stats::Source;
 use crate::{
-    Add, ColumnMappingMode, DeletionVectorDescriptor, FileStats, Result, StatsColumn, StructField,
-    Tags,
+    Add, ColumnMappingMode, DeletionVectorDescriptor, FileStats, StatsColumn, StructField, Tags,
 };
 
 // Positions in `layout::ADD`.

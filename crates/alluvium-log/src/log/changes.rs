@@ -10,6 +10,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use alluvium_error::{Result, bail, err};
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
@@ -19,8 +20,8 @@ use super::history::Timeline;
 use super::json::{Actions, read_commits};
 use crate::storage::canonical_path;
 use crate::{
-    Add, Cdc, ColumnMappingMode, CommitInfo, DataType, DeletionVectorDescriptor, Error, Remove,
-    Result, StructType, TableDescriptor, TableLocation,
+    Add, Cdc, ColumnMappingMode, CommitInfo, DataType, DeletionVectorDescriptor, Remove,
+    StructType, TableDescriptor, TableLocation,
 };
 
 #[derive(Debug, Clone)]
@@ -120,14 +121,18 @@ impl DeltaLog {
     ) -> Result<ChangeFeed> {
         let latest = self.latest().await?;
         if from > latest.version() {
-            return Err(Error::ChangesAfterLatest {
-                from,
-                latest: latest.version(),
-            });
+            bail!(
+                DELTA_CDC_START_VERSION_AFTER_LATEST,
+                "the change feed cannot start at version {from}, as the latest version is {}",
+                latest.version()
+            );
         }
         let to = to.unwrap_or(i64::MAX).min(latest.version());
         if to < from {
-            return Err(Error::InvalidChangeRange { from, to });
+            bail!(
+                DELTA_INVALID_CDC_RANGE,
+                "the change feed cannot start at version {from} and end at version {to}"
+            );
         }
         let mut table = Arc::clone(self.at_version(from).await?.table());
         let reader = match latest.table().column_mapping() {
@@ -137,10 +142,12 @@ impl DeltaLog {
         let check_readable =
             |table: &TableDescriptor, version| match is_readable_as(table, reader.table()) {
                 true => Ok(()),
-                false => Err(Error::ChangesSchemaMismatch {
-                    version,
-                    read_version: reader.version(),
-                }),
+                false => Err(err!(
+                    DELTA_CHANGE_DATA_FEED_INCOMPATIBLE_DATA_SCHEMA,
+                    "the schema of version {version} cannot be read with that of version {}; read \
+                     the changes on each side of the schema change separately",
+                    reader.version()
+                )),
             };
         let timeline = Timeline::new(&latest).await?;
         (from..=to).try_for_each(|version| timeline.file_time(version).map(drop))?;
@@ -154,7 +161,11 @@ impl DeltaLog {
             let redefined = actions.state.changes_table();
             table = table.redefined(&mut actions.state)?;
             if needs_feed && !table.config().change_data_feed {
-                return Err(Error::ChangesNotRecorded { version });
+                bail!(
+                    DELTA_MISSING_CHANGE_DATA,
+                    "change data was not recorded for version {version}; it is recorded from the \
+                     version that sets 'delta.enableChangeDataFeed' = 'true'"
+                );
             }
             if redefined || version == from {
                 check_readable(&table, version)?;

@@ -2,13 +2,14 @@
 
 use std::ops::RangeInclusive;
 
+use alluvium_error::{Class, Result, class};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectStoreExt;
 
 use super::json::read_commits;
 use super::{DeltaLog, names};
-use crate::{Add, CommitInfo, Error, Result};
+use crate::{Add, CommitInfo};
 
 /// One commit, without what only moves rows between files.
 #[derive(Debug)]
@@ -56,13 +57,12 @@ impl DeltaLog {
 
     /// The first version committed at or after an instant.
     pub async fn first_version_from(&self, timestamp: i64) -> Result<i64> {
+        const TOO_EARLY: Class = class::DELTA_TIMESTAMP_EARLIER_THAN_COMMIT_RETENTION;
         match self.version_at(timestamp).await {
-            Err(Error::TimestampOutOfRange { earliest, .. }) if timestamp < earliest => {
-                self.version_at(earliest).await
-            }
+            Err(error) if error.is(TOO_EARLY) => self.version_at(self.earliest_time().await?).await,
             Err(error) => Err(error),
             Ok(version) => match self.version_at(timestamp - 1).await {
-                Err(Error::TimestampOutOfRange { .. }) => Ok(version),
+                Err(error) if error.is(TOO_EARLY) => Ok(version),
                 before => Ok(before? + 1),
             },
         }

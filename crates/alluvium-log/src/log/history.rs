@@ -5,12 +5,13 @@
 
 use std::ops::{Range, RangeInclusive};
 
+use alluvium_error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::DeltaLog;
 use super::json::read_commit_info;
 use super::listing::Listing;
-use crate::{CommitInfo, Error, Result, Snapshot, TableLocation};
+use crate::{CommitInfo, Snapshot, TableLocation, errors};
 
 const CONCURRENT_READS: usize = 32;
 
@@ -55,16 +56,8 @@ impl DeltaLog {
     ///
     /// An instant after the last commit is an error, as its answer could still change.
     pub async fn version_at(&self, timestamp: i64) -> Result<i64> {
-        let mut timeline = Timeline::new(&*self.latest().await?).await?;
-        timeline
-            .commits
-            .retain(|(version, _)| *version >= timeline.earliest_version);
-        let Some(last) = timeline.commits.len().checked_sub(1) else {
-            return Err(Error::MissingCommit {
-                location: self.location.to_string(),
-                version: timeline.earliest_version,
-            });
-        };
+        let timeline = self.reachable_timeline().await?;
+        let last = timeline.commits.len() - 1;
         let (earliest, latest) = futures::try_join!(timeline.time_at(0), timeline.time_at(last))?;
         // File times need not precede the in-commit timestamps, so each era is searched by itself.
         let boundary = timeline
@@ -77,11 +70,23 @@ impl DeltaLog {
                 return timeline.version_in_force(index, timestamp).await;
             }
         }
-        Err(Error::TimestampOutOfRange {
-            timestamp,
-            earliest,
-            latest,
-        })
+        Err(errors::timestamp_out_of_range(timestamp, earliest, latest))
+    }
+
+    /// The earliest instant that [`version_at`](Self::version_at) takes.
+    pub(super) async fn earliest_time(&self) -> Result<i64> {
+        self.reachable_timeline().await?.time_at(0).await
+    }
+
+    /// The commits that can still be travelled to, of which there is at least one.
+    async fn reachable_timeline(&self) -> Result<Timeline> {
+        let mut timeline = Timeline::new(&*self.latest().await?).await?;
+        let earliest = timeline.earliest_version;
+        timeline.commits.retain(|(version, _)| *version >= earliest);
+        match timeline.commits.is_empty() {
+            true => Err(errors::missing_commit(&self.location, earliest)),
+            false => Ok(timeline),
+        }
     }
 }
 
@@ -118,7 +123,7 @@ impl Timeline {
         if self.is_in_commit(version) {
             return info
                 .in_commit_timestamp
-                .ok_or(Error::MissingCommitTimestamp { version });
+                .ok_or(errors::missing_commit_timestamp(version));
         }
         self.file_time(version)
     }
@@ -130,10 +135,7 @@ impl Timeline {
             .binary_search_by_key(&version, |(version, _)| *version)
         {
             Ok(index) => Ok(self.commits[index].1),
-            Err(_) => Err(Error::MissingCommit {
-                location: self.table.to_string(),
-                version,
-            }),
+            Err(_) => Err(errors::missing_commit(&self.table, version)),
         }
     }
 

@@ -1,7 +1,9 @@
 //! Files of actions as lines of JSON: commits, compacted commits and some checkpoints.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
+use alluvium_error::{Error, Result, bail, err};
 use bytes::Bytes;
 use futures::future::try_join_all;
 use futures::{Stream, StreamExt, stream};
@@ -12,11 +14,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::names;
+use crate::errors::Cause;
 use crate::snapshot::check_commit;
-use crate::{
-    Add, Cause, Cdc, CommitInfo, DomainMetadata, Error, Metadata, Protocol, Remove, Result,
-    TableLocation, Txn,
-};
+use crate::{Add, Cdc, CommitInfo, DomainMetadata, Metadata, Protocol, Remove, TableLocation, Txn};
 
 /// Files that one task fetches and parses, and the number of such tasks at a time.
 const FILES_PER_TASK: usize = 16;
@@ -163,12 +163,15 @@ impl Actions {
         };
         if self.count < written {
             let version = names::last_version(file).unwrap_or_default();
-            return Err(Error::IncompleteCommit {
-                commit: table.describe(file),
-                checksum: table.describe(&names::checksum(table, version)),
-                found: self.count,
-                written,
-            });
+            bail!(
+                DELTA_TXN_LOG_FAILED_INTEGRITY,
+                "the commit {} has lost lines: it holds {} of its {written} actions. Put a sound \
+                 copy in its place. To go on without what was lost, remove `{ACTION_COUNT}` from \
+                 its first line, and delete {} and all later .crc files",
+                table.describe(file),
+                self.count,
+                table.describe(&names::checksum(table, version))
+            );
         }
         self.is_counted = self.count == written;
         Ok(())
@@ -221,10 +224,8 @@ async fn read_group<T: Send + 'static>(
             if names::is_compaction(file) {
                 actions = actions.and_then(Actions::into_reconciled);
             }
-            let mut actions = actions.map_err(|cause| Error::DamagedCommit {
-                file: table.describe(file),
-                cause,
-            })?;
+            let mut actions =
+                actions.map_err(|cause| damaged_commit(table.describe(file), cause))?;
             if !names::is_compaction(file) {
                 actions.check_count(&table, file)?;
             }
@@ -272,10 +273,9 @@ pub(crate) async fn read_commit_info(table: &TableLocation, version: i64) -> Res
         .unwrap_or_default();
     let actions = match Actions::parse(first_line) {
         Ok(first) if first.info.is_some() => first,
-        _ => Actions::parse(&bytes).map_err(|cause| Error::DamagedCommit {
-            file: table.describe(&file),
-            cause,
-        })?,
+        _ => {
+            Actions::parse(&bytes).map_err(|cause| damaged_commit(table.describe(&file), cause))?
+        }
     };
     Ok(actions.commit_info())
 }
@@ -293,4 +293,11 @@ async fn read_from_disk(table: &TableLocation, files: &[Path]) -> Result<Option<
 
 async fn fetch(table: &TableLocation, file: &Path) -> Result<Bytes> {
     Ok(table.store().get(file).await?.bytes().await?)
+}
+
+fn damaged_commit(file: impl Display, cause: impl Display) -> Error {
+    err!(
+        DELTA_DAMAGED_COMMIT,
+        "the commit file {file} is torn or damaged: {cause}. Put a sound copy in its place"
+    )
 }

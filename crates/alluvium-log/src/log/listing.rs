@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use alluvium_error::Result;
 use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use serde::Deserialize;
 
 use super::names::{self, Kind};
-use crate::{Error, Result, TableLocation};
+use crate::{TableLocation, errors};
 
 /// All the parts of one checkpoint.
 #[derive(Debug, Clone)]
@@ -154,10 +155,7 @@ impl Listing {
                 (Some(((_, end), compaction)), _) if !avoid.compactions => (*end, compaction),
                 (_, Some(commit)) => (next, commit),
                 _ => {
-                    return Err(Error::MissingCommit {
-                        location: table.to_string(),
-                        version: next,
-                    });
+                    return Err(errors::missing_commit(table, next));
                 }
             };
             tail.push(file.clone());

@@ -11,6 +11,7 @@ mod retained;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 
+use alluvium_error::{Error, Result, class};
 use parking_lot::Mutex;
 
 pub use self::changes::{ChangeFeed, ChangeFile, ChangeKind, ChangedRows, CommitChanges};
@@ -19,7 +20,7 @@ pub use self::history::HistoryEntry;
 use self::listing::Avoid;
 pub use self::retained::FileNames;
 use crate::snapshot::{Advance, load};
-use crate::{Clock, Error, Result, Snapshot, SystemClock, TableLocation, before, checkpoint};
+use crate::{Clock, Snapshot, SystemClock, TableLocation, before, checkpoint, errors};
 
 /// Keep one for each table: it caches the newest snapshot, and queues this process's commits.
 #[derive(Debug)]
@@ -121,9 +122,7 @@ impl DeltaLog {
             return Ok(());
         }
         if !snapshot.is_in_log().await? {
-            return Err(Error::TableReplaced {
-                location: self.location.to_string(),
-            });
+            return Err(errors::table_replaced(&self.location));
         }
         // A checkpoint would make the loss of a file permanent.
         snapshot.verify_checksum().await?;
@@ -132,7 +131,11 @@ impl DeltaLog {
         let write = || checkpoint::write(snapshot, now, cutoff);
         let written = match write().await {
             // The old checkpoint's files may be in memory, but its tombstones never are.
-            Err(Error::DamagedCheckpoint { .. }) if snapshot.fall_back().await => write().await,
+            Err(error)
+                if error.is(class::DELTA_DAMAGED_CHECKPOINT) && snapshot.fall_back().await =>
+            {
+                write().await
+            }
             written => written,
         }?;
         // Building on the checkpoint keeps the commits in memory from piling up.
@@ -148,8 +151,6 @@ impl DeltaLog {
     }
 
     fn not_a_table(&self) -> Error {
-        Error::NotATable {
-            location: self.location.to_string(),
-        }
+        errors::not_a_table(&self.location)
     }
 }

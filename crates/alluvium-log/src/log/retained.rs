@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 
+use alluvium_error::Result;
 use futures::TryStreamExt;
 use object_store::path::Path;
 
 use super::DeltaLog;
 use super::history::Timeline;
 use super::json::read_commits;
-use crate::{DeletionVectorDescriptor, Error, Result, Snapshot, TableLocation};
+use crate::{DeletionVectorDescriptor, Snapshot, TableLocation, errors};
 
 /// Data, deletion vector and change files below one folder.
 #[derive(Debug)]
@@ -119,7 +120,7 @@ impl DeltaLog {
             } else {
                 timeline.time_at(0).await?
             };
-            return Err(Error::HistoryTooShort { location, earliest });
+            return Err(errors::history_too_short(location, earliest));
         }
         self.released_files(retained, names).await
     }

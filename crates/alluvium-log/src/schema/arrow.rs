@@ -6,10 +6,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use alluvium_error::Result;
 use arrow::datatypes::{DataType as Arrow, Field, Fields, Schema, TimeUnit};
 
 use super::{DataType, IntervalType, StructField, StructType};
-use crate::{Error, Result};
+use crate::errors;
 
 const VARIANT_MARK: &str = "variant";
 const COLLATION_MARK: &str = "alluvium.collated";
@@ -95,9 +96,7 @@ impl DataType {
 
     /// The Delta type that holds every value of `data_type`, to the microsecond.
     pub fn try_from_arrow(data_type: &Arrow) -> Result<Self> {
-        let unsupported = || Error::UnsupportedType {
-            data_type: data_type.to_string(),
-        };
+        let unsupported = || errors::unsupported_type(data_type);
         Ok(match data_type {
             Arrow::Null => Self::Void,
             Arrow::Boolean => Self::Boolean,

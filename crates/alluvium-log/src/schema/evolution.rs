@@ -1,10 +1,10 @@
 //! Changing a field's type: by widening, and by taking on the fields of incoming rows.
 
+use alluvium_error::{Result, err};
 use serde_json::{Value, json};
 
 use super::widening::TYPE_CHANGES;
 use super::{DataType, StructField, StructType};
-use crate::{Error, Result};
 
 /// How incoming rows may change a schema.
 #[derive(Debug, Clone, Copy)]
@@ -34,10 +34,13 @@ impl StructField {
         let (mut changes, from) = (Vec::new(), self.data_type.clone());
         let widened = retype(&mut self.data_type, to, &mut Vec::new(), &mut changes);
         self.record(changes);
-        widened.ok_or_else(|| Error::CannotChangeType {
-            column: self.name.clone(),
-            from: from.to_string(),
-            to: to.to_string(),
+        widened.ok_or_else(|| {
+            err!(
+                DELTA_UNSUPPORTED_ALTER_TABLE_CHANGE_COL_OP,
+                "column `{}` cannot change from {from} to {to}, as that is no widening; rewrite \
+                 the table with CREATE OR REPLACE TABLE ... AS SELECT",
+                self.name
+            )
         })
     }
 

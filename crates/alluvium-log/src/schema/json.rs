@@ -1,10 +1,13 @@
 //! The JSON form of a schema, as in a metadata action's `schemaString`.
 
+use std::fmt::Display;
+
+use alluvium_error::{Error, Result};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
 use super::{DataType, Stored, StructField, StructType};
-use crate::{Error, Result};
+use crate::errors;
 
 const SIMPLE_TYPES: [(&str, DataType); 14] = [
     ("boolean", DataType::Boolean),
@@ -39,9 +42,7 @@ impl DataType {
 
     pub(super) fn from_json(json: &Value) -> Result<Self> {
         if let Some(name) = json.as_str() {
-            return parse_name(name).ok_or_else(|| Error::UnsupportedType {
-                data_type: name.into(),
-            });
+            return parse_name(name).ok_or_else(|| errors::unsupported_type(name));
         }
         let child = |key| Self::from_json(member(json, key)?);
         match member(json, "type")?.as_str() {
@@ -57,9 +58,7 @@ impl DataType {
             )),
             // Spark stores a user-defined type as its underlying SQL type.
             Some("udt") => child("sqlType").map(Self::into_user_type),
-            _ => Err(Error::UnsupportedType {
-                data_type: json["type"].to_string(),
-            }),
+            _ => Err(errors::unsupported_type(&json["type"])),
         }
     }
 }
@@ -121,10 +120,8 @@ fn allows_null(json: &Value, key: &str) -> Result<bool> {
     }
 }
 
-fn invalid(reason: impl Into<String>) -> Error {
-    Error::InvalidSchema {
-        reason: reason.into(),
-    }
+fn invalid(reason: impl Display) -> Error {
+    errors::invalid_schema(&reason)
 }
 
 impl Serialize for DataType {

@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
+use alluvium_error::Result;
 use uuid::Uuid;
 
 use super::{StructField, StructType};
-use crate::{Error, Result};
+use crate::errors;
 
 const ID: &str = "delta.columnMapping.id";
 const PHYSICAL_NAME: &str = "delta.columnMapping.physicalName";
@@ -101,8 +102,8 @@ pub(crate) fn validate(schema: &StructType, mode: ColumnMappingMode) -> Result<(
         }
         let (mut names, mut ids) = (HashSet::new(), HashSet::new());
         for field in &inner.fields {
-            let lacks = |key| Error::InvalidSchema {
-                reason: format!("column `{}` has no {key} of its own", field.name),
+            let lacks = |key| {
+                errors::invalid_schema(format!("column `{}` has no {key} of its own", field.name))
             };
             if !field
                 .text(PHYSICAL_NAME)

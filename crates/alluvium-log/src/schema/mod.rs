@@ -13,6 +13,7 @@ pub(crate) mod widening;
 
 use std::fmt;
 
+use alluvium_error::Result;
 use itertools::Itertools;
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -23,7 +24,6 @@ pub use self::identity::Identity;
 pub use self::interval::IntervalType;
 pub use self::mapping::ColumnMappingMode;
 use self::stored::Stored;
-use crate::Result;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum DataType {

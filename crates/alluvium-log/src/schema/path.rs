@@ -1,7 +1,8 @@
 //! Finding nested fields by name. An array's part is `element`, and a map's are `key` and `value`.
 
+use alluvium_error::{Error, Result, err};
+
 use super::{DataType, StructField, StructType};
-use crate::{Error, Result};
 
 impl DataType {
     fn part_mut(&mut self, name: &str) -> Option<&mut Self> {
@@ -35,10 +36,12 @@ impl StructType {
             .and_then(|field| field.data_type.at_mut(rest))
         {
             Some(DataType::Struct(inner)) => Ok(inner),
-            Some(other) => Err(Error::NotAStruct {
-                column: path.join("."),
-                data_type: other.to_string(),
-            }),
+            Some(other) => Err(err!(
+                INVALID_FIELD_NAME,
+                "`{}` is {other} and has no fields; those in an array lie below `element`, and \
+                 those in a map below `key` and `value`",
+                path.join(".")
+            )),
             None => Err(not_found(path)),
         }
     }
@@ -74,7 +77,9 @@ impl StructType {
 }
 
 pub(crate) fn not_found(path: &[String]) -> Error {
-    Error::ColumnNotFound {
-        column: path.join("."),
-    }
+    err!(
+        FIELD_NOT_FOUND,
+        "the table has no column or field `{}`",
+        path.join(".")
+    )
 }

@@ -6,12 +6,12 @@
 
 use std::sync::Arc;
 
+use alluvium_error::{Result, bail};
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::{DataType, StructField, StructType};
-use crate::{Error, Result};
 
 const USER_TYPE: &str = "udt";
 /// The members of a field, an array or a map that hold a type.
@@ -119,9 +119,11 @@ impl StructType {
             if field.stored.json.is_some()
                 && DataType::from_json(&serde_json::to_value(field)?["type"])? != field.data_type
             {
-                return Err(Error::UserTypeChange {
-                    column: field.name.clone(),
-                });
+                bail!(
+                    DELTA_UNSUPPORTED_ALTER_TABLE_CHANGE_COL_OP,
+                    "column `{}` has a user-defined type, whose parts cannot be changed",
+                    field.name
+                );
             }
         }
         Ok(())

@@ -1,7 +1,8 @@
 //! Type widening: the changes of type that leave older data files readable.
 
+use alluvium_error::{Result, bail};
+
 use super::{DataType, StructType};
-use crate::{Error, Result};
 
 pub(super) const TYPE_CHANGES: &str = "delta.typeChanges";
 
@@ -51,11 +52,12 @@ pub(crate) fn validate(schema: &StructType) -> Result<()> {
             let from = DataType::from_json(&change["fromType"])?;
             let to = DataType::from_json(&change["toType"])?;
             if from != to && !from.widens_to(&to) {
-                return Err(Error::UnsupportedTypeChange {
-                    column: field.name.clone(),
-                    from: from.to_string(),
-                    to: to.to_string(),
-                });
+                bail!(
+                    DELTA_UNSUPPORTED_TYPE_CHANGE_IN_SCHEMA,
+                    "column `{}` was changed from {from} to {to}, which is not a supported \
+                     widening",
+                    field.name
+                );
             }
         }
     }

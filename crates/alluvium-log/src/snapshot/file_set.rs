@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use std::future::ready;
 use std::sync::Arc;
 
+use alluvium_error::{Error, Result, class};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use tokio::sync::OnceCell;
@@ -17,7 +18,7 @@ use super::tail::{Run, Tail};
 use crate::checkpoint::Checkpoint;
 use crate::log::listing::Avoid;
 use crate::upkeep::tally::Tally;
-use crate::{Error, FileBatch, Remove, Result, TableDescriptor, TableLocation, Totals};
+use crate::{FileBatch, Remove, TableDescriptor, TableLocation, Totals};
 
 type Batches = BoxStream<'static, Result<FileBatch>>;
 
@@ -83,12 +84,12 @@ impl FileSet {
         let files = Arc::clone(self.effective());
         // `None` once an error has ended the replay.
         let mut yielded = Some(0);
-        let recover = move |batch| {
+        let recover = move |batch: Result<FileBatch>| {
             let Some(count) = yielded.take() else {
                 return stream::empty().boxed();
             };
             match batch {
-                Err(error @ Error::DamagedCheckpoint { .. }) => {
+                Err(error) if error.is(class::DELTA_DAMAGED_CHECKPOINT) => {
                     tracing::warn!(
                         "A checkpoint is damaged, so the log is read without it: {error}"
                     );
@@ -111,10 +112,10 @@ impl FileSet {
         let files = Arc::clone(self.effective());
         // `None` once an error has ended the stream.
         let mut is_first = Some(true);
-        let recover = move |removes| match (is_first.take(), removes) {
+        let recover = move |removes: Result<_>| match (is_first.take(), removes) {
             (None, _) => stream::empty().boxed(),
             // Log cleanup can delete a checkpoint whose live files are still in memory.
-            (Some(is_first), Err(error @ Error::DamagedCheckpoint { .. })) => {
+            (Some(is_first), Err(error)) if error.is(class::DELTA_DAMAGED_CHECKPOINT) => {
                 let files = Arc::clone(&files);
                 let again = async move {
                     let fallback = files.fall_back().await.filter(|_| is_first);

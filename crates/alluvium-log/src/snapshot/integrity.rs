@@ -13,6 +13,7 @@
 
 use std::sync::Arc;
 
+use alluvium_error::{Result, class, err};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 
@@ -23,7 +24,7 @@ use crate::log::listing::Avoid;
 use crate::log::names;
 use crate::upkeep::checksum::Checksum;
 use crate::upkeep::tally::Tally;
-use crate::{Error, Result, TableLocation, Totals};
+use crate::{TableLocation, Totals};
 
 impl Snapshot {
     /// Counts the live files.
@@ -107,10 +108,13 @@ pub(crate) async fn check_not_lost(table: &TableLocation, version: i64) -> Resul
     let commit = names::commit(table, version);
     match table.store().head(&commit).await {
         Ok(_) => Ok(()),
-        Err(object_store::Error::NotFound { .. }) => Err(Error::LostCommit {
-            commit: table.describe(&commit),
-            checksum: table.describe(&names::checksum(table, version)),
-        }),
+        Err(object_store::Error::NotFound { .. }) => Err(err!(
+            DELTA_TXN_LOG_FAILED_INTEGRITY,
+            "the commit {} is missing, although {} shows that it was made. Put it back, with any \
+             later commits. To go on without them, delete that .crc file and all later ones",
+            table.describe(&commit),
+            table.describe(&names::checksum(table, version))
+        )),
         Err(error) => Err(error.into()),
     }
 }
@@ -144,7 +148,12 @@ pub(crate) async fn check_commit(
         ..Avoid::default()
     };
     match load(table, Some(version), through_commit).await {
-        Err(error @ (Error::ChecksumMismatch { .. } | Error::Storage(_))) => Err(error),
+        Err(error)
+            if error.is(class::DELTA_TXN_LOG_FAILED_INTEGRITY)
+                || error.is(class::STORAGE_ERROR) =>
+        {
+            Err(error)
+        }
         // Nothing can be told about a commit whose predecessors were cleaned up.
         _ => Ok(()),
     }

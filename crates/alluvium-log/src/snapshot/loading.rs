@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use alluvium_error::{Error, Result, class, err};
 use futures::future::try_join_all;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
@@ -16,7 +17,7 @@ use crate::log::listing::{Avoid, Listing, Segment, last_checkpoint};
 use crate::log::names;
 use crate::upkeep::checksum::Checksum;
 use crate::upkeep::tally::Tally;
-use crate::{Error, Result, TableDescriptor, TableLocation};
+use crate::{TableDescriptor, TableLocation};
 
 /// After so many commits a listing is worth its cost, as it may find another writer's checkpoint.
 const COMMITS_BETWEEN_LISTINGS: i64 = 500;
@@ -56,17 +57,20 @@ pub(crate) async fn load(
             .as_ref()
             .map(|files| files.parts[0].location.clone());
         let error = match replay(table, target, &listing, segment, &avoid).await {
-            Err(error @ Error::DamagedCheckpoint { .. }) if checkpoint.is_some() => {
+            Err(error) if error.is(class::DELTA_DAMAGED_CHECKPOINT) && checkpoint.is_some() => {
                 avoid.checkpoints.extend(checkpoint);
                 error
             }
-            Err(error @ (Error::DamagedCommit { .. } | Error::ChecksumMismatch { .. }))
-                if listing.has_compactions() && !avoid.compactions =>
+            Err(error)
+                if (error.is(class::DELTA_DAMAGED_COMMIT)
+                    || error.is(class::DELTA_TXN_LOG_FAILED_INTEGRITY))
+                    && listing.has_compactions()
+                    && !avoid.compactions =>
             {
                 avoid.compactions = true;
                 error
             }
-            Err(error @ Error::ChecksumMismatch { .. }) => {
+            Err(error) if error.is(class::DELTA_TXN_LOG_FAILED_INTEGRITY) => {
                 let earlier = first_mismatch(table, target, &listing, &avoid).await;
                 return Err(earlier.unwrap_or(error));
             }
@@ -112,7 +116,7 @@ async fn first_mismatch(
     while let (earlier, [middle, later @ ..]) = suspects.split_at(suspects.len() / 2) {
         let segment = listing.segment(table, *middle, avoid).ok()?;
         match replay(table, *middle, listing, segment, avoid).await {
-            Err(error @ Error::ChecksumMismatch { .. }) => {
+            Err(error) if error.is(class::DELTA_TXN_LOG_FAILED_INTEGRITY) => {
                 (suspects, first) = (earlier, Some(error))
             }
             _ => suspects = later,
@@ -126,11 +130,10 @@ fn out_of_range(listing: &Listing, version: i64) -> Option<Error> {
         listing.earliest_version().unwrap_or(0),
         listing.latest_version()?,
     );
-    (!(earliest..=latest).contains(&version)).then_some(Error::VersionNotFound {
-        version,
-        earliest,
-        latest,
-    })
+    (!(earliest..=latest).contains(&version)).then_some(err!(
+        DELTA_VERSION_NOT_FOUND,
+        "cannot time travel to version {version}: the available versions are [{earliest}, {latest}]"
+    ))
 }
 
 async fn replay(
@@ -170,9 +173,11 @@ async fn replay(
     });
     state.apply(tail.later.state);
 
-    let missing = |action| Error::MissingAction {
-        action,
-        place: place.clone(),
+    let missing = |action| {
+        err!(
+            DELTA_STATE_RECOVER_ERROR,
+            "{place} has no {action} action, so the table's state cannot be rebuilt"
+        )
     };
     let protocol = state.protocol.take().ok_or_else(|| missing("protocol"))?;
     protocol.check_readable()?;

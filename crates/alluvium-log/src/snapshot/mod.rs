@@ -7,6 +7,7 @@ mod tail;
 
 use std::sync::Arc;
 
+use alluvium_error::Result;
 use futures::stream::BoxStream;
 use object_store::ObjectMeta;
 
@@ -16,7 +17,7 @@ pub(crate) use self::loading::{Advance, load};
 pub(crate) use self::tail::Run;
 use crate::checkpoint::Checkpoint;
 use crate::log::json::{TableState, read_commit_info};
-use crate::{Add, Error, FileBatch, Remove, Result, TableDescriptor, TableLocation};
+use crate::{Add, FileBatch, Remove, TableDescriptor, TableLocation, errors};
 
 pub struct Snapshot {
     table: Arc<TableDescriptor>,
@@ -109,7 +110,7 @@ impl Snapshot {
             let info = read_commit_info(self.location(), version).await?;
             return info
                 .in_commit_timestamp
-                .ok_or(Error::MissingCommitTimestamp { version });
+                .ok_or(errors::missing_commit_timestamp(version));
         }
         Ok(self
             .anchor

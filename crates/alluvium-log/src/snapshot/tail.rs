@@ -6,12 +6,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use alluvium_error::Result;
 use futures::TryStreamExt;
 use object_store::ObjectMeta;
 
 use crate::log::json::{Actions, TableState, read_groups};
 use crate::upkeep::tally::Tally;
-use crate::{FileBatch, Remove, Result, TableLocation};
+use crate::{FileBatch, Remove, TableLocation};
 
 /// Batches of fewer files than this are merged, as each batch has a fixed cost for its reader.
 const SMALL_BATCH: usize = 4096;

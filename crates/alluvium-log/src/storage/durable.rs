@@ -169,9 +169,16 @@ impl ObjectStore for DurableLocalStore {
 pub(crate) struct Expendable;
 
 /// The file has its final name, but might lose it in a power cut.
-#[derive(Debug, thiserror::Error)]
-#[error("its folder could not be synced: {0}")]
+#[derive(Debug)]
 struct Unsynced(io::Error);
+
+impl std::fmt::Display for Unsynced {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "its folder could not be synced: {}", self.0)
+    }
+}
+
+impl std::error::Error for Unsynced {}
 
 pub(crate) fn is_unsynced(error: &Error) -> bool {
     matches!(error, Error::Generic { source, .. } if source.is::<Unsynced>())

@@ -1,17 +1,18 @@
 //! A table's root, and the resolution of the log's paths against it.
 
 use std::borrow::Cow;
-use std::fmt::{self, Debug};
+use std::fmt::{self, Debug, Display};
 use std::sync::Arc;
 
+use alluvium_error::{Error, Result, err};
 use object_store::ObjectStore;
 use object_store::path::Path;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use url::Url;
 
 use super::DurableLocalStore;
+use crate::errors;
 use crate::log::names::LOG_FOLDER;
-use crate::{Error, Result};
 
 /// What a URI's path cannot hold. A colon is included, as it could be taken to end a scheme.
 const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC
@@ -56,9 +57,7 @@ impl StoreRegistry for LocalStores {
     fn store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
         match url.scheme() {
             "file" => Ok(Arc::new(DurableLocalStore::new())),
-            _ => Err(Error::NoStore {
-                url: url.to_string(),
-            }),
+            _ => Err(errors::no_store(url)),
         }
     }
 }
@@ -265,9 +264,9 @@ fn store_path(url: &Url) -> Result<Path> {
     Path::from_url_path(url.path()).map_err(|error| invalid(url.as_str(), error))
 }
 
-fn invalid(path: &str, reason: impl ToString) -> Error {
-    Error::InvalidPath {
-        path: path.to_owned(),
-        reason: reason.to_string(),
-    }
+fn invalid(path: &str, reason: impl Display) -> Error {
+    err!(
+        DELTA_INVALID_PATH,
+        "`{path}` is not a usable path: {reason}"
+    )
 }

@@ -6,5 +6,7 @@ mod log_reads;
 
 pub use self::durable::DurableLocalStore;
 pub(crate) use self::durable::{Expendable, is_unsynced};
-pub use self::location::{FileLocation, LocalStores, StoreRegistry, TableLocation, encode_path};
-pub use self::location::{canonical_path, is_absolute};
+pub use self::location::{
+    FileLocation, LocalStores, StoreRegistry, TableLocation, canonical_path, encode_path,
+    is_absolute,
+};

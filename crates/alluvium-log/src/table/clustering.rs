@@ -1,11 +1,13 @@
 //! The keys of a clustered table. The log names them by their physical paths.
 
+use alluvium_error::{Result, bail, err};
 use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::TableDescriptor;
-use crate::{DataType, DomainMetadata, Error, Result, Snapshot, StructField};
+use crate::errors::Cause;
+use crate::{DataType, DomainMetadata, Snapshot, StructField, errors};
 
 pub const CLUSTERING_DOMAIN: &str = "delta.clustering";
 pub const MAX_CLUSTERING_COLUMNS: usize = 4;
@@ -22,14 +24,17 @@ impl TableDescriptor {
                 .index_of(&path[0])
                 .is_some_and(|index| self.partition_columns.contains(&index)) =>
             {
-                Err(Error::LayoutOnPartitionColumn { column })
+                Err(err!(
+                    DELTA_ZORDERING_ON_PARTITION_COLUMN,
+                    "`{column}` is a partition column, so each file has one value of it already; \
+                     order by other columns"
+                ))
             }
-            Some(other @ (Array(_) | Map(_) | Struct(_) | Variant | Void)) => {
-                Err(Error::LayoutKeyType {
-                    column,
-                    data_type: other.to_string(),
-                })
-            }
+            Some(other @ (Array(_) | Map(_) | Struct(_) | Variant | Void)) => Err(err!(
+                DELTA_CLUSTERING_COLUMNS_DATATYPE_NOT_SUPPORTED,
+                "files cannot be skipped by `{column}`, which is {other}; name a column or struct \
+                 field of a simple type"
+            )),
             _ if self
                 .stats_columns
                 .iter()
@@ -37,26 +42,31 @@ impl TableDescriptor {
             {
                 Ok(fields)
             }
-            _ => Err(Error::LayoutKeyWithoutStatistics { column }),
+            _ => Err(err!(
+                DELTA_CLUSTERING_COLUMN_MISSING_STATS,
+                "`{column}` has no statistics, so ordering by it would skip no file; list it in \
+                 'delta.dataSkippingStatsColumns'"
+            )),
         }
     }
 
     /// The action that makes `columns` the table's clustering keys.
     pub fn clustering(&self, columns: &[Vec<String>]) -> Result<DomainMetadata> {
         if columns.len() > MAX_CLUSTERING_COLUMNS {
-            return Err(Error::TooManyClusteringColumns {
-                count: columns.len(),
-            });
+            bail!(
+                DELTA_CLUSTER_BY_INVALID_NUM_COLUMNS,
+                "a table has at most {MAX_CLUSTERING_COLUMNS} clustering keys, not {}; keep those \
+                 that queries filter by most",
+                columns.len()
+            );
         } else if !self.partition_columns.is_empty() {
-            return Err(Error::ClusteringWithPartitions);
+            return Err(errors::clustering_with_partitions());
         }
         let mut paths = Vec::new();
         for column in columns {
             let path = self.physical_path(&self.layout_key(column)?);
             if paths.contains(&path) {
-                return Err(Error::DuplicateColumn {
-                    column: column.join("."),
-                });
+                return Err(errors::duplicate_column(column.join(".")));
             }
             paths.push(path);
         }
@@ -101,10 +111,7 @@ impl Snapshot {
         let Some(text) = self.domain(CLUSTERING_DOMAIN) else {
             return Ok(Vec::new());
         };
-        let damaged = |cause| Error::DamagedDomain {
-            domain: CLUSTERING_DOMAIN,
-            cause,
-        };
+        let damaged = |cause: Cause| errors::damaged_domain(CLUSTERING_DOMAIN, cause);
         let stored: Configuration =
             serde_json::from_str(text).map_err(|error| damaged(error.into()))?;
         let logical = |path: &Vec<String>| {

@@ -1,10 +1,10 @@
 //! Taking over the definition of another version, or of another table.
 
+use alluvium_error::Result;
 use uuid::Uuid;
 
-use super::properties as key;
-use super::{Feature, TableDescriptor};
-use crate::{ColumnMappingMode, Metadata, Result, StructType};
+use super::{Feature, TableDescriptor, properties as key};
+use crate::{ColumnMappingMode, Metadata, StructType};
 
 /// Properties that tell of one log's own history.
 const HISTORY_PROPERTIES: [&str; 3] = [

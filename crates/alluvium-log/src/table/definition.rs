@@ -1,7 +1,9 @@
 //! Defining a table and changing its properties: the checks, and the protocol that follows.
 
 use std::collections::{BTreeMap, HashSet};
+use std::fmt::Display;
 
+use alluvium_error::{Error, Result, bail, err};
 use itertools::Itertools;
 use uuid::Uuid;
 
@@ -9,9 +11,7 @@ use super::properties::{self as key, Properties, canonical_property_key, is_on};
 use super::{Feature, TableDescriptor, needs, stats_columns};
 use crate::schema::mapping::{self, PhysicalNames};
 use crate::schema::widening;
-use crate::{
-    ColumnMappingMode, DataType, Error, Metadata, Protocol, Result, StructField, StructType,
-};
+use crate::{ColumnMappingMode, DataType, Metadata, Protocol, StructField, StructType, errors};
 
 const CHANGE_FEED_COLUMNS: [&str; 3] = ["_change_type", "_commit_version", "_commit_timestamp"];
 
@@ -76,7 +76,7 @@ impl TableDescriptor {
         };
         // The protocol forbids both at once, and replacing a table keeps its features.
         if (clustered || lowest.supports(Feature::CLUSTERING)) && !partitions.is_empty() {
-            return Err(Error::ClusteringWithPartitions);
+            return Err(errors::clustering_with_partitions());
         }
         let needed = [Feature::CLUSTERING, Feature::DOMAIN_METADATA];
         let lowest = lowest.upgraded(
@@ -120,7 +120,7 @@ impl TableDescriptor {
             key::check_set(&key, value.as_ref())?;
             if key.starts_with(key::CONSTRAINT_PREFIX) {
                 // The existing rows would go unchecked.
-                return Err(Error::ReadOnlyProperty { key });
+                return Err(errors::read_only_property(key));
             }
             metadata
                 .configuration
@@ -143,10 +143,12 @@ impl TableDescriptor {
                 metadata.schema_string = serde_json::to_string(&schema)?;
             }
             (from, to) => {
-                return Err(Error::ColumnMappingChange {
-                    from: from.as_str(),
-                    to: to.as_str(),
-                });
+                bail!(
+                    DELTA_UNSUPPORTED_COLUMN_MAPPING_MODE_CHANGE,
+                    "the column mapping mode cannot change from '{}' to '{}'",
+                    from.as_str(),
+                    to.as_str()
+                );
             }
         }
         let is_mended =
@@ -193,9 +195,13 @@ impl TableDescriptor {
     /// Refuses a table whose data files may not be read without its log.
     pub fn check_plain_files(&self) -> Result<()> {
         match (self.config.deletion_vectors, self.column_mapping) {
-            (true, _) => Err(Error::ManifestWithVectors),
+            (true, _) => Err(errors::manifest_with_vectors()),
             (false, ColumnMappingMode::None) => Ok(()),
-            (false, _) => Err(Error::ManifestWithMapping),
+            (false, _) => Err(err!(
+                DELTA_UNSUPPORTED_MANIFEST_GENERATION_WITH_COLUMN_MAPPING,
+                "readers of a manifest would not find mapped columns; run ALTER TABLE ... DROP \
+                 FEATURE columnMapping"
+            )),
         }
     }
 
@@ -219,17 +225,21 @@ impl TableDescriptor {
             .into_iter()
             .map(|field| &field.name);
         if let Some(name) = names.find(|name| name.is_empty() || name.contains(forbidden)) {
-            return Err(Error::InvalidColumnName {
-                column: name.clone(),
-            });
+            bail!(
+                DELTA_INVALID_CHARACTERS_IN_COLUMN_NAMES,
+                "the column name `{name}` is empty or has one of the characters ' \
+                 ,;{{}}()\\n\\t='; rename it, or set 'delta.columnMapping.mode' = 'name'"
+            );
         }
         match CHANGE_FEED_COLUMNS
             .iter()
             .find_map(|name| self.schema.field(name))
         {
-            Some(field) if self.config.change_data_feed => Err(Error::ReservedColumnName {
-                column: field.name.clone(),
-            }),
+            Some(field) if self.config.change_data_feed => Err(err!(
+                DELTA_TABLE_ALREADY_CONTAINS_CDC_COLUMNS,
+                "the column name `{}` is reserved when the change data feed is enabled; rename it",
+                field.name
+            )),
             _ => Ok(()),
         }
     }
@@ -254,10 +264,8 @@ pub(super) fn requested_mapping(properties: &Properties) -> Result<ColumnMapping
     let Some(mode) = properties.get(key::COLUMN_MAPPING_MODE) else {
         return Ok(ColumnMappingMode::None);
     };
-    ColumnMappingMode::parse(mode).ok_or_else(|| Error::UnsupportedProperty {
-        key: key::COLUMN_MAPPING_MODE.to_owned(),
-        value: mode.clone(),
-    })
+    ColumnMappingMode::parse(mode)
+        .ok_or_else(|| errors::unsupported_property(key::COLUMN_MAPPING_MODE, mode))
 }
 
 pub(super) fn map_columns(
@@ -277,9 +285,7 @@ pub(super) fn check_distinct_names(schema: &StructType) -> Result<()> {
         .duplicates_by(|field| field.name.to_lowercase())
         .next()
     {
-        Some(field) => Err(Error::DuplicateColumn {
-            column: field.name.clone(),
-        }),
+        Some(field) => Err(errors::duplicate_column(&field.name)),
         None => Ok(()),
     })
 }
@@ -289,17 +295,17 @@ pub(super) fn partition_indexes(schema: &StructType, names: &[String]) -> Result
     let index_of = |name: &String| {
         let column = name.clone();
         let Some(index) = schema.index_of(name) else {
-            return Err(Error::PartitionColumnNotFound { column });
+            bail!(
+                DELTA_PARTITION_COLUMN_NOT_FOUND,
+                "the partition column `{column}` is not among the table's columns"
+            );
         };
         match &schema.fields[index].data_type {
-            _ if !seen.insert(index) => Err(Error::DuplicateColumn { column }),
+            _ if !seen.insert(index) => Err(errors::duplicate_column(column)),
             nested @ (DataType::Array(_)
             | DataType::Map(_)
             | DataType::Struct(_)
-            | DataType::Variant) => Err(Error::InvalidPartitionType {
-                column,
-                data_type: nested.to_string(),
-            }),
+            | DataType::Variant) => Err(invalid_partition_type(column, nested)),
             _ => Ok(index),
         }
     };
@@ -309,7 +315,7 @@ pub(super) fn partition_indexes(schema: &StructType, names: &[String]) -> Result
 /// Refuses columns that could not be written to a Parquet file.
 pub(super) fn check_columns(schema: &StructType, partitions: &[usize]) -> Result<()> {
     if schema.fields.is_empty() {
-        return Err(Error::EmptySchema);
+        bail!(DELTA_EMPTY_DATA, "a table needs at least one column");
     }
     let is_void = |data_type: &DataType| *data_type == DataType::Void;
     let unstorable = |data_type: &DataType| match data_type {
@@ -327,32 +333,29 @@ pub(super) fn check_columns(schema: &StructType, partitions: &[usize]) -> Result
     ) in schema.fields.iter().enumerate()
     {
         if data_type.contains(&unstorable) {
-            return Err(Error::UnsupportedType {
-                data_type: format!("{data_type} of column `{name}`"),
-            });
+            return Err(errors::unsupported_type(format!(
+                "{data_type} of column `{name}`"
+            )));
         }
         if partitions.contains(&index) && is_void(data_type) {
-            return Err(Error::InvalidPartitionType {
-                column: name.clone(),
-                data_type: data_type.to_string(),
-            });
+            return Err(invalid_partition_type(name, data_type));
         }
         has_data |= !partitions.contains(&index) && !is_void(data_type);
     }
     if has_data {
         Ok(())
     } else {
-        Err(Error::NoDataColumns)
+        Err(errors::no_data_columns())
     }
 }
 
 fn name_row_tracking_columns(properties: &mut Properties) -> Result<()> {
     if is_on(properties, key::ROW_TRACKING_SUSPENDED) {
-        return Err(Error::InvalidProperty {
-            key: key::ROW_TRACKING.to_owned(),
-            value: "true".to_owned(),
-            expected: "false while delta.rowTrackingSuspended is set",
-        });
+        return Err(errors::invalid_property(
+            key::ROW_TRACKING,
+            "true",
+            "false while delta.rowTrackingSuspended is set",
+        ));
     }
     for (key, prefix) in [
         (key::ROW_ID_COLUMN, "_row-id-col"),
@@ -363,4 +366,11 @@ fn name_row_tracking_columns(properties: &mut Properties) -> Result<()> {
             .or_insert_with(|| format!("{prefix}-{}", Uuid::new_v4()));
     }
     Ok(())
+}
+
+fn invalid_partition_type(column: impl Display, data_type: impl Display) -> Error {
+    err!(
+        DELTA_INVALID_PARTITION_COLUMN_TYPE,
+        "`{column}` cannot be a partition column, as its type is {data_type}"
+    )
 }

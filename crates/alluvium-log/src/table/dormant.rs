@@ -4,8 +4,7 @@
 //! the table derives its protocol from its properties, and would turn such a feature on: under
 //! column mapping, the stored rows would then read as null. So a change starts without them.
 
-use super::properties as key;
-use super::{Feature, TableDescriptor, needs};
+use super::{Feature, TableDescriptor, needs, properties as key};
 use crate::{ColumnMappingMode, Metadata};
 
 impl TableDescriptor {

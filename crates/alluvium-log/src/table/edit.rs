@@ -1,5 +1,8 @@
 //! Altering a table: its columns, constraints and features.
 
+use std::fmt::Display;
+
+use alluvium_error::{Class, Error, Result, bail, class, err};
 use itertools::Itertools;
 
 use super::definition::{check_columns, check_distinct_names, map_columns, partition_indexes};
@@ -8,9 +11,7 @@ use super::{Feature, TableDescriptor};
 use crate::schema::mapping::{self, PhysicalNames};
 use crate::schema::path::not_found;
 use crate::schema::widening;
-use crate::{
-    ColumnMappingMode, DataType, Error, Metadata, Protocol, Result, StructField, StructType,
-};
+use crate::{ColumnMappingMode, DataType, Metadata, Protocol, StructField, StructType};
 
 /// Where in its struct a field goes.
 #[derive(Debug, Clone, Copy)]
@@ -54,9 +55,7 @@ impl TableEdit<'_> {
     ) -> Result<()> {
         let fields = self.schema.struct_mut(parent)?;
         if fields.index_of(&field.name).is_some() {
-            return Err(Error::ColumnExists {
-                column: parent.iter().chain([&field.name]).join("."),
-            });
+            return Err(column_exists(parent.iter().chain([&field.name]).join(".")));
         }
         insert(fields, field, place)
     }
@@ -70,12 +69,10 @@ impl TableEdit<'_> {
     pub fn rename_column(&mut self, path: &[String], name: &str) -> Result<()> {
         let (fields, index) = self.schema.parent_mut(path)?;
         if fields.index_of(name).is_some_and(|other| other != index) {
-            return Err(Error::ColumnExists {
-                column: name.to_owned(),
-            });
+            return Err(column_exists(name));
         }
         let old = std::mem::replace(&mut fields.fields[index].name, name.to_owned());
-        self.require_mapping("RENAME COLUMN")?;
+        self.require_mapping(class::DELTA_UNSUPPORTED_RENAME_COLUMN, "RENAME COLUMN")?;
         for column in self
             .metadata
             .partition_columns
@@ -97,7 +94,7 @@ impl TableEdit<'_> {
         let (fields, index) = self.schema.parent_mut(path)?;
         let column = fields.fields.remove(index).name;
         let is_last = fields.fields.is_empty();
-        self.require_mapping("DROP COLUMN")?;
+        self.require_mapping(class::DELTA_UNSUPPORTED_DROP_COLUMN, "DROP COLUMN")?;
         if path.len() == 1
             && self
                 .metadata
@@ -105,11 +102,16 @@ impl TableEdit<'_> {
                 .iter()
                 .any(|name| name.eq_ignore_ascii_case(&column))
         {
-            return Err(Error::DropPartitionColumn { column });
+            bail!(
+                DELTA_UNSUPPORTED_DROP_PARTITION_COLUMN,
+                "`{column}` is a partition column, and cannot be dropped"
+            );
         } else if is_last {
-            return Err(Error::DropLastField {
-                column: path.join("."),
-            });
+            bail!(
+                DELTA_UNSUPPORTED_DROP_COLUMN,
+                "`{}` is the last field of its struct or table, and cannot be dropped",
+                path.join(".")
+            );
         }
         self.change_stats_columns(path, |_| None);
         Ok(())
@@ -133,11 +135,12 @@ impl TableEdit<'_> {
         let (from, mut whole) = (field.data_type.to_string(), field.data_type.clone());
         *whole.at_mut(parts).ok_or_else(|| not_found(path))? = to;
         if field.retype(&whole)? && !may_widen {
-            return Err(Error::WideningOff {
-                column: field.name.clone(),
-                from,
-                to: whole.to_string(),
-            });
+            bail!(
+                DELTA_UNSUPPORTED_ALTER_TABLE_CHANGE_COL_OP,
+                "to widen column `{}` from {from} to {whole}, first set the table property \
+                 'delta.enableTypeWidening' = 'true'",
+                field.name
+            );
         }
         Ok(())
     }
@@ -206,9 +209,15 @@ impl TableEdit<'_> {
         TableDescriptor::with_derived_protocol(&self.protocol, self.metadata, &self.schema)
     }
 
-    fn require_mapping(&self, statement: &'static str) -> Result<()> {
+    fn require_mapping(&self, class: Class, statement: &str) -> Result<()> {
         match self.old.column_mapping {
-            ColumnMappingMode::None => Err(Error::MappingNeeded { statement }),
+            ColumnMappingMode::None => Err(Error::new(
+                class,
+                format!(
+                    "{statement} needs column mapping; first set the table property \
+                     'delta.columnMapping.mode' = 'name'"
+                ),
+            )),
             _ => Ok(()),
         }
     }
@@ -265,4 +274,11 @@ fn insert(fields: &mut StructType, field: StructField, place: Place) -> Result<(
     };
     fields.fields.insert(index, field);
     Ok(())
+}
+
+fn column_exists(column: impl Display) -> Error {
+    err!(
+        FIELD_ALREADY_EXISTS,
+        "the table already has a column or field `{column}`"
+    )
 }

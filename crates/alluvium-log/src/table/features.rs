@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use alluvium_error::{Result, bail};
+
 use super::properties as key;
-use crate::{Error, Protocol, Result};
+use crate::{Protocol, errors};
 
 const LISTED_READER_VERSION: i32 = 3;
 const LISTED_WRITER_VERSION: i32 = 7;
@@ -181,7 +183,7 @@ impl Protocol {
         if features.is_empty() {
             Ok(())
         } else {
-            Err(Error::UnsupportedReaderFeatures { features })
+            Err(errors::unsupported_reader_features(&features))
         }
     }
 
@@ -191,7 +193,7 @@ impl Protocol {
         if features.is_empty() {
             Ok(())
         } else {
-            Err(Error::UnsupportedWriterFeatures { features })
+            Err(errors::unsupported_writer_features(&features))
         }
     }
 
@@ -262,11 +264,11 @@ impl Protocol {
 
 fn check_version(role: &'static str, version: i32, newest: i32) -> Result<()> {
     if version > newest || version < 0 {
-        return Err(Error::UnsupportedProtocol {
-            role,
-            version,
-            newest,
-        });
+        bail!(
+            DELTA_INVALID_PROTOCOL_VERSION,
+            "the table's protocol asks for {role} version {version}, and versions 1 to {newest} \
+             are supported"
+        );
     }
     Ok(())
 }

@@ -13,6 +13,7 @@ mod stats_columns;
 
 use std::sync::Arc;
 
+use alluvium_error::{Result, bail, err};
 use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -27,7 +28,7 @@ pub use self::properties::{canonical_property_key, parse_size};
 use crate::log::json::TableState;
 use crate::schema::{mapping, widening};
 use crate::{
-    Add, ColumnMappingMode, Error, Metadata, Protocol, Result, StatsColumn, StructField, StructType,
+    Add, ColumnMappingMode, Metadata, Protocol, StatsColumn, StructField, StructType, errors,
 };
 
 /// A protocol and metadata that we can read, parsed and validated.
@@ -66,9 +67,11 @@ impl TableDescriptor {
     pub fn new(protocol: Protocol, metadata: Metadata) -> Result<Self> {
         protocol.check_readable()?;
         if !metadata.format.provider.eq_ignore_ascii_case("parquet") {
-            return Err(Error::UnsupportedFormat {
-                provider: metadata.format.provider,
-            });
+            bail!(
+                DELTA_UNSUPPORTED_FILE_FORMAT,
+                "the table's data files are in the format `{}`, and only parquet is supported",
+                metadata.format.provider
+            );
         }
         let schema = StructType::from_json(&metadata.schema_string)?;
         definition::check_distinct_names(&schema)?;
@@ -204,7 +207,11 @@ impl TableDescriptor {
         };
         match keys.filter_map(described).join(", ") {
             faults if faults.is_empty() => Ok(()),
-            faults => Err(Error::FaultyProperties { faults }),
+            faults => Err(err!(
+                DELTA_INVALID_TABLE_PROPERTY,
+                "the table has properties whose values cannot be understood: {faults}. Mend them \
+                 with ALTER TABLE ... SET TBLPROPERTIES or UNSET TBLPROPERTIES"
+            )),
         }
     }
 
@@ -227,7 +234,7 @@ impl TableDescriptor {
                 continue;
             };
             let features = vec![format!("{feature} (column `{}`)", field.name)];
-            return Err(Error::UnsupportedWriterFeatures { features });
+            return Err(errors::unsupported_writer_features(&features));
         }
         Ok(())
     }
@@ -235,7 +242,10 @@ impl TableDescriptor {
     /// Refuses to update or delete rows of an append-only table.
     pub fn check_removable(&self) -> Result<()> {
         if self.config.append_only {
-            Err(Error::AppendOnly)
+            Err(err!(
+                DELTA_CANNOT_MODIFY_APPEND_ONLY,
+                "rows cannot be updated or deleted, as the table has 'delta.appendOnly' = 'true'"
+            ))
         } else {
             Ok(())
         }
@@ -271,15 +281,12 @@ fn constraints(schema: &StructType, metadata: &Metadata) -> Result<Vec<(String, 
     });
     let invariants = schema.all_fields().into_iter().filter_map(|field| {
         let sql = invariant_sql(field.metadata.get(StructField::INVARIANTS)?);
-        Some(
-            sql.map(|sql| (field.name.clone(), sql))
-                .ok_or_else(|| Error::InvalidSchema {
-                    reason: format!(
-                        "the invariant of column `{}` holds no expression",
-                        field.name
-                    ),
-                }),
-        )
+        Some(sql.map(|sql| (field.name.clone(), sql)).ok_or_else(|| {
+            errors::invalid_schema(format!(
+                "the invariant of column `{}` holds no expression",
+                field.name
+            ))
+        }))
     });
     checks.chain(invariants).collect()
 }

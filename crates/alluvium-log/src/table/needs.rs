@@ -1,9 +1,11 @@
 //! The table features that a schema and its properties need.
 
+use alluvium_error::Result;
+
 use super::Feature;
 use super::definition::requested_mapping;
 use super::properties::{self as key, Properties, is_on};
-use crate::{ColumnMappingMode, DataType, Error, Result, StructField, StructType};
+use crate::{ColumnMappingMode, DataType, StructField, StructType, errors};
 
 /// The features that are asked for or used, and those that they depend on.
 pub(super) fn features(schema: &StructType, properties: &mut Properties) -> Result<Vec<Feature>> {
@@ -28,7 +30,7 @@ fn take_requested(properties: &mut Properties) -> Result<Vec<Feature>> {
         // Clustering comes with its columns, which no property gives.
         Feature::named(&key[key::FEATURE_PREFIX.len()..])
             .filter(|feature| *feature != Feature::CLUSTERING)
-            .ok_or(Error::UnsupportedProperty { key, value })
+            .ok_or(errors::unsupported_property(key, value))
     };
     requests.map(feature).collect()
 }

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use alluvium_error::{Result, bail};
+
 use super::config::{Compression, IsolationLevel};
-use crate::{ColumnMappingMode, Error, Result};
+use crate::{ColumnMappingMode, errors};
 
 pub(super) type Properties = BTreeMap<String, String>;
 
@@ -208,32 +210,27 @@ pub(super) fn check_set(key: &str, value: &str) -> Result<()> {
         ),
         None if key.starts_with(CONSTRAINT_PREFIX) => return Ok(()),
         None if key.to_ascii_lowercase().starts_with("delta.") => {
-            return Err(Error::UnknownProperty {
-                key: key.to_owned(),
-            });
+            bail!(
+                DELTA_UNKNOWN_CONFIGURATION,
+                "`{key}` is not a known table property"
+            );
         }
         None => return Ok(()),
     };
     let (key, value) = (key.to_owned(), value.to_owned());
     match rule {
         Rule::Valid(is_valid, _) if is_valid(&value) => Ok(()),
-        Rule::Valid(_, expected) => Err(Error::InvalidProperty {
-            key,
-            value,
-            expected,
-        }),
+        Rule::Valid(_, expected) => Err(errors::invalid_property(key, value, expected)),
         Rule::Only(neutral) if value.eq_ignore_ascii_case(neutral) => Ok(()),
-        Rule::Only(_) | Rule::Unsupported => Err(Error::UnsupportedProperty { key, value }),
-        Rule::ReadOnly => Err(Error::ReadOnlyProperty { key }),
+        Rule::Only(_) | Rule::Unsupported => Err(errors::unsupported_property(key, value)),
+        Rule::ReadOnly => Err(errors::read_only_property(key)),
     }
 }
 
 /// Checks that a user may remove the canonical `key`.
 pub(super) fn check_unset(key: &str) -> Result<()> {
     if matches!(rule(key), Some(Rule::ReadOnly)) || key.starts_with(FEATURE_PREFIX) {
-        return Err(Error::ReadOnlyProperty {
-            key: key.to_owned(),
-        });
+        return Err(errors::read_only_property(key));
     }
     Ok(())
 }

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use alluvium_error::Result;
+
 use super::properties::{INDEXED_COLUMNS, STATS_COLUMNS, parse_column_list};
-use crate::{ColumnMappingMode, DataType, Error, Result, StatsColumn, StructField, StructType};
+use crate::{ColumnMappingMode, DataType, StatsColumn, StructField, StructType, errors};
 
 const DEFAULT_INDEXED_COLUMNS: i64 = 32;
 
@@ -62,11 +64,11 @@ pub(super) fn validate(schema: &StructType, partition_columns: &[usize], list: &
     if parse_column_list(list).is_some_and(|paths| paths.iter().all(exists)) {
         return Ok(());
     }
-    Err(Error::InvalidProperty {
-        key: STATS_COLUMNS.to_owned(),
-        value: list.to_owned(),
-        expected: "columns of the table that are not partition columns",
-    })
+    Err(errors::invalid_property(
+        STATS_COLUMNS,
+        list,
+        "columns of the table that are not partition columns",
+    ))
 }
 
 /// The path to each leaf outside the partition columns. A user-defined type counts as one.

@@ -2,13 +2,14 @@
 //!
 //! Only an exclusive transaction can do this. It is never rebased, and its version is known.
 
+use alluvium_error::Result;
 use bytes::Bytes;
 
 use super::Transaction;
 use super::row_ids::RowIds;
+use crate::Action;
 use crate::log::json::write_line;
 use crate::upkeep::checksum::Totals;
-use crate::{Action, Result};
 
 #[derive(Default)]
 pub(super) struct Bulk {

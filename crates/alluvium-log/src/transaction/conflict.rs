@@ -10,14 +10,14 @@
 
 use std::collections::HashSet;
 
+use alluvium_error::{Error, Result};
+
+use super::overlap::Conflict;
 use super::winner::Winner;
 use super::{RowMatcher, Transaction, row_ids};
 use crate::log::json::read_commit_info;
 use crate::storage::canonical_path;
-use crate::{
-    Action, Add, CommitInfo, Conflict, Error, IsolationLevel, Result, TableDescriptor,
-    TableLocation,
-};
+use crate::{Action, Add, CommitInfo, IsolationLevel, TableDescriptor, TableLocation};
 
 /// What a transaction read and what it writes.
 #[derive(Default)]
@@ -237,9 +237,6 @@ pub(super) fn conflict_error(conflict: Conflict, version: i64, winner: &CommitIn
         .operation
         .as_deref()
         .unwrap_or("an unnamed operation");
-    Error::Conflict {
-        conflict,
-        version,
-        operation: operation.to_owned(),
-    }
+    let message = format!("{conflict} in version {version} ({operation}); run the statement again");
+    Error::new(conflict.class(), message).lost_to(version)
 }

@@ -3,6 +3,7 @@
 
 mod bulk;
 mod conflict;
+mod overlap;
 mod publish;
 mod rebase;
 mod row_ids;
@@ -13,6 +14,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
+use alluvium_error::{Result, err};
 use futures::TryStreamExt;
 use futures::future::BoxFuture;
 use roaring::RoaringTreemap;
@@ -29,8 +31,8 @@ use crate::snapshot::check_not_lost;
 use crate::upkeep::checksum::{self, Checksum, Totals};
 use crate::upkeep::warn_of_upkeep;
 use crate::{
-    Action, Add, CLUSTERING_DOMAIN, CommitInfo, DeltaLog, DomainMetadata, Error, Feature,
-    IsolationLevel, Result, Snapshot, TableDescriptor,
+    Action, Add, CLUSTERING_DOMAIN, CommitInfo, DeltaLog, DomainMetadata, Feature, IsolationLevel,
+    Snapshot, TableDescriptor, errors,
 };
 
 const ENGINE: &str = concat!("Alluvium/", env!("CARGO_PKG_VERSION"));
@@ -215,9 +217,9 @@ impl Transaction {
             .new_table
             .as_ref()
             .or(self.read.as_ref().map(|read| read.table()));
-        table.cloned().ok_or_else(|| Error::NotATable {
-            location: self.log.location().to_string(),
-        })
+        table
+            .cloned()
+            .ok_or_else(|| errors::not_a_table(self.log.location()))
     }
 
     fn validate(&self, table: &TableDescriptor, actions: &[Action]) -> Result<()> {
@@ -226,23 +228,23 @@ impl Transaction {
         old.protocol().check_writable()?;
         let require = |feature: Feature| match table.protocol().supports(feature) {
             true => Ok(()),
-            false => Err(Error::FeatureNotEnabled {
-                feature: feature.name(),
-            }),
+            false => Err(err!(
+                DELTA_FEATURES_PROTOCOL_METADATA_MISMATCH,
+                "the commit needs the table feature {}, which the table's protocol lacks",
+                feature.name()
+            )),
         };
         actions.iter().try_for_each(|action| match action {
             Action::Remove(remove) if remove.data_change => old.check_removable(),
             Action::Add(add) if add.deletion_vector.is_some() => match add.num_records() {
                 Some(_) => require(Feature::DELETION_VECTORS),
-                None => Err(Error::RowCountNeeded {
-                    file: add.path.clone(),
-                    purpose: "a deletion vector",
-                }),
+                None => Err(errors::row_count_needed(&add.path, "a deletion vector")),
             },
             Action::DomainMetadata(_) => require(Feature::DOMAIN_METADATA),
-            Action::Protocol(_) | Action::Metadata(_) | Action::CommitInfo(_) => {
-                Err(Error::MisplacedAction)
-            }
+            Action::Protocol(_) | Action::Metadata(_) | Action::CommitInfo(_) => Err(err!(
+                INTERNAL_ERROR,
+                "a transaction writes its own protocol, metaData and commitInfo actions"
+            )),
             Action::Add(_) | Action::Remove(_) | Action::Cdc(_) | Action::Txn(_) => Ok(()),
         })
     }
@@ -300,7 +302,7 @@ impl Transaction {
         latest: Option<&Snapshot>,
     ) -> Result<()> {
         let location = self.log.location().to_string();
-        let replaced = || Error::TableReplaced { location };
+        let replaced = || errors::table_replaced(location);
         let (checked, latest) = match (checked, latest) {
             (None, None) => return Ok(()),
             (None, Some(_)) => return Err(conflict::created_by_another(self.log.location()).await),
@@ -366,8 +368,10 @@ async fn confirm(previous: Option<&Snapshot>, version: i64) -> Result<Option<Tot
         false => checksum.tally().totals,
     });
     if totals.is_none() && matches!(previous.is_in_log().await, Ok(false)) {
-        let cause = "the log before it was deleted meanwhile".into();
-        return Err(Error::CommitOutcomeUnknown { version, cause });
+        return Err(errors::commit_outcome_unknown(
+            version,
+            "the log before it was deleted meanwhile",
+        ));
     }
     Ok(totals)
 }

@@ -5,12 +5,13 @@
 
 use std::time::Duration;
 
+use alluvium_error::{Result, class};
 use object_store::{Error as StoreError, PutMode, PutPayload};
 
 use crate::log::json::read_commit_info;
 use crate::log::names;
 use crate::storage::is_unsynced;
-use crate::{CommitInfo, Error, Result, TableLocation};
+use crate::{CommitInfo, TableLocation, errors};
 
 const ATTEMPTS: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
@@ -27,10 +28,7 @@ pub(super) async fn publish(
     ours: &CommitInfo,
 ) -> Result<Outcome> {
     let path = names::commit(table, version);
-    let unknown = |error: StoreError| Error::CommitOutcomeUnknown {
-        version,
-        cause: error.into(),
-    };
+    let unknown = |error: StoreError| errors::commit_outcome_unknown(version, error);
     let mut attempt = 1;
     loop {
         let error = match table
@@ -45,8 +43,9 @@ pub(super) async fn publish(
         };
         let is_absent = match read_commit_info(table, version).await {
             Ok(found) if found.txn_id == ours.txn_id => return Ok(Outcome::Won),
-            Ok(_) | Err(Error::DamagedCommit { .. }) => return Ok(Outcome::Lost),
-            Err(error) => matches!(error, Error::Storage(StoreError::NotFound { .. })),
+            Ok(_) => return Ok(Outcome::Lost),
+            Err(error) if error.is(class::DELTA_DAMAGED_COMMIT) => return Ok(Outcome::Lost),
+            Err(error) => errors::is_absent(&error),
         };
         // Only the same version may be tried again, as a delayed request could still land there.
         // On a local disk nothing is delayed, and so what is absent has failed for good.

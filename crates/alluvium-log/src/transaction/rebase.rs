@@ -5,13 +5,15 @@
 
 use std::collections::{HashMap, HashSet};
 
+use alluvium_error::Result;
 use roaring::RoaringTreemap;
 
 use super::Transaction;
+use super::overlap::Conflict;
 use super::winner::Winner;
 use crate::deletion_vector::load_or_empty;
 use crate::storage::canonical_path;
-use crate::{Action, Add, Conflict, DeletionVectorWriter, Remove, Result};
+use crate::{Action, Add, DeletionVectorWriter, Remove};
 
 /// Where our actions on one file are.
 #[derive(Default, Clone, Copy)]

@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
+use alluvium_error::Result;
 use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::{Action, Add, DomainMetadata, Error, Result, Snapshot};
+use crate::{Action, Add, DomainMetadata, Snapshot, errors};
 
 pub const DOMAIN: &str = "delta.rowTracking";
 const NONE_ASSIGNED: i64 = -1;
@@ -34,10 +35,7 @@ impl RowIds {
                 configuration.map_or(NONE_ASSIGNED, |parsed| parsed.row_id_high_water_mark)
             }
             Err(error) => {
-                return Err(Error::DamagedDomain {
-                    domain: DOMAIN,
-                    cause: error.into(),
-                });
+                return Err(errors::damaged_domain(DOMAIN, &error));
             }
         };
         Ok(Self {
@@ -52,14 +50,10 @@ impl RowIds {
         let mut add = add.clone();
         add.default_row_commit_version.get_or_insert(self.version);
         if add.base_row_id.is_none() {
-            let rows = add.num_records().ok_or_else(|| Error::RowCountNeeded {
-                file: add.path.clone(),
-                purpose: "row tracking",
-            })?;
-            let exhausted = || Error::DamagedDomain {
-                domain: DOMAIN,
-                cause: "it leaves no more row ids".into(),
-            };
+            let rows = add
+                .num_records()
+                .ok_or_else(|| errors::row_count_needed(&add.path, "row tracking"))?;
+            let exhausted = || errors::damaged_domain(DOMAIN, "it leaves no more row ids");
             add.base_row_id = Some(self.high_water_mark.checked_add(1).ok_or_else(exhausted)?);
             self.high_water_mark = self
                 .high_water_mark

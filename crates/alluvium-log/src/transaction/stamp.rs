@@ -1,5 +1,6 @@
 //! The parts of a commit that depend on the version it gets, and so are made anew for each attempt.
 
+use alluvium_error::Result;
 use bytes::Bytes;
 use object_store::PutPayload;
 
@@ -7,7 +8,7 @@ use super::Transaction;
 use super::row_ids::RowIds;
 use crate::log::json::{ACTION_COUNT, write_line};
 use crate::table::properties::{IN_COMMIT_TIMESTAMPS_SINCE, IN_COMMIT_TIMESTAMPS_VERSION};
-use crate::{Action, CommitInfo, Metadata, Result, Snapshot, TableDescriptor, Txn};
+use crate::{Action, CommitInfo, Metadata, Snapshot, TableDescriptor, Txn};
 
 pub(super) struct Rendered {
     pub version: i64,

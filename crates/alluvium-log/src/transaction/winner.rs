@@ -6,12 +6,13 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use alluvium_error::Result;
 use roaring::RoaringTreemap;
 
 use crate::deletion_vector::load_or_empty;
 use crate::log::json::Actions;
 use crate::storage::canonical_path;
-use crate::{Add, CommitInfo, DeletionVectorDescriptor, Remove, Result, TableLocation};
+use crate::{Add, CommitInfo, DeletionVectorDescriptor, Remove, TableLocation};
 
 /// Operations whose new deletion vectors only grow.
 const NEVER_REVIVING: [&str; 4] = ["DELETE", "MERGE", "UPDATE", "WRITE"];

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 
+use alluvium_error::{Error, Result, err};
 use object_store::{ObjectStoreExt, PutMode, PutOptions};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,7 +17,7 @@ use crate::log::json::TableState;
 use crate::log::names;
 use crate::storage::Expendable;
 use crate::table::properties::TRANSACTION_RETENTION;
-use crate::{CommitInfo, DomainMetadata, Error, Metadata, Protocol, Result, TableLocation, Txn};
+use crate::{CommitInfo, DomainMetadata, Metadata, Protocol, TableLocation, Txn};
 
 /// What a checksum of any writer says about its version. Only the totals are always there.
 #[derive(Deserialize)]
@@ -122,11 +123,14 @@ impl Checksum {
     }
 
     pub fn mismatch(&self, table: &TableLocation, difference: String) -> Error {
-        Error::ChecksumMismatch {
-            checksum: table.describe(&names::checksum(table, self.version)),
-            commit: table.describe(&names::commit(table, self.version)),
-            difference,
-        }
+        err!(
+            DELTA_TXN_LOG_FAILED_INTEGRITY,
+            "{} records {difference}. The commit {}, or a commit or checkpoint that it builds on, \
+             has lost lines or was changed: put a sound copy in its place. To go on with the log \
+             as it is, delete that .crc file and all later ones",
+            table.describe(&names::checksum(table, self.version)),
+            table.describe(&names::commit(table, self.version))
+        )
     }
 }
 

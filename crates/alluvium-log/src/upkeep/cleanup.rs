@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use alluvium_error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 use object_store::path::Path;
@@ -17,7 +18,7 @@ use crate::checkpoint::{self, Checkpoint};
 use crate::clock::before;
 use crate::log::listing::Listing;
 use crate::log::names;
-use crate::{DeltaLog, Result, Snapshot};
+use crate::{DeltaLog, Snapshot};
 
 const DAY_MILLIS: i64 = 86_400_000;
 

@@ -2,13 +2,14 @@
 
 use std::ops::RangeInclusive;
 
+use alluvium_error::Result;
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 
 use crate::log::json::{read_commits, write_line};
 use crate::log::names;
 use crate::snapshot::Run;
-use crate::{Action, Result, TableLocation};
+use crate::{Action, TableLocation};
 
 pub(super) async fn write(table: &TableLocation, versions: RangeInclusive<i64>) -> Result<()> {
     let commits = read_commits(table, versions.clone()).try_collect().await?;

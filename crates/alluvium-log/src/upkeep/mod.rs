@@ -5,7 +5,9 @@ mod cleanup;
 mod compaction;
 pub(crate) mod tally;
 
-use crate::{DeltaLog, Error, TableConfig, TableLocation};
+use alluvium_error::Error;
+
+use crate::{DeltaLog, TableConfig, TableLocation, errors};
 
 /// Between checkpoints that are further apart, so many commits are compacted into one file.
 const COMPACTION_INTERVAL: i64 = 10;
@@ -31,8 +33,9 @@ impl DeltaLog {
         } else if since_checkpoint > 0 && since_checkpoint % COMPACTION_INTERVAL == 0 {
             let versions = version - COMPACTION_INTERVAL + 1..=version;
             match compaction::write(self.location(), versions).await {
+                Ok(()) => {}
                 // Another writer's checkpoint has taken the place of some of them.
-                Ok(()) | Err(Error::Storage(object_store::Error::NotFound { .. })) => {}
+                Err(error) if errors::is_absent(&error) => {}
                 Err(error) => warn("compacting the last commits", error),
             }
         }

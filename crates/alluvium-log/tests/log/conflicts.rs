@@ -6,7 +6,6 @@ use std::sync::Arc;
 use alluvium_log::{
     Action, Add, CommitInfo, DomainMetadata, ReadSet, TableDescriptor, Transaction, Txn,
 };
-
 use futures::FutureExt;
 
 use crate::support::*;
@@ -60,7 +59,7 @@ async fn race(
         table.latest().await.version(),
         3 + i64::from(result.is_ok())
     );
-    result.map_or_else(|error| error.class(), |_| GOES_ON)
+    result.map_or_else(|error| error.class().name(), |_| GOES_ON)
 }
 
 #[tokio::test]

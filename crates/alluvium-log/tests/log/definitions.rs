@@ -1,7 +1,8 @@
 //! Protocols, table features and schemas.
 
+use alluvium_error::Result;
 use alluvium_log::{
-    Action, DataType, Metadata, Protocol, Result, StructField, StructType, TableDescriptor,
+    Action, DataType, Metadata, Protocol, StructField, StructType, TableDescriptor,
 };
 use serde_json::{Value, json};
 

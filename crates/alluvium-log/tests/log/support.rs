@@ -4,9 +4,10 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
+use alluvium_error::Result;
 use alluvium_log::{
     Action, Add, Clock, DataType, DeletionVectorDescriptor, DeltaLog, LocalStores, Operation,
-    Result, Snapshot, StoreRegistry, StructField, StructType, TableDefinition, TableDescriptor,
+    Snapshot, StoreRegistry, StructField, StructType, TableDefinition, TableDescriptor,
     TableLocation, Transaction,
 };
 use bytes::Bytes;
@@ -283,6 +284,6 @@ pub fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
 #[track_caller]
 pub fn assert_fails<T: Debug>(result: Result<T>, class: &str, mentions: &str) {
     let error = result.unwrap_err();
-    assert_eq!(error.class(), class, "{error}");
+    assert_eq!(error.class().name(), class, "{error}");
     assert!(error.to_string().contains(mentions), "{error}");
 }

@@ -15,15 +15,15 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{ArrowNativeType, DataType};
 use bytes::Bytes;
+use column::{Column, Numbers};
 use parquet::arrow::arrow_reader::RowSelection;
 use parquet::basic::{Encoding, Type as PhysicalType};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
-
-use crate::error::damaged;
-use column::{Column, Numbers};
 use selection::Selection;
+
+use crate::errors::damaged;
 
 type Pages = SerializedPageReader<Bytes>;
 type Open = fn(Pages, bool) -> Box<dyn Column>;

@@ -5,15 +5,15 @@
 use std::collections::VecDeque;
 use std::io::{Read, Write};
 
+use alluvium_error::Result;
 use bytes::Bytes;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::writer::SerializedRowGroupWriter;
 
-use crate::Result;
 use crate::bound::Bounds;
-use crate::error::damaged;
+use crate::errors::damaged;
 use crate::page::StoredPage;
 
 pub(crate) struct Chunk {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use alluvium_error::{Result, bail};
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type, Schema};
 use bytes::Bytes;
@@ -14,7 +15,7 @@ use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::Chunk;
 use super::flat::FlatEncoder;
-use crate::{Error, FileFormat, Result};
+use crate::FileFormat;
 
 pub(super) struct ColumnEncoder {
     field: FieldRef,
@@ -49,7 +50,10 @@ impl ColumnEncoder {
     pub fn write(&mut self, array: &ArrayRef) -> Result<()> {
         if !self.field.is_nullable() && array.null_count() > 0 {
             let column = self.field.name().clone();
-            return Err(Error::NullInRequiredColumn { column });
+            bail!(
+                DELTA_NOT_NULL_CONSTRAINT_VIOLATED,
+                "The column `{column}` is required in the file, but holds a null."
+            );
         }
         find_nan(array, &mut self.has_nan.iter_mut());
         match &mut self.encoder {

@@ -9,6 +9,7 @@ mod flat;
 
 use std::sync::Arc;
 
+use alluvium_error::Result;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::DataType;
 use tokio::task::JoinSet;
@@ -16,7 +17,7 @@ use tokio::task::JoinSet;
 pub(crate) use self::chunk::Chunk;
 use self::column::ColumnEncoder;
 pub use self::flat::PAGE_ROWS;
-use crate::{FileFormat, Result};
+use crate::FileFormat;
 
 const ROUND_ROWS: usize = 32 << 10;
 const ROUND_BYTES: usize = 8 << 20;

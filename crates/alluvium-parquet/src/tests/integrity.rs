@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use alluvium_error::Result;
 use parquet::DecodeResult;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;

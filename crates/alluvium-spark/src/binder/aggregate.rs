@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use alluvium_error::{Error, bail, class, err};
 use alluvium_sql::ast::{self, GroupByExpr, GroupByWithModifier};
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
 use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::functions_aggregate::grouping::grouping_udaf;
 use datafusion::logical_expr::{
@@ -19,7 +21,7 @@ use super::operands::{Named, has_aggregate, has_window, is_aggregate, replace_pa
 use super::query::ordinal;
 use super::rows::Attribute;
 use super::scope::Scope;
-use crate::error::{Result, invalid_query, unsupported};
+use crate::errors::unsupported;
 use crate::operators::float::normalize_nested;
 use crate::plan::{self, columns_used};
 use crate::types::{Arg, is_orderable, type_name};
@@ -147,11 +149,10 @@ impl Scope<'_> {
         outputs: &[Attribute],
         grouping: &mut Grouping,
     ) -> Result<Vec<usize>> {
-        let bind = |key| match ordinal(key, outputs, "GROUP_BY_POS_OUT_OF_RANGE")? {
-            Some(output) if has_aggregate(&output.expr) => Err(invalid_query(
-                "GROUP_BY_POS_AGGREGATE",
-                format!("GROUP BY {key} names an aggregate."),
-            )),
+        let bind = |key| match ordinal(key, outputs, class::GROUP_BY_POS_OUT_OF_RANGE)? {
+            Some(output) if has_aggregate(&output.expr) => {
+                bail!(GROUP_BY_POS_AGGREGATE, "GROUP BY {key} names an aggregate.")
+            }
             Some(output) => Ok(output),
             None => self.bind(key),
         };
@@ -187,18 +188,17 @@ fn check_count(sets: usize) -> Result<()> {
 impl Grouping {
     fn add(&mut self, key: Arg) -> Result<usize> {
         if has_aggregate(&key.expr) || has_window(&key.expr) {
-            let message = "GROUP BY cannot hold an aggregate or a window function.";
-            return Err(invalid_query("GROUP_BY_AGGREGATE", message));
+            bail!(
+                GROUP_BY_AGGREGATE,
+                "GROUP BY cannot hold an aggregate or a window function."
+            );
         }
         if !is_orderable(&key.data_type) {
-            let message = format!(
+            bail!(
+                GROUP_EXPRESSION_TYPE_IS_NOT_ORDERABLE,
                 "Values of type {} cannot be grouped.",
                 type_name(&key.data_type)
             );
-            return Err(invalid_query(
-                "GROUP_EXPRESSION_TYPE_IS_NOT_ORDERABLE",
-                message,
-            ));
         }
         let known = position_of(&self.keys, &key.expr);
         Ok(known.unwrap_or_else(|| {
@@ -289,30 +289,35 @@ impl Grouping {
             other => return Ok(other.clone()),
         };
         if self.sets.is_none() {
-            let message = "`grouping` and `grouping_id` need GROUPING SETS, CUBE or ROLLUP.";
-            return Err(invalid_query("UNSUPPORTED_GROUPING_EXPRESSION", message));
+            bail!(
+                UNSUPPORTED_GROUPING_EXPRESSION,
+                "`grouping` and `grouping_id` need GROUPING SETS, CUBE or ROLLUP."
+            );
         }
         if *keys == [lit(ScalarValue::Null)] {
             return Ok(grouping_udaf().call(columns.to_vec()));
         }
         let column = |key| Some(columns[position_of(&self.keys, key)?].clone());
         let columns = keys.iter().map(column).collect::<Option<_>>();
-        let message = "`grouping` and `grouping_id` take only keys of GROUP BY.";
-        let columns = columns.ok_or_else(|| invalid_query("GROUPING_COLUMN_MISMATCH", message))?;
+        let columns = columns.ok_or_else(|| {
+            err!(
+                GROUPING_COLUMN_MISMATCH,
+                "`grouping` and `grouping_id` take only keys of GROUP BY."
+            )
+        })?;
         Ok(grouping_udaf().call(columns))
     }
 
     fn ungrouped(&self, column: Option<&Attribute>) -> datafusion::common::DataFusionError {
         let class = if self.keys.is_empty() {
-            "MISSING_GROUP_BY"
+            class::MISSING_GROUP_BY
         } else {
-            "MISSING_AGGREGATION"
+            class::MISSING_AGGREGATION
         };
         let name = column.map_or("", |column| &column.name);
-        let message = format!(
+        Error::new(class, format!(
             "The column `{name}` is neither in GROUP BY nor in an aggregate. Group by it, or use \
              `any_value({name})`."
-        );
-        invalid_query(class, message)
+        )).into()
     }
 }

@@ -1,8 +1,10 @@
 //! Calls of functions, with their clauses.
 
+use alluvium_error::{bail, err};
 use alluvium_sql::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
 use datafusion::common::DataFusionError;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
 use datafusion::logical_expr::{Case, Expr};
 use itertools::Itertools;
 
@@ -10,7 +12,8 @@ use super::operands::{has_aggregate, has_window};
 use super::rows::Visibility;
 use super::scope::Scope;
 use super::{aggregate, generator, lambda, limits, literal, naming};
-use crate::error::{Error, Result, invalid_query, nearest_names, unsupported};
+use crate::errors;
+use crate::errors::{nearest_names, unsupported};
 use crate::functions::{self, Call, FunctionKind, SortedArg};
 use crate::operators::access::field;
 use crate::operators::compare::check_orderable;
@@ -45,8 +48,10 @@ pub(super) fn is_distinct(function: &ast::Function) -> bool {
 /// Refuses the clauses that only aggregates and window functions take.
 pub(super) fn check_no_clauses(name: &str, function: &ast::Function) -> Result<()> {
     if function.over.is_some() {
-        let message = format!("`{name}` is no window function, so it takes no OVER.");
-        return Err(invalid_query("UNSUPPORTED_EXPR_FOR_WINDOW", message));
+        bail!(
+            UNSUPPORTED_EXPR_FOR_WINDOW,
+            "`{name}` is no window function, so it takes no OVER."
+        );
     }
     let has_clause = is_distinct(function)
         || function.filter.is_some()
@@ -62,18 +67,15 @@ pub(super) fn check_no_clauses(name: &str, function: &ast::Function) -> Result<(
 }
 
 fn unsupported_clause(name: &str, clause: &str) -> DataFusionError {
-    let class = "INVALID_SQL_SYNTAX.FUNCTION_WITH_UNSUPPORTED_SYNTAX";
-    invalid_query(class, format!("`{name}` does not take {clause}."))
+    err!(
+        INVALID_SQL_SYNTAX::FUNCTION_WITH_UNSUPPORTED_SYNTAX,
+        "`{name}` does not take {clause}."
+    )
+    .into()
 }
 
 pub(super) fn wrong_count(function: &str, expected: &str, actual: usize) -> DataFusionError {
-    let (function, expected) = (function.into(), expected.into());
-    Error::WrongArgumentCount {
-        function,
-        expected,
-        actual,
-    }
-    .into()
+    errors::wrong_argument_count(function, expected, actual).into()
 }
 
 impl Scope<'_> {
@@ -104,12 +106,10 @@ impl Scope<'_> {
             return Ok(value);
         }
         if generator::NAMES.contains(&name.as_str()) {
-            let message =
-                format!("`{name}` gives rows, so it must stand alone in a select list or in FROM.");
-            return Err(invalid_query(
-                "UNSUPPORTED_GENERATOR.NESTED_IN_EXPRESSIONS",
-                message,
-            ));
+            bail!(
+                UNSUPPORTED_GENERATOR::NESTED_IN_EXPRESSIONS,
+                "`{name}` gives rows, so it must stand alone in a select list or in FROM."
+            );
         }
         if name == "input_file_name"
             && let Some(path) = self.file_path(function)?
@@ -145,10 +145,10 @@ impl Scope<'_> {
             Ok(metadata) if arguments_of(function).is_empty() => {
                 field(metadata.value.clone(), "file_path", self.zone()).map(Some)
             }
-            Err(several) if several.clone().next().is_some() => Err(invalid_query(
-                "MULTI_SOURCES_UNSUPPORTED_FOR_EXPRESSION",
-                "`input_file_name` cannot tell which table is meant. Use `t._metadata.file_path`.",
-            )),
+            Err(several) if several.clone().next().is_some() => bail!(
+                MULTI_SOURCES_UNSUPPORTED_FOR_EXPRESSION,
+                "`input_file_name` cannot tell which table is meant. Use `t._metadata.file_path`."
+            ),
             _ => Ok(None),
         }
     }
@@ -227,17 +227,17 @@ impl Scope<'_> {
             (_, None) => {}
         }
         match (kind, &function.over) {
-            (_, Some(_)) if is_distinct(function) => Err(invalid_query(
-                "DISTINCT_WINDOW_FUNCTION_UNSUPPORTED",
-                format!("`{name}` cannot take DISTINCT over a window."),
-            )),
+            (_, Some(_)) if is_distinct(function) => bail!(
+                DISTINCT_WINDOW_FUNCTION_UNSUPPORTED,
+                "`{name}` cannot take DISTINCT over a window."
+            ),
             (_, Some(window)) => {
                 self.over(name, built, window, matches!(kind, FunctionKind::Window(_)))
             }
-            (FunctionKind::Window(_), None) => Err(invalid_query(
-                "WINDOW_FUNCTION_WITHOUT_OVER_CLAUSE",
-                format!("`{name}` needs an OVER clause."),
-            )),
+            (FunctionKind::Window(_), None) => bail!(
+                WINDOW_FUNCTION_WITHOUT_OVER_CLAUSE,
+                "`{name}` needs an OVER clause."
+            ),
             (_, None) => Ok(built),
         }
     }
@@ -258,8 +258,10 @@ impl Scope<'_> {
                 }
                 FunctionArg::Unnamed(_) => self.star(&[])?,
                 _ => {
-                    let message = format!("`{name}` takes its arguments by position, not by name.");
-                    return Err(invalid_query("NAMED_PARAMETERS_NOT_SUPPORTED", message));
+                    bail!(
+                        NAMED_PARAMETERS_NOT_SUPPORTED,
+                        "`{name}` takes its arguments by position, not by name."
+                    );
                 }
             };
             for column in columns {
@@ -303,8 +305,7 @@ fn unknown_function(name: &str) -> DataFusionError {
     let known = functions::names()
         .chain(lambda::names())
         .chain(generator::NAMES.iter().copied());
-    let (name, nearest) = (name.to_owned(), nearest_names(name, known));
-    Error::UnresolvedFunction { name, nearest }.into()
+    errors::unresolved_function(name, &nearest_names(name, known)).into()
 }
 
 fn check_aggregated(name: &str, inputs: &[&Expr]) -> Result<()> {
@@ -312,9 +313,10 @@ fn check_aggregated(name: &str, inputs: &[&Expr]) -> Result<()> {
         .iter()
         .any(|input| has_aggregate(input) || has_window(input))
     {
-        let message =
-            format!("`{name}` cannot take an aggregate or a window function. Use a subquery.");
-        return Err(invalid_query("NESTED_AGGREGATE_FUNCTION", message));
+        bail!(
+            NESTED_AGGREGATE_FUNCTION,
+            "`{name}` cannot take an aggregate or a window function. Use a subquery."
+        );
     }
     if inputs.iter().any(|input| input.contains_outer())
         && !inputs.iter().any(|input| input.any_column_refs())

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::Schema;
 use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::physical_expr::create_physical_expr;
 
-use crate::error::{Error, Result};
+use crate::errors;
 use crate::plan::{any_part, subquery_of};
 use crate::types::Arg;
 
@@ -31,7 +32,7 @@ pub(super) fn is_closed(expr: &Expr) -> bool {
 /// The value of `expr`, which `what` names if it has none.
 pub(super) fn require(expr: &Expr, what: impl FnOnce() -> String) -> Result<ScalarValue> {
     if !is_closed(expr) || expr.is_volatile() {
-        return Err(Error::NotConstant { what: what() }.into());
+        return Err(errors::not_constant(what()).into());
     }
     evaluate(expr)
 }

@@ -1,11 +1,10 @@
 //! Which expressions Spark takes for the same, as it does `a + b` and `b + a`.
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::utils::split_binary_owned;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr};
-
-use crate::error::Result;
 
 /// Whether the two differ at most in the order of operands that commute.
 pub(super) fn is_equivalent(key: &Expr, other: &Expr) -> bool {

@@ -1,8 +1,10 @@
 //! Expressions: each form of syntax goes to the operator or function that it stands for.
 
+use alluvium_error::bail;
 use alluvium_sql::SqlType;
 use alluvium_sql::ast::{self, AccessExpr, BinaryOperator, JsonPathElem, UnaryOperator};
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, Operator};
 use itertools::Itertools;
 
@@ -11,7 +13,7 @@ use super::logic::operands_of;
 use super::scope::Scope;
 use super::{constant, limits, literal};
 use crate::cast::{cast_arg, try_cast};
-use crate::error::{Error, Result, invalid_query, unsupported};
+use crate::errors::unsupported;
 use crate::functions::{JsonAccess, Step};
 use crate::kernel::apply;
 use crate::operators::arithmetic::{Arithmetic, Op, bitwise, negative, positive};
@@ -68,10 +70,10 @@ impl Scope<'_> {
             E::JsonAccess { value, path } => self.json_access(self.bind(value)?, &path.path),
             E::Tuple(fields) => self.tuple(fields),
             E::Subquery(query) => self.scalar_subquery(query),
-            E::Lambda(_) => Err(invalid_query(
-                "INVALID_LAMBDA_FUNCTION_CALL.NON_HIGHER_ORDER_FUNCTION",
-                format!("The lambda `{expr}` is not an argument of a function that takes one."),
-            )),
+            E::Lambda(_) => bail!(
+                INVALID_LAMBDA_FUNCTION_CALL::NON_HIGHER_ORDER_FUNCTION,
+                "The lambda `{expr}` is not an argument of a function that takes one."
+            ),
             E::Extract { .. }
             | E::Substring { .. }
             | E::Trim { .. }
@@ -267,7 +269,7 @@ impl Scope<'_> {
     }
 
     fn cast(&self, kind: &ast::CastKind, value: &ast::Expr, to: &ast::DataType) -> Result<Arg> {
-        let to = arrow_type(&SqlType::try_from(to).map_err(Error::from)?)?;
+        let to = arrow_type(&SqlType::try_from(to)?)?;
         let value = self.named_time(self.bind(value)?, &to)?;
         match kind {
             ast::CastKind::TryCast => Ok(Arg::new(

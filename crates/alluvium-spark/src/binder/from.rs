@@ -1,8 +1,10 @@
 //! The items of `FROM`: tables, subqueries, table functions, samples and lateral views.
 
+use alluvium_error::{bail, err};
 use alluvium_sql::ast::{self, FunctionArg, TableFactor, TableSampleKind, TableSampleUnit};
 use arrow::datatypes::DataType;
 use datafusion::common::JoinType;
+use datafusion::error::Result;
 use datafusion::logical_expr::{LogicalPlanBuilder, lit};
 use itertools::Itertools;
 
@@ -13,7 +15,7 @@ use super::rows::{Rows, full_name};
 use super::scope::Scope;
 use super::{Binder, constant};
 use crate::coerce::implicit_cast;
-use crate::error::{Result, invalid_query, unsupported};
+use crate::errors::unsupported;
 use crate::plan;
 use crate::types::same_name;
 
@@ -45,11 +47,11 @@ impl Binder<'_> {
         for view in views {
             let generator = Scope::of(self, &rows, outer).generator_call(&view.lateral_view)?;
             let mut generator = generator.ok_or_else(|| {
-                let message = format!(
+                err!(
+                    UNSUPPORTED_GENERATOR::NOT_GENERATOR,
                     "LATERAL VIEW needs a generator such as `explode`, not `{}`.",
                     view.lateral_view
-                );
-                invalid_query("UNSUPPORTED_GENERATOR.NOT_GENERATOR", message)
+                )
             })?;
             generator.outer |= view.outer;
             generator.rename(view.lateral_col_alias.iter())?;
@@ -128,10 +130,10 @@ impl Binder<'_> {
             return Ok(None);
         };
         match self.ctes.iter().rfind(|cte| same_name(&cte.0, name)) {
-            Some(_) if version.is_some() => Err(invalid_query(
-                "UNSUPPORTED_FEATURE.TIME_TRAVEL",
-                format!("`{name}` is a common table expression, which has no versions."),
-            )),
+            Some(_) if version.is_some() => bail!(
+                UNSUPPORTED_FEATURE::TIME_TRAVEL,
+                "`{name}` is a common table expression, which has no versions."
+            ),
             found => found.map(|cte| cte.1.clone().renewed()).transpose(),
         }
     }
@@ -182,10 +184,10 @@ impl Binder<'_> {
             _ => f64::NAN,
         };
         if !(0.0..=1.0).contains(&fraction) {
-            return Err(invalid_query(
-                "INVALID_SAMPLE_FRACTION",
-                "A sample must be from 0 to 100 percent of the rows.",
-            ));
+            bail!(
+                INVALID_SAMPLE_FRACTION,
+                "A sample must be from 0 to 100 percent of the rows."
+            );
         }
         let seed = sample.seed.iter().map(|seed| scope.literal(&seed.value));
         let draw = scope.call("rand", seed.collect::<Result<Vec<_>>>()?)?;

@@ -1,15 +1,17 @@
 //! The functions that give rows, such as `explode`.
 
+use alluvium_error::bail;
 use alluvium_sql::ast::{self, FunctionArg};
 use arrow::datatypes::DataType;
 use datafusion::common::{Column, NullHandling, ScalarValue, UnnestOptions};
+use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 
 use super::call::{arguments_of, check_no_clauses, function_name, wrong_count};
 use super::lambda::wrong_type;
 use super::rows::Attribute;
 use super::scope::Scope;
-use crate::error::{Result, invalid_query, unsupported};
+use crate::errors::unsupported;
 use crate::operators::access::{element_fields, element_positions, struct_fields};
 use crate::plan::{self, fresh_name, named};
 use crate::types::{Arg, map_types};
@@ -40,12 +42,12 @@ impl Generator {
         names: impl ExactSizeIterator<Item = &'n ast::Ident>,
     ) -> Result<()> {
         if names.len() > 0 && names.len() != self.columns.len() {
-            let message = format!(
+            bail!(
+                UDTF_ALIAS_NUMBER_MISMATCH,
                 "The generator gives {} column(s), but {} are named.",
                 self.columns.len(),
                 names.len()
             );
-            return Err(invalid_query("UDTF_ALIAS_NUMBER_MISMATCH", message));
         }
         for (column, name) in self.columns.iter_mut().zip(names) {
             column.name.clone_from(&name.value);

@@ -1,8 +1,8 @@
 //! The hints that say how many files a write makes.
 
+use alluvium_error::bail;
 use alluvium_sql::ast::{Query, SetExpr};
-
-use crate::error::{Result, invalid_query};
+use datafusion::error::Result;
 
 /// The `n` of `/*+ REPARTITION(n) */` or `/*+ COALESCE(n) */` in the query's outermost `SELECT`.
 pub fn output_partitions_hint(query: &Query) -> Result<Option<usize>> {
@@ -22,10 +22,11 @@ pub fn output_partitions_hint(query: &Query) -> Result<Option<usize>> {
         };
         return match i32::try_from(count) {
             Ok(count @ 1..) => Ok(Some(count as usize)),
-            _ => Err(invalid_query(
-                "INVALID_PARTITION_COUNT",
-                format!("The number in {} must be a positive INT.", hint.text),
-            )),
+            _ => bail!(
+                INVALID_PARTITION_COUNT,
+                "The number in {} must be a positive INT.",
+                hint.text
+            ),
         };
     }
     Ok(None)

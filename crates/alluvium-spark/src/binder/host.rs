@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use alluvium_sql::ast;
+use datafusion::error::Result;
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment, WindowFunction};
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF, WindowUDF};
 
 use super::scope::Scope;
 use crate::cast::cast_arg;
-use crate::error::{Result, unsupported};
+use crate::errors::unsupported;
 use crate::functions::FunctionKind;
 use crate::interchange::plain_value;
 use crate::native::{AGGREGATES, SCALARS, WINDOWS};

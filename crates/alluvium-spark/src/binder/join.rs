@@ -1,18 +1,19 @@
 //! Joins, with `ON`, `USING`, `NATURAL` and `LATERAL`.
 
+use alluvium_error::bail;
 use alluvium_sql::ast::{self, JoinConstraint, JoinOperator, TableFactor};
 use datafusion::common::JoinType;
+use datafusion::error::Result;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Operator, lit};
 use itertools::Itertools;
 
-use super::Binder;
 use super::call::{function_name, path_of};
 use super::from::{generate, is_lateral};
-use super::generator;
 use super::rows::{Attribute, Rows, Visibility};
 use super::scope::{Scope, find_one};
-use crate::error::{Result, invalid_query, unsupported};
+use super::{Binder, generator};
+use crate::errors::unsupported;
 use crate::plan;
 use crate::types::{Arg, same_name};
 
@@ -75,10 +76,10 @@ impl Binder<'_> {
         let left_scope = Scope::of(self, &left, outer);
         let lateral = is_lateral(right);
         if lateral && !matches!(kind, JoinType::Inner | JoinType::Left) {
-            return Err(invalid_query(
-                "INVALID_LATERAL_JOIN_TYPE",
-                "A LATERAL join is inner, cross or left.",
-            ));
+            bail!(
+                INVALID_LATERAL_JOIN_TYPE,
+                "A LATERAL join is inner, cross or left."
+            );
         }
         // A generator that keeps all its rows needs no join.
         if let (
@@ -152,8 +153,10 @@ fn shared_keys(constraint: &JoinConstraint, left: &Rows, right: &Rows) -> Result
     };
     let key = |name: &str| {
         if !has(left, name) || !has(right, name) {
-            let message = format!("USING names `{name}`, which is not a column of both sides.");
-            return Err(invalid_query("UNRESOLVED_USING_COLUMN_FOR_JOIN", message));
+            bail!(
+                UNRESOLVED_USING_COLUMN_FOR_JOIN,
+                "USING names `{name}`, which is not a column of both sides."
+            );
         }
         Ok(Key {
             name: name.to_owned(),

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use alluvium_error::{bail, class};
 use alluvium_sql::ast::{self, FunctionArg, FunctionArgExpr};
 use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::error::Result;
 
 use super::call::{arguments_of, check_no_clauses, wrong_count};
 use super::rows::Attribute;
 use super::scope::Scope;
 use crate::cast::cast_arg;
-use crate::error::{Error, Result, invalid_query};
+use crate::errors;
 use crate::operators::lambda::{Use, call, variable};
 use crate::types::{Arg, array_of, map_of, map_types, nested_type, type_name};
 
@@ -109,7 +111,7 @@ impl Scope<'_> {
         let body = match usage {
             Use::Filter | Use::Exists | Use::ForAll => {
                 let what = format!("The lambda of `{name}`");
-                self.require_boolean(body, &what, "DATATYPE_MISMATCH.UNEXPECTED_INPUT_TYPE")?
+                self.require_boolean(body, &what, class::DATATYPE_MISMATCH::UNEXPECTED_INPUT_TYPE)?
             }
             _ => self.nested(body)?.expr,
         };
@@ -166,14 +168,11 @@ impl Scope<'_> {
             constant => (&[][..], constant),
         };
         if !names.is_empty() && !(required..=types.len()).contains(&names.len()) {
-            let message = format!(
+            bail!(
+                INVALID_LAMBDA_FUNCTION_CALL::NUM_ARGS_MISMATCH,
                 "The lambda `{lambda}` has {} parameter(s), but needs {required}.",
                 names.len()
             );
-            return Err(invalid_query(
-                "INVALID_LAMBDA_FUNCTION_CALL.NUM_ARGS_MISMATCH",
-                message,
-            ));
         }
         let mut variables = self.variables.to_vec();
         let mut parameters = Vec::new();
@@ -218,12 +217,5 @@ pub(super) fn wrong_type(
     expected: &str,
     actual: &Arg,
 ) -> datafusion::common::DataFusionError {
-    let (function, expected, actual) = (function.into(), expected.into(), actual.data_type.clone());
-    Error::WrongArgumentType {
-        function,
-        position,
-        expected,
-        actual,
-    }
-    .into()
+    errors::wrong_argument_type(function, position, expected, &actual.data_type).into()
 }

@@ -1,9 +1,9 @@
 //! Bounds on what a short text can expand to, through aliases and CTEs that use each other.
 
+use alluvium_error::bail;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-
-use crate::error::{Result, invalid_query};
 
 const MAX_DEPTH: usize = 600;
 const MAX_EXPR_NODES: usize = 500_000;
@@ -22,11 +22,11 @@ fn check<T: TreeNode>(what: &str, root: &T, max_nodes: usize) -> Result<()> {
     while let Some((node, depth)) = open.pop() {
         nodes += 1;
         if depth > MAX_DEPTH || nodes > max_nodes {
-            let message = format!(
+            bail!(
+                QUERY_TOO_COMPLEX,
                 "{what} expands to more than {MAX_DEPTH} levels or {max_nodes} parts. \
                  Store a part of it in a table."
             );
-            return Err(invalid_query("QUERY_TOO_COMPLEX", message));
         }
         node.apply_children(|child| {
             open.push((child, depth + 1));

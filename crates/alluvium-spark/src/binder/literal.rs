@@ -1,14 +1,16 @@
 //! Literals and parameters.
 
+use alluvium_error::{Error, class, err};
 use alluvium_sql::SqlType;
 use alluvium_sql::ast::{self, Value};
 use arrow::datatypes::DataType;
 use datafusion::common::{DataFusionError, ScalarValue};
+use datafusion::error::Result;
 
 use super::scope::Scope;
 use crate::cast::cast_arg;
 use crate::cast::parse::{self, Digits};
-use crate::error::{Error, Result, invalid_query, unsupported};
+use crate::errors::unsupported;
 use crate::interval::text::{parse_fields, parse_units};
 use crate::types::{Arg, MAX_PRECISION, arrow_type, canonical};
 
@@ -39,7 +41,7 @@ impl Scope<'_> {
                 .and_then(|position| parameters.positional.get(position.checked_sub(1)?)),
         };
         let message = || format!("No value was given for the parameter {marker}.");
-        let value = value.ok_or_else(|| invalid_query("UNBOUND_SQL_PARAMETER", message()))?;
+        let value = value.ok_or_else(|| Error::new(class::UNBOUND_SQL_PARAMETER, message()))?;
         let layout = canonical(&value.data_type());
         let value = match value {
             _ if matches!(layout, DataType::Decimal256(..) | DataType::Union(..)) => {
@@ -68,7 +70,7 @@ impl Scope<'_> {
 
     /// `DATE '2024-01-31'` and its kin.
     pub fn typed_literal(&self, literal: &ast::TypedString) -> Result<Arg> {
-        let sql_type = SqlType::try_from(&literal.data_type).map_err(Error::from)?;
+        let sql_type = SqlType::try_from(&literal.data_type)?;
         let text = literal.value.clone().into_string().unwrap_or_default();
         let to = arrow_type(&sql_type)?;
         let value = self.named_time(Arg::literal(text.as_str()), &to)?;
@@ -114,11 +116,12 @@ pub(super) fn interval(literal: &ast::Interval) -> Result<Arg> {
     };
     let value = parsed.and_then(|(amount, units)| units.literal(amount));
     value.map(Arg::literal).ok_or_else(|| {
-        let message = format!(
+        err!(
+            INVALID_INTERVAL_FORMAT,
             "{literal} is not a valid interval. Months and years do not mix with smaller units, \
              and only seconds have a fraction."
-        );
-        invalid_query("INVALID_INTERVAL_FORMAT", message)
+        )
+        .into()
     })
 }
 
@@ -145,10 +148,7 @@ fn digit_count(value: i128) -> u8 {
 }
 
 fn invalid_literal(kind: &str, text: &str) -> DataFusionError {
-    invalid_query(
-        "INVALID_TYPED_LITERAL",
-        format!("'{text}' is not a valid {kind}."),
-    )
+    err!(INVALID_TYPED_LITERAL, "'{text}' is not a valid {kind}.").into()
 }
 
 fn number(text: &str) -> Result<ScalarValue> {
@@ -176,7 +176,7 @@ fn number(text: &str) -> Result<ScalarValue> {
         _ => return decimal(digits),
     };
     let message = || format!("The number {text} is outside the range of its type.");
-    value.ok_or_else(|| invalid_query("INVALID_NUMERIC_LITERAL_RANGE", message()))
+    value.ok_or_else(|| Error::new(class::INVALID_NUMERIC_LITERAL_RANGE, message()).into())
 }
 
 /// The narrowest decimal that has all the digits written.
@@ -194,5 +194,6 @@ fn decimal(text: &str) -> Result<ScalarValue> {
         ))
     };
     let message = || format!("The number {text} has more than {MAX_PRECISION} digits.");
-    narrowest().ok_or_else(|| invalid_query("DECIMAL_PRECISION_EXCEEDS_MAX_PRECISION", message()))
+    narrowest()
+        .ok_or_else(|| Error::new(class::DECIMAL_PRECISION_EXCEEDS_MAX_PRECISION, message()).into())
 }

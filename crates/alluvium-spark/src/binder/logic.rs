@@ -1,7 +1,9 @@
 //! `AND`, `OR` and `CASE`.
 
+use alluvium_error::{Class, Error, class};
 use alluvium_sql::ast::{self, BinaryOperator};
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 use datafusion::logical_expr::{Case, Expr, Operator, binary_expr};
 use itertools::Itertools;
 
@@ -9,7 +11,6 @@ use super::scope::Scope;
 use super::{limits, operands};
 use crate::cast::cast_arg;
 use crate::coerce::unify;
-use crate::error::{Result, invalid_query};
 use crate::operators::opaque::{as_filter, opaque};
 use crate::types::{Arg, is_string, type_name};
 
@@ -19,14 +20,14 @@ impl Scope<'_> {
         let value = self.bind(expr)?;
         match &value.data_type {
             t if is_string(t) => Ok(cast_arg(value, &DataType::Boolean, self.zone())?.expr),
-            _ => self.require_boolean(value, what, "DATATYPE_MISMATCH.UNEXPECTED_INPUT_TYPE"),
+            _ => self.require_boolean(value, what, class::DATATYPE_MISMATCH::UNEXPECTED_INPUT_TYPE),
         }
     }
 
     pub fn condition(&self, expr: &ast::Expr, what: &str) -> Result<Expr> {
         let class = match what {
-            "ON" => "JOIN_CONDITION_IS_NOT_BOOLEAN_TYPE",
-            _ => "DATATYPE_MISMATCH.FILTER_NOT_BOOLEAN",
+            "ON" => class::JOIN_CONDITION_IS_NOT_BOOLEAN_TYPE,
+            _ => class::DATATYPE_MISMATCH::FILTER_NOT_BOOLEAN,
         };
         self.require_boolean(self.bind(expr)?, what, class)
     }
@@ -38,13 +39,16 @@ impl Scope<'_> {
         Ok(as_filter(condition))
     }
 
-    pub fn require_boolean(&self, value: Arg, what: &str, class: &'static str) -> Result<Expr> {
+    pub fn require_boolean(&self, value: Arg, what: &str, class: Class) -> Result<Expr> {
         if !matches!(value.data_type, DataType::Boolean | DataType::Null) {
-            let message = format!(
-                "{what} must be boolean, but is {}.",
-                type_name(&value.data_type)
-            );
-            return Err(invalid_query(class, message));
+            return Err(Error::new(
+                class,
+                format!(
+                    "{what} must be boolean, but is {}.",
+                    type_name(&value.data_type)
+                ),
+            )
+            .into());
         }
         Ok(cast_arg(value, &DataType::Boolean, self.zone())?.expr)
     }
@@ -86,7 +90,7 @@ impl Scope<'_> {
             None => self.require_boolean(
                 self.bind(&branch.condition)?,
                 "The condition after WHEN",
-                "DATATYPE_MISMATCH.UNEXPECTED_INPUT_TYPE",
+                class::DATATYPE_MISMATCH::UNEXPECTED_INPUT_TYPE,
             ),
         };
         let conditions = branches.iter().map(condition).collect::<Result<Vec<_>>>()?;

@@ -33,6 +33,7 @@ use std::sync::Arc;
 use alluvium_sql::ast;
 use arrow::datatypes::FieldRef;
 use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::error::Result;
 use datafusion::execution::FunctionRegistry;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
@@ -41,7 +42,6 @@ pub use self::rows::CHAR_LENGTH_KEY;
 use self::rows::{Attribute, Rows};
 use self::scope::Scope;
 use crate::environment::Environment;
-use crate::error::Result;
 use crate::plan::restore_order;
 
 /// The rows that a name in `FROM` stands for.

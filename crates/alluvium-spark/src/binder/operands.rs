@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use alluvium_error::{Error, class};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use crate::error::{Result, invalid_query};
 use crate::plan::{self, any_part, fresh_name, named};
 
 pub(super) fn is_aggregate(expr: &Expr) -> bool {
@@ -30,14 +31,13 @@ pub(super) fn check_row_wise(expr: &Expr, place: &str) -> Result<()> {
         return Ok(());
     }
     let class = match place {
-        "WHERE" if has_window(expr) => "WINDOW_FUNCTION_NOT_ALLOWED_IN_CLAUSE",
-        "WHERE" => "INVALID_WHERE_CONDITION",
-        _ => "UNSUPPORTED_EXPR_FOR_OPERATOR",
+        "WHERE" if has_window(expr) => class::WINDOW_FUNCTION_NOT_ALLOWED_IN_CLAUSE,
+        "WHERE" => class::INVALID_WHERE_CONDITION,
+        _ => class::UNSUPPORTED_EXPR_FOR_OPERATOR,
     };
-    let message = format!(
+    Err(Error::new(class, format!(
         "{place} cannot hold an aggregate or a window function. Use HAVING, QUALIFY or a subquery."
-    );
-    Err(invalid_query(class, message))
+    )).into())
 }
 
 /// Distinct expressions, in the order first seen, each under a fresh name.

@@ -3,8 +3,10 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use alluvium_error::{Class, Error, bail, class};
 use alluvium_sql::ast::{self, OrderByKind, SetExpr};
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Sort, SortExpr};
 use itertools::Itertools;
 
@@ -13,7 +15,7 @@ use super::operands::{Named, check_row_wise};
 use super::rows::{Attribute, Rows};
 use super::scope::Scope;
 use super::{Binder, constant, limits, set_operation};
-use crate::error::{Result, invalid_query, unsupported};
+use crate::errors::unsupported;
 use crate::operators::compare::check_orderable;
 use crate::operators::float::normalize_key;
 use crate::plan::{repeatable, restore_order};
@@ -59,10 +61,7 @@ impl Binder<'_> {
             .iter()
             .map(|cte| cte.alias.name.value.to_lowercase());
         if let Some(name) = names.duplicates().next() {
-            return Err(invalid_query(
-                "DUPLICATED_CTE_NAMES",
-                format!("WITH defines `{name}` twice."),
-            ));
+            bail!(DUPLICATED_CTE_NAMES, "WITH defines `{name}` twice.");
         }
         for cte in &with.cte_tables {
             let mut rows = self
@@ -114,23 +113,24 @@ impl Binder<'_> {
 
     pub(super) fn row_count(&self, expr: &ast::Expr, clause: &str) -> Result<usize> {
         let invalid = |class| {
-            invalid_query(
+            Error::new(
                 class,
                 format!("{clause} takes a constant integer that is not negative, not `{expr}`."),
             )
+            .into()
         };
         let count = Scope::empty(self, None).bind(expr)?;
         if !count.data_type.is_integer() {
-            return Err(invalid("INVALID_LIMIT_LIKE_EXPRESSION.DATA_TYPE"));
+            return Err(invalid(class::INVALID_LIMIT_LIKE_EXPRESSION::DATA_TYPE));
         }
         if !constant::is_closed(&count.expr) || count.expr.is_volatile() {
-            return Err(invalid("INVALID_LIMIT_LIKE_EXPRESSION.IS_UNFOLDABLE"));
+            return Err(invalid(class::INVALID_LIMIT_LIKE_EXPRESSION::IS_UNFOLDABLE));
         }
         let count = i64::try_from(constant::evaluate(&count.expr)?.cast_to(&DataType::Int64)?);
-        let count = count.map_err(|_| invalid("INVALID_LIMIT_LIKE_EXPRESSION.IS_NULL"))?;
+        let count = count.map_err(|_| invalid(class::INVALID_LIMIT_LIKE_EXPRESSION::IS_NULL))?;
         // DataFusion adds the two numbers.
         let count = usize::try_from(count.min(i64::MAX / 2));
-        count.map_err(|_| invalid("INVALID_LIMIT_LIKE_EXPRESSION.IS_NEGATIVE"))
+        count.map_err(|_| invalid(class::INVALID_LIMIT_LIKE_EXPRESSION::IS_NEGATIVE))
     }
 }
 
@@ -165,7 +165,7 @@ impl Scope<'_> {
             },
             OrderByKind::Expressions(keys) => {
                 let bind = |expr| {
-                    ordinal(expr, outputs, "ORDER_BY_POS_OUT_OF_RANGE")?
+                    ordinal(expr, outputs, class::ORDER_BY_POS_OUT_OF_RANGE)?
                         .map_or_else(|| self.bind(expr), Ok)
                 };
                 keys.iter()
@@ -197,11 +197,7 @@ pub(super) fn sorted(key: Arg, options: &ast::OrderByOptions) -> Result<Vec<Sort
 }
 
 /// The output that `key` names, if it is a number.
-pub(super) fn ordinal(
-    key: &ast::Expr,
-    outputs: &[Attribute],
-    class: &'static str,
-) -> Result<Option<Arg>> {
+pub(super) fn ordinal(key: &ast::Expr, outputs: &[Attribute], class: Class) -> Result<Option<Arg>> {
     let position = match key {
         ast::Expr::Value(ast::ValueWithSpan {
             value: ast::Value::Number(digits, _),
@@ -221,7 +217,7 @@ pub(super) fn ordinal(
         };
         output
             .map(|output| output.value.clone())
-            .ok_or_else(|| invalid_query(class, message()))
+            .ok_or_else(|| Error::new(class, message()).into())
     });
     output.transpose()
 }

@@ -3,15 +3,16 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use alluvium_error::bail;
 use alluvium_sql::ast;
 use datafusion::common::{DFSchema, TableReference};
+use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use itertools::Itertools;
 
 use super::Relation;
 use crate::cast::cast_arg;
 use crate::environment::Environment;
-use crate::error::{Result, invalid_query};
 use crate::interval::Units;
 use crate::plan::{self, fresh_name, named};
 use crate::types::{Arg, canonical, same_name};
@@ -167,8 +168,10 @@ impl Rows {
             .collect_vec();
         if !alias.columns.is_empty() && alias.columns.len() != visible.len() {
             let (table, named, width) = (&alias.name.value, alias.columns.len(), visible.len());
-            let message = format!("`{table}` names {named} column(s), but has {width}.");
-            return Err(invalid_query("ASSIGNMENT_ARITY_MISMATCH", message));
+            bail!(
+                ASSIGNMENT_ARITY_MISMATCH,
+                "`{table}` names {named} column(s), but has {width}."
+            );
         }
         for (column, new) in visible.into_iter().zip(&alias.columns) {
             column.name.clone_from(&new.name.value);

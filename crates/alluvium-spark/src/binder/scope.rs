@@ -2,15 +2,18 @@
 
 use std::sync::{Arc, LazyLock};
 
+use alluvium_error::bail;
 use alluvium_sql::ast;
 use arrow::datatypes::Field;
 use datafusion::common::{DFSchema, DataFusionError};
+use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use itertools::Itertools;
 
 use super::rows::{Attribute, Rows, Visibility};
 use super::{Binder, limits};
-use crate::error::{Error, Result, invalid_query, nearest_names};
+use crate::errors;
+use crate::errors::nearest_names;
 use crate::operators::access::{field, field_at, struct_fields};
 use crate::time_zone::Tz;
 use crate::types::{Arg, same_name};
@@ -113,18 +116,21 @@ impl<'a> Scope<'a> {
             return Ok(columns);
         }
         if qualifier.is_empty() {
-            return Err(invalid_query(
-                "INVALID_USAGE_OF_STAR_OR_REGEX",
-                "`*` stands for no column here.",
-            ));
+            bail!(
+                INVALID_USAGE_OF_STAR_OR_REGEX,
+                "`*` stands for no column here."
+            );
         }
         let value = self.find(qualifier)?;
         let Some((value, fields)) = value
             .as_ref()
             .and_then(|v| Some((v, struct_fields(&v.data_type)?)))
         else {
-            let message = format!("`{}` is neither a table nor a struct.", qualifier.join("."));
-            return Err(invalid_query("CANNOT_RESOLVE_STAR_EXPAND", message));
+            bail!(
+                CANNOT_RESOLVE_STAR_EXPAND,
+                "`{}` is neither a table nor a struct.",
+                qualifier.join(".")
+            );
         };
         let part = |index: usize| {
             Attribute::new(
@@ -162,7 +168,7 @@ fn unresolved<'a>(path: &[&str], known: impl Iterator<Item = &'a Attribute>) -> 
     });
     let (name, known) = (path.join("."), known.collect_vec());
     let nearest = nearest_names(&name, known.iter().map(String::as_str));
-    Error::UnresolvedColumn { name, nearest }.into()
+    errors::unresolved_column(name, &nearest).into()
 }
 
 /// The value that the longest start of `path` names, and the length of that start.
@@ -184,9 +190,11 @@ fn find_in(candidates: &[Attribute], path: &[&str]) -> Result<Option<(Arg, usize
                     Some(table) => format!("`{table}`.`{}`", column.name),
                     None => format!("`{}`", column.name),
                 };
-                let (name, candidates) =
-                    (path[..length].join("."), found.iter().map(spell).collect());
-                return Err(Error::AmbiguousReference { name, candidates }.into());
+                let (name, candidates) = (
+                    path[..length].join("."),
+                    found.iter().map(spell).collect::<Vec<_>>(),
+                );
+                return Err(errors::ambiguous_reference(name, &candidates).into());
             }
         }
     }

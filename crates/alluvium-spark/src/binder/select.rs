@@ -1,9 +1,11 @@
 //! One `SELECT`. All clauses after `WHERE` are first bound over the input, with aliases written
 //! out. Each stage then takes its parts from them: aggregates, generators, windows.
 
+use alluvium_error::bail;
 use alluvium_sql::ast::{self, OrderByKind, SelectItem, SelectItemQualifiedWildcardKind};
 use arrow::datatypes::Field;
 use datafusion::common::DFSchema;
+use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
 use itertools::Itertools;
 
@@ -16,7 +18,6 @@ use super::rows::{Attribute, Rows};
 use super::scope::Scope;
 use super::window::plan_windows;
 use super::{Binder, naming, set_operation};
-use crate::error::{Result, invalid_query};
 use crate::plan::{self, any_part, fresh_name};
 use crate::types::same_name;
 
@@ -81,10 +82,10 @@ impl Binder<'_> {
 fn check_distinct_names(windows: &[ast::NamedWindowDefinition]) -> Result<()> {
     let names = windows.iter().map(|window| window.0.value.to_lowercase());
     match names.duplicates().next() {
-        Some(name) => Err(invalid_query(
-            "INVALID_SQL_SYNTAX.REPETITIVE_WINDOW_DEFINITION",
-            format!("The WINDOW clause defines `{name}` twice."),
-        )),
+        Some(name) => bail!(
+            INVALID_SQL_SYNTAX::REPETITIVE_WINDOW_DEFINITION,
+            "The WINDOW clause defines `{name}` twice."
+        ),
         None => Ok(()),
     }
 }
@@ -139,10 +140,10 @@ impl Clauses {
             [] => naming::output_name(expr, &scope),
             [alias] => alias.value.clone(),
             _ => {
-                return Err(invalid_query(
-                    "MULTI_ALIAS_WITHOUT_GENERATOR",
-                    format!("`{expr}` gives one column, but has several names."),
-                ));
+                bail!(
+                    MULTI_ALIAS_WITHOUT_GENERATOR,
+                    "`{expr}` gives one column, but has several names."
+                );
             }
         };
         // The alias marks the uses of a random value, which is computed once for all of them.
@@ -197,10 +198,10 @@ impl Clauses {
                 .condition(having, "HAVING")?,
             };
             if has_window(&having) {
-                return Err(invalid_query(
-                    "UNSUPPORTED_EXPR_FOR_OPERATOR",
-                    "HAVING cannot hold a window function. Use QUALIFY.",
-                ));
+                bail!(
+                    UNSUPPORTED_EXPR_FOR_OPERATOR,
+                    "HAVING cannot hold a window function. Use QUALIFY."
+                );
             }
             self.having = Some(having);
         }
@@ -265,10 +266,10 @@ impl Clauses {
         plan = self.compute_random_values(plan)?;
         match self.qualify.take() {
             Some(qualify) if has_windows => plan::filter(plan, qualify),
-            Some(_) => Err(invalid_query(
-                "QUALIFY_REQUIRES_WINDOW_FUNCTION",
-                "QUALIFY needs a window function, in itself or in the select list.",
-            )),
+            Some(_) => bail!(
+                QUALIFY_REQUIRES_WINDOW_FUNCTION,
+                "QUALIFY needs a window function, in itself or in the select list."
+            ),
             None => Ok(plan),
         }
     }
@@ -343,12 +344,10 @@ impl Clauses {
                 .iter()
                 .all(|column| rows.plan.schema().has_column(column))
             {
-                let message =
-                    "With SELECT DISTINCT, ORDER BY can use only what the select list has.";
-                return Err(invalid_query(
-                    "UNRESOLVED_COLUMN.WITHOUT_SUGGESTION",
-                    message,
-                ));
+                bail!(
+                    UNRESOLVED_COLUMN::WITHOUT_SUGGESTION,
+                    "With SELECT DISTINCT, ORDER BY can use only what the select list has."
+                );
             }
         }
         rows.plan = sort(rows.plan, self.order)?;

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use alluvium_error::{bail, class};
 use alluvium_sql::ast::{SetOperator, SetQuantifier};
 use datafusion::common::JoinType;
+use datafusion::error::Result;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Union};
 use itertools::Itertools;
 
 use super::rows::{Attribute, Rows};
 use crate::cast::cast_arg;
 use crate::coerce::common_type_of;
-use crate::error::{Result, invalid_query};
 use crate::operators::float::normalize_nested;
 use crate::plan::{self, fresh_name, named, number_rows, plain_join, same_values};
 use crate::time_zone::Tz;
@@ -65,13 +66,15 @@ fn with_common_types(
 ) -> Result<(Rows, Rows)> {
     if left.columns.len() != right.columns.len() {
         let (left, right) = (left.columns.len(), right.columns.len());
-        let message = format!("The sides of {op} have {left} and {right} column(s).");
-        return Err(invalid_query("NUM_COLUMNS_MISMATCH", message));
+        bail!(
+            NUM_COLUMNS_MISMATCH,
+            "The sides of {op} have {left} and {right} column(s)."
+        );
     }
     for (left, right) in left.columns.iter_mut().zip(&mut right.columns) {
         let what = format!("The column `{}` of {op}", left.name);
         let common = common_type_of(
-            "INCOMPATIBLE_COLUMN_TYPE",
+            class::INCOMPATIBLE_COLUMN_TYPE,
             &what,
             [&left.value.data_type, &right.value.data_type],
         )?;
@@ -126,14 +129,11 @@ pub(super) fn distinct(rows: Rows) -> Result<Rows> {
 fn comparable(mut rows: Rows) -> Result<Rows> {
     for Attribute { name, value, .. } in &mut rows.columns {
         if !is_orderable(&value.data_type) {
-            let message = format!(
+            bail!(
+                UNSUPPORTED_FEATURE::SET_OPERATION_ON_MAP_TYPE,
                 "Rows cannot be compared, since `{name}` is {}.",
                 type_name(&value.data_type)
             );
-            return Err(invalid_query(
-                "UNSUPPORTED_FEATURE.SET_OPERATION_ON_MAP_TYPE",
-                message,
-            ));
         }
         *value = normalize_nested(value.clone());
     }

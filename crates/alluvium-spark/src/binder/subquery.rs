@@ -1,6 +1,8 @@
 //! Queries inside expressions.
 
+use alluvium_error::{bail, class};
 use alluvium_sql::ast;
+use datafusion::error::Result;
 use datafusion::functions::core::r#struct;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr::{Exists, InSubquery};
@@ -9,7 +11,7 @@ use super::rows::Rows;
 use super::scope::Scope;
 use crate::cast::cast_arg;
 use crate::coerce::common_type_of;
-use crate::error::{Result, invalid_query, unsupported};
+use crate::errors::unsupported;
 use crate::operators::compare::check_orderable;
 use crate::operators::float::normalize_nested;
 use crate::plan;
@@ -26,13 +28,11 @@ impl Scope<'_> {
     pub fn scalar_subquery(&self, query: &ast::Query) -> Result<Arg> {
         let rows = self.inner_rows(query)?;
         let [column] = rows.columns.as_slice() else {
-            let message = format!(
+            bail!(
+                INVALID_SUBQUERY_EXPRESSION::SCALAR_SUBQUERY_RETURN_MORE_THAN_ONE_OUTPUT_COLUMN,
                 "A subquery that is used as a value has {} columns.",
                 rows.columns.len()
             );
-            let class =
-                "INVALID_SUBQUERY_EXPRESSION.SCALAR_SUBQUERY_RETURN_MORE_THAN_ONE_OUTPUT_COLUMN";
-            return Err(invalid_query(class, message));
         };
         let value = plan::projection(rows.plan, vec![column.value.expr.clone()])?;
         Ok(Arg::new(
@@ -65,18 +65,16 @@ impl Scope<'_> {
         }
         if values.len() != rows.columns.len() {
             let (left, right) = (values.len(), rows.columns.len());
-            let message =
-                format!("IN compares {left} value(s) with a subquery of {right} column(s).");
-            return Err(invalid_query(
-                "DATATYPE_MISMATCH.IN_SUBQUERY_LENGTH_MISMATCH",
-                message,
-            ));
+            bail!(
+                DATATYPE_MISMATCH::IN_SUBQUERY_LENGTH_MISMATCH,
+                "IN compares {left} value(s) with a subquery of {right} column(s)."
+            );
         }
         let (mut left, mut right) = (Vec::new(), Vec::new());
         for (value, column) in values.into_iter().zip(rows.columns) {
             let types = [&value.data_type, &column.value.data_type];
             let common = common_type_of(
-                "DATATYPE_MISMATCH.IN_SUBQUERY_DATA_TYPE_MISMATCH",
+                class::DATATYPE_MISMATCH::IN_SUBQUERY_DATA_TYPE_MISMATCH,
                 "IN",
                 types,
             )?;

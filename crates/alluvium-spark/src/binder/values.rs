@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use alluvium_error::{Error, bail, class, err};
 use alluvium_sql::ast::{self, FunctionArg};
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::common::{ScalarValue, TableReference};
 use datafusion::datasource::provider_as_source;
+use datafusion::error::Result;
 use datafusion::functions_table::generate_series::{GenSeriesArgs, GenerateSeriesTable};
 use datafusion::logical_expr::LogicalPlanBuilder;
 
@@ -18,7 +20,6 @@ use super::scope::Scope;
 use super::{Binder, Relation, constant, set_operation};
 use crate::cast::{StructMatch, cast_arg, store_assign};
 use crate::coerce::{common_type_of, implicit_cast};
-use crate::error::{Result, invalid_query};
 use crate::plan::fresh_name;
 use crate::types::{Arg, is_string};
 
@@ -35,14 +36,11 @@ impl Binder<'_> {
         let mut columns = vec![Vec::with_capacity(values.rows.len()); width];
         for (number, row) in (1..).zip(&values.rows) {
             if row.content.len() != width {
-                let message = format!(
+                bail!(
+                    INVALID_INLINE_TABLE::NUM_COLUMNS_MISMATCH,
                     "Row {number} of VALUES has {} value(s), but the first has {width}.",
                     row.content.len()
                 );
-                return Err(invalid_query(
-                    "INVALID_INLINE_TABLE.NUM_COLUMNS_MISMATCH",
-                    message,
-                ));
             }
             for (column, cell) in columns.iter_mut().zip(&row.content) {
                 let value = scope.bind(cell)?;
@@ -101,11 +99,14 @@ impl Binder<'_> {
             };
             return cells.into_iter().map(store).collect();
         }
-        let class = "INVALID_INLINE_TABLE.INCOMPATIBLE_TYPES_IN_INLINE_TABLE";
+        let class = class::INVALID_INLINE_TABLE::INCOMPATIBLE_TYPES_IN_INLINE_TABLE;
         let common = common_type_of(class, "VALUES", cells.iter().map(|cell| &cell.data_type))?;
         if !is_string(&common) && cells.iter().any(|cell| is_string(&cell.data_type)) {
-            let message = "A column of VALUES mixes strings with another type. Cast them.";
-            return Err(invalid_query(class, message));
+            return Err(Error::new(
+                class,
+                "A column of VALUES mixes strings with another type. Cast them.",
+            )
+            .into());
         }
         cells
             .into_iter()
@@ -121,10 +122,7 @@ impl Binder<'_> {
                 implicit_cast("range", position, arg, &DataType::Int64, self.env.time_zone)?;
             let number = constant::require(&number.expr, || "An argument of `range`".into())?;
             i64::try_from(number).map_err(|_| {
-                invalid_query(
-                    "DATATYPE_MISMATCH.UNEXPECTED_NULL",
-                    "`range` takes no NULL.",
-                )
+                err!(DATATYPE_MISMATCH::UNEXPECTED_NULL, "`range` takes no NULL.").into()
             })
         });
         let (start, end, step) = match *numbers.collect::<Result<Vec<_>>>()?.as_slice() {
@@ -134,10 +132,7 @@ impl Binder<'_> {
             ref other => return Err(wrong_count("range", "1 to 4", other.len())),
         };
         if step == 0 {
-            return Err(invalid_query(
-                "FAILED_FUNCTION_CALL",
-                "The step of `range` cannot be 0.",
-            ));
+            bail!(FAILED_FUNCTION_CALL, "The step of `range` cannot be 0.");
         }
         let schema = Arc::new(Schema::new(vec![Field::new("id", DataType::Int64, false)]));
         let series = GenSeriesArgs::Int64Args {

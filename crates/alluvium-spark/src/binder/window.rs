@@ -1,8 +1,10 @@
 //! `OVER`: windows, their frames, and the plan that computes them.
 
+use alluvium_error::{bail, err};
 use alluvium_sql::ast::{self, NamedWindowExpr, WindowType};
 use arrow::datatypes::{DataType, IntervalMonthDayNano};
 use datafusion::common::ScalarValue;
+use datafusion::error::Result;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{
     Expr, LogicalPlan, LogicalPlanBuilder, WindowFrame, WindowFrameBound, WindowFrameUnits,
@@ -14,7 +16,7 @@ use super::operands::{Named, is_window, replace_parts, split_calls};
 use super::query::sorted;
 use super::scope::Scope;
 use crate::cast::cast_arg;
-use crate::error::{Result, invalid_query, unsupported};
+use crate::errors::unsupported;
 use crate::interchange::plain_value;
 use crate::operators::compare::check_orderable;
 use crate::operators::float::normalize_key;
@@ -84,10 +86,10 @@ impl Scope<'_> {
             .map(|order| key(&order.expr))
             .collect::<Result<Vec<_>>>()?;
         if is_positional && keys.is_empty() {
-            return Err(invalid_query(
-                "WINDOW_FUNCTION_FRAME_NOT_ORDERED",
-                format!("`{name}` needs a window with ORDER BY."),
-            ));
+            bail!(
+                WINDOW_FUNCTION_FRAME_NOT_ORDERED,
+                "`{name}` needs a window with ORDER BY."
+            );
         }
         let frame = match &spec.window_frame {
             _ if is_positional && name != "nth_value" => {
@@ -147,8 +149,11 @@ impl Scope<'_> {
             .iter()
             .find(|named| same_name(&named.0.value, &base.value));
         let Some(found) = found.filter(|_| depth < self.windows.len().min(64)) else {
-            let message = format!("The WINDOW clause does not define `{}`.", base.value);
-            return Err(invalid_query("MISSING_WINDOW_SPECIFICATION", message));
+            bail!(
+                MISSING_WINDOW_SPECIFICATION,
+                "The WINDOW clause does not define `{}`.",
+                base.value
+            );
         };
         let mut spec = match found.1.clone() {
             NamedWindowExpr::NamedWindow(name) => {
@@ -181,10 +186,10 @@ impl Scope<'_> {
         );
         let is_range = frame.units == ast::WindowFrameUnits::Range && !is_whole;
         if is_range && keys.is_empty() {
-            return Err(invalid_query(
-                "DATATYPE_MISMATCH.RANGE_FRAME_WITHOUT_ORDER",
-                "A RANGE frame needs ORDER BY.",
-            ));
+            bail!(
+                DATATYPE_MISMATCH::RANGE_FRAME_WITHOUT_ORDER,
+                "A RANGE frame needs ORDER BY."
+            );
         }
         // Each bound with its signed distance from the current row, to compare the two.
         let bound = |bound: &ast::WindowFrameBound| -> Result<(WindowFrameBound, f64)> {
@@ -219,10 +224,10 @@ impl Scope<'_> {
         };
         let ((start, from), (end, to)) = (bound(&frame.start_bound)?, bound(end)?);
         if from > to || from == f64::INFINITY || to == f64::NEG_INFINITY {
-            return Err(invalid_query(
-                "DATATYPE_MISMATCH.SPECIFIED_WINDOW_FRAME_WRONG_COMPARISON",
-                "A frame cannot start after its end.",
-            ));
+            bail!(
+                DATATYPE_MISMATCH::SPECIFIED_WINDOW_FRAME_WRONG_COMPARISON,
+                "A frame cannot start after its end."
+            );
         }
         let units = if is_range {
             WindowFrameUnits::Range
@@ -236,10 +241,10 @@ impl Scope<'_> {
     fn range_distance(&self, distance: ScalarValue, keys: &[Arg]) -> Result<(ScalarValue, f64)> {
         const NANOS_PER_DAY: f64 = 86_400e9;
         let [Arg { data_type: key, .. }] = keys else {
-            return Err(invalid_query(
-                "DATATYPE_MISMATCH.RANGE_FRAME_MULTI_ORDER",
-                "A RANGE frame with a distance needs exactly one key in ORDER BY.",
-            ));
+            bail!(
+                DATATYPE_MISMATCH::RANGE_FRAME_MULTI_ORDER,
+                "A RANGE frame with a distance needs exactly one key in ORDER BY."
+            );
         };
         let interval = |months: i32, days: i32, nanos: i64| {
             let size = (f64::from(months) * 30.0 + f64::from(days)) * NANOS_PER_DAY + nanos as f64;
@@ -269,11 +274,12 @@ impl Scope<'_> {
             _ => None,
         };
         found.filter(|(_, size)| *size >= 0.0).ok_or_else(|| {
-            let message = format!(
+            err!(
+                DATATYPE_MISMATCH::RANGE_FRAME_INVALID_TYPE,
                 "{distance} is no distance between values of type {}.",
                 type_name(key)
-            );
-            invalid_query("DATATYPE_MISMATCH.RANGE_FRAME_INVALID_TYPE", message)
+            )
+            .into()
         })
     }
 }
@@ -286,10 +292,10 @@ fn is_new(function: &WindowFunction) -> bool {
 fn row_distance(distance: ScalarValue) -> Result<(ScalarValue, f64)> {
     match distance {
         ScalarValue::Int32(Some(rows @ 0..)) => Ok(((rows as u64).into(), rows.into())),
-        _ => Err(invalid_query(
-            "DATATYPE_MISMATCH.SPECIFIED_WINDOW_FRAME_UNACCEPTED_TYPE",
-            "A ROWS frame counts in an INT that is not negative.",
-        )),
+        _ => bail!(
+            DATATYPE_MISMATCH::SPECIFIED_WINDOW_FRAME_UNACCEPTED_TYPE,
+            "A ROWS frame counts in an INT that is not negative."
+        ),
     }
 }
 
@@ -303,9 +309,9 @@ fn check_no_frame(name: &str, frame: Option<&ast::WindowFrame>) -> Result<Window
             start_bound: Preceding(None),
             end_bound: None | Some(CurrentRow),
         }) => Ok(WindowFrame::new(Some(true))),
-        _ => Err(invalid_query(
-            "WINDOW_FUNCTION_AND_FRAME_MISMATCH",
-            format!("`{name}` takes no frame."),
-        )),
+        _ => bail!(
+            WINDOW_FUNCTION_AND_FRAME_MISMATCH,
+            "`{name}` takes no frame."
+        ),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use alluvium_error::{bail, err};
 use arrow::array::{
     Array, ArrayRef, AsArray, Int32Array, ListArray, MapArray, StructArray, make_array,
     new_null_array,
@@ -13,10 +14,11 @@ use arrow::datatypes::{
     TimestampNanosecondType,
 };
 use datafusion::common::DataFusionError;
+use datafusion::error::Result;
 
 use super::{Caster, OnFailure, format, is_native, number, parse};
 use crate::calendar::{join_day, split_day};
-use crate::error::{Error, Result, invalid_value};
+use crate::errors;
 use crate::functions::{from_variant, to_variant};
 use crate::types::{MAX_PRECISION, canonical, is_datetime, is_interval, is_string, is_variant};
 
@@ -62,9 +64,12 @@ impl Caster {
             _ if canonical(to) != *to => arrow_cast(&self.cast(array, &canonical(to))?, to),
             // Even `try_cast` fails, since Spark would give a string and not NULL.
             (Binary, _) if is_string(to) => arrow_cast(array, to).map_err(|_| {
-                let message = "Bytes that are not UTF-8 cannot become a string. Keep them as \
-                               BINARY, or use `hex` or `decode`.";
-                invalid_value("INVALID_UTF8_STRING", message)
+                err!(
+                    INVALID_UTF8_STRING,
+                    "Bytes that are not UTF-8 cannot become a string. Keep them as \
+                               BINARY, or use `hex` or `decode`."
+                )
+                .into()
             }),
             _ if is_string(to) => arrow_cast(&format::to_strings(array, self.tz)?, to),
             _ => self.cast_atoms(array, to),
@@ -103,18 +108,17 @@ impl Caster {
             DataType::Timestamp(..) if not_finite => true,
             _ => is_string(from),
         };
-        let (value, to) = (text.chars().take(200).collect(), to.clone());
+        let (value, to) = (text.chars().take(200).collect::<String>(), to.clone());
         Err(match &self.on_failure {
-            _ if malformed && is_interval(&to) => {
-                let message = format!("'{value}' is not a valid {}.", crate::type_name(&to));
-                invalid_value("INVALID_INTERVAL_FORMAT", message)
-            }
-            _ if malformed => Error::CastInvalidInput { value, to }.into(),
-            OnFailure::ErrorInColumn(column) => {
-                let column = column.clone();
-                Error::StoreOverflow { value, column, to }.into()
-            }
-            _ => Error::CastOverflow { value, to }.into(),
+            _ if malformed && is_interval(&to) => err!(
+                INVALID_INTERVAL_FORMAT,
+                "'{value}' is not a valid {}.",
+                crate::type_name(&to)
+            )
+            .into(),
+            _ if malformed => errors::cast_invalid_input(value, &to).into(),
+            OnFailure::ErrorInColumn(column) => errors::store_overflow(value, column, &to).into(),
+            _ => errors::cast_overflow(value, &to).into(),
         })
     }
 
@@ -152,7 +156,7 @@ impl Caster {
         let columns = columns.map(|(column, field)| self.cast(column, field.data_type()));
         let columns = columns.collect::<Result<Vec<_>>>()?;
         if columns[0].null_count() > 0 {
-            return Err(invalid_value("NULL_MAP_KEY", "A map's key cannot be null."));
+            bail!(NULL_MAP_KEY, "A map's key cannot be null.");
         }
         let entries = StructArray::try_new(fields.clone(), columns, None)?;
         let nulls = map.nulls().cloned();
@@ -177,8 +181,7 @@ impl Caster {
     }
 
     fn cannot_cast(&self, from: &DataType, to: &DataType) -> DataFusionError {
-        let (from, to) = (from.clone(), to.clone());
-        Error::CannotCast { from, to }.into()
+        errors::cannot_cast(from, to).into()
     }
 }
 

@@ -10,13 +10,12 @@ use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type,
     IntervalMonthDayNanoType, TimestampMicrosecondType,
 };
-
+use datafusion::error::Result;
 use itertools::Itertools;
 
 use super::Caster;
 use super::number::power_of_ten;
 use crate::calendar::{MICROS_PER_SECOND, civil_from_days, split_day};
-use crate::error::Result;
 use crate::interval::{self, Units};
 use crate::time_zone::Tz;
 use crate::types::CALENDAR_INTERVAL;

@@ -11,10 +11,11 @@ pub(crate) mod parse;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use datafusion::common::ScalarValue;
+use datafusion::error::Result;
 use datafusion::logical_expr::{Cast, Expr};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
+use crate::errors;
 use crate::interval::{Units, without_units};
 use crate::kernel::{Kernel, KernelFunction, apply};
 use crate::probe::TypeProbe;
@@ -133,11 +134,8 @@ impl Caster {
         }
         let (from, to) = (from.clone(), to.clone());
         Err(match &self.on_failure {
-            OnFailure::ErrorInColumn(column) => {
-                let column = column.clone();
-                Error::CannotStore { column, from, to }.into()
-            }
-            _ => Error::CannotCast { from, to }.into(),
+            OnFailure::ErrorInColumn(column) => errors::cannot_store(column, &from, &to).into(),
+            _ => errors::cannot_cast(&from, &to).into(),
         })
     }
 

@@ -7,10 +7,11 @@ use alluvium_sql::IntervalUnit;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, Float64Array};
 use arrow::compute;
 use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Int64Type};
+use datafusion::error::Result;
 
 use super::parse;
 use crate::calendar::MICROS_PER_SECOND;
-use crate::error::{Error, Result};
+use crate::errors;
 use crate::interval::{Units, amounts, length};
 use crate::types::MAX_PRECISION;
 
@@ -169,6 +170,5 @@ fn from_doubles(values: &Float64Array, to: &DataType) -> Result<ArrayRef> {
 }
 
 fn cannot_cast(values: &dyn Array, to: &DataType) -> datafusion::common::DataFusionError {
-    let (from, to) = (values.data_type().clone(), to.clone());
-    Error::CannotCast { from, to }.into()
+    errors::cannot_cast(values.data_type(), to).into()
 }

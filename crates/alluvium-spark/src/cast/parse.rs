@@ -10,10 +10,11 @@ use arrow::datatypes::{
     Int16Type, Int32Type, Int64Type, TimestampMicrosecondType,
 };
 use chrono::Utc;
+use datafusion::error::Result;
 
 use super::number::{fits, rescale};
 use crate::calendar::{MICROS_PER_SECOND, days_from_civil, join_day, split_day};
-use crate::error::{Error, Result};
+use crate::errors;
 use crate::interval::{self, Units};
 use crate::time_zone::Tz;
 
@@ -45,8 +46,7 @@ pub(super) fn from_strings(array: &ArrayRef, to: &DataType, tz: Tz) -> Result<Ar
             units.array(&amounts.collect())
         }
         _ => {
-            let (from, to) = (Utf8, to.clone());
-            return Err(Error::CannotCast { from, to }.into());
+            return Err(errors::cannot_cast(&Utf8, to).into());
         }
     })
 }

@@ -1,11 +1,14 @@
 //! A call as its builder sees it: checking and casting arguments, and applying a kernel to them.
 
+use std::fmt::Display;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use alluvium_error::{Class, Error, class};
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion::common::{DataFusionError, ScalarValue, exec_err};
+use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ScalarUDF};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
@@ -15,7 +18,7 @@ use super::{INT, STRING, resolve};
 use crate::cast::cast_arg;
 use crate::coerce::{implicit_cast, unify};
 use crate::environment::Environment;
-use crate::error::{Error, Result, invalid_query};
+use crate::errors;
 use crate::kernel::{Kernel, apply};
 use crate::time_zone::Tz;
 use crate::types::{Arg, is_orderable, type_name};
@@ -137,7 +140,7 @@ impl<'a> Call<'a> {
         let arg = implicit_cast(self.name, index + 1, arg, to, self.zone())?;
         arg.as_literal().cloned().ok_or_else(|| {
             let what = format!("Argument {} of `{}`", index + 1, self.name);
-            Error::NotConstant { what }.into()
+            errors::not_constant(what).into()
         })
     }
 
@@ -148,7 +151,7 @@ impl<'a> Call<'a> {
     pub(super) fn constant_text(&self, index: usize) -> Result<String> {
         let value = self.constant(index, &STRING)?;
         let text = value.try_as_str().flatten().map(str::to_owned);
-        text.ok_or_else(|| self.mismatch("DATATYPE_MISMATCH.UNEXPECTED_NULL", "no NULL here"))
+        text.ok_or_else(|| self.mismatch(class::DATATYPE_MISMATCH::UNEXPECTED_NULL, "no NULL here"))
     }
 
     /// The argument's text, if it is a constant string.
@@ -166,32 +169,23 @@ impl<'a> Call<'a> {
             return Ok(());
         }
         let needed = format!("values that can be compared, not {}", type_name(data_type));
-        Err(self.mismatch("DATATYPE_MISMATCH.INVALID_ORDERING_TYPE", &needed))
+        Err(self.mismatch(class::DATATYPE_MISMATCH::INVALID_ORDERING_TYPE, &needed))
     }
 
     pub(super) fn wrong_type(&self, index: usize, expected: &str) -> DataFusionError {
-        DataFusionError::from(Error::WrongArgumentType {
-            function: self.name.into(),
-            position: index + 1,
-            expected: expected.into(),
-            actual: self.type_of(index),
-        })
+        errors::wrong_argument_type(self.name, index + 1, expected, &self.type_of(index)).into()
     }
 
-    pub(super) fn wrong_count(&self, expected: impl Into<String>) -> DataFusionError {
-        DataFusionError::from(Error::WrongArgumentCount {
-            function: self.name.into(),
-            expected: expected.into(),
-            actual: self.args.len(),
-        })
+    pub(super) fn wrong_count(&self, expected: impl Display) -> DataFusionError {
+        errors::wrong_argument_count(self.name, &expected, self.args.len()).into()
     }
 
     pub(super) fn out_of_range(&self, needed: &str) -> DataFusionError {
-        self.mismatch("DATATYPE_MISMATCH.VALUE_OUT_OF_RANGE", needed)
+        self.mismatch(class::DATATYPE_MISMATCH::VALUE_OUT_OF_RANGE, needed)
     }
 
-    pub(super) fn mismatch(&self, class: &'static str, needed: &str) -> DataFusionError {
-        invalid_query(class, format!("`{}` takes {needed}.", self.name))
+    pub(super) fn mismatch(&self, class: Class, needed: &str) -> DataFusionError {
+        Error::new(class, format!("`{}` takes {needed}.", self.name)).into()
     }
 
     /// Applies a kernel that no ordinary value makes fail.

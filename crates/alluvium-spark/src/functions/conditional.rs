@@ -1,11 +1,13 @@
 //! Conditionals and null handling.
 
+use alluvium_error::class;
 use arrow::array::{ArrayRef, Float64Array};
 use arrow::compute::kernels::cmp::{eq, gt, lt};
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{cast, is_null, nullif, or_kleene};
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use datafusion::error::Result;
 use datafusion::logical_expr::{Case, Expr, lit};
 
 use super::call::null_of;
@@ -13,7 +15,6 @@ use super::input::{At, Input};
 use super::keys::{Keys, normalize};
 use super::output::{NOTHING, collect, gather};
 use super::{BOOLEAN, Call, DOUBLE, Function, INT, MANY, scalar};
-use crate::error::Result;
 use crate::types::{Arg, is_string};
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -148,7 +149,7 @@ fn comparable(call: Call) -> Result<(Call, DataType)> {
     let (call, common) = call.unify_from(0)?;
     if has_string && !is_string(&common) {
         let needed = "strings only together with other strings";
-        return Err(call.mismatch("DATATYPE_MISMATCH.DATA_DIFF_TYPES", needed));
+        return Err(call.mismatch(class::DATATYPE_MISMATCH::DATA_DIFF_TYPES, needed));
     }
     call.require_orderable(&common)?;
     Ok((call, common))

@@ -1,7 +1,9 @@
 //! Digests of bytes, and Spark's hashes of rows.
 
+use alluvium_error::class;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 use datafusion_spark::function::hash;
 use twox_hash::XxHash64;
 
@@ -9,7 +11,6 @@ use super::input::{At, Column, Input, Span, Value, unexpected};
 use super::keys::{normal_double, normal_float};
 use super::output::collect;
 use super::{BIGINT, BINARY, Call, Function, INT, MANY, scalar};
-use crate::error::Result;
 use crate::interval::amounts;
 use crate::types::{CALENDAR_INTERVAL, DAYS, YEAR_MONTH, is_orderable};
 
@@ -48,7 +49,7 @@ fn hashable(call: Call) -> Result<Call> {
             other if is_orderable(&other) && other != CALENDAR_INTERVAL => {}
             _ => {
                 let needed = "no maps, variants or calendar intervals";
-                return Err(call.mismatch("DATATYPE_MISMATCH.HASH_MAP_TYPE", needed));
+                return Err(call.mismatch(class::DATATYPE_MISMATCH::HASH_MAP_TYPE, needed));
             }
         }
     }

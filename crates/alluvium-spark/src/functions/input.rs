@@ -3,16 +3,18 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use alluvium_error::{Classified, Kind};
 use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, ListArray, MapArray, StringArray, StringViewArray,
 };
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType};
 use datafusion::common::{DataFusionError, internal_datafusion_err};
+use datafusion::error::Result;
 
 use super::output::{Output, Sink};
 use crate::cast::array::live_elements;
-use crate::error::{Error, Result};
+use crate::errors;
 use crate::kernel::{broadcast, row_count};
 use crate::time_zone::Tz;
 
@@ -65,8 +67,9 @@ impl<'a> Input<'a> {
     /// A `try_` function gives NULL for a bad value, but not for a mistake in the query.
     pub fn forgives(&self, error: &DataFusionError) -> bool {
         self.lenient
-            && matches!(error, DataFusionError::External(error)
-                if !matches!(error.downcast_ref(), Some(Error::InvalidQuery { .. })))
+            && error
+                .class()
+                .is_some_and(|class| class.kind() == Kind::Data)
     }
 
     pub fn column<'s, V: Value<'s>>(&'s self, index: usize) -> Result<Column<'s, V>> {
@@ -101,10 +104,7 @@ impl<'a> Input<'a> {
     }
 
     pub fn overflow(&self, operation: &str) -> DataFusionError {
-        DataFusionError::from(Error::ArithmeticOverflow {
-            operation: operation.into(),
-            data_type: self.result.clone(),
-        })
+        errors::arithmetic_overflow(operation, self.result).into()
     }
 }
 

@@ -3,6 +3,7 @@
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 use itertools::Itertools;
 
 use super::input::{At, Column, Span};
@@ -10,7 +11,7 @@ use super::output::collect;
 use super::{BIGINT, STRING};
 use crate::cast::Caster;
 use crate::cast::format::write_decimal;
-use crate::error::{Result, unsupported};
+use crate::errors::unsupported;
 use crate::interval::{Units, amounts};
 use crate::operators::access::struct_fields;
 use crate::time_zone::Tz;

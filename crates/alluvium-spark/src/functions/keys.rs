@@ -6,8 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, make_array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use arrow::row::{Row, RowConverter, Rows, SortField};
-
-use crate::error::Result;
+use datafusion::error::Result;
 
 /// The keys of an array's values. Keys of arrays of one type compare with each other, with nulls
 /// first at every level.

@@ -1,6 +1,6 @@
 //! Patterns, paths and zones, read once however many rows name them.
 
-use crate::error::Result;
+use datafusion::error::Result;
 
 /// Remembers what was made of the text in the row before, which is nearly always the same.
 pub(super) struct Memo<'a, T> {

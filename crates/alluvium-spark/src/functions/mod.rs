@@ -32,7 +32,9 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
+use alluvium_error::bail;
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 
 pub(crate) use self::aggregate::origin_of;
@@ -43,7 +45,7 @@ pub(crate) use self::json::{JsonAccess, Step, from_variant, to_variant};
 pub(crate) use self::keys::{has_floats, normalize};
 pub(crate) use self::origin::Origin;
 pub(crate) use self::random::Random;
-use crate::error::{Error, Result, invalid_query};
+use crate::errors;
 
 const BOOLEAN: DataType = DataType::Boolean;
 const INT: DataType = DataType::Int32;
@@ -162,9 +164,11 @@ impl Function {
         } else {
             return Ok(());
         };
-        let message = format!("`{}` does not take {clause}.", call.name);
-        let class = "INVALID_SQL_SYNTAX.FUNCTION_WITH_UNSUPPORTED_SYNTAX";
-        Err(invalid_query(class, message))
+        bail!(
+            INVALID_SQL_SYNTAX::FUNCTION_WITH_UNSUPPORTED_SYNTAX,
+            "`{}` does not take {clause}.",
+            call.name
+        )
     }
 }
 
@@ -185,8 +189,7 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 pub(crate) fn resolve(name: &str) -> Result<&'static Function> {
-    let (name, nearest) = (name.to_owned(), Vec::new());
-    lookup(&name).ok_or_else(|| Error::UnresolvedFunction { name, nearest }.into())
+    lookup(name).ok_or_else(|| errors::unresolved_function(name, &Vec::new()).into())
 }
 
 #[cfg(test)]

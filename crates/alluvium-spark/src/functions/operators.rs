@@ -1,12 +1,12 @@
 //! Operators and casts in the form of functions.
 
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, Operator};
 
 use super::call::null_of;
 use super::conditional::choose;
 use super::{BIGINT, BINARY, BOOLEAN, Call, DATE, DOUBLE, Function, INT, STRING, scalar};
-use crate::error::Result;
 use crate::operators::arithmetic::{Arithmetic, Op, negative, positive};
 use crate::operators::compare::compare;
 use crate::operators::lambda::reusing;

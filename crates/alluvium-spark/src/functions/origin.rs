@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
 use datafusion::logical_expr::{AggregateUDF, Expr, col};
 use serde::{Deserialize, Serialize};
 
 use super::{Builtin, Call, SortedArg, resolve};
 use crate::environment::Environment;
-use crate::error::Result;
 use crate::kernel::KernelFunction;
 use crate::time_zone::Tz;
 use crate::types::Arg;

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use alluvium_error::bail;
 use arrow::array::{
     Array, ArrayData, ArrayRef, AsArray, BinaryArray, BooleanBuilder, ListArray, MapArray,
     NullBufferBuilder, StringViewBuilder, StructArray, make_array, new_empty_array, new_null_array,
@@ -10,9 +11,9 @@ use arrow::array::{
 use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 use arrow::compute::{cast, interleave};
 use arrow::datatypes::{ArrowNativeType, DataType};
+use datafusion::error::Result;
 
 use super::input::{Input, Row, unexpected};
-use crate::error::{Result, invalid_value};
 
 /// The most bytes in a string or elements in an array, and the most in all of a batch's.
 const MAX_LENGTH: usize = i32::MAX as usize - 15;
@@ -22,8 +23,10 @@ pub(super) fn check_length(length: usize) -> Result<usize> {
     if length <= MAX_LENGTH {
         return Ok(length);
     }
-    let message = format!("A result would hold more than {MAX_LENGTH} elements or bytes.");
-    Err(invalid_value("COLLECTION_SIZE_LIMIT_EXCEEDED", message))
+    bail!(
+        COLLECTION_SIZE_LIMIT_EXCEEDED,
+        "A result would hold more than {MAX_LENGTH} elements or bytes."
+    )
 }
 
 /// Gathers the rows of a result.

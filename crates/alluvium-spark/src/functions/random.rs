@@ -3,7 +3,9 @@
 use std::hash::{Hash, Hasher};
 use std::sync::{Mutex, PoisonError};
 
+use alluvium_error::class;
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 use datafusion::functions::string::uuid;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
@@ -13,7 +15,6 @@ use serde::{Deserialize, Serialize};
 use super::hash::murmur3;
 use super::output::collect;
 use super::{BIGINT, Call, DOUBLE, Function, scalar};
-use crate::error::Result;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     scalar(&["rand", "random"], 0..=1, |call| {
@@ -32,7 +33,7 @@ fn seeded(call: Call, distribution: Distribution) -> Result<Expr> {
     }
     let seed = call.constant(0, &BIGINT);
     let seed =
-        seed.map_err(|_| call.mismatch("SEED_EXPRESSION_IS_UNFOLDABLE", "a constant seed"))?;
+        seed.map_err(|_| call.mismatch(class::SEED_EXPRESSION_IS_UNFOLDABLE, "a constant seed"))?;
     let seed = i64::try_from(seed).unwrap_or(0);
     let function = ScalarUDF::from(Random::from((distribution, seed, is_repeatable)));
     // With the seed as its argument, DataFusion would take the call for constant.

@@ -1,12 +1,13 @@
 //! Facts about the session and the query, and errors raised on purpose.
 
+use alluvium_error::{Error, class};
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, lit};
 
 use super::call::null_of;
 use super::conditional::choose;
 use super::{BOOLEAN, Call, Function, STRING, scalar};
-use crate::error::{Result, invalid_value};
 use crate::types::type_name;
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -41,6 +42,6 @@ pub(super) const FUNCTIONS: &[Function] = &[
 fn raise_error(call: Call) -> Result<Expr> {
     call.cast(&[STRING])?.checked(DataType::Null, |input| {
         let message = input.column::<&str>(0)?.get(0).unwrap_or("null");
-        Err(invalid_value("USER_RAISED_EXCEPTION", message))
+        Err(Error::new(class::USER_RAISED_EXCEPTION, message).into())
     })
 }

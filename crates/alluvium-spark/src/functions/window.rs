@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use datafusion::error::Result;
 use datafusion::functions_window::{cume_dist, lead_lag, nth_value, ntile, rank, row_number};
 use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
 use datafusion::logical_expr::{Expr, WindowUDF, lit};
 
 use super::conditional::choose;
 use super::{Call, Function, INT, window};
-use crate::error::Result;
 use crate::types::Arg;
 
 pub(super) const FUNCTIONS: &[Function] = &[

@@ -17,6 +17,7 @@ use arrow::datatypes::{
     IntervalYearMonthType,
 };
 use datafusion::common::ScalarValue;
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +25,7 @@ use crate::calendar::{
     MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, join_day,
 };
 use crate::cast::array::with_parent_nulls;
-use crate::error::{Result, unsupported};
+use crate::errors::unsupported;
 use crate::kernel::{Kernel, apply};
 use crate::types::{Arg, DAY_TIME, DAYS, YEAR_MONTH};
 

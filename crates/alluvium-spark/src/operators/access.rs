@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use alluvium_error::{bail, err};
 use arrow::array::{Array, ArrayRef, AsArray, Int32Array, ListArray, make_comparator};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{self, SortOptions};
 use arrow::datatypes::{DataType, Field, Fields, Int64Type};
+use datafusion::error::Result;
 use datafusion::functions::core::expr_fn::get_field;
 use datafusion::logical_expr::Expr;
 use serde::{Deserialize, Serialize};
@@ -13,7 +15,8 @@ use serde::{Deserialize, Serialize};
 use crate::cast::array::with_parent_nulls;
 use crate::cast::{Caster, cast_arg};
 use crate::coerce::common_type;
-use crate::error::{Error, Result, invalid_query, invalid_value, nearest_names};
+use crate::errors;
+use crate::errors::nearest_names;
 use crate::kernel::{Kernel, apply, row_count};
 use crate::time_zone::Tz;
 use crate::types::{Arg, array_of, is_interval, is_variant, map_types, same_name, type_name};
@@ -53,13 +56,12 @@ fn field_index(fields: &Fields, name: &str) -> Result<usize> {
     match (matches.next(), matches.next()) {
         (Some((index, _)), None) => Ok(index),
         (Some(_), Some(_)) => {
-            let message = format!("The struct has more than one field `{name}`.");
-            Err(invalid_query("AMBIGUOUS_REFERENCE_TO_FIELDS", message))
+            bail!(
+                AMBIGUOUS_REFERENCE_TO_FIELDS,
+                "The struct has more than one field `{name}`."
+            )
         }
-        (None, _) => {
-            let (name, nearest) = (name.to_owned(), nearest_names(name, names));
-            Err(Error::FieldNotFound { name, nearest }.into())
-        }
+        (None, _) => Err(errors::field_not_found(name, &nearest_names(name, names)).into()),
     }
 }
 
@@ -79,12 +81,8 @@ pub(crate) fn field_at(value: Expr, fields: &Fields, index: usize) -> Arg {
 
 /// `value[key]`. Arrays count from 0.
 pub(crate) fn subscript(value: Arg, key: Arg, tz: Tz) -> Result<Arg> {
-    let wrong_key = |expected: String, actual| Error::WrongArgumentType {
-        function: "[]".into(),
-        position: 2,
-        expected,
-        actual,
-    };
+    let wrong_key =
+        |expected: String, actual| errors::wrong_argument_type("[]", 2, expected, &actual);
     if let Some((key_type, value_type)) = map_types(&value.data_type) {
         let Some(common) = common_type(key_type, &key.data_type) else {
             return Err(wrong_key(type_name(key_type), key.data_type).into());
@@ -116,8 +114,12 @@ pub(crate) fn subscript(value: Arg, key: Arg, tz: Tz) -> Result<Arg> {
 }
 
 fn not_nested(data_type: &DataType) -> datafusion::common::DataFusionError {
-    let message = format!("A value of type {} has no such part.", type_name(data_type));
-    invalid_query("INVALID_EXTRACT_BASE_FIELD_TYPE", message)
+    err!(
+        INVALID_EXTRACT_BASE_FIELD_TYPE,
+        "A value of type {} has no such part.",
+        type_name(data_type)
+    )
+    .into()
 }
 
 /// An array of one field of each element of an array of structs, or of a map's keys or values.
@@ -228,11 +230,11 @@ impl Kernel for ArrayElement {
             }
             let (index, length) = (indexes.value(index), lists.value_length(list));
             if !(0..i64::from(length)).contains(&index) {
-                let message = format!(
+                bail!(
+                    INVALID_ARRAY_INDEX,
                     "The index {index} is outside an array of {length} element(s), which count \
                      from 0. Use `get` to get NULL instead."
                 );
-                return Err(invalid_value("INVALID_ARRAY_INDEX", message));
             }
             Ok(Some(lists.value_offsets()[list] + index as i32))
         });
@@ -280,10 +282,10 @@ impl Kernel for OnlyElement {
         let picks = (0..lists.len()).map(|row| match lists.value_length(row) {
             length if length == 0 || lists.is_null(row) => Ok(None),
             1 => Ok(Some(lists.value_offsets()[row])),
-            _ => Err(invalid_value(
-                "SCALAR_SUBQUERY_TOO_MANY_ROWS",
-                "A subquery that is used as a value gave more than one row.",
-            )),
+            _ => bail!(
+                SCALAR_SUBQUERY_TOO_MANY_ROWS,
+                "A subquery that is used as a value gave more than one row."
+            ),
         });
         let picks = picks.collect::<Result<Int32Array>>()?;
         Ok(compute::take(lists.values(), &picks, None)?)

@@ -2,12 +2,14 @@
 
 use std::ops;
 
+use alluvium_error::{Error, class};
 use arrow::array::{Array, ArrayRef, ArrowNativeTypeOp, AsArray};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
     Int64Type,
 };
 use datafusion::common::{DataFusionError, ScalarValue};
+use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, Operator, binary_expr};
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +18,7 @@ use super::opaque::opaque;
 use super::{decimal, temporal};
 use crate::cast::{Caster, cast_arg};
 use crate::coerce::common_type;
-use crate::error::{Error, Result, invalid_value};
+use crate::errors;
 use crate::interval::Units;
 use crate::kernel::{Kernel, apply};
 use crate::time_zone::Tz;
@@ -104,17 +106,11 @@ impl Arithmetic {
 
 pub(super) fn wrong_operands(symbol: &str, left: DataType, right: DataType) -> DataFusionError {
     let class = match common_type(&left, &right) {
-        Some(_) => "DATATYPE_MISMATCH.BINARY_OP_WRONG_TYPE",
-        None => "DATATYPE_MISMATCH.BINARY_OP_DIFF_TYPES",
+        Some(_) => class::DATATYPE_MISMATCH::BINARY_OP_WRONG_TYPE,
+        None => class::DATATYPE_MISMATCH::BINARY_OP_DIFF_TYPES,
     };
     let what = format!("The operator `{symbol}`");
-    Error::NoCommonType {
-        class,
-        what,
-        left,
-        right,
-    }
-    .into()
+    errors::no_common_type(class, what, &left, &right).into()
 }
 
 /// `+arg`: the number or interval that it stands for.
@@ -122,13 +118,12 @@ pub(crate) fn positive(arg: Arg, tz: Tz) -> Result<Arg> {
     match &arg.data_type {
         t if t.is_numeric() || is_interval(t) => Ok(arg),
         t if t.is_null() || is_string(t) => cast_arg(arg, &DataType::Float64, tz),
-        _ => Err(Error::WrongArgumentType {
-            function: "a sign".into(),
-            position: 1,
-            expected: "a number or an interval".into(),
-            actual: arg.data_type,
+        _ => {
+            Err(
+                errors::wrong_argument_type("a sign", 1, "a number or an interval", &arg.data_type)
+                    .into(),
+            )
         }
-        .into()),
     }
 }
 
@@ -225,9 +220,11 @@ fn failure(op: Op, operands: Operands, row: usize, tz: Tz) -> Result<DataFusionE
     if op.divides() && is_zero(&right) {
         let advice = "Division by zero. Use `try_divide` or `try_mod` to get NULL instead.";
         return Ok(match op {
-            Op::Remainder => invalid_value("REMAINDER_BY_ZERO", advice),
-            _ if is_interval(left.data_type()) => invalid_value("INTERVAL_DIVIDED_BY_ZERO", advice),
-            _ => Error::DivideByZero.into(),
+            Op::Remainder => Error::new(class::REMAINDER_BY_ZERO, advice).into(),
+            _ if is_interval(left.data_type()) => {
+                Error::new(class::INTERVAL_DIVIDED_BY_ZERO, advice).into()
+            }
+            _ => errors::divide_by_zero().into(),
         });
     }
     let text = |value: &ArrayRef| -> Result<String> {
@@ -235,12 +232,7 @@ fn failure(op: Op, operands: Operands, row: usize, tz: Tz) -> Result<DataFusionE
         Ok(text.as_string::<i32>().value(0).to_owned())
     };
     let operation = format!("{} {} {}", text(&left)?, op.symbol(), text(&right)?);
-    let data_type = operands.result.clone();
-    Ok(Error::ArithmeticOverflow {
-        operation,
-        data_type,
-    }
-    .into())
+    Ok(errors::arithmetic_overflow(operation, operands.result).into())
 }
 
 fn is_zero(value: &ArrayRef) -> bool {

@@ -1,8 +1,10 @@
 //! Comparisons and IN. Where it means the same, the literal is cast and the column left bare,
 //! so that the comparison still prunes files.
 
+use alluvium_error::{bail, class};
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, Operator, binary_expr, lit};
 
 use super::arithmetic::wrong_operands;
@@ -10,7 +12,6 @@ use super::float::normalize_nested;
 use super::opaque::{null_safe_equal, opaque};
 use crate::cast::{Caster, cast_arg, widens};
 use crate::coerce::{common_type, common_type_of};
-use crate::error::{Result, invalid_query};
 use crate::interval::without_units;
 use crate::time_zone::Tz;
 use crate::types::{Arg, is_datetime, is_orderable, is_string, type_name};
@@ -40,7 +41,7 @@ pub(crate) fn in_list(value: Arg, list: Vec<Arg>, negated: bool, tz: Tz) -> Resu
     let types = std::iter::once(&value)
         .chain(&list)
         .map(|arg| &arg.data_type);
-    let common = common_type_of("DATATYPE_MISMATCH.DATA_DIFF_TYPES", "IN", types)?;
+    let common = common_type_of(class::DATATYPE_MISMATCH::DATA_DIFF_TYPES, "IN", types)?;
     let (value, mut list) = operands(value, list, &common, tz)?;
     // DataFusion looks floats up by their bits, and the two zeros differ in theirs.
     if let Some(zero) = list.iter().find_map(other_zero) {
@@ -71,14 +72,11 @@ pub(crate) fn check_orderable(data_type: &DataType) -> Result<()> {
     if is_orderable(data_type) {
         return Ok(());
     }
-    let message = format!(
+    bail!(
+        DATATYPE_MISMATCH::INVALID_ORDERING_TYPE,
         "Values of type {} cannot be compared.",
         type_name(data_type)
-    );
-    Err(invalid_query(
-        "DATATYPE_MISMATCH.INVALID_ORDERING_TYPE",
-        message,
-    ))
+    )
 }
 
 fn operands(value: Arg, others: Vec<Arg>, common: &DataType, tz: Tz) -> Result<(Expr, Vec<Expr>)> {

@@ -4,12 +4,12 @@
 //! and falls back to 256 for the rows that overflow them.
 
 use arrow::datatypes::{DataType, Decimal128Type, Int64Type, i256};
+use datafusion::error::Result;
 
 use super::arithmetic::{Arithmetic, Op};
 use super::elementwise::{Operands, Outcome};
 use crate::cast::cast_arg;
 use crate::cast::number::{divide_half_up, fits, power_of_ten, rescale};
-use crate::error::Result;
 use crate::types::{Arg, MAX_PRECISION, decimal_digits};
 
 /// The fraction that a result keeps at least, when it has more than 38 digits.

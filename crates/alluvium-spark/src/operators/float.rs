@@ -3,9 +3,9 @@
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
 use crate::functions::{has_floats, normalize};
 use crate::kernel::{Kernel, apply};
 use crate::types::Arg;

@@ -9,13 +9,14 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, TimestampMicrosecondType};
 use datafusion::common::ScalarValue;
+use datafusion::error::Result;
 use datafusion::logical_expr::{WindowFrame, WindowFrameBound};
 use serde::{Deserialize, Serialize};
 
 use super::shift;
 use crate::calendar::MICROS_PER_DAY;
 use crate::cast::format::write_datetime;
-use crate::error::{Result, unsupported};
+use crate::errors::unsupported;
 use crate::kernel::{Kernel, apply};
 use crate::time_zone::Tz;
 use crate::types::{Arg, TIMESTAMP_NTZ, timestamp};

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use alluvium_error::bail;
 use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Int32Array, ListArray, MapArray, StructArray,
     new_null_array,
@@ -12,6 +13,7 @@ use arrow::compute;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::internal_err;
+use datafusion::error::Result;
 use datafusion::logical_expr::expr::{HigherOrderFunction, Lambda, LambdaVariable};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, HigherOrderFunctionArgs, HigherOrderReturnFieldArgs, HigherOrderSignature,
@@ -22,7 +24,6 @@ use serde::{Deserialize, Serialize};
 
 use super::access::{elements, positions};
 use crate::cast::array::live_elements;
-use crate::error::{Result, invalid_value};
 use crate::plan::fresh_name;
 use crate::types::Arg;
 
@@ -331,7 +332,7 @@ fn quantify(
 
 fn check_keys(keys: &ArrayRef, offsets: &OffsetBuffer<i32>) -> Result<()> {
     if keys.logical_null_count() > 0 {
-        return Err(invalid_value("NULL_MAP_KEY", "A map's key cannot be null."));
+        bail!(NULL_MAP_KEY, "A map's key cannot be null.");
     }
     let converter = RowConverter::new(vec![SortField::new(keys.data_type().clone())])?;
     let (keys, owners) = (
@@ -345,10 +346,7 @@ fn check_keys(keys: &ArrayRef, offsets: &OffsetBuffer<i32>) -> Result<()> {
         .zip(&keys)
         .all(|key| seen.insert(key))
     {
-        return Err(invalid_value(
-            "DUPLICATED_MAP_KEY",
-            "`transform_keys` gave a key twice.",
-        ));
+        bail!(DUPLICATED_MAP_KEY, "`transform_keys` gave a key twice.");
     }
     Ok(())
 }

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use alluvium_error::{Error, class};
 use arrow::array::{ArrayRef, AsArray, StringArray};
 use arrow::compute;
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 use datafusion::functions::string::expr_fn::lower;
 use datafusion::logical_expr::{Expr, Like};
 use serde::{Deserialize, Serialize};
 
 use crate::coerce::implicit_cast;
-use crate::error::{Result, invalid_value};
 use crate::kernel::{Kernel, apply};
 use crate::time_zone::Tz;
 use crate::types::{Arg, is_string};
@@ -68,12 +69,15 @@ impl Pattern {
     fn escaped(&self, next: Option<char>, pattern: &str) -> Result<char> {
         let class = match next {
             Some(c) if c == self.0 || c == '%' || c == '_' => return Ok(c),
-            Some(_) => "INVALID_FORMAT.ESC_IN_THE_MIDDLE",
-            None => "INVALID_FORMAT.ESC_AT_THE_END",
+            Some(_) => class::INVALID_FORMAT::ESC_IN_THE_MIDDLE,
+            None => class::INVALID_FORMAT::ESC_AT_THE_END,
         };
         let escape = self.0;
-        let message = format!("In the pattern '{pattern}', {escape} must precede %, _ or itself.");
-        Err(invalid_value(class, message))
+        Err(Error::new(
+            class,
+            format!("In the pattern '{pattern}', {escape} must precede %, _ or itself."),
+        )
+        .into())
     }
 }
 

@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
 use crate::kernel::{Kernel, apply};
 use crate::types::Arg;
 

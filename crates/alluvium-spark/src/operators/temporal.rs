@@ -5,6 +5,7 @@ use arrow::datatypes::{
     Int32Type, IntervalDayTime, IntervalDayTimeType, IntervalMonthDayNano,
     IntervalMonthDayNanoType, IntervalYearMonthType, TimestampMicrosecondType,
 };
+use datafusion::error::Result;
 
 use super::arithmetic::{Arithmetic, Op, integers, wrong_operands};
 use super::elementwise::{Operands, Outcome};
@@ -12,7 +13,6 @@ use crate::calendar::{MICROS_PER_DAY, add_months, join_day, split_day};
 use crate::cast::cast_arg;
 use crate::cast::number::{divide_half_up, power_of_ten};
 use crate::coerce::common_type;
-use crate::error::Result;
 use crate::interval::Units;
 use crate::time_zone::Tz;
 use crate::types::{

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, JoinType, TableReference};
+use datafusion::error::Result;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
     Aggregate, Distinct, Expr, FetchType, Join, Limit, LogicalPlan, LogicalPlanBuilder, SkipType,
@@ -19,7 +20,7 @@ use super::{
     as_outer, columns_of, fresh_name, keep, keeps_all, number_rows, plain_join, projection, rename,
     repeatable, same_values,
 };
-use crate::error::{Result, unsupported};
+use crate::errors::unsupported;
 use crate::types::is_orderable;
 
 pub(super) fn rows(left: &mut LogicalPlan, query: &LogicalPlan) -> Result<Joinable> {

@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, JoinConstraint, JoinType, NullEquality, ScalarValue};
+use datafusion::error::Result;
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
@@ -26,7 +27,7 @@ pub(crate) use self::order::{order_aggregates, order_windows, restore_order};
 pub use self::shared::Shared;
 pub(crate) use self::shared::repeatable;
 pub(crate) use self::subquery::{lateral_join, scalar_subquery, subquery};
-use crate::error::{Result, unsupported};
+use crate::errors::unsupported;
 use crate::operators::opaque::null_safe_equal;
 
 /// The rows of `input` for which `predicate` is true.

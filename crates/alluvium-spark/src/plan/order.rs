@@ -10,6 +10,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, JoinType};
+use datafusion::error::Result;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{
     Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Sort, SortExpr, Unnest, WindowFrameUnits,
@@ -17,7 +18,6 @@ use datafusion::logical_expr::{
 };
 
 use super::{any_part, columns_of, fresh_name, named, number_rows, projection, rename};
-use crate::error::Result;
 use crate::operators::access::element_positions;
 
 /// The same rows, with a sort on top if one further down has ordered them.

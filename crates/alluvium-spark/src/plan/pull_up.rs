@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::Result;
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Aggregate, BinaryExpr, Expr, LogicalPlan, Operator, lit};
 use itertools::Itertools;
 
 use super::subquery::{Joinable, Outer, or_empty_result};
 use super::{columns_of, fresh_name, keep, keeps_all, named, projection, rename};
-use crate::error::Result;
 
 /// `None` if the subquery has another form.
 pub(super) fn rows(outer: Outer, query: &LogicalPlan) -> Result<Option<Joinable>> {

@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DFSchemaRef, internal_datafusion_err};
+use datafusion::error::Result;
 use datafusion::logical_expr::{
     Expr, Extension, LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNodeCore,
 };
@@ -18,7 +19,7 @@ use itertools::Itertools;
 
 use super::order::{aggregate_follows_order, carry_keys, sorted_by, window_follows_order};
 use super::{any_part, columns_of, keeps_all, projection};
-use crate::error::{Result, unsupported};
+use crate::errors::unsupported;
 
 /// A logical node whose copies all give the rows of the copy that ran first.
 #[derive(Debug)]

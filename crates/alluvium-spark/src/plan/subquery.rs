@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, JoinType, Spans};
+use datafusion::error::Result;
 use datafusion::functions_aggregate::expr_fn::{array_agg, bool_or, count};
 use datafusion::logical_expr::expr::{Exists, InSubquery};
 use datafusion::logical_expr::utils::{conjunction, disjunction, split_conjunction_owned};
@@ -16,7 +17,6 @@ use super::{
     any_part, as_outer, columns_of, domain, fresh_name, has_subquery, keep, keeps_all, max_rows,
     named, null_boolean, plain_join, projection, pull_up, rename, repeatable,
 };
-use crate::error::Result;
 use crate::operators::access::only_element;
 
 /// The columns of the row that a subquery is asked of.

@@ -10,13 +10,12 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{JoinType, ScalarValue};
+use datafusion::error::Result;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, LogicalPlan, Projection, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
     ScalarUDFImpl, Signature, TypeSignature, Volatility,
 };
 use serde::{Deserialize, Serialize};
-
-use crate::error::Result;
 
 /// Puts a projection over `node` that hides what is known of the columns at risk.
 pub(super) fn hide(mut node: LogicalPlan, plan_sorts: bool) -> Result<LogicalPlan> {

@@ -2,12 +2,12 @@
 //! divides by zero. DataFusion computes all terms for all rows, unless a `CASE` holds one back.
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::split_binary_owned;
 use datafusion::logical_expr::{Case, Expr, LogicalPlan, Operator, binary_expr};
 use itertools::Itertools;
 
-use crate::error::Result;
 use crate::plan::any_part;
 
 /// So many terms before one that can fail are repeated as its guard.

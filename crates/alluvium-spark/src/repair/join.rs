@@ -3,6 +3,7 @@
 use datafusion::common::NullEquality;
 use datafusion::common::config::OptimizerOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::Result;
 use datafusion::logical_expr::utils::{
     can_hash, conjunction, find_valid_equijoin_key_pair, split_conjunction_owned,
 };
@@ -10,7 +11,6 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan, Operator}
 
 use super::constants::{hide_all, unknown};
 use super::guard::can_fail;
-use crate::error::Result;
 use crate::operators::opaque::unfenced;
 use crate::plan::any_part;
 

@@ -6,9 +6,8 @@ use std::sync::Arc;
 
 use datafusion::common::FunctionalDependencies;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
-
-use crate::error::Result;
 
 /// The same plan, without functional dependencies in any schema.
 pub fn forget_keys(plan: LogicalPlan) -> Result<LogicalPlan> {

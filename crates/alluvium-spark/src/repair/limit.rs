@@ -5,10 +5,10 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
 use datafusion::logical_expr::{Limit, LogicalPlan};
 
 use super::constants::hide_all;
-use crate::error::Result;
 use crate::plan::max_rows;
 
 /// Hides the columns of each limit below `node`, if `node` may ask for sorted rows.

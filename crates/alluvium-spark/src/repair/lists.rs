@@ -2,11 +2,11 @@
 //! then gives one of its constants, which stands in for it from there on (apache/datafusion#26083).
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use itertools::Itertools;
 
-use crate::error::Result;
 use crate::plan::any_part;
 
 /// Takes the items with a `CASE` out of their lists, and compares each by itself.

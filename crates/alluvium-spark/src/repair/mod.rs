@@ -14,13 +14,13 @@ mod window;
 
 use datafusion::common::config::OptimizerOptions;
 use datafusion::common::tree_node::Transformed;
+use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 
 pub use self::comparisons::normalize_comparisons;
 pub use self::constants::hide_from_sorts;
 pub use self::keys::forget_keys;
 pub use self::random::draws_from_seed;
-use crate::error::Result;
 use crate::plan::has_node;
 
 /// Repairs an optimized plan, and turns off those `options` that it cannot bear.

@@ -2,9 +2,8 @@
 
 use datafusion::common::config::OptimizerOptions;
 use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
-
-use crate::error::Result;
 
 pub(super) fn turn_off_unsound(plan: &LogicalPlan, options: &mut OptimizerOptions) -> Result<()> {
     let mut windows = 0;

@@ -2,9 +2,9 @@
 //! and `rand(42) >= 0.8`. That takes a new generator for each run, and rows in a fixed order.
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, ScalarUDF};
 
-use crate::error::Result;
 use crate::functions::Random;
 use crate::plan::{any_part, has_node};
 

@@ -2,6 +2,7 @@
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::error::Result;
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
@@ -11,7 +12,6 @@ use datafusion::logical_expr::{
 };
 
 use super::constants::hide_columns;
-use crate::error::Result;
 use crate::plan::{any_part, fresh_name, projection};
 
 pub(super) fn settle(window: Window) -> Result<LogicalPlan> {

@@ -8,6 +8,7 @@ mod values;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::common::{DataFusionError, not_impl_datafusion_err};
+use datafusion::error::Result;
 use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, ScalarUDFImpl, WindowUDF};
 use datafusion_spark::function::{hash, string};
 use serde::de::DeserializeOwned;
@@ -16,7 +17,6 @@ use serde_json::Value;
 
 pub(crate) use self::values::{Constant, as_text, data_type, fields};
 use crate::cast::CastKernel;
-use crate::error::Result;
 use crate::functions::{Builtin, JsonAccess, Origin, Random, origin_of};
 use crate::interval::WithUnits;
 use crate::kernel::KernelFunction;

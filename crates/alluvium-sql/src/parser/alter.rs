@@ -1,9 +1,11 @@
 //! `ALTER` and `COMMENT ON`.
 
+use alluvium_error::Result;
+
 use super::Parser;
 use crate::{
     AlterTable, Alteration, CatalogChange, ColumnChange, ColumnPath, CreateMode, Maintenance,
-    NewColumn, Position, RelationKind, Result, Statement, TableName,
+    NewColumn, Position, RelationKind, Statement, TableName,
 };
 
 #[rustfmt::skip]

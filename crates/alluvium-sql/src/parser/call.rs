@@ -1,5 +1,6 @@
 //! Function calls, their keyword forms, and windows.
 
+use alluvium_error::Result;
 use sqlparser::ast::{
     CastKind, DateTimeField, DuplicateTreatment, Expr, ExtractSyntax, Function, FunctionArg,
     FunctionArgExpr, FunctionArgOperator, FunctionArgumentList, FunctionArguments, Ident,
@@ -9,7 +10,6 @@ use sqlparser::ast::{
 
 use super::Parser;
 use super::literal::string_expr;
-use crate::Result;
 use crate::lexer::Kind;
 
 /// With three arguments, these take a bare unit such as `DAY` first.

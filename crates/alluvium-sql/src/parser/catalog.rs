@@ -1,7 +1,9 @@
 //! Catalogs and schemas, `DROP` and `UNDROP`.
 
+use alluvium_error::Result;
+
 use super::Parser;
-use crate::{CatalogChange, Namespace, RelationKind, Result, Statement, Use};
+use crate::{CatalogChange, Namespace, RelationKind, Statement, Use};
 
 const SCHEMA_WORDS: &[&str] = &["SCHEMA", "DATABASE", "NAMESPACE"];
 

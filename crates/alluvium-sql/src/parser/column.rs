@@ -1,8 +1,10 @@
 //! Definitions of columns and constraints.
 
+use alluvium_error::Result;
+
 use super::Parser;
 use crate::lexer::Kind;
-use crate::{CheckConstraint, ColumnDefinition, Filling, Result, SourceExpr, quote_string};
+use crate::{CheckConstraint, ColumnDefinition, Filling, SourceExpr, quote_string};
 
 const KEY_CONSTRAINTS: &[&str] = &["PRIMARY KEY", "FOREIGN KEY", "UNIQUE ("];
 

@@ -1,8 +1,10 @@
 //! Tells statements apart.
 
+use alluvium_error::{Result, err};
+
 use super::Parser;
 use crate::lexer::Kind;
-use crate::{ErrorKind, Result, Statement, TableName};
+use crate::{Statement, TableName};
 
 /// Statements of Spark, Delta Lake and Databricks that Alluvium does not run.
 #[rustfmt::skip]
@@ -24,7 +26,7 @@ const UNSUPPORTED_OBJECTS: &[&str] = &[
 impl Parser<'_> {
     pub(crate) fn terminated_statement(&mut self) -> Result<Statement> {
         if self.sees_end() {
-            return self.fail(ErrorKind::Empty);
+            return self.fail(err!(PARSE_EMPTY_STATEMENT, "There is no statement to run"));
         }
         let statement = if self.eat("EXPLAIN") {
             self.explain()?

@@ -1,13 +1,14 @@
 //! `CREATE TABLE`, `REPLACE TABLE` and `CREATE VIEW`.
 
+use alluvium_error::Result;
 use sqlparser::ast::Query;
 
 use super::Parser;
 use crate::lexer::Kind;
 use crate::{
     CloneSource, ColumnDefinition, ColumnPath, CreateMode, CreateTable, CreateView, FileFormat,
-    Properties, Result, SqlField, SqlType, Statement, TableName, TableSource, TimeTravel,
-    parse_query, quote_identifier, quote_string,
+    Properties, SqlField, SqlType, Statement, TableName, TableSource, TimeTravel, parse_query,
+    quote_identifier, quote_string,
 };
 
 #[rustfmt::skip]

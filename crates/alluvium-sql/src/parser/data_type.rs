@@ -1,8 +1,10 @@
 //! Data types.
 
+use alluvium_error::{Result, err};
+
 use super::Parser;
 use crate::lexer::Kind;
-use crate::{ErrorKind, IntervalUnit, Result, SqlField, SqlType};
+use crate::{IntervalUnit, SqlField, SqlType};
 
 const MAX_DECIMAL_PRECISION: u8 = 38;
 
@@ -35,7 +37,12 @@ impl Parser<'_> {
             "INTERVAL" => self.interval_type()?,
             "STRUCT" if self.eat("<>") || self.eat("< >") => SqlType::Struct(Vec::new()),
             "ARRAY" | "MAP" | "STRUCT" => self.nested(|p| p.nested_type(&name))?,
-            _ => return self.fail_at(self.at - 1, ErrorKind::UnknownType { name }),
+            _ => {
+                return self.fail_at(
+                    self.at - 1,
+                    err!(UNSUPPORTED_DATATYPE, "{name} is not a data type"),
+                );
+            }
         };
         self.refuse(&["COLLATE"])?;
         Ok(data_type)
@@ -79,13 +86,22 @@ impl Parser<'_> {
             (Ok(precision @ 1..=MAX_DECIMAL_PRECISION), Ok(scale)) if scale <= precision => {
                 Ok(SqlType::Decimal(precision, scale))
             }
-            _ => self.fail_at(name, ErrorKind::DecimalOutOfRange),
+            _ => self.fail_at(
+                name,
+                err!(
+                    DECIMAL_PRECISION_EXCEEDS_MAX_PRECISION,
+                    "A decimal has a precision from 1 to 38, and a scale no larger than that"
+                ),
+            ),
         }
     }
 
     fn length_of(&mut self, name: &'static str) -> Result<u32> {
         if !self.sees("(") {
-            return self.fail(ErrorKind::MissingLength { name });
+            return self.fail(err!(
+                DATATYPE_MISSING_SIZE,
+                "{name} needs a length, as in {name}(10)"
+            ));
         }
         // Lengths are ints in Spark, and a number token has no sign.
         Ok(self.parenthesized(Self::integer::<i32>)?.unsigned_abs())

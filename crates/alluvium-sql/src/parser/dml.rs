@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 
+use alluvium_error::{Result, err};
 use sqlparser::ast::With;
 
 use super::Parser;
 use crate::{
-    Assignment, Delete, ErrorKind, Insert, InsertMode, Merge, MergeAction, MergeClause,
-    PartitionValue, Result, Statement, TableName, Target, Update,
+    Assignment, Delete, Insert, InsertMode, Merge, MergeAction, MergeClause, PartitionValue,
+    Statement, TableName, Target, Update, errors,
 };
 
 impl Parser<'_> {
@@ -77,7 +78,7 @@ impl Parser<'_> {
         self.parenthesized_list(|p| {
             let column = p.name()?;
             if !seen.insert(column.to_lowercase()) {
-                return p.fail_at(p.at - 1, ErrorKind::RepeatedKey { key: column });
+                return p.fail_at(p.at - 1, errors::repeated_key(column));
             }
             let value = p.after("=", Self::value_expr)?;
             if needs_values && value.is_none() {
@@ -162,13 +163,22 @@ impl Parser<'_> {
         let start = self.at;
         self.expect("WHEN")?;
         let (clauses, unreachable, action): (_, _, fn(&mut Self) -> _) = if self.eat("MATCHED") {
-            let error = ErrorKind::MatchedAfterUnconditional;
+            let error = err!(
+                NON_LAST_MATCHED_CLAUSE_OMIT_CONDITION,
+                "Only the last WHEN MATCHED clause may omit its condition"
+            );
             (&mut merge.matched, error, Self::matched_action)
         } else if self.eat("NOT MATCHED BY SOURCE") {
-            let error = ErrorKind::BySourceAfterUnconditional;
+            let error = err!(
+                NON_LAST_NOT_MATCHED_BY_SOURCE_CLAUSE_OMIT_CONDITION,
+                "Only the last WHEN NOT MATCHED BY SOURCE clause may omit its condition"
+            );
             (&mut merge.not_matched_by_source, error, Self::change_action)
         } else if self.eat("NOT MATCHED BY TARGET") || self.eat("NOT MATCHED") {
-            let error = ErrorKind::NotMatchedAfterUnconditional;
+            let error = err!(
+                NON_LAST_NOT_MATCHED_BY_TARGET_CLAUSE_OMIT_CONDITION,
+                "Only the last WHEN NOT MATCHED clause may omit its condition"
+            );
             (&mut merge.not_matched, error, Self::insert_action)
         } else {
             return self.expected("MATCHED or NOT MATCHED");
@@ -217,7 +227,13 @@ impl Parser<'_> {
         let values = self.parenthesized_list(Self::expr)?;
         if paths.len() != values.len() {
             let (columns, values) = (paths.len(), values.len());
-            return self.fail_at(start, ErrorKind::ValueCount { columns, values });
+            return self.fail_at(
+                start,
+                err!(
+                    INSERT_COLUMN_ARITY_MISMATCH,
+                    "INSERT names {columns} columns but gives {values} values"
+                ),
+            );
         }
         let pairs = paths.into_iter().zip(values);
         let assignments = pairs.map(|(path, value)| Assignment { path, value });

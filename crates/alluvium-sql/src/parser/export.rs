@@ -1,10 +1,11 @@
 //! `COPY ... TO` and `INSERT OVERWRITE DIRECTORY`.
 
+use alluvium_error::Result;
 use sqlparser::ast::With;
 
 use super::Parser;
 use super::create::take_option;
-use crate::{Export, FileFormat, Properties, Result, Statement, parse_query};
+use crate::{Export, FileFormat, Properties, Statement, parse_query};
 
 impl Parser<'_> {
     /// Parses from after `COPY`. It takes both DataFusion's clauses and DuckDB's list of options.

@@ -1,11 +1,12 @@
 //! Operators and predicates, with Spark's precedence.
 
+use alluvium_error::{Result, err};
 use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, Value};
 
 use super::Parser;
 use super::call::plain_call;
+use crate::SourceExpr;
 use crate::lexer::Kind;
-use crate::{ErrorKind, Result, SourceExpr};
 
 /// From the loosest binding to the tightest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,7 +84,9 @@ impl Parser<'_> {
 
     /// The operator that comes next, without using it up.
     fn infix(&self) -> Option<(Infix, Precedence)> {
-        use {BinaryOperator as Op, Infix::*, Precedence as P};
+        use BinaryOperator as Op;
+        use Infix::*;
+        use Precedence as P;
         let token = self.peek();
         let shift = |function, tokens| (Shift { function, tokens }, P::Shift);
         let negates = || token.is_any(&["NOT", "!"]) && self.ahead(1).is_any(NEGATABLE);
@@ -246,7 +249,10 @@ impl Parser<'_> {
         let start = self.at;
         let escape = self.string()?;
         if escape.chars().count() != 1 {
-            return self.fail_at(start, ErrorKind::InvalidEscape);
+            return self.fail_at(
+                start,
+                err!(INVALID_ESC, "An escape must be exactly one character"),
+            );
         }
         Ok(Value::SingleQuotedString(escape))
     }

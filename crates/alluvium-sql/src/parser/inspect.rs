@@ -1,11 +1,10 @@
 //! `DESCRIBE` and `SHOW`.
 
+use alluvium_error::Result;
 use sqlparser::ast::{Expr, FunctionArg, Ident, TableFactor, TableFunctionArgs, Value};
 
 use super::Parser;
-use crate::{
-    DESCRIBE_DETAIL, DESCRIBE_HISTORY, Describe, Listed, Namespace, Result, Show, Statement,
-};
+use crate::{DESCRIBE_DETAIL, DESCRIBE_HISTORY, Describe, Listed, Namespace, Show, Statement};
 
 impl Parser<'_> {
     pub(super) fn describe(&mut self) -> Result<Statement> {

@@ -8,13 +8,13 @@
 //! | `INTERVAL -1 DAYS` | `Interval` of the string `-1`, with the field `Day` |
 //! | `INTERVAL 1 DAY 2 HOURS` | `Interval` of the string `1 DAY 2 HOUR`, with no field |
 
+use alluvium_error::{Result, err};
 use sqlparser::ast::{
     DataType, DateTimeField, Expr, Interval, TimezoneInfo, TypedString, Value, ValueWithSpan,
 };
 
 use super::Parser;
 use crate::lexer::{Kind, Token};
-use crate::{ErrorKind, Result};
 
 const INTERVAL_FIELDS: [(&str, DateTimeField); 9] = [
     ("YEAR", DateTimeField::Year),
@@ -68,7 +68,10 @@ impl Parser<'_> {
     fn hex(&mut self) -> Result<Value> {
         let digits = self.peek().value();
         if !digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
-            return self.fail(ErrorKind::InvalidHex);
+            return self.fail(err!(
+                INVALID_TYPED_LITERAL,
+                "A binary literal holds only hexadecimal digits"
+            ));
         }
         self.advance();
         let padding = "0".repeat(digits.len() % 2);
@@ -88,7 +91,13 @@ impl Parser<'_> {
             marker
         };
         if !self.named_parameters.is_empty() && self.positional_parameters > 0 {
-            return self.fail_at(start, ErrorKind::MixedParameters);
+            return self.fail_at(
+                start,
+                err!(
+                    INVALID_QUERY_MIXED_QUERY_PARAMETERS,
+                    "A statement takes named parameters (:name) or positional ones (?), not both"
+                ),
+            );
         }
         Ok(Value::Placeholder(marker))
     }

@@ -1,7 +1,9 @@
 //! Delta's commands on a table's versions and files. Each rule starts after its first word.
 
+use alluvium_error::Result;
+
 use super::Parser;
-use crate::{Maintenance, Optimize, Result, Statement, TableName, TimeTravel, Vacuum};
+use crate::{Maintenance, Optimize, Statement, TableName, TimeTravel, Vacuum};
 
 fn maintain(table: TableName, command: Maintenance) -> Result<Statement> {
     Ok(Statement::Maintain(table, Box::new(command)))

@@ -27,13 +27,15 @@ mod relation;
 mod select;
 mod set;
 
+use std::fmt::Display;
 use std::str::FromStr;
 
+use alluvium_error::{Error, Result, err};
 use sqlparser::ast::Ident;
 
-use crate::error::printable;
+use crate::errors::printable;
 use crate::lexer::{Kind, Token, tokenize};
-use crate::{Error, ErrorKind, Result, TableName};
+use crate::{TableName, errors};
 
 /// The deepest tree that is parsed. An operator, parenthesis or join is one level, a call two,
 /// a set operation four and a subquery about eight: in proportion to the stack that cloning
@@ -237,7 +239,11 @@ impl<'a> Parser<'a> {
     fn grow(&mut self, levels: usize) -> Result<()> {
         self.height += levels;
         if self.depth + self.height > MAX_DEPTH {
-            return self.fail(ErrorKind::TooDeep);
+            return self.fail(err!(
+                FAILED_TO_PARSE_TOO_COMPLEX,
+                "Expressions, operator chains, joins and subqueries nest more than {MAX_DEPTH} \
+                 levels deep: group the terms with parentheses, or split the statement"
+            ));
         }
         Ok(())
     }
@@ -339,12 +345,12 @@ impl<'a> Parser<'a> {
         &self.sql[self.token(first).start..self.token(self.at - 1).end()]
     }
 
-    fn fail<T>(&self, kind: ErrorKind) -> Result<T> {
-        self.fail_at(self.at, kind)
+    fn fail<T>(&self, error: Error) -> Result<T> {
+        self.fail_at(self.at, error)
     }
 
-    fn fail_at<T>(&self, index: usize, kind: ErrorKind) -> Result<T> {
-        Err(Error::new(kind, self.sql, self.token(index).start))
+    fn fail_at<T>(&self, index: usize, error: Error) -> Result<T> {
+        Err(error.at(errors::place_at(self.sql, self.token(index).start)))
     }
 
     fn expected<T>(&self, expected: &str) -> Result<T> {
@@ -352,19 +358,27 @@ impl<'a> Parser<'a> {
         let token = self.peek();
         let shown = token.text.chars().take(LONGEST_SHOWN).map(printable);
         let found = match token.kind {
-            Kind::UnclosedQuote => return self.fail(ErrorKind::UnclosedQuote),
-            Kind::UnclosedComment => return self.fail(ErrorKind::UnclosedComment),
+            Kind::UnclosedQuote => {
+                return self.fail(err!(PARSE_SYNTAX_ERROR, "This quote is never closed"));
+            }
+            Kind::UnclosedComment => {
+                return self.fail(err!(
+                    UNCLOSED_BRACKETED_COMMENT,
+                    "This comment is never closed: comments nest, so each /* needs its own */"
+                ));
+            }
             Kind::End => "the end of the text".to_owned(),
             Kind::String | Kind::QuotedName => shown.collect(),
             _ => format!("'{}'", shown.collect::<String>()),
         };
-        let expected = expected.to_owned();
-        self.fail(ErrorKind::Unexpected { found, expected })
+        self.fail(err!(
+            PARSE_SYNTAX_ERROR,
+            "Syntax error at {found}: expected {expected}"
+        ))
     }
 
-    fn unsupported<T>(&self, feature: impl Into<String>) -> Result<T> {
-        let feature = feature.into();
-        self.fail(ErrorKind::Unsupported { feature })
+    fn unsupported<T>(&self, feature: impl Display) -> Result<T> {
+        self.fail(err!(UNSUPPORTED_FEATURE, "{feature} is not supported"))
     }
 
     /// Refuses valid Spark SQL that Alluvium does not run, if one of `phrases` comes next.
@@ -376,7 +390,10 @@ impl<'a> Parser<'a> {
     }
 
     fn incompatible<T>(&self, first: &'static str, second: &'static str) -> Result<T> {
-        self.fail(ErrorKind::Incompatible { first, second })
+        self.fail(err!(
+            INVALID_SQL_SYNTAX,
+            "{first} cannot be combined with {second}"
+        ))
     }
 
     /// Parses a clause that may occur once into `slot`. Returns whether it came next.
@@ -390,7 +407,7 @@ impl<'a> Parser<'a> {
             return Ok(false);
         }
         if slot.is_some() {
-            return self.fail(ErrorKind::RepeatedClause { clause });
+            return self.fail(err!(DUPLICATE_CLAUSES, "{clause} is given twice"));
         }
         *slot = self.after(clause, rule)?;
         Ok(true)

@@ -1,12 +1,13 @@
 //! Streaming tables, materialized views and `COPY INTO`.
 
+use alluvium_error::Result;
 use sqlparser::ast::{Query, TableFactor};
 
 use super::Parser;
 use super::literal::string_expr;
 use crate::{
     COPIED_FILES, CopyInto, CreateDerived, CreateMode, DerivedKind, Expectation, OnViolation,
-    Pipeline, Result, Statement,
+    Pipeline, Statement,
 };
 
 /// What a `FROM` clause may hold beside tables.

@@ -1,5 +1,6 @@
 //! Operands: names, parentheses, `CASE`, lambdas, and the subscripts, fields and casts after them.
 
+use alluvium_error::Result;
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
     AccessExpr, CaseWhen, CastKind, Expr, JsonPath, JsonPathElem, LambdaFunction,
@@ -8,7 +9,6 @@ use sqlparser::ast::{
 
 use super::Parser;
 use super::call::bare_call;
-use crate::Result;
 use crate::lexer::Kind;
 
 /// Functions that need no parentheses.

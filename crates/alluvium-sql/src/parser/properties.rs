@@ -2,9 +2,11 @@
 
 use std::collections::HashSet;
 
+use alluvium_error::Result;
+
 use super::Parser;
 use crate::lexer::Kind;
-use crate::{ErrorKind, Properties, Result};
+use crate::{Properties, errors};
 
 impl Parser<'_> {
     pub(super) fn properties(&mut self) -> Result<Properties> {
@@ -13,7 +15,7 @@ impl Parser<'_> {
             let start = p.at;
             let key = p.property_key()?;
             if !seen.insert(key.clone()) {
-                return p.fail_at(start, ErrorKind::RepeatedKey { key });
+                return p.fail_at(start, errors::repeated_key(key));
             }
             p.eat_any(&["=", "=>"]);
             Ok((key, p.property_value()?))

@@ -1,5 +1,6 @@
 //! Queries: `WITH`, set operations, `VALUES`, ordering and limits.
 
+use alluvium_error::Result;
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
     Cte, LimitClause, Offset, OffsetRows, OrderBy, OrderByExpr, OrderByKind, OrderByOptions,
@@ -8,7 +9,6 @@ use sqlparser::ast::{
 
 use super::select::{cells, select_all};
 use super::{Parser, QUERY_LEVELS, SET_OPERATION_LEVELS};
-use crate::Result;
 
 /// What may follow a query in parentheses within a larger query.
 #[rustfmt::skip]

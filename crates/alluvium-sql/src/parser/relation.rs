@@ -1,5 +1,6 @@
 //! What follows `FROM`: tables, time travel, samples and joins.
 
+use alluvium_error::Result;
 use sqlparser::ast::{
     Expr, Ident, Join, JoinConstraint, JoinOperator, ObjectName, TableAlias, TableAliasColumnDef,
     TableFactor, TableFunctionArgs, TableSample, TableSampleBucket, TableSampleKind,
@@ -9,7 +10,6 @@ use sqlparser::ast::{
 
 use super::literal::string_expr;
 use super::{NESTED_JOIN_LEVELS, Parser};
-use crate::Result;
 
 type JoinKind = fn(JoinConstraint) -> JoinOperator;
 

@@ -1,5 +1,6 @@
 //! The clauses of one `SELECT`.
 
+use alluvium_error::Result;
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
     Distinct, ExceptSelectItem, Expr, GroupByExpr, GroupByWithModifier, LateralView,
@@ -9,7 +10,6 @@ use sqlparser::ast::{
 };
 
 use super::Parser;
-use crate::Result;
 use crate::lexer::{Kind, tokenize};
 
 /// `SELECT * FROM relation`

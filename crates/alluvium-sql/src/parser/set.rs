@@ -1,10 +1,11 @@
 //! `SET` and `RESET`.
 
+use alluvium_error::Result;
 use sqlparser::ast::{DateTimeField, Expr, Value};
 
 use super::Parser;
 use crate::lexer::Kind;
-use crate::{Reset, Result, Set, SetTimeZone, Statement};
+use crate::{Reset, Set, SetTimeZone, Statement};
 
 /// The words that start a statement.
 const STATEMENT_WORDS: &[&str] = &[

@@ -78,7 +78,7 @@ fn malformed_statements_have_a_class() {
             "NON_LAST_MATCHED_CLAUSE_OMIT_CONDITION",
         ),
     ] {
-        assert_eq!(refused(sql).class(), class, "{sql}");
+        assert_eq!(refused(sql).class().name(), class, "{sql}");
     }
 }
 
@@ -102,7 +102,7 @@ fn what_is_not_built_is_refused_by_name() {
         ("WITH RECURSIVE c AS (SELECT 1) TABLE c", "RECURSIVE"),
     ] {
         let error = refused(sql);
-        assert_eq!(error.class(), "UNSUPPORTED_FEATURE", "{sql}");
-        assert!(error.kind().to_string().contains(feature), "{error}");
+        assert_eq!(error.class().name(), "UNSUPPORTED_FEATURE", "{sql}");
+        assert!(error.message().contains(feature), "{error}");
     }
 }

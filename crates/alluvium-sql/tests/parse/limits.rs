@@ -1,6 +1,7 @@
 //! Huge, deep and random input.
 
-use alluvium_sql::{ErrorKind, MAX_DEPTH, Statement, parse_statement};
+use alluvium_error::class;
+use alluvium_sql::{MAX_DEPTH, Statement, parse_statement};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -79,7 +80,10 @@ fn the_deepest_tree_of_each_shape_fits_a_small_stack() {
             assert!(accepted > MAX_DEPTH / 20, "{shape:?}: {accepted}");
             use_in_every_way(parsed(&repeated(shape, accepted - 1)));
             for times in [accepted, 5_000] {
-                assert_eq!(refused(&repeated(shape, times)).kind(), &ErrorKind::TooDeep);
+                assert_eq!(
+                    refused(&repeated(shape, times)).class(),
+                    class::FAILED_TO_PARSE_TOO_COMPLEX
+                );
             }
         }
     });
@@ -90,7 +94,7 @@ fn the_deepest_tree_of_each_shape_fits_a_small_stack() {
 fn a_fault_deep_inside_is_found_at_once() {
     for &[head, before, _, after] in SHAPES {
         let error = refused(&repeated([head, before, " #", after], 14));
-        assert_eq!(error.class(), "PARSE_SYNTAX_ERROR");
+        assert_eq!(error.class().name(), "PARSE_SYNTAX_ERROR");
     }
 }
 

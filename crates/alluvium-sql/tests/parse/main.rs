@@ -7,8 +7,9 @@ mod statements;
 
 use std::ops::ControlFlow;
 
+use alluvium_error::Error;
 use alluvium_sql::ast::{self, Visitor};
-use alluvium_sql::{Error, Statement, parse_statement};
+use alluvium_sql::{Statement, parse_statement};
 
 #[track_caller]
 fn parsed(sql: &str) -> Statement {

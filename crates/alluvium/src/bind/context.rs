@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use alluvium_catalog::{Content, FileTable, Folder, QualifiedName, View};
-use alluvium_exec::external;
+use alluvium_error::bail;
 use alluvium_log::{DeltaLog, Snapshot};
 use alluvium_spark::{Binder, Environment, parse_time_zone};
 use alluvium_sql::{FileFormat, TableName, ast};
@@ -20,7 +20,8 @@ use parking_lot::Mutex;
 use url::Url;
 
 use super::{GIVEN_ROWS, LoadedRelations, Request};
-use crate::error::{Error, nearest};
+use crate::errors;
+use crate::errors::nearest;
 use crate::host::{self, LiveTable};
 use crate::plan::can_be_read_again;
 use crate::session::Session;
@@ -93,7 +94,7 @@ impl Paths {
             return folder_url(path);
         };
         let local = folder_url(folder)?.to_file_path();
-        let local = local.map_err(|()| Error::invalid_path(folder, "it is no local folder"))?;
+        let local = local.map_err(|()| errors::invalid_path(folder, "it is no local folder"))?;
         path_url(&local.join(path))
     }
 
@@ -210,7 +211,7 @@ impl<'a> Context<'a> {
         if let Some(snapshot) = self.seen.snapshots.lock().get(url) {
             return Ok(Arc::clone(snapshot));
         }
-        let snapshot = log.latest().await.map_err(external)?;
+        let snapshot = log.latest().await?;
         self.seen
             .snapshots
             .lock()
@@ -286,7 +287,10 @@ impl<'a> Context<'a> {
                 None if self.temporary_view(name).is_none() => {
                     return Err(self.not_found(name).await);
                 }
-                _ => return Err(Error::TemporaryInView(name.to_string()).into()),
+                _ => bail!(
+                    INVALID_TEMP_OBJ_REFERENCE,
+                    "a lasting view cannot read {name}, which ends with the session"
+                ),
             },
         })
     }
@@ -304,8 +308,8 @@ impl<'a> Context<'a> {
                 snapshot: self.latest(&log).await?,
                 log,
             }),
-            Found::Files(..) | Found::Path(..) => Err(Error::PlainFiles(name.to_string()).into()),
-            Found::View(..) | Found::Host(_) => Err(Error::NotATable(name.to_string()).into()),
+            Found::Files(..) | Found::Path(..) => Err(errors::plain_files(name).into()),
+            Found::View(..) | Found::Host(_) => Err(errors::not_a_table(name).into()),
         }
     }
 
@@ -343,7 +347,7 @@ impl<'a> Context<'a> {
             && OTHER_FORMATS.contains(&format.to_lowercase().as_str())
             && path.contains(['/', '.'])
         {
-            return Error::unsupported(format!("The file format {format}"));
+            return errors::unsupported(format!("The file format {format}"));
         }
         let entries = self
             .session
@@ -358,7 +362,7 @@ impl<'a> Context<'a> {
         known.extend(self.session.views().keys().cloned());
         let wanted = name.0.last().map_or("", String::as_str);
         let nearest = nearest(wanted, known.iter().map(String::as_str));
-        Error::table_not_found(name, nearest.as_deref())
+        errors::table_not_found(name, nearest.as_deref())
     }
 }
 

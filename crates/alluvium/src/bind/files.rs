@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use alluvium_catalog::{FileTable, Folder, QualifiedName};
-use alluvium_exec::external;
 use alluvium_files::{FileList, ParquetFiles, ReadOptions, TextTable, Warnings};
 use alluvium_log::StructType;
 use alluvium_spark::{Relation, same_name};
@@ -15,7 +14,7 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder, lit};
 
 use super::Context;
 use super::relations::{delta_relation, scan};
-use crate::error::Error;
+use crate::errors;
 use crate::warehouse::folder_url;
 
 /// The files at a path whose names fit `pattern`, of which there is at least one.
@@ -41,7 +40,7 @@ async fn list(
         let named = pattern.map_or_else(String::new, |pattern| {
             format!(" with a name like {pattern}")
         });
-        return Err(alluvium_files::Error::PathNotFound(format!("{path}{named}")).into());
+        return Err(alluvium_files::errors::path_not_found(format!("{path}{named}")).into());
     }
     Ok(list)
 }
@@ -83,7 +82,7 @@ pub(super) async fn read_files(
 }
 
 pub(crate) fn format_named(name: &str) -> Result<FileFormat> {
-    FileFormat::named(name).ok_or_else(|| Error::unsupported(format!("The format {name}")))
+    FileFormat::named(name).ok_or_else(|| errors::unsupported(format!("The format {name}")))
 }
 
 /// Tables and paths read CSV as Spark does, as strings without a header, unless told otherwise.
@@ -114,9 +113,7 @@ pub(super) async fn of_table(
 ) -> Result<Relation> {
     let (format, schema) = (
         format_named(&table.format)?,
-        StructType::from_json(&table.schema)
-            .map_err(external)?
-            .to_arrow(),
+        StructType::from_json(&table.schema)?.to_arrow(),
     );
     // Only `INSERT` writes to a managed folder, and it leaves no quote open.
     let is_ours = folder.managed && format == FileFormat::Csv;
@@ -167,7 +164,7 @@ pub(crate) async fn open(
         let files = match options.schema {
             Some(fields) => ParquetFiles::declared(
                 list,
-                StructType::nullable_from_arrow(&Schema::new(fields)).map_err(external)?,
+                StructType::nullable_from_arrow(&Schema::new(fields))?,
             )?,
             None => ParquetFiles::open(list, false).await?,
         };

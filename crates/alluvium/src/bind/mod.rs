@@ -12,8 +12,8 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use alluvium_exec::external;
-use alluvium_sql::{ErrorKind, Statement};
+use alluvium_error::{Place, bail, err};
+use alluvium_sql::Statement;
 use arrow::array::ArrayRef;
 use arrow::datatypes::Schema;
 use datafusion::common::internal_err;
@@ -26,7 +26,6 @@ pub(crate) use self::context::{Context, Found, user_name};
 pub(crate) use self::relations::{LoadedRelations, delta_relation, plain, relation_of};
 pub(crate) use self::request::{GIVEN_ROWS, Request};
 use crate::command::{self, Bound};
-use crate::error::Error;
 use crate::plan::{Command, Driver, Work, command_plan, run_until_committed};
 use crate::session::Session;
 use crate::stores;
@@ -44,18 +43,20 @@ pub(crate) fn parameter_markers(state: &SessionState, sql: &str) -> Result<Vec<S
 fn parse_with<T>(
     state: &SessionState,
     sql: &str,
-    parser: fn(&str) -> alluvium_sql::Result<T>,
+    parser: fn(&str) -> alluvium_error::Result<T>,
 ) -> Result<T> {
-    let sql = alluvium_sql::single_statement(sql).map_err(external)?;
+    let sql = alluvium_sql::single_statement(sql)?;
     let sql = substitute(&*Session::of(state)?, &sql)?;
     parser(&sql).map_err(|error| parse_error(&sql, error))
 }
 
 /// `sql` with each `${key}` replaced by the setting's value.
 fn substitute<'a>(session: &Session, sql: &'a str) -> Result<Cow<'a, str>> {
-    let (settings, mut added) = (session.settings(), 0);
+    let (settings, mut added, mut names_secret) = (session.settings(), 0, false);
     let substituted = alluvium_sql::substitute_variables(sql, |key| {
-        let value = settings.variable(key)?;
+        let value = settings
+            .variable(key)
+            .inspect_err(|_| names_secret = settings.get(key).is_some())?;
         session.note_read(key);
         added += value.len();
         Ok(if added > MAX_SUBSTITUTED_BYTES {
@@ -65,10 +66,21 @@ fn substitute<'a>(session: &Session, sql: &'a str) -> Result<Cow<'a, str>> {
         })
     });
     if added > MAX_SUBSTITUTED_BYTES {
-        return Err(Error::SubstitutionTooLarge(MAX_SUBSTITUTED_BYTES >> 20).into());
+        bail!(
+            STATEMENT_TOO_LARGE,
+            "the values of the statement's variables have more than {} MiB in all",
+            MAX_SUBSTITUTED_BYTES >> 20
+        );
     }
-    substituted.map_err(|error| match error.kind() {
-        ErrorKind::SecretVariable { .. } => external(error.without_excerpt()),
+    substituted.map_err(|error| match error.place() {
+        // The line may hold the secret itself.
+        Some(place) if names_secret => {
+            let place = Place {
+                excerpt: None,
+                ..place.clone()
+            };
+            error.at(place).into()
+        }
         _ => parse_error(sql, error),
     })
 }
@@ -93,10 +105,15 @@ pub(crate) async fn plan(
 }
 
 /// A parser's error quotes the line, which must not happen to a secret.
-fn parse_error(sql: &str, error: alluvium_sql::Error) -> DataFusionError {
+fn parse_error(sql: &str, error: alluvium_error::Error) -> DataFusionError {
     match stores::secret_in(sql) {
-        Some(key) => Error::UnreadableSecret(key.to_owned()).into(),
-        None => external(error),
+        Some(key) => err!(
+            PARSE_SYNTAX_ERROR,
+            "the statement is not understood, and not shown as it may hold a secret ({key}); \
+             write SET key = 'value'"
+        )
+        .into(),
+        None => error.into(),
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use alluvium_error::{Class, Classified, class};
 use alluvium_exec::scan::{DeltaScan, METADATA_COLUMN};
 use alluvium_log::Snapshot;
 use alluvium_spark::{Relation, Relations, same_name};
@@ -17,12 +18,11 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::{Context, Found, files, table_functions, time_travel, views};
-use crate::error::{Error, error_class};
 use crate::inspect::information_schema;
 use crate::plan::can_be_read_again;
-use crate::table;
+use crate::{errors, table};
 
-const NO_TABLE: &str = "DELTA_MISSING_DELTA_TABLE";
+const NO_TABLE: Class = class::DELTA_MISSING_DELTA_TABLE;
 
 /// What tells two table references apart: all but alias and sample.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -147,7 +147,7 @@ impl Relations for LoadedRelations {
         match Reference::of(factor).and_then(|reference| self.loaded.get(&reference)) {
             Some(Ok(relation)) => Ok(relation.clone()),
             Some(Err(error)) => Err(DataFusionError::Shared(Arc::clone(error))),
-            None => Err(Error::unsupported(format!(
+            None => Err(errors::unsupported(format!(
                 "Reading {factor} in this place"
             ))),
         }
@@ -163,7 +163,7 @@ async fn load(
     let name = &reference.name;
     let computed = match &reference.args {
         args if let Some(options) = &reference.stream => {
-            let inputs = context.streams.as_ref().ok_or(Error::StreamElsewhere)?;
+            let inputs = context.streams.as_ref().ok_or(errors::stream_elsewhere())?;
             Some(
                 inputs
                     .relation(context, name, args.as_ref(), options)
@@ -178,7 +178,7 @@ async fn load(
     };
     let mut relation = match computed {
         Some(_) if travel.is_some() => {
-            return Err(Error::TimeTravelOnOther(name.to_string()).into());
+            return Err(errors::time_travel_on_other(name).into());
         }
         Some(relation) => relation,
         None => relation_of(context, name, context.find(name).await?, travel, open_views).await?,
@@ -200,7 +200,7 @@ pub(crate) async fn relation_of(
     match found {
         Found::Delta { id, log, .. } => {
             let snapshot = match time_travel::snapshot(context, &log, travel).await {
-                Err(error) if travel.is_none() && error_class(&error) == Some(NO_TABLE) => {
+                Err(error) if travel.is_none() && error.is(NO_TABLE) => {
                     time_travel::by_path_suffix(context, name)
                         .await?
                         .ok_or(error)?
@@ -209,7 +209,7 @@ pub(crate) async fn relation_of(
             };
             delta_relation(&id.to_string(), snapshot)
         }
-        _ if travel.is_some() => Err(Error::TimeTravelOnOther(name.to_string()).into()),
+        _ if travel.is_some() => Err(errors::time_travel_on_other(name).into()),
         Found::Files(name, folder, table) => files::of_table(context, &name, &folder, &table).await,
         Found::Path(format, path) => files::of_path(context, format, &path).await,
         Found::View(Some(lasting), view) => {

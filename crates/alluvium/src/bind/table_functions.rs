@@ -1,8 +1,9 @@
 //! The functions in `FROM` that read tables or files.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
-use alluvium_exec::external;
+use alluvium_error::{Error, bail, class, err};
 use alluvium_exec::scan::ChangeFeedScan;
 use alluvium_spark::Relation;
 use alluvium_sql::ast::{self, FunctionArg, FunctionArgExpr};
@@ -12,14 +13,13 @@ use datafusion::error::Result;
 use super::relations::{plain, scan};
 use super::time_travel::{epoch_millis, version};
 use super::{Context, files};
-use crate::error::Error;
+use crate::errors;
 use crate::inspect::history;
 use crate::warehouse::PATH_SCHEMA;
 
-const READ_FILES: Error = Error::Arguments("read_files('path', option => value, ...)");
-const TABLE_CHANGES: Error =
-    Error::Arguments("table_changes(table, first version or timestamp [, last])");
-const TABLE_FILES: Error = Error::Arguments("table_files(table [, version])");
+const READ_FILES: &str = "read_files('path', option => value, ...)";
+const TABLE_CHANGES: &str = "table_changes(table, first version or timestamp [, last])";
+const TABLE_FILES: &str = "table_files(table [, version])";
 
 pub(super) async fn call(
     context: &Context<'_>,
@@ -40,7 +40,7 @@ pub(super) async fn call(
         ("TABLE_CHANGES", [table, from, to @ ..]) if to.len() <= 1 => {
             changes(
                 context,
-                &table_name(context, table).ok_or(TABLE_CHANGES)?,
+                &table_name(context, table).ok_or_else(|| wrong_arguments(TABLE_CHANGES))?,
                 from,
                 to.first().copied(),
             )
@@ -56,22 +56,20 @@ pub(super) async fn call(
             )
             .await
         }
-        ("TABLE_CHANGES" | "TABLE_CHANGES_BY_PATH", _) => Err(TABLE_CHANGES.into()),
-        ("STREAM", _) => Err(Error::StreamElsewhere.into()),
+        ("TABLE_CHANGES" | "TABLE_CHANGES_BY_PATH", _) => {
+            Err(wrong_arguments(TABLE_CHANGES).into())
+        }
+        ("STREAM", _) => Err(errors::stream_elsewhere().into()),
         ("TABLE_FILES", [table, at @ ..]) if at.len() <= 1 => {
             let mut table = context
-                .open(&table_name(context, table).ok_or(TABLE_FILES)?)
+                .open(&table_name(context, table).ok_or_else(|| wrong_arguments(TABLE_FILES))?)
                 .await?;
             if let [at] = at {
-                table.snapshot = table
-                    .log
-                    .at_version(version(context, at)?)
-                    .await
-                    .map_err(external)?;
+                table.snapshot = table.log.at_version(version(context, at)?).await?;
             }
             history::files(&table).await.map(plain)
         }
-        ("TABLE_FILES", _) => Err(TABLE_FILES.into()),
+        ("TABLE_FILES", _) => Err(wrong_arguments(TABLE_FILES).into()),
         (DESCRIBE_HISTORY, [table, limit @ ..]) if let Some(table) = table_name(context, table) => {
             let limit = limit
                 .first()
@@ -87,7 +85,10 @@ pub(super) async fn call(
         (DESCRIBE_DETAIL, [table]) if let Some(table) = table_name(context, table) => {
             history::detail(context, &table).await.map(plain)
         }
-        _ => Err(Error::UnknownTableFunction(name.to_string()).into()),
+        _ => bail!(
+            UNRESOLVABLE_TABLE_VALUED_FUNCTION,
+            "there is no table function {name}"
+        ),
     }
 }
 
@@ -102,11 +103,7 @@ async fn changes(
     let instant = |expr| epoch_millis(context, expr).or_else(|_| version(context, expr));
     let from = match version(context, from) {
         Ok(version) => version,
-        Err(_) => table
-            .log
-            .first_version_from(instant(from)?)
-            .await
-            .map_err(external)?,
+        Err(_) => table.log.first_version_from(instant(from)?).await?,
     };
     // The statement's snapshot ends an open range, so that all its parts agree.
     let open_end = table.snapshot.version().max(from);
@@ -114,10 +111,8 @@ async fn changes(
         None => open_end,
         Some((_, Ok(version))) => version,
         Some((to, Err(_))) => match table.log.version_at(instant(to)?).await {
-            Err(alluvium_log::Error::TimestampOutOfRange {
-                timestamp, latest, ..
-            }) if timestamp > latest => open_end,
-            version => version.map_err(external)?,
+            Err(error) if error.is(class::DELTA_TIMESTAMP_GREATER_THAN_COMMIT) => open_end,
+            version => version?,
         },
     };
     let feed = ChangeFeedScan::new(table.log, from, Some(to)).await?;
@@ -134,19 +129,19 @@ pub(crate) fn read_files_arguments(
 ) -> Result<(String, Properties)> {
     let text = |arg: &FunctionArgExpr| -> Result<String> {
         let FunctionArgExpr::Expr(expr) = arg else {
-            return Err(READ_FILES.into());
+            return Err(wrong_arguments(READ_FILES).into());
         };
         Ok(Some(context.constant(expr)?)
             .filter(|value| !value.is_null())
-            .ok_or(READ_FILES)?
+            .ok_or_else(|| wrong_arguments(READ_FILES))?
             .to_string())
     };
     let [FunctionArg::Unnamed(path), options @ ..] = args else {
-        return Err(READ_FILES.into());
+        return Err(wrong_arguments(READ_FILES).into());
     };
     let option = |arg: &FunctionArg| match arg {
         FunctionArg::Named { name, arg, .. } => Ok((name.value.clone(), text(arg)?)),
-        _ => Err(READ_FILES.into()),
+        _ => Err(wrong_arguments(READ_FILES).into()),
     };
     let options = options.iter().map(option).collect::<Result<_>>()?;
     Ok((text(path)?, options))
@@ -168,4 +163,8 @@ fn identifier(expr: &ast::Expr) -> Option<TableName> {
     Some(TableName(
         parts.iter().map(|part| part.value.clone()).collect(),
     ))
+}
+
+fn wrong_arguments(usage: impl Display) -> Error {
+    err!(INCORRECT_NUMBER_OF_ARGUMENTS, "write {usage}")
 }

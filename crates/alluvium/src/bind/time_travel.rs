@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use alluvium_exec::external;
+use alluvium_error::err;
 use alluvium_log::{DeltaLog, Snapshot};
 use alluvium_sql::{TableName, TimeTravel, ast, parse_version_suffix};
 use arrow::datatypes::DataType;
@@ -10,7 +10,6 @@ use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 
 use super::Context;
-use crate::error::Error;
 
 pub(crate) async fn snapshot(
     context: &Context<'_>,
@@ -22,10 +21,10 @@ pub(crate) async fn snapshot(
         Some(TimeTravel::Version(expr)) => version(context, expr)?,
         Some(TimeTravel::Timestamp(expr)) => {
             let instant = epoch_millis(context, expr)?;
-            log.version_at(instant).await.map_err(external)?
+            log.version_at(instant).await?
         }
     };
-    log.at_version(version).await.map_err(external)
+    log.at_version(version).await.map_err(Into::into)
 }
 
 /// ``delta.`path@v3` `` or ``delta.`path@yyyyMMddHHmmssSSS` ``, where no table has that path.
@@ -49,11 +48,21 @@ pub(super) fn version(context: &Context<'_>, expr: &ast::Expr) -> Result<i64> {
         None if value.data_type().is_integer() => value.cast_to(&DataType::Int64)?.try_into().ok(),
         None => None,
     };
-    Ok(version.ok_or_else(|| Error::InvalidVersion(expr.to_string()))?)
+    Ok(version.ok_or_else(|| {
+        err!(
+            DELTA_TIME_TRAVEL_INVALID_BEGIN_VALUE,
+            "{expr} is not a version; give a whole number"
+        )
+    })?)
 }
 
 pub(crate) fn epoch_millis(context: &Context<'_>, expr: &ast::Expr) -> Result<i64> {
-    let invalid = || Error::InvalidTimestamp(expr.to_string());
+    let invalid = || {
+        err!(
+            INVALID_TIME_TRAVEL_TIMESTAMP_EXPR,
+            "{expr} is not a timestamp; give one such as '2025-01-31 12:00:00'"
+        )
+    };
     if context.constant(expr)?.data_type().is_numeric() {
         return Err(invalid().into());
     }

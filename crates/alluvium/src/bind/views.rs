@@ -1,7 +1,9 @@
 //! Views are kept as text, and bound afresh on each use.
 
+use std::fmt::Display;
+
 use alluvium_catalog::View;
-use alluvium_exec::external;
+use alluvium_error::{Error, bail, err};
 use alluvium_spark::{
     StructMatch, arrow_type, is_interval, is_variant, parse_time_zone, same_name, store_assign,
     type_name,
@@ -13,7 +15,6 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuil
 use itertools::Itertools;
 
 use super::{Context, LoadedRelations};
-use crate::error::Error;
 
 /// Views may stand on views this deep.
 const MAX_DEPTH: usize = 32;
@@ -60,13 +61,20 @@ pub(crate) async fn bind_query(
     let is_recursive = open_views.contains(&name.to_lowercase());
     let open_views = [open_views, &[name.to_lowercase()]].concat();
     if is_recursive {
-        return Err(Error::RecursiveView(open_views.join(" -> ")).into());
+        bail!(
+            RECURSIVE_VIEW,
+            "a view cannot read itself: {}",
+            open_views.join(" -> ")
+        );
     } else if open_views.len() > MAX_DEPTH {
-        return Err(Error::ViewTooDeep(name.to_owned(), MAX_DEPTH).into());
+        bail!(
+            VIEW_EXCEED_MAX_NESTED_DEPTH,
+            "the view {name} lies more than {MAX_DEPTH} views deep"
+        );
     }
     let mut context = context.within(view, is_temporary);
     context.env.time_zone = parse_time_zone(&view.time_zone)?;
-    let query = alluvium_sql::parse_query(&view.sql).map_err(external)?;
+    let query = alluvium_sql::parse_query(&view.sql)?;
     let relations = LoadedRelations::of_query(&context, &query, &open_views).await;
     let rows = context.binder(&relations).query(&query)?;
     Ok((rows, context.paths.used_current_folder()?))
@@ -84,7 +92,8 @@ pub(super) async fn expand(
     let (plan, folder) = bind_query(context, name, view, is_temporary, open_views).await?;
     if let Some(folder) = folder {
         context.session.warn(format!(
-            "The view {name} is from an earlier release, so its relative path was looked for in {folder}; define it again to settle the path"
+            "The view {name} is from an earlier release, so its relative path was looked for in \
+             {folder}; define it again to settle the path"
         ));
     }
     let (found, mut columns) = (plan.schema().columns(), Vec::new());
@@ -100,23 +109,30 @@ pub(super) async fn expand(
             .filter(|other| same_name(&other.name, &column.source))
             .collect_vec();
         if sources.len() != namesakes.len() {
-            return Err(Error::ViewOutdated(name.to_owned(), column.source.clone()).into());
+            return Err(view_outdated(name, &column.source).into());
         }
         let source = sources[namesakes.partition_point(|earlier| *earlier < index)];
         let mut value = Expr::Column(source.clone());
         let now = value.get_type(plan.schema())?;
         if !is_temporary && type_text(&now) != column.data_type {
-            let then = arrow_type(&parse_data_type(&column.data_type).map_err(external)?)?;
+            let then = arrow_type(&parse_data_type(&column.data_type)?)?;
             let (field, zone) = (
                 Field::new(&column.name, then, true),
                 parse_time_zone(&view.time_zone)?,
             );
             value = store_assign(value, &now, &field, StructMatch::ByName, zone).map_err(|_| {
                 let wanted = format!("{} of the type {}", column.source, column.data_type);
-                Error::ViewOutdated(name.to_owned(), wanted)
+                view_outdated(name, wanted)
             })?;
         }
         columns.push(value.alias(&column.name));
     }
     LogicalPlanBuilder::from(plan).project(columns)?.build()
+}
+
+fn view_outdated(view: impl Display, column: impl Display) -> Error {
+    err!(
+        INCOMPATIBLE_VIEW_SCHEMA_CHANGE,
+        "the query of the view {view} no longer gives exactly one column {column}; replace the view"
+    )
 }

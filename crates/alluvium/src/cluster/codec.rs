@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use alluvium_exec::external;
 use alluvium_spark::wire::{self as functions, Kind};
 use arrow::datatypes::Schema;
 use datafusion::common::{internal_datafusion_err, internal_err};
@@ -22,6 +21,7 @@ use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
 use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalExtensionNode, PhysicalPlanNode};
 use prost::Message;
 
+use super::error::garbled;
 use super::subqueries::Subqueries;
 use crate::table::char_varchar::FitLength;
 
@@ -72,7 +72,7 @@ impl PhysicalExtensionCodec for Codec {
             }
             None => DistributedCodec {}.try_encode(node, &mut encoded.network, converter)?,
         }
-        encoded.encode(buffer).map_err(external)
+        encoded.encode(buffer).map_err(garbled)
     }
 
     fn try_decode(
@@ -82,7 +82,7 @@ impl PhysicalExtensionCodec for Codec {
         context: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let node = Node::decode(bytes).map_err(external)?;
+        let node = Node::decode(bytes).map_err(garbled)?;
         let Some(json) = node.ours else {
             return DistributedCodec {}.try_decode(&node.network, inputs, context, converter);
         };

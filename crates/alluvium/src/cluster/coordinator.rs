@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use alluvium_error::{Classified, class};
 use alluvium_exec::SessionStores;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SessionStateBuilder, TaskContext};
@@ -13,7 +14,7 @@ use parking_lot::Mutex;
 use url::Url;
 
 use super::Cluster;
-use super::error::{ClusterError, is_lost_worker};
+use super::error::invalid_cluster;
 use super::link::Links;
 use super::placement::Placement;
 use crate::plan::Workers;
@@ -43,7 +44,7 @@ pub(crate) fn install(
         .map(|address| links.url_of(address.trim()));
     let workers: Vec<Url> = workers.process_results(|urls| urls.unique().collect())?;
     if workers.is_empty() {
-        return Err(ClusterError::Invalid("no worker is given".into()).into());
+        return Err(invalid_cluster("no worker is given").into());
     }
     let (count, min_bytes) = (workers.len(), cluster.min_bytes);
     let context = TaskContext::default();
@@ -92,7 +93,7 @@ impl Coordinator {
                         self.lost.lock().remove(url);
                         present.push(url.clone());
                     }
-                    Err(error) if is_lost_worker(&error) => {
+                    Err(error) if error.is(class::WORKER_LOST) => {
                         self.lost.lock().insert(url.clone(), Instant::now());
                         absences.push(error);
                     }

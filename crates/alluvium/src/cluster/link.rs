@@ -1,6 +1,7 @@
 //! Connections to workers, from a coordinator or from another worker.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,7 +26,7 @@ use url::{Position, Url};
 
 use super::Cluster;
 use super::codec::Envelope;
-use super::error::{ClusterError, received};
+use super::error::{invalid_cluster, lost_worker, received};
 use super::worker::{MAX_WINDOW, VERSION, VERSION_HEADER, is_usable_token};
 
 const STREAM_WINDOW: u32 = 2 << 20;
@@ -85,7 +86,7 @@ impl Links {
             Ok(answer) => answer.map(drop),
             Err(_) => {
                 let (worker, reason) = (name_of(url), format!("silent for {:?}", self.timeout));
-                Err(ClusterError::Lost { worker, reason }.into())
+                Err(lost_worker(&worker, reason).into())
             }
         }
     }
@@ -105,7 +106,8 @@ impl Links {
             (None, "http") => Ok(endpoint),
             (Some(tls), "https") => endpoint.tls_config(tls).map_err(failure),
             _ => Err(invalid(format!(
-                "cannot connect to {}: give --worker-ca to all workers and the coordinator, or to none",
+                "cannot connect to {}: give --worker-ca to all workers and the coordinator, or to \
+                 none",
                 name_of(url)
             ))),
         }
@@ -122,8 +124,8 @@ impl Links {
     }
 }
 
-fn invalid(reason: impl Into<String>) -> DataFusionError {
-    ClusterError::Invalid(reason.into()).into()
+fn invalid(reason: impl Display) -> DataFusionError {
+    invalid_cluster(&reason).into()
 }
 
 fn name_of(url: &Url) -> String {

@@ -32,7 +32,6 @@ use std::fmt;
 use std::time::Duration;
 
 pub(crate) use self::coordinator::install;
-pub(crate) use self::error::ClusterError;
 
 /// The workers of a session, and how to reach them.
 #[derive(Clone)]

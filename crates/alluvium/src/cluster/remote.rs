@@ -5,9 +5,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use alluvium_error::{Classified, bail, class};
+use alluvium_exec::table_location;
 use alluvium_exec::wire::write_spec;
 use alluvium_exec::write::{WriteOutcome, WriteSpec};
-use alluvium_exec::{external, table_location};
 use alluvium_log::Action;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -31,9 +32,7 @@ use parking_lot::Mutex;
 use url::Url;
 
 use super::coordinator::Coordinator;
-use super::error::{ClusterError, is_lost_worker};
 use super::{settings, stages};
-use crate::error::error_message;
 use crate::session::Session;
 
 /// The workers' metrics have arrived when their rows end, unless a task never started.
@@ -87,10 +86,7 @@ impl RemoteExec {
     async fn start(self, context: Arc<TaskContext>) -> Result<Batches> {
         let warn = |error: &DataFusionError| {
             if let Some(session) = context.session_config().get_extension::<Session>() {
-                session.warn(format!(
-                    "Going on without a worker: {}",
-                    error_message(error)
-                ));
+                session.warn(format!("Going on without a worker: {}", error.shown()));
             }
         };
         let mut retries = RETRIES;
@@ -98,7 +94,7 @@ impl RemoteExec {
             let (workers, absences) = self.coordinator.roll_call().await?;
             absences.iter().for_each(warn);
             match self.attempt(workers, &context).await {
-                Err(error) if is_lost_worker(&error) && retries > 0 => retries -= 1,
+                Err(error) if error.is(class::WORKER_LOST) && retries > 0 => retries -= 1,
                 outcome => return outcome,
             }
         }
@@ -153,12 +149,17 @@ async fn check_shared(
             },
             _ => None,
         });
-        let Some(file) = new_file.transpose().map_err(external)? else {
+        let Some(file) = new_file.transpose()? else {
             continue;
         };
         match file.store.head(&file.path).await {
             Err(object_store::Error::NotFound { .. }) => {
-                return Err(ClusterError::NotShared(file.path.to_string()).into());
+                bail!(
+                    STORAGE_NOT_SHARED,
+                    "a worker wrote {}, which is not found here; all must share the table's \
+                     storage",
+                    file.path
+                );
             }
             found => drop(found?),
         }
@@ -175,7 +176,7 @@ impl DisplayAs for RemoteExec {
         let stages = match self.measured.lock().clone() {
             Some(stages) => display_plan_ascii(stages.as_ref(), true),
             None => self.stages(workers.clone()).map_or_else(
-                |error| error_message(&error),
+                |error| error.shown(),
                 |(stages, _)| display_plan_ascii(stages.as_ref(), false),
             ),
         };

@@ -4,12 +4,12 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::LazyLock;
 
-use alluvium_exec::external;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use tonic::codegen::http::{HeaderMap, HeaderValue};
 
+use super::error::garbled;
 use crate::settings::HOST_PREFIX;
 
 const HEADER: &str = "alluvium-options";
@@ -26,9 +26,9 @@ pub(super) fn to_headers(options: &ConfigOptions) -> Result<HeaderMap> {
     let changed: BTreeMap<_, _> = entries(options)
         .filter(|entry| !DEFAULTS.contains(entry))
         .collect();
-    let text = BASE64_STANDARD.encode(serde_json::to_vec(&changed).map_err(external)?);
+    let text = BASE64_STANDARD.encode(serde_json::to_vec(&changed).map_err(garbled)?);
     let mut headers = HeaderMap::new();
-    headers.insert(HEADER, HeaderValue::try_from(text).map_err(external)?);
+    headers.insert(HEADER, HeaderValue::try_from(text).map_err(garbled)?);
     Ok(headers)
 }
 
@@ -36,10 +36,8 @@ pub(super) fn apply(headers: &HeaderMap, options: &mut ConfigOptions) -> Result<
     let Some(text) = headers.get(HEADER) else {
         return Ok(());
     };
-    let json = BASE64_STANDARD
-        .decode(text)
-        .map_err(|error| external(std::io::Error::other(error.to_string())))?;
-    let changed: BTreeMap<String, String> = serde_json::from_slice(&json).map_err(external)?;
+    let json = BASE64_STANDARD.decode(text).map_err(garbled)?;
+    let changed: BTreeMap<String, String> = serde_json::from_slice(&json).map_err(garbled)?;
     changed
         .iter()
         .try_for_each(|(key, value)| options.set(key, value))

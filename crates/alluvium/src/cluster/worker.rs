@@ -16,7 +16,7 @@ use datafusion_distributed::{
 use super::codec::{Codec, Envelope};
 use super::link::Links;
 use super::{Cluster, portable, settings};
-use crate::error::Error;
+use crate::errors;
 use crate::plan::guards;
 
 /// The header in which every request names its [`VERSION`].
@@ -35,7 +35,7 @@ pub fn is_usable_token(token: &str) -> bool {
 /// A worker with the stores and the memory pool of `host`. It reaches others as `peers` says.
 pub fn new(host: &SessionContext, peers: &Cluster) -> Result<Worker> {
     let (own, links) = (host.copied_config(), Links::new(peers)?);
-    let stores: Arc<SessionStores> = own.get_extension().ok_or(Error::NotInstalled)?;
+    let stores: Arc<SessionStores> = own.get_extension().ok_or(errors::not_installed())?;
     let session = move |mut query: WorkerQueryContext| -> Result<SessionState> {
         let config = query.builder.config().get_or_insert_default();
         config.options_mut().execution = own.options().execution.clone();

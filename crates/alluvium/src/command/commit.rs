@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use alluvium_exec::external;
+use alluvium_error::{Error, Kind, bail, class};
 use alluvium_exec::scan::{ChangeFeedScan, DeltaScan};
 use alluvium_log::{
-    Action, Add, DeltaLog, Error as LogError, FileLocation, Operation, ReadSet, Relocator,
-    Snapshot, TableDescriptor, Transaction, Txn,
+    Action, Add, DeltaLog, FileLocation, Operation, ReadSet, Relocator, Snapshot, TableDescriptor,
+    Transaction, Txn,
 };
 use alluvium_spark::subquery_of;
 use datafusion::catalog::TableProvider;
@@ -26,7 +26,6 @@ use super::layout::AutoCompaction;
 use super::maintain::Manifests;
 use super::pipeline;
 use crate::bind::user_name;
-use crate::error::Error;
 use crate::plan::Driver;
 use crate::settings::{TXN_APP_ID, TXN_AUTO_RESET, TXN_VERSION, USER_METADATA};
 use crate::table::{Condition, Table, Target};
@@ -88,7 +87,10 @@ impl Commit {
         ) {
             (Some(app_id), Some(version)) => (app_id, version),
             (None, None) => return Ok(true),
-            _ => return Err(Error::HalfIdempotent.into()),
+            _ => bail!(
+                DELTA_INVALID_IDEMPOTENT_WRITES_OPTIONS,
+                "set both spark.databricks.delta.write.txnAppId and txnVersion, or neither"
+            ),
         };
         let is_new = self.base.as_ref().and_then(|base| base.txn_version(app_id)) < Some(version);
         if is_new {
@@ -98,7 +100,10 @@ impl Commit {
                 last_updated: None,
             }));
         } else {
-            driver.session.warn(format!("Nothing was written, as the table has version {version} of the application {app_id} already"));
+            driver.session.warn(format!(
+                "Nothing was written, as the table has version {version} of the application \
+                 {app_id} already"
+            ));
             reset_version(driver);
         }
         Ok(is_new)
@@ -124,7 +129,7 @@ impl Commit {
             return Ok(());
         };
         self.transaction.set_table(table.clone());
-        self.transaction.extend_in_bulk(actions).map_err(external)
+        self.transaction.extend_in_bulk(actions).map_err(Into::into)
     }
 
     /// Adds the actions of a phase that wrote files, which go again if the commit is refused.
@@ -154,8 +159,8 @@ impl Commit {
             return Ok(());
         };
         let mut batches = base.files();
-        while let Some(batch) = batches.try_next().await.map_err(external)? {
-            self.remove(&batch.live_adds().map_err(external)?);
+        while let Some(batch) = batches.try_next().await? {
+            self.remove(&batch.live_adds()?);
         }
         self.read_all();
         Ok(())
@@ -274,7 +279,7 @@ impl Commit {
             Ok(version) => version,
             Err(error) => {
                 discard(self.written, &error).await;
-                return Err(external(error));
+                return Err(error.into());
             }
         };
         if let Some((receipts, metrics)) = receipt {
@@ -325,14 +330,15 @@ fn reset_version(driver: &Driver) {
 }
 
 /// Deletes the files of a commit that is known not to have landed. VACUUM finds any that stay.
-async fn discard(files: Vec<FileLocation>, cause: &LogError) {
+async fn discard(files: Vec<FileLocation>, cause: &Error) {
     const CONCURRENT_DELETES: usize = 16;
-    if matches!(
-        cause,
-        LogError::Conflict { .. }
-            | LogError::TableReplaced { .. }
-            | LogError::Storage(object_store::Error::NotSupported { .. })
-    ) {
+    if cause.class().kind() == Kind::Conflict
+        || (cause.is(class::STORAGE_ERROR)
+            && matches!(
+                cause.cause(),
+                Some(object_store::Error::NotSupported { .. })
+            ))
+    {
         let delete = |file: FileLocation| async move { _ = file.store.delete(&file.path).await };
         stream::iter(files)
             .for_each_concurrent(CONCURRENT_DELETES, delete)

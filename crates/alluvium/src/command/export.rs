@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use alluvium_exec::external;
 use alluvium_files::{Export, ExportOptions, format_of};
 use alluvium_log::TableLocation;
 use alluvium_spark::{project, same_name};
@@ -17,7 +16,7 @@ use percent_encoding::percent_decode_str;
 
 use super::results::{AFFECTED_ROWS, counts, schema_of};
 use crate::bind::{Context, LoadedRelations};
-use crate::error::Error;
+use crate::errors;
 use crate::plan::{Command, Driver, Work};
 use crate::table::check_distinct;
 use crate::warehouse::{Warehouse, folder_url, folders};
@@ -44,7 +43,7 @@ impl FileWrite {
             names
                 .clone()
                 .position(|own| same_name(own, name))
-                .ok_or_else(|| Error::column_not_found(name, names.clone()))
+                .ok_or_else(|| errors::column_not_found(name, names.clone()))
         };
         let keys: Vec<usize> = partitioned_by.iter().map(position).try_collect()?;
         let stored = (0..schema.fields().len())
@@ -52,14 +51,14 @@ impl FileWrite {
             .map(|index| schema.field(index).as_ref().clone())
             .collect_vec();
         if stored.is_empty() {
-            return Err(external(alluvium_log::Error::NoDataColumns));
+            return Err(alluvium_log::errors::no_data_columns().into());
         }
         let mut values = Vec::new();
         for (sql, field) in options.stored_values(&stored)?.iter().zip(&stored) {
             values.push(
                 context
                     .expr_binder()
-                    .expr(&parse_expr(sql).map_err(external)?, schema)?
+                    .expr(&parse_expr(sql)?, schema)?
                     .alias(field.name()),
             );
         }
@@ -115,7 +114,7 @@ impl FileWrite {
 
 /// Refuses a folder that is, or lies inside, a Delta table or the warehouse.
 pub(super) async fn check_outside(warehouse: &Warehouse, folder: &TableLocation) -> Result<()> {
-    let refuse = |reason| Err(Error::ProtectedFolder(folder.to_string(), reason).into());
+    let refuse = |reason| Err(errors::protected_folder(folder, reason).into());
     if warehouse
         .root
         .as_ref()
@@ -145,7 +144,7 @@ async fn check_replaceable(
         ..folders::Listing::default()
     };
     match warehouse.holds_lent_files(folder, &old).await? {
-        true => Err(Error::ProtectedFolder(folder.to_string(), LENT).into()),
+        true => Err(errors::protected_folder(folder, LENT).into()),
         false => Ok(()),
     }
 }
@@ -155,7 +154,7 @@ pub(super) async fn list_replaceable(
     warehouse: &Warehouse,
     folder: &TableLocation,
 ) -> Result<folders::Listing> {
-    let refuse = |reason| Err(Error::ProtectedFolder(folder.to_string(), reason).into());
+    let refuse = |reason| Err(errors::protected_folder(folder, reason).into());
     if warehouse
         .root
         .as_ref()
@@ -184,7 +183,7 @@ pub(super) fn bind(
     sql: &alluvium_sql::Export,
 ) -> Result<Copy> {
     let format = sql.format.or_else(|| format_of(&sql.path));
-    let format = format.ok_or_else(|| alluvium_files::Error::UnknownFormat(sql.path.clone()))?;
+    let format = format.ok_or_else(|| alluvium_files::errors::unknown_format(&sql.path))?;
     let mut options = Vec::new();
     if !sql.overwrites_folder {
         options = ExportOptions::implied_by(&sql.path, format);
@@ -269,8 +268,8 @@ impl Command for Copy {
                 None => list_replaceable(warehouse, &export.folder).await?,
             };
             if !self.overwrites_folder && !old.files.is_empty() {
-                return Err(Error::ProtectedFolder(
-                    export.folder.to_string(),
+                return Err(errors::protected_folder(
+                    &export.folder,
                     "holds files already, and only INSERT OVERWRITE DIRECTORY replaces them",
                 )
                 .into());

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
-use alluvium_catalog::{Content, Error as CatalogError, FileTable, Folder, Notes, QualifiedName};
-use alluvium_exec::external;
+use alluvium_catalog::{Content, FileTable, Folder, Notes, QualifiedName};
+use alluvium_error::{Error, class};
 use alluvium_files::{ExportOptions, FileList, partition_values_of};
 use alluvium_log::{
     StructType, TableDescriptor, format_partition_value, parse_partition_values_in,
@@ -25,7 +25,7 @@ use super::export::{FileWrite, check_outside, list_replaceable};
 use super::insert::Destination;
 use super::results::{AFFECTED_ROWS, INSERTED_ROWS, counts, schema_of};
 use crate::bind::{Context, LoadedRelations, files};
-use crate::error::Error;
+use crate::errors;
 use crate::plan::{Command, Driver, Work};
 use crate::table::{Rules, evaluate, partition_values, schema_of_rows};
 use crate::warehouse::{folder_url, folders};
@@ -51,7 +51,7 @@ pub(super) async fn bind_create(
         (has_rules, "A constraint, default or generated column"),
     ];
     if let Some((_, what)) = refusals.iter().find(|(applies, _)| *applies) {
-        return Err(Error::unsupported(format!(
+        return Err(errors::unsupported(format!(
             "{what} for a table of {} files",
             format.name()
         )));
@@ -77,7 +77,7 @@ pub(super) async fn bind_create(
         if !schema.fields.is_empty() {
             options.schema = Some(schema.to_arrow().fields().clone());
         } else if list.files.is_empty() && options.schema.is_none() {
-            return Err(alluvium_files::Error::NoColumns(folder.location.to_string()).into());
+            return Err(alluvium_files::errors::no_columns(&folder.location).into());
         }
         // Folders and options can add columns to those that are stated.
         let Relation { plan, hidden } =
@@ -97,8 +97,7 @@ pub(super) async fn bind_create(
             .extend(schema_of_rows(&Schema::new(added))?.fields);
     }
     // As in Spark, the partition columns come last.
-    let stated_order =
-        Arc::new(TableDescriptor::unmanaged(schema, partition_columns).map_err(external)?);
+    let stated_order = Arc::new(TableDescriptor::unmanaged(schema, partition_columns)?);
     let (fields, keys) = (
         &stated_order.schema().fields,
         stated_order.partition_columns(),
@@ -110,7 +109,7 @@ pub(super) async fn bind_create(
         format: format.name().to_owned(),
         options: sql.options.clone(),
         schema: serde_json::to_string(&StructType::new(order.map(|index| fields[index].clone())))
-            .map_err(external)?,
+            .map_err(Error::from)?,
         partition_columns: keys
             .iter()
             .map(|index| fields[*index].name.clone())
@@ -170,9 +169,9 @@ impl Command for Create {
         Box::pin(async move {
             let warehouse = &driver.session.warehouse;
             let catalog = warehouse.catalog()?;
-            let taken = |error| match error {
-                CatalogError::AlreadyExists { .. } if self.if_not_exists => Ok(Vec::new()),
-                other => Err(external(other)),
+            let taken = |error: Error| match error.class() {
+                class::TABLE_OR_VIEW_ALREADY_EXISTS if self.if_not_exists => Ok(Vec::new()),
+                _ => Err(error.into()),
             };
             if let Err(error) = catalog.check_free(&self.name).await {
                 return taken(error);
@@ -187,7 +186,7 @@ impl Command for Create {
                     .files
                     .is_empty()
                 {
-                    return Err(Error::LocationInUse(self.folder.location.to_string()).into());
+                    return Err(errors::location_in_use(&self.folder.location).into());
                 }
                 write
                     .run(folders::Listing::default(), |_| |_: &str| false, driver)
@@ -201,11 +200,11 @@ impl Command for Create {
                 )
                 .await
             {
-                Err(error @ CatalogError::AlreadyExists { .. }) => warehouse
+                Err(error) if error.is(class::TABLE_OR_VIEW_ALREADY_EXISTS) => warehouse
                     .discard(&self.folder)
                     .await
                     .and_then(|()| taken(error)),
-                named => named.map(|()| Vec::new()).map_err(external),
+                named => named.map(|()| Vec::new()).map_err(Into::into),
             }
         })
     }
@@ -228,11 +227,11 @@ pub(super) fn bind_insert(
     sql: &alluvium_sql::Insert,
 ) -> Result<Insert> {
     if sql.evolves_schema || matches!(sql.mode, InsertMode::ReplaceWhere(_)) {
-        return Err(Error::PlainFiles(name.to_string()).into());
+        return Err(errors::plain_files(&name).into());
     }
     let descriptor = StructType::from_json(&table.schema)
         .and_then(|schema| TableDescriptor::unmanaged(schema, table.partition_columns.clone()));
-    let rules = Rules::new(context, &Arc::new(descriptor.map_err(external)?))?;
+    let rules = Rules::new(context, &Arc::new(descriptor?))?;
     let fixed = partition_values(context, rules.table(), &name.to_string(), &sql.partition)?;
     let replaced = match sql.mode {
         InsertMode::Append => Replaced::Nothing,
@@ -245,7 +244,7 @@ pub(super) fn bind_insert(
             let mut values = Vec::new();
             for (index, value) in &fixed {
                 let value = evaluate(value.clone(), context.state)?.to_array()?;
-                let text = format_partition_value(&value, 0).map_err(external)?;
+                let text = format_partition_value(&value, 0)?;
                 values.push((rules.fields()[*index].name().clone(), text));
             }
             Replaced::Matching(values)
@@ -295,7 +294,7 @@ impl Insert {
         } else {
             return Ok(());
         };
-        Err(Error::ProtectedFolder(export.folder.to_string(), reason).into())
+        Err(errors::protected_folder(&export.folder, reason).into())
     }
 
     /// A file's partition values as they would be written now, so that `month=01` is `month=1`.

@@ -21,20 +21,18 @@ mod view;
 
 use alluvium_spark::{Binder, plain_intervals};
 use alluvium_sql::{Statement, ast};
+pub(crate) use commit::{Receipt, Receipts};
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
-
-pub(crate) use commit::{Receipt, Receipts};
 pub(crate) use delete::Delete;
 pub(crate) use insert::{Insert, InsertMode};
 pub(crate) use merge::{Clause, ClauseAction, Merge};
 pub(crate) use update::Update;
 
 use crate::bind::{Context, Found, LoadedRelations};
-use crate::error::Error;
-use crate::inspect;
 use crate::plan::Command;
 use crate::table::Condition;
+use crate::{errors, inspect};
 
 pub(crate) enum Bound {
     Rows(LogicalPlan),
@@ -93,7 +91,7 @@ pub(crate) async fn bind(
         S::Set(sql) => set::Set(sql.clone()).into(),
         S::SetTimeZone(sql) => set::bind_time_zone(sql)?.into(),
         S::Reset(sql) => set::Reset(sql.key.clone()).into(),
-        S::Explain { .. } => return Err(Error::unsupported("EXPLAIN of EXPLAIN")),
+        S::Explain { .. } => return Err(errors::unsupported("EXPLAIN of EXPLAIN")),
     })
 }
 

@@ -1,7 +1,9 @@
 //! `SET`, `SET TIME ZONE` and `RESET`.
 
 use std::fmt;
+use std::fmt::Display;
 
+use alluvium_error::{Error, err};
 use alluvium_sql::SetTimeZone;
 use arrow::array::ArrayRef;
 use arrow::datatypes::Schema;
@@ -9,7 +11,6 @@ use datafusion::common::config::ConfigField;
 use datafusion::error::Result;
 
 use super::results::{key_value_rows, key_value_schema};
-use crate::error::Error;
 use crate::plan::{Command, Driver, Work};
 use crate::settings::{HOST_PREFIX, TIME_ZONE, spark_key};
 use crate::stores::shown;
@@ -22,7 +23,12 @@ pub(super) fn bind_time_zone(zone: &SetTimeZone) -> Result<Set> {
         SetTimeZone::Zone(zone) => zone.clone(),
         SetTimeZone::Local => match std::env::var("TZ") {
             Ok(zone) => zone,
-            Err(_) => iana_time_zone::get_timezone().map_err(|_| Error::UnknownLocalZone)?,
+            Err(_) => iana_time_zone::get_timezone().map_err(|_| {
+                err!(
+                    INVALID_TIMEZONE,
+                    "the machine's time zone is unknown; name a zone"
+                )
+            })?,
         },
     };
     let key = TIME_ZONE.to_owned();
@@ -81,7 +87,7 @@ impl Command for Set {
 fn assign(driver: &Driver, key: &str, value: &str) -> Result<()> {
     let session = &driver.session;
     if session.fixes(key) {
-        return Err(Error::FixedSetting(key.to_owned()).into());
+        return Err(fixed_setting(key).into());
     }
     if key.starts_with(HOST_PREFIX) {
         session.change_host_options(|options| options.set(key, value.trim_matches('\'')))?;
@@ -114,7 +120,7 @@ impl Command for Reset {
         Box::pin(async move {
             let (session, settings) = (&driver.session, driver.session.settings());
             if let Some(key) = self.0.as_ref().filter(|key| session.fixes(key)) {
-                return Err(Error::FixedSetting(key.clone()).into());
+                return Err(fixed_setting(key).into());
             }
             let keys = settings.iter().map(|(key, _)| key);
             let keys = keys.filter(|key| !session.fixes(key));
@@ -131,4 +137,11 @@ impl Command for Reset {
             Ok(Vec::new())
         })
     }
+}
+
+fn fixed_setting(key: impl Display) -> Error {
+    err!(
+        CANNOT_MODIFY_CONFIG,
+        "this session may not change {key}; whoever started it can"
+    )
 }

@@ -3,14 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use alluvium_catalog::{Content, Error as CatalogError, Notes, QualifiedName, View, ViewColumn};
-use alluvium_exec::external;
+use alluvium_catalog::{Content, Notes, QualifiedName, View, ViewColumn};
+use alluvium_error::{bail, class};
 use alluvium_sql::CreateMode;
 use arrow::array::ArrayRef;
 use datafusion::error::Result;
 
 use crate::bind::{Context, views};
-use crate::error::Error;
+use crate::errors;
 use crate::plan::{Command, Driver, Work};
 use crate::table::check_distinct;
 
@@ -31,7 +31,7 @@ pub(super) async fn bind(
 ) -> Result<CreateView> {
     let parameters = &context.env.parameters;
     if !parameters.named.is_empty() || !parameters.positional.is_empty() {
-        return Err(Error::unsupported("A parameter in a view"));
+        return Err(errors::unsupported("A parameter in a view"));
     }
     let is_temporary = sql.temporary
         || (sql.mode == CreateMode::Replace && context.temporary_view(&sql.name).is_some());
@@ -61,7 +61,12 @@ pub(super) async fn bind(
     view.folder = folder;
     let fields = rows.schema().fields();
     if ![0, fields.len()].contains(&sql.columns.len()) {
-        return Err(Error::ViewArity(shown, sql.columns.len(), fields.len()).into());
+        bail!(
+            CREATE_VIEW_COLUMN_ARITY_MISMATCH,
+            "the view {shown} names {} columns, but its query has {}",
+            sql.columns.len(),
+            fields.len()
+        );
     }
     for (index, field) in fields.iter().enumerate() {
         let (name, comment) = sql
@@ -99,16 +104,19 @@ impl CreateView {
                     .await,
                 self.mode,
             ) {
-                (Err(CatalogError::AlreadyExists { .. }), CreateMode::CreateOrReplace) => {}
-                (Err(CatalogError::AlreadyExists { .. }), CreateMode::CreateIfNotExists) => {
+                (Err(error), CreateMode::CreateOrReplace)
+                    if error.is(class::TABLE_OR_VIEW_ALREADY_EXISTS) => {}
+                (Err(error), CreateMode::CreateIfNotExists)
+                    if error.is(class::TABLE_OR_VIEW_ALREADY_EXISTS) =>
+                {
                     return Ok(());
                 }
-                (outcome, _) => return outcome.map_err(external),
+                (outcome, _) => return outcome.map_err(Into::into),
             }
         }
         let replace = |content: &mut Content| {
             let Content::View(old) = content else {
-                return Err(CatalogError::AlreadyExists { name: name.clone() });
+                return Err(alluvium_catalog::errors::already_exists(name));
             };
             // `ALTER VIEW` changes the query alone.
             let notes = if self.mode == CreateMode::Replace {
@@ -123,10 +131,10 @@ impl CreateView {
             Ok(())
         };
         match catalog.update(name, replace).await {
-            Err(CatalogError::AlreadyExists { .. }) => {
-                Err(Error::NotFor("A statement for views", name.to_string(), "a table").into())
+            Err(error) if error.is(class::TABLE_OR_VIEW_ALREADY_EXISTS) => {
+                Err(errors::not_for("A statement for views", name, "a table").into())
             }
-            outcome => outcome.map_err(external),
+            outcome => outcome.map_err(Into::into),
         }
     }
 }
@@ -153,7 +161,7 @@ impl Command for CreateView {
                     let mut views = driver.session.views();
                     match self.mode {
                         CreateMode::Create if views.contains_key(name) => {
-                            return Err(Error::ViewExists(name.clone()).into());
+                            return Err(errors::view_exists(name).into());
                         }
                         CreateMode::CreateIfNotExists if views.contains_key(name) => {}
                         _ => _ = views.insert(name.clone(), Arc::new(self.view.clone())),

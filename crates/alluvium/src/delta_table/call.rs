@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use alluvium_exec::external;
+use alluvium_error::bail;
 use alluvium_sql::{SourceExpr, Statement, TableName, ast, parse_expr, parse_statement};
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
@@ -14,7 +14,6 @@ use super::DeltaTable;
 use crate::bind::{self, Request};
 use crate::command::{Receipt, Receipts};
 use crate::context_ext::spark_state;
-use crate::error::Error;
 use crate::settings::{TXN_APP_ID, TXN_AUTO_RESET, TXN_VERSION};
 
 /// What every builder gathers.
@@ -46,7 +45,7 @@ impl Call {
             ]);
         }
         Ok(Spelt {
-            statement: parse_statement(sql).map_err(external)?,
+            statement: parse_statement(sql)?,
             call: self,
         })
     }
@@ -120,7 +119,7 @@ impl Outcome {
 
 pub(super) fn source_expr(text: &str) -> Result<SourceExpr> {
     Ok(SourceExpr {
-        expr: parse_expr(text).map_err(external)?,
+        expr: parse_expr(text)?,
         sql: text.trim().to_owned(),
     })
 }
@@ -154,7 +153,11 @@ pub(super) fn column_path(text: &str) -> Result<Vec<String>> {
         Ok(ast::Expr::CompoundIdentifier(parts)) => {
             Ok(parts.into_iter().map(|part| part.value).collect())
         }
-        _ => Err(Error::NotAColumn(text.to_owned()).into()),
+        _ => bail!(
+            PARSE_SYNTAX_ERROR,
+            "{text} is not a column; a name with a backtick goes in backticks, with that one \
+             doubled"
+        ),
     }
 }
 
@@ -245,4 +248,5 @@ macro_rules! row_operation {
     };
 }
 
-pub(super) use {operation, row_operation};
+pub(super) use operation;
+pub(super) use row_operation;

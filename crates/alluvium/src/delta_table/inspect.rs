@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use alluvium_exec::external;
 use arrow::datatypes::SchemaRef;
 use chrono::DateTime;
 use datafusion::error::Result;
@@ -62,7 +61,7 @@ impl DeltaTable {
         let table = self.open().await?;
         let last = self.pin.map(|_| table.snapshot.version());
         let entries = table.log.history(limit.filter(|_| last.is_none())).await;
-        let entries = entries.map_err(external)?.into_iter();
+        let entries = entries?.into_iter();
         let wanted = entries.filter(|entry| last.is_none_or(|last| entry.version <= last));
         let typed = wanted.map(|entry| HistoryEntry {
             version: entry.version,
@@ -82,8 +81,8 @@ impl DeltaTable {
     pub async fn detail(&self) -> Result<Detail> {
         let table = self.open().await?;
         let (snapshot, descriptor) = (&table.snapshot, table.descriptor());
-        let totals = snapshot.totals().await.map_err(external)?;
-        let keys = snapshot.clustering_columns().map_err(external)?;
+        let totals = snapshot.totals().await?;
+        let keys = snapshot.clustering_columns()?;
         let metadata = descriptor.metadata();
         let features = descriptor.protocol().feature_names();
         Ok(Detail {

@@ -2,7 +2,6 @@
 
 use std::time::{Duration, SystemTime};
 
-use alluvium_exec::external;
 use alluvium_sql::{TableName, parse_data_type};
 use arrow::array::AsArray;
 use datafusion::error::Result;
@@ -324,7 +323,7 @@ impl Convert {
             " NO STATISTICS"
         };
         let column = |(name, sql_type): &(String, String)| -> Result<String> {
-            parse_data_type(sql_type).map_err(external)?;
+            parse_data_type(sql_type)?;
             Ok(format!("{} {sql_type}\n", column_list([name])?))
         };
         let columns: Vec<_> = self.partitioned_by.iter().map(column).try_collect()?;

@@ -34,7 +34,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use alluvium_exec::external;
+use alluvium_error::{Class, Classified, bail, class};
 use alluvium_exec::scan::DeltaScan;
 use alluvium_sql::TableName;
 use chrono::{DateTime, SecondsFormat, Utc};
@@ -55,7 +55,7 @@ pub use self::rows::Rows;
 pub use self::write::{Write, WriteMetrics, WriteMode};
 use crate::bind::Context;
 use crate::context_ext::spark_state;
-use crate::error::{Error, error_class};
+use crate::errors;
 use crate::host::LiveTable;
 use crate::session::Session;
 use crate::table::Table;
@@ -107,7 +107,7 @@ impl DeltaTable {
     /// The table of this name, as SQL spells it. It need not exist yet, and a later `USE` does not
     /// change which one is meant.
     pub fn for_name(ctx: &SessionContext, name: &str) -> Result<Self> {
-        let name = alluvium_sql::parse_table_name(name).map_err(external)?;
+        let name = alluvium_sql::parse_table_name(name)?;
         Self::named(ctx, name)
     }
 
@@ -214,19 +214,20 @@ impl DeltaTable {
             Some(Pin::Version(version)) => version,
             Some(Pin::Time(time)) => {
                 let version = table.log.version_at(time.timestamp_millis()).await;
-                version.map_err(external)?
+                version?
             }
         };
-        table.snapshot = table.log.at_version(version).await.map_err(external)?;
+        table.snapshot = table.log.at_version(version).await?;
         Ok(table)
     }
 
     async fn try_open(&self) -> Result<Option<Table>> {
-        const ABSENT: [&str; 2] = ["TABLE_OR_VIEW_NOT_FOUND", "DELTA_MISSING_DELTA_TABLE"];
+        const ABSENT: [Class; 2] = [
+            class::TABLE_OR_VIEW_NOT_FOUND,
+            class::DELTA_MISSING_DELTA_TABLE,
+        ];
         match self.open().await {
-            Err(error) if error_class(&error).is_some_and(|class| ABSENT.contains(&class)) => {
-                Ok(None)
-            }
+            Err(error) if error.class().is_some_and(|class| ABSENT.contains(&class)) => Ok(None),
             found => found.map(Some),
         }
     }
@@ -234,7 +235,12 @@ impl DeltaTable {
     /// For what changes the table or follows it.
     pub(crate) fn unpinned(&self) -> Result<&Self> {
         match self.pin {
-            Some(_) => Err(Error::Pinned(self.name.to_string()).into()),
+            Some(_) => bail!(
+                ALLUVIUM_READ_ONLY,
+                "this handle of {} is pinned to a version, so it can be neither changed nor \
+                 followed",
+                self.name
+            ),
             None => Ok(self),
         }
     }
@@ -247,7 +253,7 @@ impl DeltaTable {
     /// Like [`target`](Self::target), for a statement that `other` runs.
     fn target_of(&self, other: &Self) -> Result<String> {
         if !Arc::ptr_eq(&self.ctx.state_ref(), &other.ctx.state_ref()) {
-            return Err(Error::unsupported("A target from another session"));
+            return Err(errors::unsupported("A target from another session"));
         }
         Ok(match self.current.table(&self.unpinned()?.name)? {
             TableId::Named(name) => TableName(vec![name.catalog, name.schema, name.table]).to_sql(),

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use alluvium_error::err;
 use alluvium_exec::with_positive_nans;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -18,7 +19,6 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
 use crate::bind::GIVEN_ROWS;
-use crate::error::Error;
 use crate::table::scan;
 
 /// A [`DataFrame`], a [`RecordBatch`] or a [`SendableRecordBatchStream`], by `into`.
@@ -88,7 +88,11 @@ impl PartitionStream for OneShot {
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         self.rows.lock().take().unwrap_or_else(|| {
-            let failure = stream::iter([Err(Error::StreamUsedUp.into())]);
+            let failure = stream::iter([Err(err!(
+                ALLUVIUM_STREAM_USED_UP,
+                "the stream of rows was used up, and cannot be read again"
+            )
+            .into())]);
             let schema = Arc::clone(&self.schema);
             Box::pin(RecordBatchStreamAdapter::new(schema, failure))
         })

@@ -1,6 +1,6 @@
 //! `INSERT` and `CREATE TABLE AS`.
 
-use alluvium_exec::external;
+use alluvium_error::bail;
 use alluvium_log::canonical_property_key;
 use alluvium_sql::{InsertMode, Statement, quote_identifier, quote_string};
 use datafusion::error::Result;
@@ -12,7 +12,7 @@ use super::call::{
 use super::{DeltaTable, Rows};
 use crate::bind::GIVEN_ROWS;
 use crate::command::results::INSERTED_ROWS;
-use crate::error::Error;
+use crate::errors;
 use crate::settings::OPTIMIZE_WRITE;
 use crate::table::Table;
 
@@ -122,7 +122,7 @@ impl Write {
                 WriteMode::Replace => "CREATE OR REPLACE",
                 // Only a table's columns give the condition a meaning.
                 WriteMode::ReplaceWhere(_) => {
-                    return Err(Error::table_not_found(&self.call.table.name, None));
+                    return Err(errors::table_not_found(&self.call.table.name, None));
                 }
                 _ => "CREATE",
             };
@@ -186,19 +186,17 @@ impl Definition {
             } else {
                 found
             };
-            Err(Error::OtherDefinition {
-                table,
-                what,
-                given,
-                found,
-            }
-            .into())
+            bail!(
+                DELTA_METADATA_MISMATCH,
+                "the write gives {given} as the {what} of {table}, which has {found}; alter or \
+                 replace the table"
+            )
         };
         let partitions = metadata
             .partition_columns
             .iter()
             .map(|name| vec![name.clone()]);
-        let keys = table.snapshot.clustering_columns().map_err(external)?;
+        let keys = table.snapshot.clustering_columns()?;
         let spell = |paths: &[Vec<String>]| paths.iter().map(|path| path.join(".")).join(", ");
         for (what, given, found) in [
             (

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use super::LiveTable;
 use super::dropping::{self, Owner};
 use super::unusable::Unusable;
-use crate::error::Error;
+use crate::errors;
 use crate::warehouse::{PATH_SCHEMA, TableId, folder_url};
 
 /// Makes `t`, `main.schema.t` and ``delta.`path` `` resolve.
@@ -172,7 +172,7 @@ impl SchemaProvider for Overlay {
             }
             Some(_) => {
                 let what = "Replacing or deregistering a table or view of the warehouse";
-                Err(Error::NeedsDeltaSql(what).into())
+                Err(errors::needs_delta_sql(what).into())
             }
         }
     }

@@ -24,7 +24,7 @@ use super::LiveTable;
 use super::provider::{Snapshots, is_omitted, pin_to};
 use crate::bind::Context;
 use crate::command::{Clause, ClauseAction, Delete, Insert, InsertMode, Merge, Update};
-use crate::error::Error;
+use crate::errors;
 use crate::plan::{Command, Driver, Work, can_be_read_again, command_plan, run_until_committed};
 use crate::table::{Condition, NewValues, Target, require_column};
 
@@ -97,7 +97,7 @@ impl HostDml {
     }
 
     fn unsupported(&self) -> datafusion::error::DataFusionError {
-        Error::unsupported(format!("This form of {} on a Delta table", self.dml.op))
+        errors::unsupported(format!("This form of {} on a Delta table", self.dml.op))
     }
 }
 

@@ -10,17 +10,17 @@
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
-use alluvium_exec::external;
+use alluvium_error::Classified;
 use alluvium_sql::escape_variables;
 use datafusion::catalog::TableProvider;
 use datafusion::error::Result;
 use datafusion::logical_expr::TableType;
 use tokio::runtime::Builder;
 
+use crate::DeltaSessionExt;
 use crate::session::Session;
 use crate::stores::Stores;
 use crate::warehouse::{TableId, Warehouse};
-use crate::{DeltaSessionExt, error_message};
 
 struct Lookup {
     name: String,
@@ -76,12 +76,12 @@ impl Owner {
         let sql = escape_variables(&format!("DROP {keyword} {id}"));
         let run = || {
             let runtime = Builder::new_current_thread().enable_all().build();
-            runtime.map_err(external)?.block_on(self.run_apart(&sql))
+            runtime?.block_on(self.run_apart(&sql))
         };
         std::thread::scope(|scope| scope.spawn(run).join())
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             .inspect_err(|error| {
-                let cause = error_message(error);
+                let cause = error.shown();
                 self.session.warn(format!("{id} was not dropped: {cause}"));
             })
     }

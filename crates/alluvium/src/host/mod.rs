@@ -16,6 +16,7 @@ mod unusable;
 
 use std::sync::Arc;
 
+pub(crate) use catalog::own_part;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
@@ -23,12 +24,10 @@ use datafusion::logical_expr::planner::{
     RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
 use datafusion::sql::sqlparser::ast::{ObjectName, TableFactor};
-
-pub(crate) use catalog::own_part;
 pub(crate) use provider::{LiveTable, pin_snapshots, pin_to};
 
 use self::unusable::Unusable;
-use crate::error::Error;
+use crate::errors;
 use crate::session::Session;
 use crate::stores::Stores;
 
@@ -55,7 +54,7 @@ impl RelationPlanner for RefuseRelations {
         match relation {
             TableFactor::Table {
                 version: Some(_), ..
-            } => Err(Error::NeedsDeltaSql("Time travel").into()),
+            } => Err(errors::needs_delta_sql("Time travel").into()),
             TableFactor::Table { ref name, .. } if is_unusable(name, context) => {
                 Err(Unusable::refusal())
             }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use alluvium_catalog::Folder;
-use alluvium_exec::external;
+use alluvium_error::bail;
 use alluvium_exec::scan::DeltaScan;
 use alluvium_log::{DeltaLog, Snapshot};
 use arrow::datatypes::SchemaRef;
@@ -21,7 +21,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use url::Url;
 
 use super::dropping;
-use crate::error::Error;
+use crate::errors;
 use crate::table::Table;
 use crate::warehouse::{TableId, Warehouse, folder_url};
 
@@ -58,7 +58,7 @@ impl LiveTable {
         folder: Folder,
     ) -> Result<Arc<Self>> {
         let log = warehouse.log(&folder.location)?;
-        let snapshot = log.latest().await.map_err(external)?;
+        let snapshot = log.latest().await?;
         Ok(Arc::new(Self::new(Table {
             id,
             managed: folder.managed,
@@ -89,14 +89,19 @@ impl LiveTable {
         let url = self.log().location().url();
         let snapshot = match snapshots.get(url) {
             Some(snapshot) => Arc::clone(snapshot),
-            None => self.log().latest().await.map_err(external)?,
+            None => self.log().latest().await?,
         };
         snapshots.insert(url.clone(), Arc::clone(&snapshot));
         let (old, new) = (self.opened.descriptor(), snapshot.table());
         if old.arrow_schema() != new.arrow_schema()
             || old.partition_columns() != new.partition_columns()
         {
-            return Err(Error::SchemaChanged(self.opened.id.to_string()).into());
+            bail!(
+                DELTA_SCHEMA_CHANGE_SINCE_ANALYSIS,
+                "the columns of {} have changed since this plan, view or registration was made; \
+                 make it again",
+                self.opened.id
+            );
         }
         Ok(Table {
             snapshot,
@@ -193,7 +198,7 @@ impl TableProviderFactory for Factory {
             && !sql.unbounded;
         let ([location], true) = (sql.locations.as_slice(), is_plain) else {
             return Err(
-                Error::NeedsDeltaSql("Giving a Delta table anything but its LOCATION").into(),
+                errors::needs_delta_sql("Giving a Delta table anything but its LOCATION").into(),
             );
         };
         let folder = Folder {

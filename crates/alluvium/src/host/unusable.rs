@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::dropping;
-use crate::error::Error;
+use crate::errors;
 
 /// An error in its place would make `DROP VIEW IF EXISTS` report success and do nothing.
 #[derive(Debug)]
@@ -18,7 +18,7 @@ pub(super) struct Unusable(pub TableType);
 
 impl Unusable {
     pub fn refusal() -> DataFusionError {
-        Error::NeedsDeltaSql("Using the warehouse's views and tables of plain files").into()
+        errors::needs_delta_sql("Using the warehouse's views and tables of plain files").into()
     }
 }
 

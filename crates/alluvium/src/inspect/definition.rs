@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use alluvium_catalog::{FileTable, Folder, QualifiedName, View};
-use alluvium_exec::external;
 use alluvium_log::{StructField, StructType, TableDescriptor};
 use alluvium_spark::type_name;
 use alluvium_sql::TableName;
@@ -113,7 +112,7 @@ impl Definition {
                 .map(Column::of_field)
                 .collect::<Result<_>>()?,
             partition_columns: descriptor.metadata().partition_columns.clone(),
-            clustering_columns: table.snapshot.clustering_columns().map_err(external)?,
+            clustering_columns: table.snapshot.clustering_columns()?,
             comment: descriptor.metadata().description.clone(),
             properties: shown_properties(descriptor),
             storage: Some(Storage {
@@ -130,8 +129,7 @@ impl Definition {
         let location = folder.location.as_str().trim_end_matches('/').to_owned();
         Ok(Self {
             name: Some(name.clone()),
-            columns: StructType::from_json(&table.schema)
-                .map_err(external)?
+            columns: StructType::from_json(&table.schema)?
                 .fields
                 .iter()
                 .map(Column::of_field)

@@ -1,6 +1,5 @@
 //! `DESCRIBE`, in Databricks' layout.
 
-use alluvium_exec::external;
 use alluvium_log::StructType;
 use alluvium_spark::same_name;
 use alluvium_sql::{Describe, TableName};
@@ -12,7 +11,7 @@ use serde_json::{Value, json};
 use super::definition::{Column, Definition};
 use super::{history, report};
 use crate::bind::{Context, LoadedRelations};
-use crate::error::Error;
+use crate::errors;
 
 const COLUMNS: &str = "col_name STRING, data_type STRING, comment STRING";
 const FACTS: &str = "info_name STRING, info_value STRING";
@@ -66,7 +65,7 @@ pub(crate) async fn describe(
         Describe::Namespace { name, extended } => {
             let name = context.current.namespace(Some(name));
             let catalog = context.session.warehouse.catalog()?;
-            let notes = catalog.namespace(&name).await.map_err(external)?;
+            let notes = catalog.namespace(&name).await?;
             let mut facts = vec![json!(["Catalog Name", name.catalog])];
             facts.extend(
                 name.schema
@@ -104,7 +103,7 @@ pub(crate) async fn describe(
 
 fn find_column(definition: &Definition, path: &[String]) -> Result<Column> {
     let names = definition.columns.iter().map(|column| column.name.as_str());
-    let missing = || Error::column_not_found(&path.join("."), names.clone());
+    let missing = || errors::column_not_found(&path.join("."), names.clone());
     let column = definition
         .columns
         .iter()

@@ -1,6 +1,5 @@
 //! A table's versions and files: `DESCRIBE HISTORY`, `DESCRIBE DETAIL` and `table_files`.
 
-use alluvium_exec::external;
 use alluvium_log::{Add, HistoryEntry};
 use alluvium_sql::TableName;
 use datafusion::error::Result;
@@ -31,7 +30,7 @@ const FILES: &str = "path STRING, partition_values MAP<STRING, STRING>, size BIG
     num_records BIGINT, num_deleted_records BIGINT, stats STRING, deletion_vector STRING, tags MAP<STRING, STRING>";
 
 pub(crate) async fn commits(table: &Table, limit: Option<usize>) -> Result<LogicalPlan> {
-    let entries = table.log.history(limit).await.map_err(external)?;
+    let entries = table.log.history(limit).await?;
     report(
         format!("DESCRIBE HISTORY {} ({} commits)", table.id, entries.len()),
         HISTORY,
@@ -104,8 +103,7 @@ async fn detail_row(table: &Table) -> Result<Value> {
         table.descriptor().metadata(),
         table.descriptor().protocol(),
     );
-    let (totals, committed) =
-        futures::try_join!(snapshot.totals(), snapshot.timestamp()).map_err(external)?;
+    let (totals, committed) = futures::try_join!(snapshot.totals(), snapshot.timestamp())?;
     let name = match &table.id {
         TableId::Named(name) => Some(name.to_string()),
         TableId::Path(_) => metadata.name.clone(),
@@ -119,7 +117,7 @@ async fn detail_row(table: &Table) -> Result<Value> {
         "createdAt": metadata.created_time.map(micros),
         "lastModified": micros(committed),
         "partitionColumns": metadata.partition_columns,
-        "clusteringColumns": snapshot.clustering_columns().map_err(external)?.iter().map(|path| path.join(".")).collect_vec(),
+        "clusteringColumns": snapshot.clustering_columns()?.iter().map(|path| path.join(".")).collect_vec(),
         "numFiles": totals.num_files,
         "sizeInBytes": totals.table_size_bytes,
         "properties": metadata.configuration,
@@ -131,7 +129,7 @@ async fn detail_row(table: &Table) -> Result<Value> {
 
 pub(crate) async fn files(table: &Table) -> Result<LogicalPlan> {
     let (descriptor, location) = (table.descriptor(), table.log.location());
-    let row = |file: Add| -> alluvium_log::Result<Value> {
+    let row = |file: Add| -> alluvium_error::Result<Value> {
         let partitions = descriptor
             .metadata()
             .partition_columns
@@ -156,13 +154,12 @@ pub(crate) async fn files(table: &Table) -> Result<LogicalPlan> {
         ]))
     };
     let (schema, mut files, mut batches) = (columns(FILES), table.snapshot.files(), Vec::new());
-    while let Some(batch) = files.try_next().await.map_err(external)? {
+    while let Some(batch) = files.try_next().await? {
         let rows: Vec<_> = batch
             .live()
             .set_indices()
             .map(|index| row(batch.add(index)?))
-            .try_collect()
-            .map_err(external)?;
+            .try_collect()?;
         batches.push(to_columns(&schema, rows)?);
     }
     scan(

@@ -1,7 +1,7 @@
 //! The information schema of each catalog, and that of `system`, which covers them all.
 
 use alluvium_catalog::{Content, Entry, Namespace, QualifiedName};
-use alluvium_exec::external;
+use alluvium_error::Classified;
 use alluvium_log::StructField;
 use alluvium_sql::TableName;
 use arrow::datatypes::Schema;
@@ -15,7 +15,8 @@ use super::definition::Definition;
 use super::report;
 use crate::bind::Context;
 use crate::command::results::{columns, micros};
-use crate::error::{Error, error_message, nearest};
+use crate::errors;
+use crate::errors::nearest;
 use crate::table::Table;
 use crate::warehouse::{INFORMATION_SCHEMA, SYSTEM_CATALOG, TableId};
 
@@ -50,7 +51,7 @@ fn resolve(context: &Context, name: &TableName) -> Result<Option<(QualifiedName,
     };
     match RELATIONS.iter().find(|(known, _)| *known == name.table) {
         Some((_, columns)) => Ok(Some((name, columns))),
-        None => Err(Error::table_not_found(
+        None => Err(errors::table_not_found(
             &name,
             nearest(&name.table, relation_names()).as_deref(),
         )),
@@ -67,12 +68,11 @@ pub(crate) async fn find(context: &Context<'_>, name: &TableName) -> Result<Opti
         return Ok(None);
     };
     let catalog = context.session.warehouse.catalog()?;
-    let mut namespaces = catalog.namespaces().await.map_err(external)?;
+    let mut namespaces = catalog.namespaces().await?;
     if name.catalog != SYSTEM_CATALOG {
         catalog
             .namespace(&Namespace::catalog(&name.catalog))
-            .await
-            .map_err(external)?;
+            .await?;
         namespaces.retain(|(namespace, _)| namespace.catalog == name.catalog);
     }
     let mut rows = Vec::new();
@@ -83,7 +83,7 @@ pub(crate) async fn find(context: &Context<'_>, name: &TableName) -> Result<Opti
                 rows.push(json!([namespace.catalog, schema, notes.comment]))
             }
             (relation @ ("tables" | "views" | "columns"), None) => {
-                let mut entries = catalog.list(&namespace).await.map_err(external)?;
+                let mut entries = catalog.list(&namespace).await?;
                 entries.retain(|entry| {
                     relation != "views" || matches!(entry.content, Content::View(_))
                 });
@@ -110,7 +110,7 @@ async fn entry_rows(context: &Context<'_>, relation: &str, entry: &Entry) -> Vec
     let definition = definition(context, entry).await.unwrap_or_else(|error| {
         context.session.warn(format!(
             "The information schema lacks the details of {name}: {}",
-            error_message(&error)
+            error.shown()
         ));
         Definition::default()
     });
@@ -191,7 +191,7 @@ async fn definition(context: &Context<'_>, entry: &Entry) -> Result<Definition> 
         Content::Files(folder, table) => Definition::of_files(&entry.name, folder, table),
         Content::Delta(folder) => {
             let log = context.session.warehouse.log(&folder.location)?;
-            let snapshot = log.latest().await.map_err(external)?;
+            let snapshot = log.latest().await?;
             Definition::of_table(&Table {
                 id: TableId::Named(entry.name.clone()),
                 managed: folder.managed,

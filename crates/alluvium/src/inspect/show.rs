@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use alluvium_catalog::{Content, Entry, Namespace};
-use alluvium_exec::external;
+use alluvium_error::bail;
 use alluvium_exec::scan::FilePruner;
 use alluvium_sql::{Listed, PartitionValue, Show};
 use arrow::datatypes::Schema;
@@ -19,7 +19,6 @@ use super::definition::Definition;
 use super::{information_schema, report, scan, show_create};
 use crate::bind::Context;
 use crate::command::results::micros;
-use crate::error::Error;
 use crate::table::{Table, partition_condition, partition_values, partitions_of};
 use crate::warehouse::INFORMATION_SCHEMA;
 
@@ -29,7 +28,7 @@ pub(crate) async fn show(context: &Context<'_>, sql: &Show) -> Result<LogicalPla
     let warehouse = &context.session.warehouse;
     match sql {
         Show::Catalogs { pattern } => {
-            let all = warehouse.catalog()?.namespaces().await.map_err(external)?;
+            let all = warehouse.catalog()?.namespaces().await?;
             let names = all
                 .iter()
                 .filter(|(name, _)| name.schema.is_none() && matches(name.name(), pattern));
@@ -47,8 +46,8 @@ pub(crate) async fn show(context: &Context<'_>, sql: &Show) -> Result<LogicalPla
                 context.current.namespace(Some(&parent)),
                 warehouse.catalog()?,
             );
-            catalog.namespace(&parent).await.map_err(external)?;
-            let all = catalog.namespaces().await.map_err(external)?;
+            catalog.namespace(&parent).await?;
+            let all = catalog.namespaces().await?;
             let names = all.iter().filter(|(name, _)| {
                 name.schema.is_some() && parent.contains(name) && matches(name.name(), pattern)
             });
@@ -134,11 +133,7 @@ async fn relations(
             "namespace STRING, viewName STRING, isTemporary BOOLEAN",
         ),
         Listed::Dropped => {
-            let dropped = warehouse
-                .catalog()?
-                .dropped(warehouse.now_ms())
-                .await
-                .map_err(external)?;
+            let dropped = warehouse.catalog()?.dropped(warehouse.now_ms()).await?;
             let wanted = dropped.iter().filter(|entry| {
                 schema.contains(&entry.name.namespace()) && matches(&entry.name.table, pattern)
             });
@@ -211,7 +206,7 @@ async fn partitions(
 ) -> Result<LogicalPlan> {
     let (name, descriptor) = (table.id.to_string(), table.descriptor());
     if descriptor.partition_columns().is_empty() {
-        return Err(Error::NotPartitioned(name).into());
+        bail!(INVALID_PARTITION_OPERATION, "{name} is not partitioned");
     }
     let condition = partition_condition(
         descriptor,
@@ -223,7 +218,7 @@ async fn partitions(
         context.state,
     )?;
     let (mut batches, mut found) = (table.snapshot.files(), HashSet::new());
-    while let Some(batch) = batches.try_next().await.map_err(external)? {
+    while let Some(batch) = batches.try_next().await? {
         let (partitions, wanted) = (
             partitions_of(descriptor, &batch, context.env.time_zone)?,
             pruner.all_match(&batch),

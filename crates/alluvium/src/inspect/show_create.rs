@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::definition::{Column, Definition};
 use crate::bind::{Context, Found};
-use crate::error::Error;
+use crate::errors;
 use crate::table::declared;
 
 pub(super) async fn statement(context: &Context<'_>, name: &TableName) -> Result<String> {
@@ -30,9 +30,7 @@ pub(super) async fn statement(context: &Context<'_>, name: &TableName) -> Result
             definition
         }
         _ => {
-            return Err(
-                Error::NotFor("SHOW CREATE TABLE", name.to_string(), "not in the catalog").into(),
-            );
+            return Err(errors::not_for("SHOW CREATE TABLE", name, "not in the catalog").into());
         }
     };
     let name = match &definition.name {

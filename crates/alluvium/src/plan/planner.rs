@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use alluvium_error::bail;
 use alluvium_exec::scan::DeltaScan;
 use alluvium_spark::repair::{draws_from_seed, hide_from_sorts, repair};
 use alluvium_spark::{Shared, has_node};
@@ -25,7 +26,6 @@ use super::optional_rules::retain_physical_rules;
 use super::shared::SharedExec;
 use super::sink::SinkNode;
 use super::{SparkDialect, Workers, exact_bounds, guards, optional_rules, repeated_names};
-use crate::error::Error;
 use crate::host::{self, LiveTable};
 use crate::session::Session;
 use crate::table::derive_partition_filters;
@@ -183,7 +183,11 @@ impl NodePlanner {
                 shown_phases.push(state.create_physical_plan(&phase).await?);
             }
         } else if node.command.writes() && Session::of(state)?.limits.read_only {
-            return Err(Error::ReadOnly(node.command.to_string()).into());
+            bail!(
+                ALLUVIUM_READ_ONLY,
+                "this session is read-only, and cannot run {}",
+                node.command
+            );
         }
         let mut state = state.clone();
         state.config_mut().set_extension(Arc::new(Planning(false)));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use alluvium_exec::external;
+use alluvium_error::Classified;
 use alluvium_exec::scan::{ChangeFeedScan, DeltaScan};
 use alluvium_spark::Shared;
 use arrow::array::ArrayRef;
@@ -16,7 +16,6 @@ use datafusion::functions_table::generate_series::GenerateSeriesTable;
 use datafusion::logical_expr::LogicalPlan;
 
 use super::{Command, Driver, Work};
-use crate::error::conflicting_version;
 use crate::host::LiveTable;
 use crate::settings::MAX_RETRIES;
 use crate::table::Table;
@@ -33,7 +32,7 @@ pub(crate) async fn run_until_committed<'a>(
 ) -> Result<Vec<ArrayRef>> {
     let (mut outcome, mut pause) = (first.run(driver).await, FIRST_PAUSE);
     for _ in 0..driver.settings.count(MAX_RETRIES).unwrap_or(0) {
-        let Some(version) = outcome.as_ref().err().and_then(conflicting_version) else {
+        let Some(version) = outcome.as_ref().err().and_then(Classified::winning_version) else {
             break;
         };
         tracing::debug!(version, "running the statement again after a conflict");
@@ -43,8 +42,7 @@ pub(crate) async fn run_until_committed<'a>(
         if let Some(old) = first.target()
             && was_replaced(old, command.target()).await?
         {
-            let location = old.log.location().to_string();
-            return Err(external(alluvium_log::Error::TableReplaced { location }));
+            return Err(alluvium_log::errors::table_replaced(old.log.location()).into());
         }
         outcome = command.run(driver).await;
     }
@@ -68,8 +66,7 @@ async fn was_replaced(old: &Table, new: Option<&Table>) -> Result<bool> {
     let since = new
         .log
         .commit_infos(old.snapshot.version() + 1..=new.snapshot.version())
-        .await
-        .map_err(external)?;
+        .await?;
     let mut operations = since
         .iter()
         .filter_map(|commit| commit.operation.as_deref());

@@ -5,11 +5,10 @@ mod unknown;
 use std::collections::BTreeMap;
 use std::fmt;
 
+use alluvium_error::{Error, bail, err};
 use alluvium_log::parse_size;
-use alluvium_sql::ErrorKind;
 use datafusion::error::Result;
 
-use crate::error::Error;
 use crate::stores;
 
 /// Keys with this prefix are DataFusion's own options.
@@ -160,14 +159,17 @@ impl Settings {
     }
 
     /// What `${key}` stands for.
-    pub fn variable(&self, key: &str) -> Result<&str, ErrorKind> {
+    pub fn variable(&self, key: &str) -> Result<&str, Error> {
         let is_secret = |value| {
             stores::is_secret(key)
                 || (stores::is_setting(key) && stores::shown(key, value) != value)
         };
         match self.get(key) {
-            None => Err(ErrorKind::UnsetVariable { key: key.into() }),
-            Some(value) if is_secret(value) => Err(ErrorKind::SecretVariable { key: key.into() }),
+            None => Err(alluvium_sql::errors::unset_variable(key)),
+            Some(value) if is_secret(value) => Err(err!(
+                UNRESOLVED_VARIABLE,
+                "{key} holds a store's secret, so it cannot be used as a variable"
+            )),
             Some(value) => Ok(value),
         }
     }
@@ -264,13 +266,10 @@ fn check(key: &str, value: &str) -> Result<Effect> {
         }
         Some(_) => return Ok(Effect::Honoured),
     };
-    let (key, value) = (key.to_owned(), value.to_owned());
-    Err(Error::InvalidSetting {
-        key,
-        value,
-        expected,
-    }
-    .into())
+    bail!(
+        INVALID_CONF_VALUE,
+        "{key} cannot be {value}; Alluvium supports {expected}"
+    )
 }
 
 fn check_unknown(key: &str) -> Result<Effect> {
@@ -278,7 +277,10 @@ fn check_unknown(key: &str) -> Result<Effect> {
         .iter()
         .find(|(known, _)| known.eq_ignore_ascii_case(key))
     {
-        Err(Error::MiscasedSetting(key.to_owned(), known).into())
+        bail!(
+            SQL_CONF_NOT_FOUND,
+            "there is no setting {key}; did you mean {known}?"
+        )
     } else if stores::is_setting(key) {
         stores::check_setting(key).map(|()| Effect::Honoured)
     } else if key.starts_with(PROPERTY_DEFAULTS) || key.starts_with(HOST_PREFIX) {

@@ -3,7 +3,7 @@
 use datafusion::error::Result;
 
 use super::Effect;
-use crate::error::Error;
+use crate::errors;
 
 /// The families of settings that bear on SQL or on Delta tables. Spark's others are about its
 /// cluster, such as `spark.executor.memory`.
@@ -68,11 +68,12 @@ pub(super) fn effect_of(key: &str) -> Result<Effect> {
     if TUNING.iter().any(|start| key.starts_with(start)) {
         Ok(Effect::None)
     } else if lower.starts_with("delta.") {
-        Err(Error::unsupported(format!(
-            "Giving the table property {key} by SET, rather than by ALTER TABLE ... SET TBLPROPERTIES,"
+        Err(errors::unsupported(format!(
+            "Giving the table property {key} by SET, rather than by ALTER TABLE ... SET \
+             TBLPROPERTIES,"
         )))
     } else if SQL_FAMILIES.iter().any(|start| lower.starts_with(start)) {
-        Err(Error::unsupported(format!(
+        Err(errors::unsupported(format!(
             "The setting {key}, which could change a result and so cannot be ignored,"
         )))
     } else if lower.starts_with("spark.") {

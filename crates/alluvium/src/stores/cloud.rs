@@ -161,7 +161,8 @@ fn google(
 
 fn no_credentials(url: &Url, advice: &str) -> Error {
     let source = format!(
-        "there are none; give {advice} in the environment or by SET, or use the machine's own with SET {INSTANCE_CREDENTIALS} = true"
+        "there are none; give {advice} in the environment or by SET, or use the machine's own \
+         with SET {INSTANCE_CREDENTIALS} = true"
     );
     Error::Unauthenticated {
         path: url.to_string(),

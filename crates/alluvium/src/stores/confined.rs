@@ -5,6 +5,7 @@ use std::future::ready;
 use std::ops::Range;
 use std::sync::Arc;
 
+use alluvium_error::err;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
@@ -28,13 +29,14 @@ impl Roots {
     }
 
     /// Follows symbolic links, so it is where `url` leads that counts.
-    pub fn check(&self, url: &Url) -> alluvium_log::Result<()> {
+    pub fn check(&self, url: &Url) -> alluvium_error::Result<()> {
         let real = real_url(url);
         match self.0.iter().any(|root| lies_in(root, &real)) {
             true => Ok(()),
-            false => Err(alluvium_log::Error::PathNotAllowed {
-                url: url.to_string(),
-            }),
+            false => Err(err!(
+                ALLUVIUM_PATH_NOT_ALLOWED,
+                "{url} lies outside the warehouse and the allowed paths"
+            )),
         }
     }
 

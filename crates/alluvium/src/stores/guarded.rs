@@ -99,7 +99,8 @@ impl ObjectStore for Guarded {
             )?
         {
             let reason = format!(
-                "{self} does not honour conditional puts (If-None-Match), so writers could overwrite each other's commits; it can only be read"
+                "{self} does not honour conditional puts (If-None-Match), so writers could \
+                 overwrite each other's commits; it can only be read"
             );
             return Err(Error::NotSupported {
                 source: reason.into(),

@@ -14,7 +14,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use alluvium_catalog::Move;
-use alluvium_log::{DurableLocalStore, Error, Result, StoreRegistry};
+use alluvium_error::Result;
+use alluvium_log::{DurableLocalStore, StoreRegistry};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use object_store::ObjectStore;
 use parking_lot::{Mutex, RwLock};
@@ -89,9 +90,7 @@ impl Stores {
             Some(store) => store,
             None => build(url, &config, remote.options.instance_credentials)
                 .map_err(|error| secrets.scrub(error))?
-                .ok_or_else(|| Error::NoStore {
-                    url: url.to_string(),
-                })?,
+                .ok_or_else(|| alluvium_log::errors::no_store(url))?,
         };
         let store = Arc::new(Guarded::new(root, inner, secrets));
         remote.open.insert(root.to_owned(), Arc::clone(&store));

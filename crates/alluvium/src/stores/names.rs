@@ -2,7 +2,7 @@
 
 use datafusion::error::Result;
 
-use crate::error::Error;
+use crate::errors;
 
 pub(super) const S3_ENDPOINT: &str = "aws_endpoint";
 pub(super) const S3_REGION: &str = "aws_region";
@@ -53,7 +53,7 @@ pub(crate) fn is_setting(key: &str) -> bool {
 pub(crate) fn check_setting(key: &str) -> Result<()> {
     match key.eq_ignore_ascii_case(CONNECTION_STRING) || !translate(key, "").is_empty() {
         true => Ok(()),
-        false => Err(Error::unsupported(format!("The store setting {key}"))),
+        false => Err(errors::unsupported(format!("The store setting {key}"))),
     }
 }
 

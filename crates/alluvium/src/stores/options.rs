@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use object_store::{Error, Result};
 use url::Url;
 
-use super::names::{AZURE_ACCOUNT, AZURE_ENDPOINT, AZURE_KEY, AZURE_SAS, S3_ENDPOINT, S3_REGION};
-use super::names::{account_of, is_setting, translate};
+use super::names::{
+    AZURE_ACCOUNT, AZURE_ENDPOINT, AZURE_KEY, AZURE_SAS, S3_ENDPOINT, S3_REGION, account_of,
+    is_setting, translate,
+};
 use crate::settings::{INSTANCE_CREDENTIALS, Settings};
 
 /// One store's options, under `object_store`'s names.

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use alluvium_error::bail;
 use alluvium_sql::{Alteration, CatalogChange, Statement};
 use datafusion::error::Result;
 use object_store::Error as StoreError;
@@ -9,7 +10,6 @@ use regex::Regex;
 
 use super::names::is_setting;
 use super::options::Config;
-use crate::error::Error;
 
 const REDACTED: &str = "*********(redacted)";
 
@@ -65,7 +65,10 @@ pub(crate) fn check_records_no_secret(statement: &Statement) -> Result<()> {
         _ => Vec::new(),
     };
     match lists.into_iter().flatten().find(|(key, _)| is_secret(key)) {
-        Some((key, _)) => Err(Error::RecordedSecret(key.clone()).into()),
+        Some((key, _)) => bail!(
+            UNSUPPORTED_FEATURE,
+            "{key} would be recorded for all to read; give it by SET or in the environment"
+        ),
         None => Ok(()),
     }
 }

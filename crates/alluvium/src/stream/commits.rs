@@ -2,18 +2,19 @@
 //! later commit adds. The files of a version are taken in the order of their paths.
 
 use std::fmt;
+use std::fmt::Display;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use alluvium_exec::external;
-use alluvium_log::{Add, Error as LogError, FollowedCommit, Snapshot};
+use alluvium_error::{Error, class, err};
+use alluvium_log::{Add, FollowedCommit, Snapshot};
 use datafusion::error::{DataFusionError, Result};
 use futures::TryStreamExt;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::options::{Room, Start};
 use super::{FORMAT, NEWER_FORMAT, StreamOptions, decode};
-use crate::error::Error;
+use crate::errors;
 use crate::table::{Table, files_where};
 
 /// An offset's number holds its version, a flag, and its count of files.
@@ -49,18 +50,11 @@ impl Offset {
             Start::AfterNumber(number) => number >> VERSION_SHIFT,
             Start::Snapshot => table.snapshot.version(),
             Start::Latest => table.snapshot.version() + 1,
-            Start::Version(version) if *version > table.snapshot.version() + 1 => table
-                .log
-                .at_version(*version)
-                .await
-                .map_err(external)?
-                .version(),
+            Start::Version(version) if *version > table.snapshot.version() + 1 => {
+                table.log.at_version(*version).await?.version()
+            }
             Start::Version(version) => *version,
-            Start::Timestamp(millis) => table
-                .log
-                .first_version_from(*millis)
-                .await
-                .map_err(external)?,
+            Start::Timestamp(millis) => table.log.first_version_from(*millis).await?,
         };
         let table_id = table.descriptor().metadata().id.clone();
         let (files_done, in_snapshot) = match start {
@@ -140,7 +134,7 @@ impl Slice {
         let (latest, mut end, mut room) =
             (table.snapshot.version(), start.clone(), Room::of(options));
         if start.table_id != table.descriptor().metadata().id || start.version > latest + 1 {
-            return Err(Error::SourceReplaced(table.id.to_string()).into());
+            return Err(source_replaced(&table.id).into());
         }
         let (mut files, mut since, mut has_changes) = (Vec::new(), None, false);
         let mut written_as = Arc::clone(&table.snapshot);
@@ -187,8 +181,7 @@ impl Slice {
             .filter(|newest| written_as.table().is_readable_as(newest))
             .unwrap_or(written_as.table());
         let is_empty = files.is_empty() && !has_changes;
-        let rows = Snapshot::detached(table.log.location().clone(), Arc::clone(descriptor), files)
-            .map_err(external)?;
+        let rows = Snapshot::detached(table.log.location().clone(), Arc::clone(descriptor), files)?;
         Ok(Self {
             rows: Arc::new(rows),
             is_empty,
@@ -209,19 +202,34 @@ fn refusal(
         name.contains("REPLACE") && !name.contains("COLUMNS") || name == "CLONE"
     });
     if replaces && version > 0 {
-        return Some(Error::SourceReplaced(table.id.to_string()));
+        return Some(source_replaced(&table.id));
     }
-    (commit.removed_files > 0 && !options.reads_changes && !options.skips_change_commits)
-        .then(|| Error::SourceChanged(table.id.to_string(), version))
+    (commit.removed_files > 0 && !options.reads_changes && !options.skips_change_commits).then(
+        || {
+            err!(
+                DELTA_SOURCE_TABLE_IGNORE_CHANGES,
+                "rows of {} were updated or deleted in version {version}, and a stream takes only \
+                 appends; pass over such commits with the option skipChangeCommits, or start \
+                 again with a FULL refresh",
+                table.id
+            )
+        },
+    )
 }
 
-fn gone(error: LogError) -> DataFusionError {
-    match error {
-        LogError::VersionNotFound { .. }
-        | LogError::MissingCommit { .. }
-        | LogError::Storage(object_store::Error::NotFound { .. }) => {
-            Error::SourceGone(error.to_string()).into()
-        }
-        other => external(other),
+fn gone(error: Error) -> DataFusionError {
+    let is_gone = error.is(class::DELTA_VERSION_NOT_FOUND)
+        || error.is(class::DELTA_VERSIONS_NOT_CONTIGUOUS)
+        || alluvium_log::errors::is_absent(&error);
+    match is_gone {
+        true => errors::source_gone(&error).into(),
+        false => error.into(),
     }
+}
+
+fn source_replaced(source: impl Display) -> Error {
+    err!(
+        DIFFERENT_DELTA_TABLE_READ_BY_STREAMING_SOURCE,
+        "{source} was replaced since the stream last read it; start again with a FULL refresh"
+    )
 }

@@ -23,7 +23,7 @@ pub(crate) async fn list(context: &Context<'_>, path: &str) -> Result<FileList> 
         && folder.scheme() == "file"
         && folder.to_file_path().is_ok_and(|folder| !folder.is_dir())
     {
-        return Err(alluvium_files::Error::PathNotFound(folder.to_string()).into());
+        return Err(alluvium_files::errors::path_not_found(folder).into());
     }
     Ok(list)
 }
@@ -46,7 +46,5 @@ pub(crate) fn retain_new(list: &mut FileList, ledger: &Ledger) -> Option<String>
         }
         !is_loaded && file.object.size > 0
     });
-    changed.map(|file| {
-        format!("{file} was changed after it was loaded, and is not read again; give new rows a new file")
-    })
+    changed.map(|file| format!("{file} was changed after it was loaded, and is not read again; give new rows a new file"))
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use alluvium_exec::external;
 use alluvium_exec::scan::{ChangeFeedScan, DeltaScan};
 use alluvium_log::{CHANGE_TYPE, DeltaLog};
 use datafusion::common::ScalarValue;
@@ -91,16 +90,8 @@ impl Follower {
         if !self.options.reads_changes {
             return rows.build();
         }
-        let snapshot = table
-            .log
-            .at_version(start.version)
-            .await
-            .map_err(external)?;
-        let committed = snapshot
-            .timestamp()
-            .await
-            .map_err(external)?
-            .saturating_mul(1000);
+        let snapshot = table.log.at_version(start.version).await?;
+        let committed = snapshot.timestamp().await?.saturating_mul(1000);
         let marks = [
             lit(ScalarValue::Utf8View(Some("insert".to_owned()))).alias(CHANGE_TYPE),
             lit(start.version).alias("_commit_version"),
@@ -119,9 +110,7 @@ async fn wait_for(log: &DeltaLog, version: i64, interval: Duration) -> Result<()
     let started = Instant::now();
     loop {
         sleep(interval).await;
-        if started.elapsed() >= FULL_LOOK_INTERVAL
-            || log.has_commit(version).await.map_err(external)?
-        {
+        if started.elapsed() >= FULL_LOOK_INTERVAL || log.has_commit(version).await? {
             return Ok(());
         }
     }

@@ -20,7 +20,7 @@ use super::{OTHER_FOLDER, Offset, StreamOptions, files};
 use crate::bind::files::{format_named, open};
 use crate::bind::table_functions::read_files_arguments;
 use crate::bind::{Context, Found, delta_relation};
-use crate::error::Error;
+use crate::errors;
 use crate::table::{Table, fits_without_loss, schema_of_rows};
 use crate::warehouse::folders;
 
@@ -94,7 +94,7 @@ impl Inputs {
                 (table.id.to_string(), Some(table), options.clone())
             }
             _ => {
-                return Err(Error::CannotStream(format!(
+                return Err(errors::cannot_stream(format!(
                     "{name} is neither a Delta table nor read_files"
                 ))
                 .into());
@@ -104,7 +104,7 @@ impl Inputs {
         match taken.readings.get(&source) {
             Some((known, relation)) if *known == options => return Ok(relation.clone()),
             Some(_) => {
-                return Err(Error::CannotStream(format!(
+                return Err(errors::cannot_stream(format!(
                     "{source} is streamed twice, with different options"
                 ))
                 .into());
@@ -202,7 +202,7 @@ impl Inputs {
         list.retain_format(format);
         let mut options = ReadOptions::new(format, &options, context.env.time_zone)?;
         if list.files.is_empty() && columns.fields.is_empty() && options.schema.is_none() {
-            return Err(alluvium_files::Error::NoColumns(path.to_owned()).into());
+            return Err(alluvium_files::errors::no_columns(path).into());
         }
         let (ledger, name_of) = (
             Ledger::open(&self.table, id).await?,
@@ -213,7 +213,7 @@ impl Inputs {
         if context.paths.depends_on_current_folder(path) && id != EMPTY {
             let (folder, loaded) = (folders::real_url(list.folder.url()), ledger.files());
             if !loaded.iter().any(|file| file.starts_with(folder.as_str())) {
-                return Err(Error::invalid_path(folder, OTHER_FOLDER));
+                return Err(errors::invalid_path(folder, OTHER_FOLDER));
             }
         }
         let warning = files::retain_new(&mut list, &ledger);
@@ -303,7 +303,7 @@ fn with_columns(context: &Context, relation: Relation, columns: &StructType) -> 
                     field.name(),
                     alluvium_spark::type_name(found.data_type())
                 );
-                return Err(Error::StreamSchema("the files before them".to_owned(), change).into());
+                return Err(errors::stream_schema("the files before them", change).into());
             }
             Some(found) => store_assign(
                 found.into(),

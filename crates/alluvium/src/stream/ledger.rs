@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 
-use alluvium_exec::external;
+use alluvium_error::Error;
 use alluvium_log::TableLocation;
 use chrono::{DateTime, Utc};
 use datafusion::error::Result;
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{FORMAT, decode};
-use crate::error::Error;
+use crate::errors;
 
 /// Hidden from VACUUM and from other engines.
 pub(crate) const OWN_FOLDER: &str = "_alluvium";
@@ -55,7 +55,7 @@ async fn read(table: &TableLocation, id: i64) -> Result<(Segment, DateTime<Utc>)
         .store()
         .get(&path(table, id))
         .await
-        .map_err(|error| Error::UnreadableState(what.clone(), error.to_string()))?;
+        .map_err(|error| errors::unreadable_state(&what, &error))?;
     let saved = file.meta.last_modified;
     Ok((decode(&file.bytes().await?, &what)?, saved))
 }
@@ -120,7 +120,7 @@ pub(crate) struct NewLedger {
 
 impl NewLedger {
     pub async fn save(&self) -> Result<()> {
-        let text = serde_json::to_vec(&self.segment).map_err(external)?;
+        let text = serde_json::to_vec(&self.segment).map_err(Error::from)?;
         Ok(self
             .table
             .store()

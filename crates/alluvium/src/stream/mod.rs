@@ -35,6 +35,10 @@ mod refresh;
 mod refresher;
 mod sink;
 
+use alluvium_sql::TableName;
+use datafusion::error::Result;
+use serde::de::DeserializeOwned;
+
 pub use self::commits::Offset;
 pub use self::follow::{Batch, follow};
 pub(crate) use self::inputs::{Inputs, Position, SCAN_PREFIX, Taken};
@@ -42,13 +46,7 @@ pub use self::options::StreamOptions;
 pub use self::refresh::{Refresh, RefreshMethod, RefreshMetrics};
 pub use self::refresher::Refresher;
 pub use self::sink::Sink;
-
-use alluvium_exec::external;
-use alluvium_sql::TableName;
-use datafusion::error::Result;
-use serde::de::DeserializeOwned;
-
-use crate::error::Error;
+use crate::errors;
 
 /// The first version of all that pipelines store. Each record has its own as its member `format`.
 pub(crate) const FORMAT: u64 = 1;
@@ -59,8 +57,7 @@ const NEWER_FORMAT: &str = "it has a newer format; upgrade Alluvium";
 
 /// Reads a stored record, which `what` names in errors.
 pub(crate) fn decode<T: DeserializeOwned>(text: &[u8], what: &str) -> Result<T> {
-    let unreadable =
-        |cause: &dyn std::fmt::Display| Error::UnreadableState(what.to_owned(), cause.to_string());
+    let unreadable = |cause: &dyn std::fmt::Display| errors::unreadable_state(what, cause);
     let record: serde_json::Value =
         serde_json::from_slice(text).map_err(|error| unreadable(&error))?;
     if record["format"].as_u64() > Some(NEWEST_FORMAT) {
@@ -70,5 +67,5 @@ pub(crate) fn decode<T: DeserializeOwned>(text: &[u8], what: &str) -> Result<T> 
 }
 
 fn table_name(text: &str) -> Result<TableName> {
-    alluvium_sql::parse_table_name(text).map_err(external)
+    alluvium_sql::parse_table_name(text).map_err(Into::into)
 }

@@ -2,7 +2,6 @@
 
 use std::time::{Duration, SystemTime};
 
-use alluvium_exec::external;
 use alluvium_log::parse_size;
 use alluvium_sql::{parse_expr, quote_string};
 use datafusion::error::Result;
@@ -10,7 +9,7 @@ use datafusion::error::Result;
 use super::Offset;
 use crate::bind::{Context, time_travel};
 use crate::delta_table::instant;
-use crate::error::Error;
+use crate::errors;
 
 #[derive(Debug, Clone)]
 pub(super) enum Start {
@@ -160,7 +159,7 @@ impl StreamOptions {
                 "startingtimestamp" => {
                     let start = Start::Timestamp(time_travel::epoch_millis(
                         context,
-                        &parse_expr(&quote_string(value)).map_err(external)?,
+                        &parse_expr(&quote_string(value))?,
                     )?);
                     Some(Self { start, ..known })
                 }
@@ -172,7 +171,7 @@ impl StreamOptions {
                 "maxbytespertrigger" => parse_size(value).map(|bytes| known.with_max_bytes(bytes)),
                 _ => None,
             };
-            Ok(parsed.ok_or_else(|| Error::InvalidOption(format!("{key} = {value}"), KNOWN))?)
+            Ok(parsed.ok_or_else(|| errors::invalid_option(format!("{key} = {value}"), KNOWN))?)
         })
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use alluvium_catalog::{Content, QualifiedName};
-use alluvium_exec::external;
+use alluvium_error::err;
 use alluvium_log::DeltaLog;
 use alluvium_sql::escape_variables;
 use datafusion::error::{DataFusionError, Result};
@@ -14,13 +14,12 @@ use url::Url;
 
 use super::follow::FULL_LOOK_INTERVAL;
 use super::{Refresh, RefreshMetrics, table_name};
-use crate::DeltaSessionExt;
 use crate::bind::Context;
 use crate::command::pipeline::Derivation;
 use crate::context_ext::spark_state;
-use crate::error::Error;
 use crate::session::Session;
 use crate::warehouse::TableId;
+use crate::{DeltaSessionExt, errors};
 
 /// Runs the streaming tables and materialized views of a warehouse. Keep it between rounds: it
 /// then asks each idle source only whether it has a new commit.
@@ -102,7 +101,9 @@ impl Refresher {
         for index in 0..self.steps.len() {
             let mut failures = failed.iter().map(|failed: &usize| &self.steps[*failed]);
             let outcome = match failures.find(|failed| failed.feeds(&self.steps[index])) {
-                Some(source) => Err(Error::UpstreamFailed(source.name.to_string()).into()),
+                Some(source) => {
+                    Err(err!(UPSTREAM_FAILED, "not run, as {} failed", source.name).into())
+                }
                 None => self.run(index).await,
             };
             self.steps[index].is_fresh = outcome.is_ok();
@@ -124,10 +125,9 @@ impl Refresher {
             for (location, version) in awaited {
                 has_news = has_news
                     || warehouse
-                        .log(&Url::parse(&location).map_err(external)?)?
+                        .log(&crate::warehouse::folder_url(&location)?)?
                         .has_commit(version)
-                        .await
-                        .map_err(external)?;
+                        .await?;
             }
             if !has_news {
                 return Ok(None);
@@ -140,7 +140,7 @@ impl Refresher {
         );
         let result = self.ctx.delta_sql(&escape_variables(&sql)).await?;
         let result = result.collect().await?;
-        if let Some(derivation) = Derivation::of(&*step.log.latest().await.map_err(external)?)? {
+        if let Some(derivation) = Derivation::of(&*step.log.latest().await?)? {
             step.derivation = derivation;
         }
         RefreshMetrics::of(&result).map(Some)
@@ -151,20 +151,20 @@ impl Refresher {
         let context = Context::without_params(&state)?;
         let (warehouse, mut steps) = (&context.session.warehouse, Vec::new());
         if let Some(root) = &warehouse.root
-            && !warehouse.catalog()?.exists().await.map_err(external)?
+            && !warehouse.catalog()?.exists().await?
         {
             let reason =
                 "it holds no warehouse, so there is nothing to refresh; check its spelling";
-            return Err(Error::invalid_path(root, reason));
+            return Err(errors::invalid_path(root, reason));
         }
         for text in &self.names {
             let table = context.open(&table_name(text)?).await?;
             let (Some(derivation), TableId::Named(name)) =
                 (Derivation::of(&table.snapshot)?, table.id)
             else {
-                return Err(Error::NotFor(
+                return Err(errors::not_for(
                     "REFRESH",
-                    text.clone(),
+                    text,
                     "neither a streaming table nor a materialized view",
                 )
                 .into());
@@ -183,8 +183,7 @@ impl Refresher {
         for (catalog, _) in warehouse
             .catalog()?
             .namespaces()
-            .await
-            .map_err(external)?
+            .await?
             .into_iter()
             .filter(|(name, _)| name.schema.is_none())
         {
@@ -198,7 +197,7 @@ impl Refresher {
                 match log
                     .latest()
                     .await
-                    .map_err(external)
+                    .map_err(Into::into)
                     .and_then(|snapshot| Derivation::of(&snapshot))
                 {
                     Ok(found) => steps.extend(found.map(|derivation| Step {
@@ -224,7 +223,7 @@ fn in_order(mut waiting: Vec<Step>) -> Result<Vec<Step>> {
         let ready = waiting
             .iter()
             .position(|step| !waiting.iter().any(|other| other.feeds(step)));
-        let ready = ready.ok_or_else(|| Error::PipelineCycle(first.name.to_string()))?;
+        let ready = ready.ok_or_else(|| errors::pipeline_cycle(&first.name))?;
         ordered.push(waiting.remove(ready));
     }
     Ok(ordered)

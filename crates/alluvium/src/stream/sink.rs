@@ -6,7 +6,7 @@ use itertools::Itertools;
 use crate::delta_table::{
     ChangeMetrics, DeltaTable, MergeClause, Rows, WriteMetrics, WriteMode, column_list,
 };
-use crate::error::Error;
+use crate::errors;
 
 /// Writes an application's batches to a table that exists. Columns are matched by name.
 ///
@@ -55,7 +55,7 @@ impl Sink {
             .map(|key| column_list([key.into()]))
             .try_collect()?;
         if keys.is_empty() {
-            return Err(Error::unsupported("An upsert without keys"));
+            return Err(errors::unsupported("An upsert without keys"));
         }
         let on = keys
             .iter()

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use alluvium_error::{bail, err};
 use alluvium_spark::{Binder, nearest_names, same_name, store_assign};
 use alluvium_sql::{Assignment, is_default_keyword};
 use arrow::datatypes::{DataType, Field};
@@ -11,7 +12,6 @@ use datafusion::functions::core::expr_fn::{get_field, named_struct};
 use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit, when};
 
 use super::{Target, column_index, column_list, require_column};
-use crate::error::Error;
 
 /// Values by the index of their table column, each of exactly that column's type.
 pub(crate) type NewValues = BTreeMap<usize, Expr>;
@@ -44,7 +44,11 @@ impl Assignments<'_> {
             .iter()
             .find(|entry| self.unqualified(&entry.path).len() > 1)
         {
-            return Err(Error::NestedInsert(nested.path.join(".")).into());
+            bail!(
+                DELTA_NESTED_FIELDS_NOT_SUPPORTED,
+                "INSERT takes whole columns, and {} is a nested field",
+                nested.path.join(".")
+            );
         }
         self.target.rules.complete_insert(self.bind(binder, list)?)
     }
@@ -94,7 +98,11 @@ impl Assignments<'_> {
                     values.push((index, column.into(), column.1.data_type().clone()))
                 }
                 (Some(_), Some(_)) => {
-                    return Err(Error::AmbiguousColumn(field.name().clone()).into());
+                    bail!(
+                        AMBIGUOUS_REFERENCE,
+                        "the source has more than one column named {}",
+                        field.name()
+                    );
                 }
                 (None, _) if self.target.evolves || rules.is_computed(index) => {}
                 (None, _) => {
@@ -102,12 +110,12 @@ impl Assignments<'_> {
                         column_list(rules.fields()),
                         column_list(self.scope.fields()),
                     );
-                    return Err(Error::MissingSourceColumn {
-                        column: field.name().clone(),
-                        wanted,
-                        given,
-                    }
-                    .into());
+                    bail!(
+                        DELTA_MERGE_UNRESOLVED_EXPRESSION,
+                        "* needs every column of the table, but the source has no {}. The table \
+                         has ({wanted}); the source has ({given})",
+                        field.name()
+                    );
                 }
             }
         }
@@ -263,21 +271,30 @@ fn insert(
     change: Change,
     path: &str,
 ) -> Result<()> {
-    let conflict = || Err(Error::AssignedTwice(path.to_owned()).into());
+    let conflict = || {
+        Err(err!(
+            DELTA_CONFLICT_SET_COLUMN,
+            "{path} is assigned twice, or together with the struct around it"
+        )
+        .into())
+    };
     let Some((name, rest)) = rest.split_first() else {
         return changes.insert(index, change).map_or(Ok(()), |_| conflict());
     };
     let fields = struct_fields(field);
     if fields.is_empty() {
-        return Err(Error::NotAStruct(path.to_owned(), field.name().clone()).into());
+        bail!(
+            DELTA_UNSUPPORTED_FIELD_UPDATE_NON_STRUCT,
+            "{path} cannot be assigned, because {} is not a struct",
+            field.name()
+        );
     }
     let Some(child) = fields
         .iter()
         .position(|child| same_name(child.name(), name))
     else {
         let nearest = nearest_names(name, fields.iter().map(|field| field.name().as_str()));
-        let name = name.clone();
-        return Err(alluvium_spark::Error::FieldNotFound { name, nearest }.into());
+        return Err(alluvium_spark::errors::field_not_found(name, &nearest).into());
     };
     match changes
         .entry(index)

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use alluvium_error::err;
 use alluvium_log::{StructField, TableDescriptor};
 use alluvium_spark::CHAR_LENGTH_KEY;
 use alluvium_sql::{SqlType, parse_data_type};
@@ -21,7 +22,6 @@ use datafusion::logical_expr::{
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::declared::declared_type;
-use crate::error::Error;
 
 /// The field metadata by which the binder knows a `CHAR` column.
 pub(super) fn char_mark(field: &StructField) -> Result<Option<HashMap<String, String>>> {
@@ -138,10 +138,13 @@ impl FitLength {
     fn fit_strings(&self, values: &ArrayRef, length: u32, pad: bool) -> Result<ArrayRef> {
         let strings = cast(values, &DataType::Utf8)?;
         let fit = |text| {
-            fit_text(text, length as usize, pad).ok_or_else(|| Error::StringTooLong {
-                column: self.column.clone(),
-                value: String::from(text),
-                length,
+            fit_text(text, length as usize, pad).ok_or_else(|| {
+                err!(
+                    DELTA_EXCEED_CHAR_VARCHAR_LIMIT,
+                    "'{}' is longer than the {length} characters that column {} allows",
+                    String::from(text),
+                    self.column
+                )
             })
         };
         let fitted = (strings.as_string::<i32>().iter())

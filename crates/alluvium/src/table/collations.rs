@@ -6,7 +6,6 @@
 
 use std::sync::Arc;
 
-use alluvium_exec::scan::ScanError;
 use alluvium_log::is_collated;
 use datafusion::common::Column;
 use datafusion::common::config::ConfigOptions;
@@ -45,7 +44,7 @@ pub(crate) fn refuse_collated(plan: &LogicalPlan) -> Result<()> {
     let pruning = Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]);
     let pruned = pruning.optimize(plan.clone(), &OptimizerContext::new(), |_, _| {})?;
     match scanned_collated_column(&pruned)? {
-        Some(column) => Err(ScanError::CollatedColumn { column }.into()),
+        Some(column) => Err(alluvium_exec::errors::collated_column(column).into()),
         None => Ok(()),
     }
 }

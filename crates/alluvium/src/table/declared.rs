@@ -3,7 +3,6 @@
 //! A column that holds `CHAR` or `VARCHAR` at any depth spells its whole type in its metadata. A
 //! nested field may spell its own, which then counts.
 
-use alluvium_exec::external;
 use alluvium_log::{DataType, StructField, StructType};
 use alluvium_spark::same_name;
 use alluvium_sql::{SqlField, SqlType, parse_data_type};
@@ -31,11 +30,7 @@ pub(crate) fn type_text(field: &StructField) -> Result<String> {
 }
 
 fn field_type(field: &StructField, inherited: Option<&SqlType>) -> Result<SqlType> {
-    let own = field
-        .char_varchar_type()
-        .map(parse_data_type)
-        .transpose()
-        .map_err(external)?;
+    let own = field.char_varchar_type().map(parse_data_type).transpose()?;
     with_limits(&field.data_type, own.as_ref().or(inherited))
 }
 
@@ -71,7 +66,7 @@ fn with_limits(data_type: &DataType, declared: Option<&SqlType>) -> Result<SqlTy
             };
             SqlType::Struct(fields.fields.iter().map(field).collect::<Result<_>>()?)
         }
-        (simple, _) => parse_data_type(&simple.to_string()).map_err(external)?,
+        (simple, _) => parse_data_type(&simple.to_string())?,
     })
 }
 

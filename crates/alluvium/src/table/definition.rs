@@ -1,6 +1,6 @@
 //! Delta schemas for new tables, from a column list or from rows.
 
-use alluvium_exec::external;
+use alluvium_error::bail;
 use alluvium_log::{DataType, Identity, StructField, StructType};
 use alluvium_spark::type_name;
 use alluvium_sql::{ColumnDefinition, Filling, SqlField, SqlType};
@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::check_distinct;
 use super::declared::declare;
-use crate::error::Error;
+use crate::errors;
 
 pub(crate) fn schema_of_columns(columns: &[ColumnDefinition]) -> Result<StructType> {
     let fields = columns.iter().map(column_field);
@@ -19,7 +19,7 @@ pub(crate) fn schema_of_columns(columns: &[ColumnDefinition]) -> Result<StructTy
 
 pub(crate) fn schema_of_rows(rows: &Schema) -> Result<StructType> {
     check_distinct(rows.fields().iter().map(|field| field.name().as_str()))?;
-    StructType::nullable_from_arrow(rows).map_err(external)
+    StructType::nullable_from_arrow(rows).map_err(Into::into)
 }
 
 /// Names and types, for a message.
@@ -38,7 +38,7 @@ pub(crate) fn column_field(column: &ColumnDefinition) -> Result<StructField> {
     );
     field.set_metadata(StructField::COMMENT, column.comment.clone());
     declare(&mut field, &column.data_type);
-    let invalid = |reason| Err(Error::InvalidIdentity(column.name.clone(), reason).into());
+    let invalid = |reason| Err(errors::invalid_identity(&column.name, reason).into());
     match &column.filling {
         None => {}
         Some(Filling::Default(value)) => {
@@ -99,7 +99,10 @@ pub(crate) fn delta_type(sql_type: &SqlType) -> Result<DataType> {
             DataType::Struct(StructType::new(fields.collect::<Result<Vec<_>>>()?))
         }
         SqlType::IntervalYearMonth(..) | SqlType::IntervalDayTime(..) => {
-            return Err(Error::UnsupportedColumnType(sql_type.to_string()).into());
+            bail!(
+                DELTA_UNSUPPORTED_DATA_TYPES,
+                "a Delta table cannot hold a column of type {sql_type}"
+            );
         }
     })
 }

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use alluvium_exec::external;
+use alluvium_error::bail;
 use alluvium_log::TableDescriptor;
 use alluvium_spark::same_name;
 use alluvium_sql::ast::{Expr, Ident, Visit, Visitor};
@@ -10,24 +10,32 @@ use alluvium_sql::parse_expr;
 use datafusion::error::Result;
 
 use super::in_spark_dialect;
-use crate::error::Error;
 
 /// Refuses the column or field at `path` if an expression uses it, a part of it or what holds it.
 pub(crate) fn check_unused(table: &TableDescriptor, path: &[String]) -> Result<()> {
     let uses = |sql: &str| -> Result<bool> {
-        Ok(parse_expr(&in_spark_dialect(table, sql)?)
-            .map_err(external)?
+        Ok(parse_expr(&in_spark_dialect(table, sql)?)?
             .visit(&mut Search(path))
             .is_break())
     };
     for (name, sql) in table.constraints() {
         if uses(sql)? {
-            return Err(Error::UsedByConstraint(path.join("."), format!("{name} ({sql})")).into());
+            bail!(
+                DELTA_CONSTRAINT_DEPENDENT_COLUMN_CHANGE,
+                "{} cannot be changed while the constraint {name} ({sql}) uses it; drop the \
+                 constraint first",
+                path.join(".")
+            );
         }
     }
     for field in &table.schema().fields {
         if field.generation_expression().map(uses).transpose()? == Some(true) {
-            return Err(Error::UsedByGenerated(path.join("."), field.name.clone()).into());
+            bail!(
+                DELTA_GENERATED_COLUMNS_DEPENDENT_COLUMN_CHANGE,
+                "{} cannot be changed, as the generated column {} uses it",
+                path.join("."),
+                field.name
+            );
         }
     }
     Ok(())

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use alluvium_exec::external;
 use alluvium_log::{DataType, Evolution, StructField};
 use arrow::datatypes::DataType as ArrowType;
 use datafusion::error::Result;
@@ -42,11 +41,10 @@ impl Target {
                     .filter(|index| !by_position && *index >= old.schema().fields.len())
             };
             match (column.or_else(added), data_type) {
-                (None, data_type) => edit.schema.fields.push(StructField::new(
-                    name,
-                    data_type.map_err(external)?,
-                    true,
-                )),
+                (None, data_type) => edit
+                    .schema
+                    .fields
+                    .push(StructField::new(name, data_type?, true)),
                 (Some(index), Ok(data_type)) => {
                     let field = &mut edit.schema.fields[index];
                     // A wider type could change what an expression gives for the old rows.
@@ -68,7 +66,7 @@ impl Target {
             return self.evolving(context, None);
         }
         declared::gather(&mut edit.schema)?;
-        self.evolving(context, Some(Arc::new(edit.finish().map_err(external)?)))
+        self.evolving(context, Some(Arc::new(edit.finish()?)))
     }
 }
 

@@ -4,6 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use alluvium_error::err;
 use alluvium_log::Identity;
 use arrow::array::Int64Array;
 use arrow::datatypes::DataType;
@@ -11,8 +12,6 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
-
-use crate::error::Error;
 
 /// Hands out one column's values during one statement. Its clones count together.
 #[derive(Debug, Clone)]
@@ -51,10 +50,14 @@ impl Numbering {
     }
 
     fn value(&self, skipped: u64) -> Result<i64> {
-        self.identity
-            .value(skipped)
-            .try_into()
-            .map_err(|_| Error::IdentityExhausted(self.column.clone()).into())
+        self.identity.value(skipped).try_into().map_err(|_| {
+            err!(
+                ARITHMETIC_OVERFLOW,
+                "the identity column {} has no more values within BIGINT",
+                self.column
+            )
+            .into()
+        })
     }
 }
 

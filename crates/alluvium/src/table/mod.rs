@@ -19,32 +19,31 @@ mod target;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use alluvium_exec::external;
+use alluvium_error::bail;
 use alluvium_log::{Add, DeltaLog, Snapshot, TableDescriptor};
+pub(crate) use assignments::{Assignments, NewValues};
+pub(crate) use candidates::Candidates;
+pub(crate) use char_varchar::mark_char_columns;
+pub(crate) use collations::{RefuseCollations, refuse_collated};
 use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlanBuilder;
-use futures::TryStreamExt;
-
-pub(crate) use assignments::{Assignments, NewValues};
-pub(crate) use candidates::Candidates;
-pub(crate) use char_varchar::mark_char_columns;
-pub(crate) use collations::{RefuseCollations, refuse_collated};
 pub(crate) use definition::{
     column_field, column_list, delta_type, schema_of_columns, schema_of_rows,
 };
 pub(crate) use dependents::check_unused;
 pub(crate) use derived_filters::{derive_partition_filters, evaluate};
 pub(crate) use evolution::{Incoming, fits_without_loss};
+use futures::TryStreamExt;
 pub(crate) use partitions::{in_time_zone, partition_condition, partition_values, partitions_of};
 pub(crate) use rules::Rules;
 pub(crate) use shared::Shared;
 pub(crate) use stored_sql::in_spark_dialect;
 pub(crate) use target::{Condition, Target};
 
-use crate::error::Error;
+use crate::errors;
 use crate::warehouse::TableId;
 
 /// A table at the version that a statement sees.
@@ -63,7 +62,7 @@ impl Table {
 
     /// Refuses a table whose rows may not be changed or deleted.
     pub fn check_removable(&self) -> Result<()> {
-        self.descriptor().check_removable().map_err(external)
+        self.descriptor().check_removable().map_err(Into::into)
     }
 
     /// The table's folder as results show it.
@@ -78,14 +77,8 @@ pub(crate) async fn files_where(
     keep: impl Fn(&Add) -> bool,
 ) -> Result<Vec<Add>> {
     let (mut batches, mut files) = (snapshot.files(), Vec::new());
-    while let Some(batch) = batches.try_next().await.map_err(external)? {
-        files.extend(
-            batch
-                .live_adds()
-                .map_err(external)?
-                .into_iter()
-                .filter(&keep),
-        );
+    while let Some(batch) = batches.try_next().await? {
+        files.extend(batch.live_adds()?.into_iter().filter(&keep));
     }
     Ok(files)
 }
@@ -108,7 +101,7 @@ pub(crate) fn require_column(table: &TableDescriptor, name: &str) -> Result<usiz
         .fields
         .iter()
         .map(|field| field.name.as_str());
-    column_index(table, name).ok_or_else(|| Error::column_not_found(name, names))
+    column_index(table, name).ok_or_else(|| errors::column_not_found(name, names))
 }
 
 pub(crate) fn check_distinct<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<()> {
@@ -117,7 +110,7 @@ pub(crate) fn check_distinct<'a>(names: impl IntoIterator<Item = &'a str>) -> Re
         .into_iter()
         .find(|name| !seen.insert(name.to_lowercase()))
     {
-        Some(name) => Err(Error::DuplicateColumn(name.to_owned()).into()),
+        Some(name) => bail!(COLUMN_ALREADY_EXISTS, "the column {name} is named twice"),
         None => Ok(()),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use alluvium_error::err;
 use alluvium_exec::scan::{ChangeFeedScan, DeltaScan};
 use alluvium_log::{FileBatch, StructField, TableDescriptor};
 use alluvium_spark::{Tz, cast};
@@ -17,7 +18,6 @@ use super::char_varchar::fit_length;
 use super::declared::declared_type;
 use super::{Condition, NewValues, column_index};
 use crate::bind::Context;
-use crate::error::Error;
 
 /// The partition values of each entry of `files`, in partitioning order.
 pub(crate) fn partitions_of(
@@ -65,8 +65,12 @@ pub(crate) fn partition_values(
     for PartitionValue { column, value } in entries {
         let index =
             column_index(table, column).filter(|index| table.partition_columns().contains(index));
-        let index =
-            index.ok_or_else(|| Error::NotAPartitionColumn(column.clone(), name.to_owned()))?;
+        let index = index.ok_or_else(|| {
+            err!(
+                NON_PARTITION_COLUMN,
+                "{column} is not a partition column of {name}"
+            )
+        })?;
         if let Some(value) = value {
             values.insert(
                 index,

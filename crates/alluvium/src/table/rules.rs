@@ -2,9 +2,10 @@
 //! constraints. Each statement that writes gets its values and its writer from here.
 
 use std::collections::btree_map::Entry;
+use std::fmt::Display;
 use std::sync::Arc;
 
-use alluvium_exec::external;
+use alluvium_error::{Class, Classified, Error, bail, class, err};
 use alluvium_exec::layout::Clustering;
 use alluvium_exec::write::{RowCheck, WriteSpec};
 use alluvium_log::TableDescriptor;
@@ -14,7 +15,7 @@ use arrow::datatypes::{DataType, FieldRef, Fields, Schema};
 use chrono::TimeDelta;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
 use url::Url;
@@ -25,10 +26,10 @@ use super::derived_filters::evaluate;
 use super::identity::Numbering;
 use super::{NewValues, Shared, column_index, in_spark_dialect};
 use crate::bind::Context;
-use crate::error::{Error, error_message};
+use crate::errors;
 use crate::settings::OPTIMIZE_WRITE;
 
-const VIOLATION: &str = "DELTA_VIOLATE_CONSTRAINT_WITH_VALUES";
+const VIOLATION: Class = class::DELTA_VIOLATE_CONSTRAINT_WITH_VALUES;
 
 #[derive(Debug, Clone)]
 struct ColumnRule {
@@ -49,7 +50,7 @@ enum Omitted {
 
 #[derive(Debug, Clone)]
 struct Check {
-    class: &'static str,
+    class: Class,
     description: String,
     /// Over unqualified columns. A row passes only if it is true.
     predicate: Expr,
@@ -68,7 +69,7 @@ pub(crate) struct Rules {
 
 impl Rules {
     pub fn new(context: &Context, table: &Arc<TableDescriptor>) -> Result<Self> {
-        table.check_writable().map_err(external)?;
+        table.check_writable()?;
         let mut rules = Self {
             time_zone: context.env.time_zone,
             table: Arc::clone(table),
@@ -88,8 +89,9 @@ impl Rules {
                     Omitted::Generated(rules.bind_generated(context, index, &sql)?)
                 }
                 (None, Some(sql)) => {
-                    let invalid =
-                        |error| Error::InvalidDefault(field.name.clone(), error_message(&error));
+                    let invalid = |error: DataFusionError| {
+                        errors::invalid_default(&field.name, error.shown())
+                    };
                     let value = rules.bind_value(context, index, sql, &DFSchema::empty());
                     Omitted::Default(value.map_err(invalid)?)
                 }
@@ -119,14 +121,14 @@ impl Rules {
                 (Omitted::Generated(now), Omitted::Generated(later))
                     if now != later || has_subquery(now) =>
                 {
-                    return Err(Error::InvalidGeneratedColumn(name()).into());
+                    return Err(invalid_generated_column(name()).into());
                 }
                 (Omitted::Default(value), _) => {
                     let stored = evaluate(rules.fit(index, value.clone()), context.state);
-                    stored.map_err(|error| Error::InvalidDefault(name(), error_message(&error)))?;
+                    stored.map_err(|error| errors::invalid_default(name(), error.shown()))?;
                 }
                 (Omitted::Identity(_), _) if table.partition_columns().contains(&index) => {
-                    return Err(Error::InvalidIdentity(name(), "it is a partition column").into());
+                    return Err(errors::invalid_identity(name(), "it is a partition column").into());
                 }
                 _ => {}
             }
@@ -136,7 +138,11 @@ impl Rules {
             .iter()
             .find(|check| check.predicate.is_volatile() || has_subquery(&check.predicate))
         {
-            Some(check) => Err(Error::RandomConstraint(check.description.clone()).into()),
+            Some(check) => bail!(
+                DELTA_NON_DETERMINISTIC_EXPRESSION_IN_CHECK_CONSTRAINT,
+                "the constraint {} must be deterministic, and cannot hold a subquery",
+                check.description
+            ),
             None => Ok(()),
         }
     }
@@ -164,7 +170,8 @@ impl Rules {
                     .set_identity(identity);
             }
         }
-        edit.map(|edit| edit.finish().map_err(external)).transpose()
+        edit.map(|edit| edit.finish().map_err(Into::into))
+            .transpose()
     }
 
     fn bind_value(
@@ -174,9 +181,7 @@ impl Rules {
         sql: &str,
         scope: &DFSchema,
     ) -> Result<Expr> {
-        let value = context
-            .expr_binder()
-            .expr(&parse_expr(sql).map_err(external)?, scope)?;
+        let value = context.expr_binder().expr(&parse_expr(sql)?, scope)?;
         let (from, field) = (value.get_type(scope)?, &self.fields()[index]);
         // Every engine checks that the stored value equals the expression's.
         let is_generated = self.table.schema().fields[index]
@@ -184,12 +189,12 @@ impl Rules {
             .is_some();
         if is_generated && !can_widen(&from, field.data_type()) {
             let (declared, found) = (type_name(field.data_type()), type_name(&from));
-            return Err(Error::GeneratedType {
-                column: field.name().clone(),
-                declared,
-                found,
-            }
-            .into());
+            bail!(
+                DELTA_GENERATED_COLUMNS_EXPR_TYPE_MISMATCH,
+                "the generated column {} is {declared}, but its expression gives {found}; add a \
+                 CAST",
+                field.name()
+            );
         }
         store_assign(value, &from, field, StructMatch::ByPosition, self.time_zone)
     }
@@ -204,7 +209,7 @@ impl Rules {
         };
         let name = &fields[index].name;
         if value.is_volatile() || value.column_refs().iter().any(|c| is_generated(&c.name)) {
-            return Err(Error::InvalidGeneratedColumn(name.clone()).into());
+            return Err(invalid_generated_column(name).into());
         }
         let rule = format!("Generated column {} <=> ({sql})", quote_identifier(name));
         self.require_sql(context, rule, &format!("{} <=> ({sql})", backticked(name)))?;
@@ -212,7 +217,7 @@ impl Rules {
     }
 
     fn require_sql(&mut self, context: &Context, description: String, sql: &str) -> Result<()> {
-        let parsed = parse_expr(sql).map_err(external)?;
+        let parsed = parse_expr(sql)?;
         let marked =
             self.fields()
                 .iter()
@@ -230,7 +235,7 @@ impl Rules {
     }
 
     /// Makes the writer refuse new rows for which `predicate` is not true.
-    pub fn require(&mut self, class: &'static str, description: String, predicate: Expr) {
+    pub fn require(&mut self, class: Class, description: String, predicate: Expr) {
         self.checks.push(Check {
             class,
             description,
@@ -254,7 +259,11 @@ impl Rules {
     pub fn check_explicit(&self, index: usize) -> Result<()> {
         match &self.columns[index].omitted {
             Omitted::Identity(numbering) if !numbering.identity.allows_explicit_values => {
-                Err(Error::ExplicitIdentity(self.fields()[index].name().clone()).into())
+                bail!(
+                    DELTA_IDENTITY_COLUMNS_EXPLICIT_INSERT_NOT_SUPPORTED,
+                    "the column {} is GENERATED ALWAYS AS IDENTITY; leave it out, or give DEFAULT",
+                    self.fields()[index].name()
+                )
             }
             _ => Ok(()),
         }
@@ -263,7 +272,11 @@ impl Rules {
     pub fn check_updatable(&self, index: usize) -> Result<()> {
         match self.columns[index].omitted {
             Omitted::Identity(_) => {
-                Err(Error::UpdatedIdentity(self.fields()[index].name().clone()).into())
+                bail!(
+                    DELTA_IDENTITY_COLUMNS_UPDATE_NOT_SUPPORTED,
+                    "the identity column {} cannot be updated",
+                    self.fields()[index].name()
+                )
             }
             _ => Ok(()),
         }
@@ -419,4 +432,11 @@ impl Rules {
             .with_optimized(self.optimizes_writes)
             .with_clustering(self.clustering.clone()))
     }
+}
+
+fn invalid_generated_column(column: impl Display) -> Error {
+    err!(
+        UNSUPPORTED_EXPRESSION_GENERATED_COLUMN,
+        "the generated column {column} must be deterministic, and cannot use a generated column"
+    )
 }

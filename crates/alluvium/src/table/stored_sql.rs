@@ -6,8 +6,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use alluvium_exec::external;
-use alluvium_log::{Error as LogError, TableDescriptor};
+use alluvium_error::bail;
+use alluvium_log::TableDescriptor;
 use alluvium_sql::{Piece, backticked, pieces};
 use datafusion::error::Result;
 
@@ -60,10 +60,14 @@ pub(crate) fn in_spark_dialect<'a>(table: &TableDescriptor, sql: &'a str) -> Res
     // The dialects also differ in what a backslash escapes, and in dividing integers.
     let differs = |token: &Token| text(token) == "/" || text(token).contains('\\');
     if !pieces.split(ends_term).any(has_only_quoted_names) || pieces.iter().any(differs) {
-        return Err(external(LogError::AmbiguousExpression {
-            sql: sql.to_owned(),
-            quoted: sql[first.clone()].to_owned(),
-        }));
+        bail!(
+            DELTA_AMBIGUOUS_STORED_EXPRESSION,
+            "the table's expression ({sql}) is in doubt: Spark reads {} as a string, and \
+             deltalake as a column. Put columns in backticks and strings in single quotes: drop \
+             the constraint and add it again, or for a column's expression use CREATE OR REPLACE \
+             TABLE",
+            &sql[first.clone()]
+        );
     }
     let mut translated = sql.to_owned();
     for (bytes, name) in quoted.into_iter().rev() {

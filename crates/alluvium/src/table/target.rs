@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use alluvium_exec::change::{CHANGE, ChangeSpec};
 use alluvium_exec::scan::{DeltaScan, FILE_ID, ROW_INDEX};
+use alluvium_exec::session_time_zone;
 use alluvium_exec::write::WriteSpec;
-use alluvium_exec::{external, session_time_zone};
 use alluvium_log::{Add, TableDescriptor};
 use alluvium_spark::{Binder, StructMatch, filter};
 use alluvium_sql::ast;
@@ -37,7 +37,7 @@ pub(crate) struct Target {
 
 impl Target {
     pub fn new(context: &Context, table: Table, qualifier: TableReference) -> Result<Self> {
-        let keys = table.snapshot.clustering_columns().map_err(external)?;
+        let keys = table.snapshot.clustering_columns()?;
         Ok(Self {
             rules: Rules::new(context, table.descriptor())?.with_clustering(keys),
             scan: DeltaScan::new(Arc::clone(&table.snapshot)).with_metadata_column(),

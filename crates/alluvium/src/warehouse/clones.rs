@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use alluvium_catalog::{Catalog, Entry, Folder, Loan, Pin, managed_table_id};
-use alluvium_exec::external;
+use alluvium_error::{Classified, Error};
 use alluvium_log::{FileNames, Snapshot, TableLocation, before, is_absolute};
 use datafusion::error::Result;
 use futures::TryStreamExt;
@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use super::notes::{Note, moved_along};
 use super::{Warehouse, folders};
-use crate::error::{Error, error_message};
+use crate::errors;
 
 /// A pin that is older belongs to a statement that has crashed.
 const PIN_LIFE: Duration = Duration::from_hours(24);
@@ -37,19 +37,19 @@ impl Warehouse {
         let table = snapshot.location();
         let (mut owners, mut seen) = (vec![table.url().clone()], HashSet::new());
         let mut batches = snapshot.files();
-        while let Some(batch) = batches.try_next().await.map_err(external)? {
+        while let Some(batch) = batches.try_next().await? {
             let mut files = Vec::new();
             for row in batch.live().set_indices() {
                 let path = batch.paths().value(row);
                 if is_absolute(path) {
-                    files.push(table.resolve(path).map_err(external)?);
+                    files.push(table.resolve(path)?);
                     if let Some(vector) = batch.deletion_vector(row) {
-                        files.extend(vector.file(table).map_err(external)?);
+                        files.extend(vector.file(table)?);
                     }
                 }
             }
             for file in files {
-                let folder = file.url.join(".").map_err(external)?;
+                let folder = file.url.join(".").map_err(Error::from)?;
                 if seen.insert(folder.clone())
                     && !owners.iter().any(|owner| folders::contains(owner, &folder))
                 {
@@ -105,7 +105,7 @@ impl Warehouse {
         let Some(catalog) = self.try_catalog()? else {
             return Ok(());
         };
-        let loans = catalog.loans().await.map_err(external)?;
+        let loans = catalog.loans().await?;
         for loan in loans.iter().filter(|loan| loan.borrower == folder.location) {
             // A note that stays only keeps files, and its lender's VACUUM tells of it.
             _ = (self.delete_notes_of(&folder.location, folder.managed, &loan.lender)).await;
@@ -126,8 +126,8 @@ impl Warehouse {
         let Some(catalog) = self.try_catalog()? else {
             return Ok(false);
         };
-        let mut dropped = catalog.dropped(self.now_ms()).await.map_err(external)?;
-        dropped.extend(catalog.purged_now(self.now_ms()).await.map_err(external)?);
+        let mut dropped = catalog.dropped(self.now_ms()).await?;
+        dropped.extend(catalog.purged_now(self.now_ms()).await?);
         let mut folders = dropped.iter().filter_map(|entry| entry.content.folder());
         Ok(folders.any(|folder| folder.location == *location))
     }
@@ -153,7 +153,7 @@ impl Search<'_> {
         let Some(catalog) = warehouse.try_catalog()? else {
             return Ok(false);
         };
-        let mut loans = catalog.loans().await.map_err(external)?;
+        let mut loans = catalog.loans().await?;
         warehouse.follow_moves(&catalog).await;
         let is_own = |lender: &Url| {
             let is_same_table =
@@ -170,16 +170,13 @@ impl Search<'_> {
         if loans.is_empty() {
             return Ok(false);
         }
-        let purged = catalog
-            .purged_now(warehouse.now_ms())
-            .await
-            .map_err(external)?;
+        let purged = catalog.purged_now(warehouse.now_ms()).await?;
         loans.retain(|loan| !manages(&purged, &loan.borrower));
         for loan in loans {
             if is_own(&loan.lender) {
-                self.follow_loan(&catalog, &loan).await.map_err(|error| {
-                    Error::UnreadableClone(loan.borrower.to_string(), error_message(&error))
-                })?;
+                self.follow_loan(&catalog, &loan)
+                    .await
+                    .map_err(|error| errors::unreadable_clone(&loan.borrower, error.shown()))?;
                 continue;
             }
             // Such a clone is most likely another table's, so it must not hold this one up.
@@ -199,19 +196,16 @@ impl Search<'_> {
         let warehouse = self.warehouse;
         if let Some(pin) = warehouse.live_pin(loan) {
             let log = warehouse.log(&pin.table)?;
-            let pinned = log.at_version(pin.version).await.map_err(external)?;
-            self.names.insert_live(&pinned).await.map_err(external)?;
+            let pinned = log.at_version(pin.version).await?;
+            self.names.insert_live(&pinned).await?;
         }
         let log = warehouse.log(&loan.borrower)?;
-        let latest = match log.try_latest().await.map_err(external)? {
+        let latest = match log.try_latest().await? {
             Some(latest) => latest,
             None if !warehouse.is_dropped(&loan.borrower).await?
-                && catalog
-                    .names_folder(&loan.borrower)
-                    .await
-                    .map_err(external)? =>
+                && catalog.names_folder(&loan.borrower).await? =>
             {
-                log.latest().await.map_err(external)?
+                log.latest().await?
             }
             // Whether it was deleted or moved is left to its note.
             None => return Ok(()),
@@ -241,10 +235,7 @@ impl Search<'_> {
             if is_managed(self.lender.url()) && note.is_between_neighbours() {
                 return Ok(());
             }
-            let purged = catalog
-                .purged_now(warehouse.now_ms())
-                .await
-                .map_err(external)?;
+            let purged = catalog.purged_now(warehouse.now_ms()).await?;
             if places.first().is_some_and(|place| manages(&purged, place)) {
                 return Ok(());
             }
@@ -281,7 +272,7 @@ impl Search<'_> {
         });
         let log = self.warehouse.log(folder)?;
         let added = log.retained_files(latest, cutoff, false, self.names);
-        added.await.map_err(external)?;
+        added.await?;
         self.versions.insert(version);
         Ok(())
     }

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use alluvium_catalog::{Catalog, Content, Entry, Folder, Namespace};
-use alluvium_exec::external;
+use alluvium_error::{bail, err};
 use alluvium_log::{Clock, DeltaLog, TableLocation};
 use datafusion::error::Result;
 use parking_lot::Mutex;
@@ -27,7 +27,6 @@ pub(crate) use self::names::{
 pub(crate) use self::needed::Needed;
 pub(crate) use self::notes::{Claim, Note};
 pub(crate) use self::room::is_out_of_space;
-use crate::error::Error;
 use crate::stores::{StoreOptions, Stores};
 
 /// Past this many, the cached snapshots of tables that no statement is using are dropped.
@@ -67,16 +66,18 @@ impl Warehouse {
     }
 
     pub fn catalog(&self) -> Result<Arc<Catalog>> {
-        Ok(self.try_catalog()?.ok_or(Error::NoWarehouse)?)
+        Ok(self.try_catalog()?.ok_or(err!(
+            ALLUVIUM_NO_WAREHOUSE,
+            "this session has no warehouse to keep named tables in; give it one, or name the \
+             table as delta.`path`"
+        ))?)
     }
 
     pub fn try_catalog(&self) -> Result<Option<Arc<Catalog>>> {
         let mut catalog = self.catalog.lock();
         if let (None, Some(root)) = (&*catalog, &self.root) {
             let store = Arc::clone(self.location(root)?.store());
-            *catalog = Some(Arc::new(
-                Catalog::new(store, root.clone()).map_err(external)?,
-            ));
+            *catalog = Some(Arc::new(Catalog::new(store, root.clone())?));
         }
         Ok(catalog.clone())
     }
@@ -95,7 +96,7 @@ impl Warehouse {
         let Some(catalog) = self.try_catalog()? else {
             return Ok(None);
         };
-        let entry = catalog.get(name).await.map_err(external)?;
+        let entry = catalog.get(name).await?;
         self.follow_moves(&catalog).await;
         Ok(entry.map(|entry| entry.content))
     }
@@ -110,7 +111,7 @@ impl Warehouse {
 
     pub async fn entries(&self, namespace: &Namespace) -> Result<Vec<Entry>> {
         match self.try_catalog()? {
-            Some(catalog) => catalog.list(namespace).await.map_err(external),
+            Some(catalog) => catalog.list(namespace).await.map_err(Into::into),
             None => Ok(Vec::new()),
         }
     }
@@ -124,7 +125,12 @@ impl Warehouse {
         match !folder.managed
             && managed.is_some_and(|root| folders::contains(&root, &folder.location))
         {
-            true => Err(Error::LocationOverlap(folder.location.to_string()).into()),
+            true => bail!(
+                LOCATION_OVERLAP,
+                "{} lies among the warehouse's managed tables, whose folders DROP TABLE deletes; \
+                 choose another",
+                folder.location
+            ),
             false => Ok(()),
         }
     }
@@ -143,7 +149,7 @@ impl Warehouse {
     }
 
     pub fn location(&self, url: &Url) -> Result<TableLocation> {
-        TableLocation::new(url.clone(), Arc::clone(&self.stores) as _).map_err(external)
+        TableLocation::new(url.clone(), Arc::clone(&self.stores) as _).map_err(Into::into)
     }
 
     /// The session's one log of the table at `url`, which keeps its newest snapshot.

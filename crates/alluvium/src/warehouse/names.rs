@@ -4,11 +4,12 @@ use std::fmt;
 use std::path::Path;
 
 use alluvium_catalog::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Namespace, QualifiedName};
+use alluvium_error::bail;
 use alluvium_sql::{FileFormat, TableName, quote_identifier};
 use datafusion::error::Result;
 use url::Url;
 
-use crate::error::Error;
+use crate::errors;
 
 /// The schema in which a table's name is its path.
 pub(crate) const PATH_SCHEMA: &str = "delta";
@@ -69,7 +70,7 @@ impl CurrentSchema {
             [table] => (&self.catalog, &self.schema, table),
             [schema, table] => (&self.catalog, schema, table),
             [catalog, schema, table] => (catalog, schema, table),
-            _ => return Err(Error::table_not_found(name, None)),
+            _ => return Err(errors::table_not_found(name, None)),
         };
         Ok(TableId::Named(QualifiedName::new(
             own_name(catalog),
@@ -82,7 +83,11 @@ impl CurrentSchema {
     pub fn entry_name(&self, name: &TableName) -> Result<QualifiedName> {
         match self.table(name)? {
             TableId::Named(name) => Ok(name),
-            TableId::Path(url) => Err(Error::DropPath(url.to_string()).into()),
+            TableId::Path(url) => bail!(
+                UNSUPPORTED_FEATURE,
+                "a table named by its path has no entry in the catalog; to drop it, delete the \
+                 folder {url}"
+            ),
         }
     }
 
@@ -118,7 +123,11 @@ pub(crate) fn check_not_reserved(name: &Namespace) -> Result<()> {
         }
     };
     match is_reserved {
-        true => Err(Error::ReservedName(name.name().to_owned()).into()),
+        true => bail!(
+            INVALID_SCHEMA_OR_RELATION_NAME,
+            "the name {} is reserved",
+            name.name()
+        ),
         false => Ok(()),
     }
 }
@@ -140,16 +149,16 @@ pub(crate) fn folder_url(text: &str) -> Result<Url> {
         .next()
         .and_then(|rest| rest.split_inclusive('?').next())
         .unwrap_or_default();
-    let mut url = Url::parse(text).map_err(|error| Error::invalid_path(shown, error))?;
+    let mut url = Url::parse(text).map_err(|error| errors::invalid_path(shown, error))?;
     if url.password().is_some() {
-        return Err(Error::invalid_path(
+        return Err(errors::invalid_path(
             shown,
             "give credentials by SET or in the environment, not in a URL",
         ));
     }
     if url.query().is_some() || url.fragment().is_some() {
         let reason = "in a URL, write ? as %3F and # as %23";
-        return Err(Error::invalid_path(shown, reason));
+        return Err(errors::invalid_path(shown, reason));
     }
     if !url.path().ends_with('/') {
         url.set_path(&format!("{}/", url.path()));
@@ -164,7 +173,7 @@ pub(crate) fn path_url(path: &Path) -> Result<Url> {
 }
 
 fn local_folder_url(path: &Path) -> Result<Url> {
-    let invalid = |reason: &dyn fmt::Display| Error::invalid_path(path.display(), reason);
+    let invalid = |reason: &dyn fmt::Display| errors::invalid_path(path.display(), reason);
     let absolute = std::path::absolute(path).map_err(|error| invalid(&error))?;
     let url = Url::from_directory_path(absolute).map_err(|()| invalid(&"it has no URL"))?;
     // Parsing resolves `..`, which object store paths cannot hold.

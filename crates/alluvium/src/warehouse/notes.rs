@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use alluvium_exec::external;
+use alluvium_error::Error;
 use alluvium_log::{Snapshot, TableLocation, canonical_path};
 use bytes::Bytes;
 use datafusion::error::Result;
@@ -18,7 +18,7 @@ use url::Url;
 use uuid::Uuid;
 
 use super::{Warehouse, folders};
-use crate::error::Error;
+use crate::errors;
 
 /// Other engines pass over a folder whose name starts with an underscore.
 pub(super) const NOTES_FOLDER: &str = "_clones";
@@ -74,13 +74,13 @@ impl Note {
             serde_json::to_writer(&mut lines, &name).map(|()| lines.push(b'\n'))
         };
         let mut batches = version.files();
-        while let Some(batch) = batches.try_next().await.map_err(external)? {
+        while let Some(batch) = batches.try_next().await? {
             for row in batch.live().set_indices() {
-                add(batch.paths().value(row)).map_err(external)?;
+                add(batch.paths().value(row)).map_err(Error::from)?;
                 if let Some(vector) = batch.deletion_vector(row)
-                    && let Some(file) = vector.file(version.location()).map_err(external)?
+                    && let Some(file) = vector.file(version.location())?
                 {
-                    add(file.url.path()).map_err(external)?;
+                    add(file.url.path()).map_err(Error::from)?;
                 }
             }
         }
@@ -90,7 +90,7 @@ impl Note {
     pub async fn write(lender: TableLocation, claim: Claim, files: Bytes) -> Result<Self> {
         let name = format!("{}-{}.{EXTENSION}", claim.prefix(), Uuid::new_v4());
         let path = lender.root().clone().join(NOTES_FOLDER).join(name);
-        let head = serde_json::to_string(&claim).map_err(external)? + "\n";
+        let head = serde_json::to_string(&claim).map_err(Error::from)? + "\n";
         let text = [Bytes::from(head), files.clone()].into_iter().collect();
         lender.store().put(&path, text).await?;
         Ok(Self {
@@ -143,7 +143,8 @@ impl Note {
     /// Tells the user what is kept for a clone that cannot be read, and how to end that.
     pub fn doubt(&self) -> String {
         format!(
-            "The shallow clone at {} cannot be read there, so the files that it took are kept. If it is gone for good, delete {}",
+            "The shallow clone at {} cannot be read there, so the files that it took are kept. If \
+             it is gone for good, delete {}",
             self.claim.borrower,
             url_of(&self.lender, &self.path)
         )
@@ -162,7 +163,7 @@ fn url_of(lender: &TableLocation, path: &Path) -> String {
 fn unreadable(lender: &TableLocation, path: &Path) -> Error {
     let cause =
         "this note of it is damaged, or from a newer version; delete the note if the clone is gone";
-    Error::UnreadableClone(url_of(lender, path), cause.to_owned())
+    errors::unreadable_clone(url_of(lender, path), cause)
 }
 
 /// Where `folder` would be, had it moved along when another went from `from` to `to`.
@@ -180,7 +181,7 @@ impl Warehouse {
         let mut places = Vec::from_iter(moved_along(borrower, lender, note.lender.url()));
         places.push(borrower.clone());
         if let Some(catalog) = self.try_catalog()? {
-            places.push(catalog.present_location(borrower).await.map_err(external)?);
+            places.push(catalog.present_location(borrower).await?);
         }
         places.dedup();
         Ok(places)

@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 
 use alluvium_catalog::{Catalog, Entry};
-use alluvium_exec::external;
 use alluvium_log::{FileNames, LOG_FOLDER, TableLocation, encode_path};
 use datafusion::error::Result;
 use url::Url;
@@ -24,17 +23,17 @@ impl Warehouse {
         let Some(catalog) = self.try_catalog()? else {
             return Ok(());
         };
-        let purged = match catalog.purged(self.now_ms()).await.map_err(external) {
+        let purged = match catalog.purged(self.now_ms()).await.map_err(Into::into) {
             // A table whose time is up cannot come back, even before that is recorded.
             Err(error) if is_out_of_space(&error) => {
-                catalog.purged_now(self.now_ms()).await.map_err(external)
+                catalog.purged_now(self.now_ms()).await.map_err(Into::into)
             }
             recorded => recorded,
         };
         let mut outcome = Ok(());
         for entry in purged? {
             match self.delete_unlent(&catalog, &entry, cutoffs).await {
-                Ok(true) => outcome = outcome.and(catalog.forget(&entry).await.map_err(external)),
+                Ok(true) => outcome = outcome.and(catalog.forget(&entry).await.map_err(Into::into)),
                 Ok(false) => {}
                 Err(error) => outcome = Err(error),
             }
@@ -56,7 +55,7 @@ impl Warehouse {
             return self.end_loans(folder).await.map(|()| true);
         }
         // A clone that is being made needs the log too.
-        let loans = catalog.loans().await.map_err(external)?;
+        let loans = catalog.loans().await?;
         if loans
             .iter()
             .filter_map(|loan| self.live_pin(loan))
@@ -69,7 +68,7 @@ impl Warehouse {
         let unlent = self.unlent_files(&location, cutoffs).await?;
         // A clone in another warehouse leaves its note and then looks for the log, so either it
         // finds none, or its note is found here.
-        let log = location.recorded_url(LOG_FOLDER).map_err(external)?;
+        let log = location.recorded_url(LOG_FOLDER)?;
         folders::delete_all(&self.location(&log)?).await?;
         if (Note::list(&location).await?.iter()).any(|note| !notes.contains(note)) {
             return Ok(false);
@@ -115,7 +114,7 @@ impl Warehouse {
         let marker = format!("/{NOTES_FOLDER}/");
         for file in &listing.files {
             if let Some((inner, _)) = file.name.split_once(&marker) {
-                lenders.push(folder.recorded_url(&encode_path(inner)).map_err(external)?);
+                lenders.push(folder.recorded_url(&encode_path(inner))?);
             }
         }
         for lender in lenders {

@@ -5,9 +5,8 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use alluvium::DeltaTable;
-use alluvium::Options;
 use alluvium::stream::{Offset, Refresher, Sink, StreamOptions, follow};
+use alluvium::{DeltaTable, Options};
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use rand::rngs::StdRng;

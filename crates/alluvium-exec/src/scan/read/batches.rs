@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use alluvium_error::Error;
 use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
@@ -20,7 +21,6 @@ use parquet::errors::ParquetError;
 
 use super::data_file::DataFile;
 use super::decoding::with_strings_as_bytes;
-use crate::scan::ScanError;
 use crate::text::TextDecoder;
 
 /// What to decode.
@@ -70,7 +70,7 @@ impl Batches {
         wanted: Wanted,
         mut fetched: Vec<(Range<u64>, Bytes)>,
         text: &TextDecoder,
-    ) -> Result<Self, ScanError> {
+    ) -> Result<Self, Error> {
         let metadata = file.decoding().clone();
         let mut decoder = wanted
             .decoder(&metadata)

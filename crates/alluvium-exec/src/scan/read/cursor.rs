@@ -14,8 +14,8 @@ use super::decoder::{self, Decoder};
 use super::decoding::BATCH_BYTES;
 use super::rows::{Positions, positions};
 use super::source::{RawRows, Source};
+use crate::errors;
 use crate::leaves::leaves;
-use crate::scan::ScanError;
 
 pub(super) struct Cursor {
     file: Arc<OpenFile>,
@@ -78,7 +78,7 @@ impl Cursor {
             return Ok(len);
         }
         let rows = self.decode(len);
-        let rows = rows.map_err(|error| ScanError::reading(&self.file.url, error))?;
+        let rows = rows.map_err(|error| errors::reading(&self.file.url, error))?;
         while len > 1 && viewed_bytes(&rows.slice(0, len)) > BATCH_BYTES {
             len /= 2;
         }
@@ -94,7 +94,7 @@ impl Cursor {
                 .map(|source| source.values(&rows))
                 .collect()
         });
-        values.map_err(|error| ScanError::reading(&self.file.url, error).into())
+        values.map_err(|error| errors::reading(&self.file.url, error).into())
     }
 
     fn take_raw(&mut self, len: usize, kept: Option<&BooleanArray>) -> Result<RawRows> {

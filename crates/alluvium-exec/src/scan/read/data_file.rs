@@ -4,6 +4,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
+use alluvium_error::Error;
 use alluvium_log::{Add, FileLocation};
 use alluvium_parquet::Footer;
 use arrow::datatypes::SchemaRef;
@@ -20,7 +21,7 @@ use parquet::file::metadata::ParquetMetaData;
 use url::Url;
 
 use super::decoding;
-use crate::scan::ScanError;
+use crate::errors;
 
 pub(in crate::scan) struct DataFile {
     location: FileLocation,
@@ -37,14 +38,14 @@ impl DataFile {
         add: &Add,
         footers: Arc<FileMetadataCache>,
         bytes_scanned: Count,
-    ) -> Result<Self, ScanError> {
+    ) -> Result<Self, Error> {
         let size = match u64::try_from(add.size) {
             Ok(size) if size > 0 => size,
             // Old writers recorded no size when they removed a file.
             _ => {
                 let object = location.store.head(&location.path).await;
                 object
-                    .map_err(|error| ScanError::reading(&location.url, error))?
+                    .map_err(|error| errors::reading(&location.url, error))?
                     .size
             }
         };
@@ -56,7 +57,7 @@ impl DataFile {
             e_tag: None,
             version: None,
         };
-        let failed = |error| ScanError::reading(&location.url, error);
+        let failed = |error| errors::reading(&location.url, error);
         let footer = match CachedFooter::get(footers.as_ref(), &object) {
             Some(footer) => footer,
             None => {
@@ -78,7 +79,7 @@ impl DataFile {
     }
 
     /// Adds the positions and bounds of pages to the footer.
-    pub async fn load_page_index(&mut self) -> Result<(), ScanError> {
+    pub async fn load_page_index(&mut self) -> Result<(), Error> {
         if self.footer().offset_index().is_some() {
             return Ok(());
         }
@@ -112,7 +113,7 @@ impl DataFile {
         self.footer().row_group(row_group).num_rows() as usize
     }
 
-    pub async fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>, ScanError> {
+    pub async fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>, Error> {
         let truncated = || self.error("it is shorter than its footer says");
         if ranges
             .iter()
@@ -136,8 +137,8 @@ impl DataFile {
         Ok(buffers)
     }
 
-    pub fn error(&self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> ScanError {
-        ScanError::reading(self.url(), source)
+    pub fn error(&self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
+        errors::reading(self.url(), source)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use alluvium_error::Error;
 use alluvium_parquet::NumberDecoder;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
@@ -15,7 +16,6 @@ use parquet::arrow::arrow_reader::RowSelection;
 
 use super::batches::{Batches, Wanted};
 use super::data_file::DataFile;
-use crate::scan::ScanError;
 use crate::text::TextDecoder;
 
 /// A lookup takes at most one row in this many.
@@ -33,7 +33,7 @@ pub(super) async fn open(
     leaves: Vec<usize>,
     selection: RowSelection,
     batch_size: usize,
-) -> Result<Decoder, ScanError> {
+) -> Result<Decoder, Error> {
     let leaves: Vec<_> = leaves.into_iter().sorted().dedup().collect();
     let part = Part {
         file,
@@ -89,7 +89,7 @@ impl Part<'_> {
 
     /// Each column needs a page and a dictionary decompressed, and such a query tends to leave the
     /// other cores idle. So the columns are decoded side by side.
-    async fn look_up(self, leaves: Vec<usize>) -> Result<Decoder, ScanError> {
+    async fn look_up(self, leaves: Vec<usize>) -> Result<Decoder, Error> {
         let stored = self.file.decoding().parquet_schema();
         let task_of = |leaf: &usize| stored.get_column_root_idx(*leaf) % LOOKUP_TASKS;
         let shares = leaves.into_iter().into_group_map_by(task_of).into_values();
@@ -111,7 +111,7 @@ impl Part<'_> {
         Ok(Box::new(std::iter::once(rows)))
     }
 
-    async fn decode_whole_chunks(self, leaves: Vec<usize>) -> Result<Decoder, ScanError> {
+    async fn decode_whole_chunks(self, leaves: Vec<usize>) -> Result<Decoder, Error> {
         let (file, batch_size) = (self.file, self.batch_size);
         let group = file.footer().row_group(self.row_group);
         let ranges = leaves.iter().map(|leaf| group.column(*leaf).byte_range());
@@ -159,7 +159,7 @@ impl Part<'_> {
         self,
         leaves: Vec<usize>,
         fetched: Vec<(Range<u64>, Bytes)>,
-    ) -> Result<Batches, ScanError> {
+    ) -> Result<Batches, Error> {
         let is_partial = self.selection.row_count() < self.file.row_group_rows(self.row_group);
         let wanted = Wanted {
             row_group: self.row_group,

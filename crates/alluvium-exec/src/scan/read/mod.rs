@@ -21,28 +21,27 @@ mod source;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub(super) use ahead::ReadAhead;
+use alluvium_error::bail;
 use alluvium_log::FileLocation;
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
+pub(super) use data_file::DataFile;
 use datafusion::error::Result;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use url::Url;
-
-pub(super) use ahead::ReadAhead;
-pub(super) use data_file::DataFile;
 pub(super) use request::{Query, ReadRequest};
 use row_group::RowGroupReader;
 use rows::GroupRows;
 pub use rows::Rows;
 use source::{Resolver, is_stored};
 pub(super) use source::{Source, StoredField};
+use url::Url;
 
-use super::ScanError;
 use super::file::ScanFile;
 use super::inputs::Input;
 use super::skipping::{self, Bounds, Condition};
-use crate::external;
+use crate::errors;
 use crate::text::TextDecoder;
 
 /// A file whose inputs have been located.
@@ -69,7 +68,7 @@ pub(super) async fn read_file(
     bytes: Range<u64>,
     rows: Option<Rows>,
 ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-    let location = request.location.resolve(&file.add.path).map_err(external)?;
+    let location = request.location.resolve(&file.add.path)?;
     read_file_at(location, request, file, bytes, rows).await
 }
 
@@ -120,7 +119,7 @@ pub(super) async fn read_file_at(
         && found != logged
     {
         let cause = format!("it has {found} rows, but the log says {logged}");
-        return Err(ScanError::reading(&url, cause).into());
+        return Err(errors::reading(&url, cause).into());
     }
     let row_count = footer_rows.or(known_rows).unwrap_or(0);
     if let Some(position) = rows
@@ -128,12 +127,11 @@ pub(super) async fn read_file_at(
         .filter(|position| *position >= row_count)
     {
         let (url, rows) = (Box::new(url), row_count);
-        return Err(ScanError::PositionOutOfRange {
-            url,
-            rows,
-            position,
-        }
-        .into());
+        bail!(
+            DELTA_DELETION_VECTOR_INVALID_ROW_INDEX,
+            "The data file {url} has {rows} rows, but its deletion vector or a change refers to \
+             the row at position {position}"
+        );
     }
     let mut open = OpenFile::new(request, file, url, data)?;
     let groups = match open.data {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use alluvium_error::bail;
 use alluvium_log::{TableDescriptor, TableLocation};
 use alluvium_spark::Tz;
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
@@ -14,7 +15,6 @@ use itertools::Itertools;
 use url::Url;
 
 use super::filter::RowFilter;
-use crate::scan::ScanError;
 use crate::scan::inputs::{Input, Inputs};
 use crate::scan::metrics::ReadMetrics;
 use crate::scan::schema::{ScanColumn, ScanSchema};
@@ -161,8 +161,13 @@ impl ReadRequest {
         )?;
         let has_null = |(slot, _): &&(usize, String)| inputs.column(*slot).null_count() > 0;
         if let Some((_, column)) = self.required.iter().find(has_null) {
-            let (url, column) = (Box::new(url.clone()), column.clone());
-            return Err(ScanError::NullInRequiredColumn { url, column }.into());
+            let url = Box::new(url.clone());
+            bail!(
+                DELTA_NOT_NULL_CONSTRAINT_VIOLATED,
+                "The data file {url} has a null in `{column}`, which the table declares NOT NULL. \
+                 To read or mend such rows, first run ALTER TABLE ... ALTER COLUMN `{column}` \
+                 DROP NOT NULL"
+            );
         }
         let columns = self
             .projection

@@ -1,8 +1,10 @@
 //! Where an input's values are found in one particular file.
 
+use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
 
+use alluvium_error::{Error, err};
 use alluvium_log::{CHANGE_TYPE, StructField, TableDescriptor};
 use alluvium_spark::Tz;
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StructArray, make_array};
@@ -18,7 +20,6 @@ use datafusion::error::Result;
 use super::calendar::Calendar;
 use super::conversion::{Conventions, Conversion, find_field, find_name, is_readable_as};
 use super::data_file::DataFile;
-use crate::scan::ScanError;
 use crate::scan::file::ScanFile;
 use crate::scan::inputs::Input;
 use crate::scan::schema::{METADATA_FIELDS, ScanColumn, metadata_fields};
@@ -129,15 +130,16 @@ impl Resolver<'_> {
             return Ok(None);
         };
         let mode = self.table.column_mapping();
-        let mismatch = |found: &DataType| ScanError::ColumnType {
-            url: Box::new(self.url.clone()),
-            column: path
-                .iter()
-                .map(|field| field.name.as_str())
-                .collect::<Vec<_>>()
-                .join("."),
-            found: found.clone(),
-            expected: last.data_type.to_string(),
+        let mismatch = |found: &DataType| {
+            column_type(
+                self.url,
+                path.iter()
+                    .map(|field| field.name.as_str())
+                    .collect::<Vec<_>>()
+                    .join("."),
+                found,
+                &last.data_type,
+            )
         };
         let mut stored = StoredField::root(data, target);
         for field in path {
@@ -173,13 +175,7 @@ impl Resolver<'_> {
         let mut stored = StoredField::root(data, target);
         stored.enter(columns, index);
         if !is_readable_as(&stored.stored_type, target) {
-            return Err(ScanError::ColumnType {
-                url: Box::new(self.url.clone()),
-                column: name.into(),
-                found: stored.stored_type,
-                expected: target.to_string(),
-            }
-            .into());
+            return Err(column_type(self.url, name, stored.stored_type, target).into());
         }
         Ok(Some(stored))
     }
@@ -307,4 +303,17 @@ fn leaf_count(data_type: &DataType) -> usize {
         DataType::List(inner) | DataType::Map(inner, _) => leaf_count(inner.data_type()),
         _ => 1,
     }
+}
+
+fn column_type(
+    url: impl Display,
+    column: impl Display,
+    found: impl Display,
+    expected: impl Display,
+) -> Error {
+    err!(
+        FAILED_READ_FILE::PARQUET_COLUMN_DATA_TYPE_MISMATCH,
+        "The data file {url} holds `{column}` as {found}, which cannot be read as the table's \
+         type {expected}"
+    )
 }

@@ -1,5 +1,6 @@
 //! Skips row groups whose Bloom filters lack every value that a query looks for.
 
+use alluvium_error::Error;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Int32Type, Int64Type};
 use parquet::basic::Type as PhysicalType;
@@ -7,7 +8,6 @@ use parquet::bloom_filter::Sbbf;
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::Condition;
-use crate::scan::ScanError;
 use crate::scan::read::{DataFile, Source};
 use crate::text::has_replacement;
 
@@ -17,7 +17,7 @@ pub(in crate::scan) async fn passes_bloom_filters(
     sources: &[Source],
     data: &DataFile,
     row_group: usize,
-) -> Result<bool, ScanError> {
+) -> Result<bool, Error> {
     for (slot, source) in sources.iter().enumerate() {
         let Source::Stored(stored) = source else {
             continue;

@@ -19,10 +19,9 @@ use itertools::Itertools;
 use super::compile::Outcome;
 use super::condition::evaluate_on_constants;
 use super::{Bounds, Condition};
-use crate::scan::ScanError;
 use crate::scan::inputs::{Input, Inputs};
 use crate::scan::schema::{ScanColumn, ScanSchema};
-use crate::{external, partition_values, session_time_zone};
+use crate::{errors, partition_values, session_time_zone};
 
 /// The files of `snapshot` that may hold a row which passes all `filters`.
 pub async fn select_files(
@@ -32,9 +31,9 @@ pub async fn select_files(
 ) -> Result<Vec<Add>> {
     let pruner = FilePruner::new(snapshot.table(), filters, session)?;
     let (mut batches, mut files) = (snapshot.files(), Vec::new());
-    while let Some(batch) = batches.try_next().await.map_err(external)? {
+    while let Some(batch) = batches.try_next().await? {
         for index in pruner.may_match(&batch).set_indices() {
-            files.push(batch.add(index).map_err(external)?);
+            files.push(batch.add(index)?);
         }
     }
     Ok(files)
@@ -164,10 +163,7 @@ fn refuse_collated(filters: &[Expr], schema: &ScanSchema) -> Result<()> {
     let columns = filters.iter().flat_map(Expr::column_refs);
     let mut fields = columns.filter_map(|column| schema.arrow().field_with_name(&column.name).ok());
     match fields.find(|field| is_collated(field)) {
-        Some(field) => Err(ScanError::CollatedColumn {
-            column: field.name().clone(),
-        }
-        .into()),
+        Some(field) => Err(errors::collated_column(field.name()).into()),
         None => Ok(()),
     }
 }

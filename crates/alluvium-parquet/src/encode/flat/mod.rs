@@ -10,6 +10,7 @@ mod numbers;
 mod pages;
 mod strings;
 
+use alluvium_error::Result;
 use arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder};
 use arrow::compute::filter;
 use arrow::datatypes::DataType;
@@ -19,7 +20,6 @@ use parquet::schema::types::ColumnDescPtr;
 use self::pages::{DataPage, PageSink};
 use self::strings::Strings;
 use super::{Chunk, array_size};
-use crate::Result;
 use crate::bound::Bounds;
 
 /// The rows of a page, unless they are so wide that fewer fill it.

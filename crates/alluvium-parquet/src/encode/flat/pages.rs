@@ -71,7 +71,7 @@ impl PageSink {
         self.pages.inner().capacity()
     }
 
-    pub fn write(&mut self, page: DataPage) -> crate::Result<()> {
+    pub fn write(&mut self, page: DataPage) -> alluvium_error::Result<()> {
         let written = write_page(&page.body, self.codec, &mut self.pages, |buf| {
             Page::DataPage {
                 buf,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::ScalarValue;
+use datafusion::error::Result;
 use datafusion::functions_aggregate::array_agg::DistinctArrayAggAccumulator;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_name};
@@ -14,10 +15,8 @@ use datafusion::logical_expr::{
 
 use super::apply;
 use super::frames::{Factory, Sliding};
-use crate::error::Result;
-use crate::functions::Call;
-use crate::functions::Origin;
 use crate::functions::call::{Body, Builtin};
+use crate::functions::{Call, Origin};
 use crate::kernel::Kernel;
 use crate::types::Arg;
 

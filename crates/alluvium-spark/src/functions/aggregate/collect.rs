@@ -1,17 +1,19 @@
 //! Aggregates that keep all their values: lists, joined strings, percentiles and the mode.
 
+use alluvium_error::{bail, class};
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Float64Type};
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::ScalarValue;
+use datafusion::error::Result;
 use datafusion::functions_aggregate::array_agg::array_agg_udaf;
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 
 use super::Adapted;
 use crate::cast::cast;
-use crate::error::{Result, invalid_query, unsupported};
+use crate::errors::unsupported;
 use crate::functions::call::Body;
 use crate::functions::input::{Column, Input, Span};
 use crate::functions::keys::{Keys, normalize};
@@ -90,7 +92,7 @@ fn listagg(call: Call) -> Result<Expr> {
     for key in std::mem::take(&mut call.within_group) {
         call.require_orderable(&key.arg.data_type)?;
         if call.distinct && key.arg != args[0] {
-            let class = "INVALID_WITHIN_GROUP_EXPRESSION.MISMATCH_WITH_DISTINCT_INPUT";
+            let class = class::INVALID_WITHIN_GROUP_EXPRESSION::MISMATCH_WITH_DISTINCT_INPUT;
             return Err(call.mismatch(class, "no other key than its value, with DISTINCT"));
         }
         args.extend([
@@ -152,11 +154,11 @@ fn key_and_text(item: &[u8]) -> Option<(&[u8], &[u8])> {
 fn ordered_value(mut call: Call) -> Result<(Call, bool)> {
     let keys = std::mem::take(&mut call.within_group);
     let Ok(key) = keys.into_iter().exactly_one() else {
-        let message = format!("`{}` needs WITHIN GROUP (ORDER BY value).", call.name);
-        return Err(invalid_query(
-            "INVALID_WITHIN_GROUP_EXPRESSION.WITHIN_GROUP_MISSING",
-            message,
-        ));
+        bail!(
+            INVALID_WITHIN_GROUP_EXPRESSION::WITHIN_GROUP_MISSING,
+            "`{}` needs WITHIN GROUP (ORDER BY value).",
+            call.name
+        );
     };
     call.args.insert(0, key.arg);
     Ok((call, !key.ascending))

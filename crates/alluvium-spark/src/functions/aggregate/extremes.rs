@@ -7,12 +7,12 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::ScalarValue;
+use datafusion::error::Result;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::{AggregateUDF, Expr};
 
 use super::apply;
 use crate::cast::cast;
-use crate::error::Result;
 use crate::functions::input::{At, Input};
 use crate::functions::keys::normalize;
 use crate::functions::output::check_length;

@@ -13,11 +13,10 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::ScalarValue;
+use datafusion::error::Result;
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{Accumulator, AggregateUDF};
 use datafusion::physical_expr::PhysicalExpr;
-
-use crate::error::Result;
 
 /// Makes fresh accumulators for one call of an aggregate, without its DISTINCT.
 #[derive(Debug)]

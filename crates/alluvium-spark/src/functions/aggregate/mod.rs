@@ -17,6 +17,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 use datafusion::functions_aggregate::{
     approx_distinct, bit_and_or_xor, bool_and_or, count, first_last,
 };
@@ -25,15 +26,14 @@ use datafusion::logical_expr::utils::COUNT_STAR_EXPANSION;
 use datafusion::logical_expr::{AggregateUDF, Expr, cast, lit};
 
 use self::adapted::Adapted;
+pub(crate) use self::adapted::origin_of;
 use super::conditional::choose;
 use super::input::Input;
 use super::keys::normalize;
 use super::{BIGINT, BINARY, BOOLEAN, Call, DOUBLE, Function, MANY, aggregate};
-use crate::error::{Result, unsupported};
+use crate::errors::unsupported;
 use crate::operators::float::normalize_key;
 use crate::types::Arg;
-
-pub(crate) use self::adapted::origin_of;
 
 pub(super) const FUNCTIONS: &[&[Function]] = &[
     GENERAL,

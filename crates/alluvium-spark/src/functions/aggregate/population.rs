@@ -6,12 +6,11 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::ScalarValue;
+use datafusion::error::Result;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, Signature,
 };
-
-use crate::error::Result;
 
 pub(super) fn keeping_nan(function: Arc<AggregateUDF>) -> Arc<AggregateUDF> {
     Arc::new(KeepsNan(function).into())

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::ScalarValue;
+use datafusion::error::Result;
 use datafusion::functions_aggregate::average::avg_udaf;
 use datafusion::functions_aggregate::covariance::{covar_pop_udaf, covar_samp_udaf};
 use datafusion::functions_aggregate::stddev::{stddev_pop_udaf, stddev_udaf};
@@ -17,7 +18,8 @@ use itertools::Itertools;
 
 use super::population::keeping_nan;
 use super::{Adapted, count};
-use crate::error::{Error, Result, unsupported};
+use crate::errors;
+use crate::errors::unsupported;
 use crate::functions::call::Body;
 use crate::functions::conditional::choose;
 use crate::functions::input::{Input, Span};
@@ -66,7 +68,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
                 input.map(
                     |(count, both, y, x): (i64, f64, f64, f64)| match (x * y).sqrt() {
                         _ if count < 2 => Ok(None),
-                        0.0 => Err(Error::DivideByZero.into()),
+                        0.0 => Err(errors::divide_by_zero().into()),
                         spread => Result::Ok(Some(both / spread)),
                     },
                 )

@@ -5,11 +5,14 @@
 
 use std::sync::Arc;
 
+use alluvium_error::err;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, PrimitiveArray};
 use arrow::compute::{is_not_null, nullif};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Int64Type, i256};
 use datafusion::common::ScalarValue;
-use datafusion::functions_aggregate::{average::avg_udaf, sum::sum_udaf};
+use datafusion::error::Result;
+use datafusion::functions_aggregate::average::avg_udaf;
+use datafusion::functions_aggregate::sum::sum_udaf;
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{
     Accumulator, AggregateUDFImpl, EmitTo, Expr, GroupsAccumulator, Signature, Volatility,
@@ -18,7 +21,6 @@ use datafusion::physical_expr::NullState;
 
 use super::{Adapted, count};
 use crate::cast::number::{divide_half_up, fits, power_of_ten};
-use crate::error::{Result, invalid_value};
 use crate::functions::input::{Input, Row};
 use crate::functions::{BIGINT, Call, DOUBLE, Function, aggregate};
 use crate::interval::{Units, amounts};
@@ -105,10 +107,11 @@ fn decimal_mean(total: i128, count: i128, digits: i32) -> Option<i128> {
 fn narrow<'a, R: Row<'a>>(input: &'a Input, value: fn(R) -> i128) -> Result<ArrayRef> {
     let overflow = || {
         let result = type_name(input.result);
-        let message = format!(
+        err!(
+            ARITHMETIC_OVERFLOW,
             "The sum does not fit in {result}. Use a wider type, or `try_sum` to get NULL instead."
-        );
-        invalid_value("ARITHMETIC_OVERFLOW", message)
+        )
+        .into()
     };
     match input.result {
         DataType::Decimal128(precision, _) => input.map(|row| {

@@ -2,14 +2,15 @@
 
 use std::iter::{once, repeat_n};
 
+use alluvium_error::{Error, bail, class, err};
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, lit};
 use itertools::Itertools;
 
 use super::{array_and_value, array_first, element_of, maps, picks};
-use crate::error::{Result, invalid_value};
 use crate::functions::input::{At, Column, Input, Span, elements};
 use crate::functions::output::{NOTHING, Pick, Rows, element_type, gather, structs};
 use crate::functions::{Call, Function, INT, MANY, STRING, scalar};
@@ -126,10 +127,10 @@ fn size(input: &Input) -> Result<ArrayRef> {
 /// The offset that a position from 1, or from -1 backwards, stands for. It may lie outside.
 fn offset(position: i32, length: usize) -> Result<i64> {
     match i64::from(position) {
-        0 => Err(invalid_value(
-            "INVALID_INDEX_OF_ZERO",
-            "Positions count from 1, or from -1 backwards.",
-        )),
+        0 => bail!(
+            INVALID_INDEX_OF_ZERO,
+            "Positions count from 1, or from -1 backwards."
+        ),
         from_end @ ..0 => Ok(length as i64 + from_end),
         position => Ok(position - 1),
     }
@@ -150,11 +151,12 @@ fn element_at(call: Call) -> Result<Expr> {
             picks(0, list)
                 .nth(offset(position, length)? as usize)
                 .ok_or_else(|| {
-                    let message = format!(
+                    err!(
+                        INVALID_ARRAY_INDEX_IN_ELEMENT_AT,
                         "The position {position} is outside an array of {length} element(s). \
                      Use `try_element_at` to get NULL instead."
-                    );
-                    invalid_value("INVALID_ARRAY_INDEX_IN_ELEMENT_AT", message)
+                    )
+                    .into()
                 })
         })
     })
@@ -164,11 +166,11 @@ fn slice((list, start, length): (Span, i32, i32)) -> Result<Span> {
     if start == 0 || length < 0 {
         let message = "`slice` takes a start other than 0, and a length that is not negative.";
         let class = if start == 0 {
-            "INVALID_PARAMETER_VALUE.START"
+            class::INVALID_PARAMETER_VALUE::START
         } else {
-            "INVALID_PARAMETER_VALUE.LENGTH"
+            class::INVALID_PARAMETER_VALUE::LENGTH
         };
-        return Err(invalid_value(class, message));
+        return Err(Error::new(class, message).into());
     }
     let start =
         usize::try_from(offset(start, list.len())?).map_or(list.end, |skip| list.start + skip);

@@ -2,15 +2,16 @@
 
 use std::collections::HashSet;
 
+use alluvium_error::bail;
 use arrow::array::{Array, ArrayRef, AsArray, new_empty_array};
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, lit};
 
 use super::arrays::concatenated;
 use super::{element_of, picks};
 use crate::cast::Caster;
-use crate::error::{Result, invalid_value};
 use crate::functions::input::{At, Column, Input, Span};
 use crate::functions::keys::Keys;
 use crate::functions::output::{Rows, element_type, gather, nest, structs};
@@ -121,9 +122,10 @@ fn map_from_arrays(call: Call) -> Result<Expr> {
                     continue;
                 };
                 if key_span.len() != value_span.len() {
-                    let message =
-                        "The key array and value array of a map must have the same length.";
-                    return Err(invalid_value("MAP_ARRAYS_DIFFER_IN_LENGTH", message));
+                    bail!(
+                        MAP_ARRAYS_DIFFER_IN_LENGTH,
+                        "The key array and value array of a map must have the same length."
+                    );
                 }
                 keys.extend(picks(0, key_span));
                 values.extend(picks(0, value_span));
@@ -170,7 +172,7 @@ pub(in crate::functions) fn maps_of(
     values: ArrayRef,
 ) -> Result<ArrayRef> {
     if keys.logical_null_count() > 0 {
-        return Err(invalid_value("NULL_MAP_KEY", "A map's key cannot be null."));
+        bail!(NULL_MAP_KEY, "A map's key cannot be null.");
     }
     let entries = structs(
         vec![keys.clone(), values],
@@ -185,11 +187,11 @@ pub(in crate::functions) fn maps_of(
         let mut span = ends[0] as usize..ends[1] as usize;
         if let Some(index) = span.find(|index| !seen.insert(comparable.get(*index))) {
             let key = Caster::strict(input.zone).cast(&keys.slice(index, 1), &STRING)?;
-            let message = format!(
+            bail!(
+                DUPLICATED_MAP_KEY,
                 "A map would have the key {:.200} twice.",
                 key.as_string_view().value(0)
             );
-            return Err(invalid_value("DUPLICATED_MAP_KEY", message));
         }
     }
     Ok(maps)

@@ -8,7 +8,9 @@ mod search;
 mod sequence;
 mod structs;
 
+use alluvium_error::class;
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 
 pub(super) use self::arrays::{concat_arrays, reverse_array};
 pub(super) use self::maps::maps_of;
@@ -16,7 +18,6 @@ use super::input::Span;
 use super::output::Pick;
 use super::{Call, Function};
 use crate::coerce::common_type;
-use crate::error::Result;
 use crate::types::{array_of, is_string, nested_type, type_name};
 
 pub(super) const FUNCTIONS: &[&[Function]] = &[
@@ -52,7 +53,7 @@ fn common_element(call: &Call, left: &DataType, right: &DataType) -> Result<Data
             type_name(left),
             type_name(right)
         );
-        call.mismatch("DATATYPE_MISMATCH.ARRAY_FUNCTION_DIFF_TYPES", &needed)
+        call.mismatch(class::DATATYPE_MISMATCH::ARRAY_FUNCTION_DIFF_TYPES, &needed)
     })
 }
 

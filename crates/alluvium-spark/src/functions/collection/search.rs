@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 
+use alluvium_error::class;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 
 use super::{array_and_value, array_first, common_element, element_of, picks};
-use crate::error::Result;
 use crate::functions::call::Body;
 use crate::functions::input::{At, Input, Span};
 use crate::functions::keys::Keys;
@@ -19,7 +20,10 @@ use crate::types::array_of;
 pub(super) const FUNCTIONS: &[Function] = &[
     scalar(&["array_contains"], 2..=2, |call| {
         if call.args.iter().any(|arg| arg.data_type.is_null()) {
-            return Err(call.mismatch("DATATYPE_MISMATCH.NULL_TYPE", "no NULL without a type"));
+            return Err(call.mismatch(
+                class::DATATYPE_MISMATCH::NULL_TYPE,
+                "no NULL without a type",
+            ));
         }
         searching(call)?.0.returns(BOOLEAN, |input| {
             let (keys, wanted) = (Keys::of(&input.elements(0)?)?, Keys::of(&input.args[1])?);

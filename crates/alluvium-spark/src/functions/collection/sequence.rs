@@ -1,12 +1,13 @@
 //! `sequence`, of integers, dates or timestamps.
 
+use alluvium_error::{class, err};
 use arrow::array::ArrayRef;
 use datafusion::common::DataFusionError;
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 
 use crate::calendar::MICROS_PER_DAY;
 use crate::cast::cast;
-use crate::error::{Result, invalid_value};
 use crate::functions::input::Input;
 use crate::functions::output::{List, check_length};
 use crate::functions::{BIGINT, Call, DATE, Function, scalar};
@@ -43,7 +44,7 @@ fn sequence(mut call: Call) -> Result<Expr> {
         }
         _ => {
             let needed = "integers, or dates or timestamps with an interval as the step";
-            return Err(call.mismatch("DATATYPE_MISMATCH.SEQUENCE_WRONG_INPUT_TYPES", needed));
+            return Err(call.mismatch(class::DATATYPE_MISMATCH::SEQUENCE_WRONG_INPUT_TYPES, needed));
         }
     };
     let computed = array_of(&computed);
@@ -56,9 +57,11 @@ fn sequence(mut call: Call) -> Result<Expr> {
 }
 
 fn wrong_direction() -> DataFusionError {
-    let message =
-        "Illegal sequence boundaries: the step must lead from the start towards the stop.";
-    invalid_value("INVALID_PARAMETER_VALUE.SEQUENCE_STEP", message)
+    err!(
+        INVALID_PARAMETER_VALUE::SEQUENCE_STEP,
+        "Illegal sequence boundaries: the step must lead from the start towards the stop."
+    )
+    .into()
 }
 
 /// How many values there are from `start` to `stop`.

@@ -1,8 +1,8 @@
 //! Structs.
 
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 
-use crate::error::Result;
 use crate::functions::output::structs;
 use crate::functions::{Call, Function, MANY, scalar};
 use crate::types::{is_string, nested_type, struct_of};

@@ -1,7 +1,9 @@
 //! Adding to dates and timestamps, the distances between them, and truncation.
 
+use alluvium_error::{bail, err};
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 
 use super::{WEEKDAYS, any_timestamp, weekday, zone_of};
@@ -9,7 +11,6 @@ use crate::calendar::{
     MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, add_months,
     civil_from_days, days_from_civil, days_in_month, join_day, split_day,
 };
-use crate::error::{Result, invalid_query, invalid_value};
 use crate::functions::input::Input;
 use crate::functions::memo::Memo;
 use crate::functions::{BIGINT, BOOLEAN, Call, DATE, DOUBLE, Function, INT, STRING, scalar};
@@ -119,10 +120,10 @@ fn next_day((date, name): (i32, &str)) -> Result<i32> {
             .any(|end| day[..*end].eq_ignore_ascii_case(name))
     };
     let Some(wanted) = WEEKDAYS.iter().position(is_named) else {
-        return Err(invalid_value(
-            "ILLEGAL_DAY_OF_WEEK",
-            format!("'{name:.200}' is not a day of the week."),
-        ));
+        bail!(
+            ILLEGAL_DAY_OF_WEEK,
+            "'{name:.200}' is not a day of the week."
+        );
     };
     Ok(date.saturating_add((wanted as i32 - weekday(date) + 6) % 7 + 1))
 }
@@ -176,8 +177,11 @@ impl Unit {
 
     fn required(name: &str) -> Result<Self> {
         Self::named(name).ok_or_else(|| {
-            let message = format!("`{name}` is not a unit from YEAR down to MICROSECOND.");
-            invalid_query("INVALID_PARAMETER_VALUE.DATETIME_UNIT", message)
+            err!(
+                INVALID_PARAMETER_VALUE::DATETIME_UNIT,
+                "`{name}` is not a unit from YEAR down to MICROSECOND."
+            )
+            .into()
         })
     }
 

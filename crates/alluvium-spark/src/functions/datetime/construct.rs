@@ -1,8 +1,10 @@
 //! Dates, timestamps and intervals from the clock, from numbers and in other time zones.
 
+use alluvium_error::err;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, IntervalMonthDayNano};
 use datafusion::common::{DataFusionError, ScalarValue};
+use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, lit};
 
 use crate::calendar::{
@@ -11,7 +13,6 @@ use crate::calendar::{
 };
 use crate::cast::cast;
 use crate::cast::number::power_of_ten;
-use crate::error::{Result, invalid_value};
 use crate::functions::call::Body;
 use crate::functions::input::Input;
 use crate::functions::memo::Memo;
@@ -196,10 +197,7 @@ fn timestamp_seconds(call: Call) -> Result<Expr> {
 }
 
 fn out_of_bounds(what: String) -> DataFusionError {
-    invalid_value(
-        "DATETIME_FIELD_OUT_OF_BOUNDS",
-        format!("There is no {what}."),
-    )
+    err!(DATETIME_FIELD_OUT_OF_BOUNDS, "There is no {what}.").into()
 }
 
 fn make_date((year, month, day): (i32, i32, i32)) -> Result<i32> {

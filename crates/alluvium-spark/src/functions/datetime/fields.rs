@@ -1,8 +1,10 @@
 //! The fields of dates, timestamps and intervals.
 
+use alluvium_error::bail;
 use alluvium_sql::IntervalUnit::{Day, Hour, Minute, Month, Second, Year};
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 
 use super::{MONTHS, WEEKDAYS, any_timestamp, weekday, zone_of};
@@ -10,7 +12,6 @@ use crate::calendar::{
     MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, civil_from_days,
     days_in_month,
 };
-use crate::error::{Result, invalid_query};
 use crate::functions::call::{Body, null_of};
 use crate::functions::input::Input;
 use crate::functions::{Call, DATE, DOUBLE, Function, INT, STRING, scalar};
@@ -127,11 +128,11 @@ fn date_part(call: Call) -> Result<Expr> {
     let year_month = |name| step(name).cast(&[YEAR_MONTH]);
     let day_time = |name| step(name).cast(&[DAY_TIME]);
     let unknown = || {
-        let message = format!(
+        bail!(
+            INVALID_EXTRACT_FIELD,
             "A value of type {} has no field `{field}`.",
             type_name(&source)
-        );
-        Err(invalid_query("INVALID_EXTRACT_FIELD", message))
+        )
     };
     match field {
         "year" if has(Year) => {

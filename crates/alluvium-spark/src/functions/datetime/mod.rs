@@ -7,9 +7,10 @@ pub(super) mod pattern;
 mod pattern_parse;
 mod text;
 
+use datafusion::error::Result;
+
 use super::input::Input;
 use super::{Call, Function};
-use crate::error::Result;
 use crate::time_zone::Tz;
 use crate::types::{TIMESTAMP_NTZ, timestamp};
 

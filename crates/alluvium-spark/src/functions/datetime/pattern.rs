@@ -4,12 +4,14 @@ use std::fmt::{self, Write};
 use std::iter::Peekable;
 use std::str::Chars;
 
+use alluvium_error::{Class, Error, class};
 use datafusion::common::DataFusionError;
+use datafusion::error::Result;
 
 use super::fields::day_of_year;
 use super::{MONTHS, WEEKDAYS, weekday};
 use crate::calendar::{MICROS_PER_SECOND, civil_from_days, split_day};
-use crate::error::{Result, invalid_query, unsupported};
+use crate::errors::unsupported;
 use crate::time_zone::Tz;
 
 const MAX_NESTING: usize = 16;
@@ -125,7 +127,7 @@ impl Reader<'_> {
             'Y' | 'W' | 'w' | 'u' | 'e' | 'c' => {
                 let reason = format!("{letter} counts in weeks; use y for the year, or `extract`");
                 return Err(self.error(
-                    "INCONSISTENT_BEHAVIOR_CROSS_VERSION.DATETIME_WEEK_BASED_PATTERN",
+                    class::INCONSISTENT_BEHAVIOR_CROSS_VERSION::DATETIME_WEEK_BASED_PATTERN,
                     &reason,
                 ));
             }
@@ -137,23 +139,24 @@ impl Reader<'_> {
             (_, true) => format!("{letter} is for formatting only"),
         };
         Err(self.error(
-            "INCONSISTENT_BEHAVIOR_CROSS_VERSION.DATETIME_PATTERN_RECOGNITION",
+            class::INCONSISTENT_BEHAVIOR_CROSS_VERSION::DATETIME_PATTERN_RECOGNITION,
             &reason,
         ))
     }
 
     fn invalid(&self, reason: &str) -> DataFusionError {
-        self.error("INVALID_DATETIME_PATTERN", reason)
+        self.error(class::INVALID_DATETIME_PATTERN, reason)
     }
 
-    fn error(&self, class: &'static str, reason: &str) -> DataFusionError {
-        invalid_query(
+    fn error(&self, class: Class, reason: &str) -> DataFusionError {
+        Error::new(
             class,
             format!(
                 "The date pattern '{:.200}' is not valid: {reason}.",
                 self.text
             ),
         )
+        .into()
     }
 }
 

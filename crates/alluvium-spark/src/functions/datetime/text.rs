@@ -1,15 +1,16 @@
 //! Dates and timestamps to and from strings.
 
+use alluvium_error::{class, err};
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 
 use super::construct::now;
 use super::pattern::Pattern;
-
 use crate::calendar::MICROS_PER_SECOND;
 use crate::cast::{cast, try_cast};
-use crate::error::{Result, invalid_value, unsupported};
+use crate::errors::unsupported;
 use crate::functions::input::Input;
 use crate::functions::memo::Memo;
 use crate::functions::{BIGINT, BINARY, Call, DATE, Function, STRING, scalar};
@@ -74,7 +75,7 @@ fn to_char(mut call: Call) -> Result<Expr> {
         "hex" | "base64" => call.delegate(&format, [bytes]),
         "utf-8" => call.delegate("decode", [bytes, call.args[1].clone()]),
         _ => Err(call.mismatch(
-            "INVALID_PARAMETER_VALUE.BINARY_FORMAT",
+            class::INVALID_PARAMETER_VALUE::BINARY_FORMAT,
             "hex, base64 or utf-8 for a binary value",
         )),
     }
@@ -105,11 +106,12 @@ fn parse(input: &Input) -> Result<ArrayRef> {
             _ => pattern.parse_instant(text, input.zone),
         };
         time.ok_or_else(|| {
-            let message = format!(
+            err!(
+                CANNOT_PARSE_TIMESTAMP,
                 "'{text:.200}' is not a time in the pattern '{pattern_text:.200}'. Use \
                  `try_to_timestamp` or `try_to_date` to get NULL instead."
-            );
-            invalid_value("CANNOT_PARSE_TIMESTAMP", message)
+            )
+            .into()
         })
     })
 }

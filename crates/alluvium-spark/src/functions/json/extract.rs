@@ -2,11 +2,11 @@
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 use serde::{Deserialize, Serialize};
 
 use super::path::{self, Step};
 use super::tree::Json;
-use crate::error::Result;
 use crate::functions::input::Input;
 use crate::functions::memo::Memo;
 use crate::functions::output::List;

@@ -3,22 +3,22 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use alluvium_error::err;
 use alluvium_sql::quote_identifier;
+use arrow::datatypes::DataType;
 use datafusion::logical_expr::lit;
 use itertools::Itertools;
 
 use super::tree::Json;
-use crate::error::invalid_value;
 use crate::functions::{Function, scalar};
 use crate::types::{array_of, struct_of};
-use arrow::datatypes::DataType;
 
 pub(super) const FUNCTIONS: &[Function] = &[scalar(&["schema_of_json"], 1..=1, |call| {
     let text = call.constant_text(0)?;
     let malformed = || {
-        invalid_value(
-            "MALFORMED_RECORD_IN_PARSING",
-            "`schema_of_json` takes valid JSON.",
+        err!(
+            MALFORMED_RECORD_IN_PARSING,
+            "`schema_of_json` takes valid JSON."
         )
     };
     Ok(lit(Shape::of(

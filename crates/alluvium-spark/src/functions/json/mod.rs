@@ -11,6 +11,7 @@ mod write;
 
 use arrow::array::AsArray;
 use datafusion::common::ScalarValue;
+use datafusion::error::Result;
 
 pub(crate) use self::extract::JsonAccess;
 pub use self::infer::Shape;
@@ -22,7 +23,7 @@ pub(crate) use self::variant_cast::from_variant;
 use super::datetime::pattern::Pattern;
 use super::input::Input;
 use super::{Call, Function, STRING};
-use crate::error::{Result, unsupported};
+use crate::errors::unsupported;
 use crate::types::{Arg, map_of};
 
 pub(super) const FUNCTIONS: &[&[Function]] = &[

@@ -1,9 +1,11 @@
 //! `from_json`. A value of the wrong kind becomes NULL, and the fields beside it are kept.
 
+use alluvium_error::{bail, class};
 use arrow::array::{Array, ArrayRef, new_null_array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Fields};
 use base64::Engine;
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 
 use super::tree::Json;
@@ -11,7 +13,7 @@ use super::variant::{json_to_variant, variants};
 use super::{options, patterns};
 use crate::calendar::{MICROS_PER_SECOND, split_day};
 use crate::cast::parse;
-use crate::error::{Error, Result, invalid_query, invalid_value, unsupported};
+use crate::errors::unsupported;
 use crate::functions::datetime::pattern::Pattern;
 use crate::functions::input::Input;
 use crate::functions::output::{Output, Rows, collect, element_type, structs};
@@ -27,25 +29,25 @@ fn from_json(call: Call) -> Result<Expr> {
     let mut call = call.cast_at(0, &STRING)?;
     let Some(schema) = call.literal_text(1) else {
         return Err(call.mismatch(
-            "INVALID_SCHEMA.NON_STRING_LITERAL",
+            class::INVALID_SCHEMA::NON_STRING_LITERAL,
             "its schema as a constant string",
         ));
     };
-    let result = arrow_type(&alluvium_sql::parse_schema(schema).map_err(Error::from)?)?;
+    let result = arrow_type(&alluvium_sql::parse_schema(schema)?)?;
     if !result.is_nested() || !has_string_keys(&result) {
         let needed =
             "the schema of a struct, an array or a map, and only strings as the keys of maps";
-        return Err(call.mismatch("DATATYPE_MISMATCH.INVALID_JSON_SCHEMA", needed));
+        return Err(call.mismatch(class::DATATYPE_MISMATCH::INVALID_JSON_SCHEMA, needed));
     }
     let (patterns, mode) = options(&call, 2, "mode")?;
     let fails = match mode.as_deref() {
         None | Some("permissive") => false,
         Some("failfast") => true,
         Some(_) => {
-            return Err(invalid_query(
-                "PARSE_MODE_UNSUPPORTED",
-                "The mode is PERMISSIVE or FAILFAST.",
-            ));
+            bail!(
+                PARSE_MODE_UNSUPPORTED,
+                "The mode is PERMISSIVE or FAILFAST."
+            );
         }
     };
     call.args.truncate(1);
@@ -89,11 +91,11 @@ fn read(input: &Input) -> Result<ArrayRef> {
         input.result,
     )?;
     if reader.has_lost && input.column(4)?.get(0) == Some(true) {
-        let message = format!(
+        bail!(
+            MALFORMED_RECORD_IN_PARSING,
             "Some JSON is malformed, or is no {}. The mode is FAILFAST.",
             type_name(input.result)
         );
-        return Err(invalid_value("MALFORMED_RECORD_IN_PARSING", message));
     }
     Ok(result)
 }

@@ -2,11 +2,13 @@
 
 use std::fmt::{self, Write};
 
+use alluvium_error::{bail, err};
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 use base64::Engine;
 use chrono::{DateTime, NaiveDate};
 use datafusion::common::{DataFusionError, ScalarValue};
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 use parquet_variant::{ObjectFieldBuilder, Variant, VariantBuilder, VariantBuilderExt};
@@ -16,7 +18,7 @@ use super::tree::{Json, Quoted, write_all, write_real};
 use super::variant_cast::atom;
 use crate::cast::format::{write_date, write_datetime, write_decimal};
 use crate::cast::parse::Digits;
-use crate::error::{Result, invalid_value, unsupported};
+use crate::errors::unsupported;
 use crate::functions::input::{At, Column, Span, Value};
 use crate::functions::output::{collect, structs};
 use crate::functions::text::encoding::BASE64;
@@ -80,10 +82,7 @@ fn read_variant(array: &ArrayRef, row: usize) -> Result<Option<Variant<'_, '_>>>
 }
 
 fn malformed(error: impl fmt::Display) -> DataFusionError {
-    invalid_value(
-        "MALFORMED_VARIANT",
-        format!("A variant is not valid: {error}"),
-    )
+    err!(MALFORMED_VARIANT, "A variant is not valid: {error}").into()
 }
 
 pub(super) fn encode(variant: Variant) -> Result<Encoded> {
@@ -99,10 +98,11 @@ fn parse_json(call: Call) -> Result<Expr> {
             let parsed = text.and_then(|text| json_to_variant(&Json::parse(text, true)?));
             match text {
                 Some(text) if parsed.is_none() && !input.lenient => {
-                    let message = format!(
-                        "'{text:.200}' is not JSON with distinct keys and at most 200 levels. Use `try_parse_json` to get NULL instead."
-                    );
-                    Err(invalid_value("MALFORMED_RECORD_IN_PARSING", message))
+                    bail!(
+                        MALFORMED_RECORD_IN_PARSING,
+                        "'{text:.200}' is not JSON with distinct keys and at most 200 levels. Use \
+                         `try_parse_json` to get NULL instead."
+                    )
                 }
                 _ => Ok(parsed),
             }

@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 
+use alluvium_error::{bail, err};
 use arrow::array::{Array, ArrayRef, new_null_array};
 use arrow::datatypes::{DataType, Fields};
 use datafusion::common::ScalarValue;
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use parquet_variant::Variant;
 
@@ -12,7 +14,7 @@ use super::path::{self, Step};
 use super::read::has_string_keys;
 use super::variant::{encode, read_variants, variants, write_variant};
 use crate::cast::Caster;
-use crate::error::{Error, Result, invalid_query, invalid_value};
+use crate::errors;
 use crate::functions::input::{At, Input};
 use crate::functions::memo::Memo;
 use crate::functions::output::{NOTHING, Rows, collect, element_type, gather, structs};
@@ -29,14 +31,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
 
 fn variant_get(call: Call) -> Result<Expr> {
     let mut call = call.or_default(2, "variant").cast(&[variant(), STRING])?;
-    let result =
-        arrow_type(&alluvium_sql::parse_data_type(&call.constant_text(2)?).map_err(Error::from)?)?;
+    let result = arrow_type(&alluvium_sql::parse_data_type(&call.constant_text(2)?)?)?;
     if !has_string_keys(&result) || is_interval(&result) {
-        return Err(Error::CannotCast {
-            from: variant(),
-            to: result,
-        }
-        .into());
+        return Err(errors::cannot_cast(&variant(), &result).into());
     }
     call.args.truncate(2);
     call.literal_text(1).map(parse_path).transpose()?;
@@ -47,8 +44,11 @@ fn parse_path(text: &str) -> Result<Vec<Step>> {
     path::parse(text)
         .filter(|steps| !steps.contains(&Step::Each))
         .ok_or_else(|| {
-            let message = format!("'{text:.200}' is not a path such as $.name['other name'][0].");
-            invalid_query("INVALID_VARIANT_GET_PATH", message)
+            err!(
+                INVALID_VARIANT_GET_PATH,
+                "'{text:.200}' is not a path such as $.name['other name'][0]."
+            )
+            .into()
         })
 }
 
@@ -152,10 +152,11 @@ impl Converter {
         {
             Some(value) => {
                 let (value, to) = (self.json(value)?, type_name(to));
-                let message = format!(
-                    "The variant {value:.200} is not a valid {to}. Use `try_variant_get` to get NULL instead."
-                );
-                Err(invalid_value("INVALID_VARIANT_CAST", message))
+                bail!(
+                    INVALID_VARIANT_CAST,
+                    "The variant {value:.200} is not a valid {to}. Use `try_variant_get` to get \
+                     NULL instead."
+                )
             }
             None => Ok(column),
         }

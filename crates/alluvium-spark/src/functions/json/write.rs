@@ -2,16 +2,17 @@
 
 use std::fmt::Write;
 
+use alluvium_error::{class, err};
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 use base64::Engine;
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 
 use super::tree::{Quoted, write_all, write_real};
 use super::variant::{read_variants, write_variant};
 use super::{options, patterns};
 use crate::cast::Caster;
-use crate::error::{Result, invalid_query};
 use crate::functions::datetime::pattern::Pattern;
 use crate::functions::input::{At, Column, Input, Span, Value};
 use crate::functions::java_text::java_texts;
@@ -26,7 +27,7 @@ pub(super) const FUNCTIONS: &[Function] = &[scalar(&["to_json"], 1..=2, to_json)
 fn to_json(mut call: Call) -> Result<Expr> {
     if !is_complex(&call.type_of(0)) {
         return Err(call.mismatch(
-            "DATATYPE_MISMATCH.INVALID_JSON_SCHEMA",
+            class::DATATYPE_MISMATCH::INVALID_JSON_SCHEMA,
             "a struct, array, map or variant",
         ));
     }
@@ -34,9 +35,9 @@ fn to_json(mut call: Call) -> Result<Expr> {
     let writes_nulls = !ignore_nulls
         .map_or(Ok(true), |text| text.parse::<bool>())
         .map_err(|_| {
-            invalid_query(
-                "INVALID_OPTIONS",
-                "The option `ignoreNullFields` is true or false.",
+            err!(
+                INVALID_OPTIONS,
+                "The option `ignoreNullFields` is true or false."
             )
         })?;
     call.args.truncate(1);

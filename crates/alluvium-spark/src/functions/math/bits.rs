@@ -1,9 +1,10 @@
 //! Bits, and numbers in other bases.
 
+use alluvium_error::bail;
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 
-use crate::error::{Result, invalid_value};
 use crate::functions::call::Body;
 use crate::functions::{BIGINT, BOOLEAN, Call, Function, INT, STRING, scalar};
 use crate::types::Arg;
@@ -68,11 +69,10 @@ fn bit_get(mut call: Call) -> Result<Expr> {
             if (0..bits).contains(&position) {
                 return Ok((x >> position & 1) as i8);
             }
-            let message = format!("An integer of {bits} bits has no bit {position}.");
-            Err(invalid_value(
-                "INVALID_PARAMETER_VALUE.BIT_POSITION_RANGE",
-                message,
-            ))
+            bail!(
+                INVALID_PARAMETER_VALUE::BIT_POSITION_RANGE,
+                "An integer of {bits} bits has no bit {position}."
+            )
         })
     })
 }
@@ -94,8 +94,10 @@ fn conv((text, from, to): (&str, i32, i32)) -> Result<Option<String>> {
             .checked_add(u64::from(digit))
     };
     let Some(value) = digits.try_fold(0, add) else {
-        let message = "The number given to `conv` does not fit in 64 bits.";
-        return Err(invalid_value("ARITHMETIC_OVERFLOW", message));
+        bail!(
+            ARITHMETIC_OVERFLOW,
+            "The number given to `conv` does not fit in 64 bits."
+        );
     };
     let (negative, high_bit) = (unsigned.is_some(), (value as i64) < 0);
     let (sign, mut value) = match to > 0 {

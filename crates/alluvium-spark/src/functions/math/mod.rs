@@ -9,15 +9,14 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Float64Type};
+use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, lit};
 
 use super::input::Input;
 use super::{BIGINT, Call, DOUBLE, Function, INT, scalar};
 use crate::cast::cast;
-use crate::error::Result;
 use crate::interval::Units;
 use crate::operators::arithmetic::{Arithmetic, Op};
-
 use crate::types::YEAR_MONTH;
 
 pub(super) const FUNCTIONS: &[&[Function]] = &[GENERAL, round::FUNCTIONS, bits::FUNCTIONS];

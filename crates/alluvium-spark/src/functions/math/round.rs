@@ -2,13 +2,14 @@
 
 use std::cmp::Ordering;
 
+use alluvium_error::err;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 
 use super::numeric;
 use crate::cast::number::{fits, power_of_ten, rescale};
-use crate::error::{Result, invalid_value};
 use crate::functions::call::Body;
 use crate::functions::input::{Input, Value};
 use crate::functions::output::Output;
@@ -110,11 +111,12 @@ where
     input.map(|(x, places): (T, i32)| {
         let rounded = round_unscaled(x.into(), 0, places, 0, mode);
         rounded.and_then(|x| T::try_from(x).ok()).ok_or_else(|| {
-            let message = format!(
+            err!(
+                ARITHMETIC_OVERFLOW,
                 "A rounded value does not fit in {}.",
                 type_name(input.result)
-            );
-            invalid_value("ARITHMETIC_OVERFLOW", message)
+            )
+            .into()
         })
     })
 }

@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 
+use alluvium_error::{bail, class};
 use arrow::array::{ArrayRef, AsArray, StringViewBuilder};
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, lit};
 
 use super::{char_count, char_offset, has_bytes, same_kind, slice, slice_bytes, text_or_bytes};
-use crate::error::{Result, invalid_value};
 use crate::functions::call::Body;
 use crate::functions::collection::{concat_arrays, reverse_array};
 use crate::functions::input::{Column, Input, Span, Value};
@@ -100,9 +101,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
                 .literal_text(index)
                 .is_some_and(|text| char_count(text) != 1)
             {
-                return Err(
-                    call.mismatch("DATATYPE_MISMATCH.INPUT_SIZE_NOT_ONE", "single characters")
-                );
+                return Err(call.mismatch(
+                    class::DATATYPE_MISMATCH::INPUT_SIZE_NOT_ONE,
+                    "single characters",
+                ));
             }
         }
         call.returns(STRING, mask)
@@ -185,11 +187,11 @@ fn elt<'a, V: Value<'a> + Output>(input: &'a Input) -> Result<ArrayRef> {
     let choose = |row, position: i32| match choices.get((position as usize).wrapping_sub(1)) {
         Some(choice) => Ok(choice.get(row)),
         None => {
-            let message = format!(
+            bail!(
+                INVALID_ARRAY_INDEX,
                 "`elt` has no choice {position}: they go from 1 to {}.",
                 choices.len()
-            );
-            Err(invalid_value("INVALID_ARRAY_INDEX", message))
+            )
         }
     };
     collect(

@@ -1,15 +1,15 @@
 //! Between strings and bytes: hexadecimal, base 64 and character sets.
 
+use alluvium_error::{bail, err};
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use datafusion::common::DataFusionError;
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 
 use super::any_bytes;
-use crate::error::{Result, invalid_query, invalid_value};
-use crate::functions::conditional;
-use crate::functions::{BIGINT, BINARY, Call, Function, MANY, STRING, scalar};
+use crate::functions::{BIGINT, BINARY, Call, Function, MANY, STRING, conditional, scalar};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     scalar(&["hex"], 1..=1, |call| match call.type_of(0).is_numeric() {
@@ -99,12 +99,12 @@ fn to_binary(call: Call) -> Result<Expr> {
                 "hex" => unhex(text),
                 "base64" => BASE64.decode(text.split_whitespace().join("")).ok(),
                 "utf-8" | "utf8" => Some(text.into()),
+                _ if input.lenient => None,
                 _ => {
-                    let message = format!("The format '{format}' is not hex, base64 or utf-8.");
-                    return Err(invalid_value(
-                        "DATATYPE_MISMATCH.INVALID_ARG_VALUE",
-                        message,
-                    ));
+                    bail!(
+                        DATATYPE_MISMATCH::INVALID_ARG_VALUE,
+                        "The format '{format}' is not hex, base64 or utf-8."
+                    );
                 }
             };
             bytes.ok_or_else(|| malformed(text, format))
@@ -113,14 +113,19 @@ fn to_binary(call: Call) -> Result<Expr> {
 }
 
 fn malformed(text: &str, format: &str) -> DataFusionError {
-    let message =
-        format!("'{text:.200}' is not valid {format}. Use `try_to_binary` to get NULL instead.");
-    invalid_value("CONVERSION_INVALID_INPUT", message)
+    err!(
+        CONVERSION_INVALID_INPUT,
+        "'{text:.200}' is not valid {format}. Use `try_to_binary` to get NULL instead."
+    )
+    .into()
 }
 
 fn bad_coding(charset: &str) -> DataFusionError {
-    let message = format!("A value holds something that {charset} has no code for.");
-    invalid_value("MALFORMED_CHARACTER_CODING", message)
+    err!(
+        MALFORMED_CHARACTER_CODING,
+        "A value holds something that {charset} has no code for."
+    )
+    .into()
 }
 
 #[derive(Clone, Copy)]
@@ -149,8 +154,11 @@ impl Charset {
             .find(|(known, _)| known.eq_ignore_ascii_case(name));
         found.map(|(_, charset)| *charset).ok_or_else(|| {
             let known = NAMES.iter().map(|(known, _)| known).join(", ");
-            let message = format!("The character set '{name}' is not one of {known}.");
-            invalid_query("INVALID_PARAMETER_VALUE.CHARSET", message)
+            err!(
+                INVALID_PARAMETER_VALUE::CHARSET,
+                "The character set '{name}' is not one of {known}."
+            )
+            .into()
         })
     }
 

@@ -1,13 +1,15 @@
 //! Java's `String.format`, and numbers with separators.
 
+use alluvium_error::err;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion::common::{DataFusionError, ScalarValue};
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 
 use super::{char_count, slice};
-use crate::error::{Result, invalid_value, unsupported};
+use crate::errors::unsupported;
 use crate::functions::input::{Column, Input};
 use crate::functions::java_text::java_texts;
 use crate::functions::math::round::{Mode, drop_digits, shortest_decimal};
@@ -130,8 +132,11 @@ fn format_string<'a>(
 }
 
 fn bad_format(reason: &str) -> DataFusionError {
-    let message = format!("The format of `format_string` is wrong: {reason}.");
-    invalid_value("INVALID_PARAMETER_VALUE.FORMAT", message)
+    err!(
+        INVALID_PARAMETER_VALUE::FORMAT,
+        "The format of `format_string` is wrong: {reason}."
+    )
+    .into()
 }
 
 /// `%[index$][flags][width][.precision]conversion`.

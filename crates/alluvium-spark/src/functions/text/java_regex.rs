@@ -7,10 +7,10 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
 
+use alluvium_error::err;
 use datafusion::common::DataFusionError;
+use datafusion::error::Result;
 use fancy_regex::{Captures, Regex, RegexBuilder};
-
-use crate::error::{Result, invalid_query, invalid_value};
 
 const LINE_ENDS: [char; 5] = ['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
 const LINE_END: &str = r"[\n\r\x{85}\x{2028}\x{2029}]";
@@ -58,8 +58,10 @@ impl Patterns {
 impl JavaRegex {
     fn new(pattern: &str) -> Result<Self> {
         let invalid = |reason: String| {
-            let message = format!("'{pattern:.200}' is not a valid regular expression: {reason}.");
-            invalid_query("INVALID_PARAMETER_VALUE.PATTERN", message)
+            err!(
+                INVALID_PARAMETER_VALUE::PATTERN,
+                "'{pattern:.200}' is not a valid regular expression: {reason}."
+            )
         };
         let translate = |line_ends| {
             let translated = Translator::new(pattern, line_ends).run();
@@ -148,8 +150,11 @@ fn successive<T>(
 }
 
 fn gave_up(error: fancy_regex::Error) -> DataFusionError {
-    let message = format!("A regular expression backtracks too much ({error}). Simplify it.");
-    invalid_value("INVALID_PARAMETER_VALUE.PATTERN", message)
+    err!(
+        INVALID_PARAMETER_VALUE::PATTERN,
+        "A regular expression backtracks too much ({error}). Simplify it."
+    )
+    .into()
 }
 
 /// The flags that change what this module writes.

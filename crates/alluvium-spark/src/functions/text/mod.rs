@@ -12,6 +12,7 @@ use std::ops::Range;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
+use datafusion::error::Result;
 use datafusion::functions::string;
 use datafusion::logical_expr::Expr;
 
@@ -19,7 +20,6 @@ use super::call::Body;
 use super::input::Input;
 use super::{BIGINT, BINARY, Call, Function, INT, STRING, scalar};
 use crate::cast::bytes_behind;
-use crate::error::Result;
 
 pub(super) const FUNCTIONS: &[&[Function]] = &[
     GENERAL,

@@ -3,14 +3,15 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use alluvium_error::err;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion::common::DataFusionError;
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 
 use super::java_regex::{JavaRegex, Patterns};
 use super::{char_count, char_offset};
-use crate::error::{Result, invalid_value};
 use crate::functions::collection::maps_of;
 use crate::functions::input::Input;
 use crate::functions::output::{List, Rows, collect};
@@ -109,9 +110,10 @@ fn extract<'t>(
         .filter(|index| *index <= regex.group_count());
     regex.capture_all(text).map(move |groups| {
         let index = index.ok_or_else(|| {
-            let message =
-                format!("The regular expression has no group {group}. Group 0 is the whole match.");
-            invalid_value("INVALID_PARAMETER_VALUE.REGEX_GROUP_INDEX", message)
+            err!(
+                INVALID_PARAMETER_VALUE::REGEX_GROUP_INDEX,
+                "The regular expression has no group {group}. Group 0 is the whole match."
+            )
         })?;
         Ok(groups?.get(index).map_or("", |found| found.as_str()))
     })
@@ -201,11 +203,12 @@ fn expand<'t>(
 }
 
 fn bad_replacement(replacement: &str) -> DataFusionError {
-    let message = format!(
+    err!(
+        INVALID_REGEXP_REPLACE,
         "The replacement '{replacement:.200}' names no group after a $, or ends in a backslash. \
          Put a backslash before a plain $."
-    );
-    invalid_value("INVALID_REGEXP_REPLACE", message)
+    )
+    .into()
 }
 
 /// A positive `limit` is the most parts to make.

@@ -1,9 +1,10 @@
 //! Finding one string in another.
 
+use alluvium_error::bail;
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 
 use super::{char_count, char_offset};
-use crate::error::{Result, invalid_value};
 use crate::functions::call::Body;
 use crate::functions::{BINARY, BOOLEAN, Call, Function, INT, STRING, scalar};
 use crate::operators::like::{LikeOptions, like};
@@ -122,8 +123,10 @@ fn substring_index<'a>((text, delimiter, count): (&'a str, &str, i32)) -> &'a st
 
 fn split_part<'a>((text, delimiter, number): (&'a str, &str, i32)) -> Result<&'a str> {
     let Some(skipped) = (number.unsigned_abs() as usize).checked_sub(1) else {
-        let message = "The parts of `split_part` count from 1, or from -1 backwards.";
-        return Err(invalid_value("INVALID_INDEX_OF_ZERO", message));
+        bail!(
+            INVALID_INDEX_OF_ZERO,
+            "The parts of `split_part` count from 1, or from -1 backwards."
+        );
     };
     let part = if delimiter.is_empty() {
         (skipped == 0).then_some(text)

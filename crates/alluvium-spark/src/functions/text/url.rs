@@ -1,9 +1,10 @@
 //! Form encoding, and the parts of a URL exactly as it spells them.
 
+use alluvium_error::bail;
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::error::{Result, invalid_value};
 use crate::functions::{Call, Function, STRING, scalar};
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -37,9 +38,10 @@ fn url_decode(call: Call) -> Result<Expr> {
     call.cast(&[STRING])?.checked(STRING, |input| {
         input.map(|text: &str| {
             if !has_valid_escapes(text) {
-                let message =
-                    format!("In '{text:.200}', a % is not followed by two hexadecimal digits.");
-                return Err(invalid_value("CANNOT_DECODE_URL", message));
+                bail!(
+                    CANNOT_DECODE_URL,
+                    "In '{text:.200}', a % is not followed by two hexadecimal digits."
+                );
             }
             Ok(percent_decode_str(&text.replace('+', " "))
                 .decode_utf8_lossy()
@@ -64,9 +66,10 @@ fn parse_url(call: Call) -> Result<Expr> {
 fn part<'a>(url: &'a str, name: &str) -> Result<Option<&'a str>> {
     let is_forbidden = |c: char| c.is_whitespace() || c.is_control() || "\"<>\\^`{|}".contains(c);
     if url.contains(is_forbidden) || !has_valid_escapes(url) {
-        let message =
-            format!("'{url:.200}' is not a URL. Use `try_parse_url` to get NULL instead.");
-        return Err(invalid_value("INVALID_URL", message));
+        bail!(
+            INVALID_URL,
+            "'{url:.200}' is not a URL. Use `try_parse_url` to get NULL instead."
+        );
     }
     let (rest, fragment) = cut(url, '#');
     let (scheme, rest) = match rest.split_once(':') {

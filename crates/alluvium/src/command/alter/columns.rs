@@ -1,7 +1,7 @@
 //! Adding, changing, renaming, dropping and replacing columns and nested fields.
 
-use alluvium_exec::external;
-use alluvium_log::{DataType, Error as LogError, Place, StructField, TableDescriptor, TableEdit};
+use alluvium_error::{bail, class};
+use alluvium_log::{DataType, Place, StructField, TableDescriptor, TableEdit};
 use alluvium_spark::same_name;
 use alluvium_sql::{
     Alteration, ColumnChange, ColumnDefinition, Filling, Position, SqlField, SqlType,
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::Change;
 use super::rows::RowTask;
-use crate::error::Error;
+use crate::errors;
 use crate::table::{check_distinct, check_unused, column_field, declared, delta_type};
 
 pub(super) fn change(old: &TableDescriptor, sql: &Alteration) -> Result<Change> {
@@ -45,7 +45,7 @@ pub(super) fn change(old: &TableDescriptor, sql: &Alteration) -> Result<Change> 
                 .try_for_each(|(path, change)| editor.change(path, change))?;
             let mut changed = Vec::new();
             for path in changes.iter().map(|(path, _)| path).unique() {
-                changed.push(json!(editor.edit.field_around(path).map_err(external)?.0));
+                changed.push(json!(editor.edit.field_around(path)?.0));
             }
             match changed.as_slice() {
                 [only] => ("CHANGE COLUMN", vec![("column", only.to_string())]),
@@ -56,7 +56,7 @@ pub(super) fn change(old: &TableDescriptor, sql: &Alteration) -> Result<Change> 
             }
         }
         Alteration::RenameColumn(path, name) => {
-            editor.edit.rename_column(path, name).map_err(external)?;
+            editor.edit.rename_column(path, name)?;
             check_unused(old, path)?;
             (
                 "RENAME COLUMN",
@@ -72,9 +72,9 @@ pub(super) fn change(old: &TableDescriptor, sql: &Alteration) -> Result<Change> 
         Alteration::DropColumns { columns, if_exists } => {
             for path in columns {
                 match editor.edit.drop_column(path) {
-                    Err(LogError::ColumnNotFound { .. }) if *if_exists => {}
+                    Err(error) if error.is(class::FIELD_NOT_FOUND) && *if_exists => {}
                     outcome => outcome
-                        .map_err(external)
+                        .map_err(Into::into)
                         .and_then(|()| check_unused(old, path))?,
                 }
             }
@@ -123,7 +123,7 @@ struct Editor<'a> {
 
 impl Editor<'_> {
     fn field(&mut self, path: &[String]) -> Result<&mut StructField> {
-        self.edit.schema.at_mut(path).map_err(external)
+        self.edit.schema.at_mut(path).map_err(Into::into)
     }
 
     fn add(
@@ -147,19 +147,20 @@ impl Editor<'_> {
                     .edit
                     .add_column(parent, field.clone(), place)
                     .map(|()| field)
-                    .map_err(external);
+                    .map_err(Into::into);
             }
         };
-        Err(Error::NewColumnRule(column.name.clone(), refusal).into())
+        bail!(
+            DELTA_OPERATION_NOT_ALLOWED,
+            "the new column {} cannot {refusal}",
+            column.name
+        )
     }
 
     fn change(&mut self, path: &[String], change: &ColumnChange) -> Result<()> {
         match change {
             ColumnChange::Type(to) => self.change_type(path, to)?,
-            ColumnChange::Position(position) => self
-                .edit
-                .move_column(path, place(position))
-                .map_err(external)?,
+            ColumnChange::Position(position) => self.edit.move_column(path, place(position))?,
             ColumnChange::Comment(comment) => self
                 .field(path)?
                 .set_metadata(StructField::COMMENT, comment.clone()),
@@ -168,7 +169,7 @@ impl Editor<'_> {
                     self.edit
                         .schema
                         .along(path)
-                        .map_err(|_| Error::unsupported("NOT NULL inside an array or a map"))?;
+                        .map_err(|_| errors::unsupported("NOT NULL inside an array or a map"))?;
                     self.row_tasks.push(RowTask::NotNull(path.to_vec()));
                 }
             }
@@ -178,9 +179,9 @@ impl Editor<'_> {
                     || field.generation_expression().is_some()
                     || field.identity().is_some()
                 {
-                    return Err(Error::InvalidDefault(
+                    return Err(errors::invalid_default(
                         path.join("."),
-                        "only a plain column at the top level can have one".to_owned(),
+                        "only a plain column at the top level can have one",
                     )
                     .into());
                 }
@@ -192,7 +193,7 @@ impl Editor<'_> {
             ColumnChange::SyncIdentity => {
                 self.field(path)?
                     .identity()
-                    .ok_or_else(|| Error::NotIdentity(path.join(".")))?;
+                    .ok_or_else(|| errors::not_identity(path.join(".")))?;
                 self.row_tasks.push(RowTask::SyncIdentity(path.to_vec()));
             }
         }
@@ -204,36 +205,33 @@ impl Editor<'_> {
         if delta_type(to)?.contains(
             &|part| matches!(part, DataType::Struct(inner) if inner.fields.iter().any(says_more)),
         ) {
-            return Err(Error::unsupported(
+            return Err(errors::unsupported(
                 "NOT NULL or COMMENT inside a column's new type",
             ));
         }
-        let (field, parts) = self.edit.field_around(path).map_err(external)?;
+        let (field, parts) = self.edit.field_around(path)?;
         let (stored, from, is_identity) = (
             field.data_type.to_arrow(),
             declared::sql_type(field)?,
             field.identity().is_some(),
         );
-        self.edit
-            .change_type(path, delta_type(to)?)
-            .map_err(external)?;
+        self.edit.change_type(path, delta_type(to)?)?;
         let (field, whole) = (
-            self.edit.field_around(path).map_err(external)?.0,
+            self.edit.field_around(path)?.0,
             declared::with_part(&from, parts, to),
         );
         if !declared::keeps_strings(&from, &whole) {
-            return Err(Error::ShorterStrings {
-                column: field.name.clone(),
-                from: from.to_string(),
-                to: whole.to_string(),
-            }
-            .into());
+            bail!(
+                DELTA_UNSUPPORTED_ALTER_TABLE_CHANGE_COL_OP,
+                "{} cannot change from {from} to {whole}, as its values might not fit",
+                field.name
+            );
         }
         declared::redeclare(field, &whole);
         match field.data_type.to_arrow() == stored {
             true => Ok(()),
             false if is_identity => {
-                Err(Error::InvalidIdentity(path.join("."), "its type is not BIGINT").into())
+                Err(errors::invalid_identity(path.join("."), "its type is not BIGINT").into())
             }
             false => check_unused(self.old, path),
         }
@@ -249,14 +247,17 @@ impl Editor<'_> {
         for column in columns {
             if !old_names.iter().any(|name| same_name(name, &column.name)) {
                 if let Some(name) = dropped.first() {
-                    return Err(
-                        Error::AmbiguousReplacement((*name).clone(), column.name.clone()).into(),
+                    bail!(
+                        DELTA_UNSUPPORTED_ALTER_TABLE_REPLACE_COL_OP,
+                        "REPLACE COLUMNS would drop {name} with its values, and add {}; use \
+                         RENAME COLUMN, or DROP COLUMN and ADD COLUMN",
+                        column.name
                     );
                 }
                 self.add(parent, column, Place::Last)?;
                 continue;
             } else if column.filling.is_some() {
-                return Err(Error::unsupported(
+                return Err(errors::unsupported(
                     "A default or a generated column in REPLACE COLUMNS",
                 ));
             }
@@ -264,12 +265,10 @@ impl Editor<'_> {
             self.replace_type(&path, &column.data_type)?;
             self.change(&path, &ColumnChange::Comment(column.comment.clone()))?;
             self.change(&path, &ColumnChange::Nullable(column.nullable))?;
-            self.edit
-                .move_column(&path, Place::Last)
-                .map_err(external)?;
+            self.edit.move_column(&path, Place::Last)?;
         }
         for name in dropped {
-            self.edit.drop_column(&below(name)).map_err(external)?;
+            self.edit.drop_column(&below(name))?;
             check_unused(self.old, &below(name))?;
         }
         Ok(())
@@ -299,7 +298,7 @@ impl Editor<'_> {
     }
 
     fn type_at(&mut self, path: &[String]) -> Result<Option<SqlType>> {
-        let (field, parts) = self.edit.field_around(path).map_err(external)?;
+        let (field, parts) = self.edit.field_around(path)?;
         Ok(parts
             .iter()
             .try_fold(&declared::sql_type(field)?, |whole, name| {

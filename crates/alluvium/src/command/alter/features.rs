@@ -7,7 +7,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use alluvium_exec::external;
+use alluvium_error::{bail, err};
 use alluvium_log::{
     Action, Add, CLUSTERING_DOMAIN, ColumnMappingMode, DomainMetadata, Feature,
     ROW_TRACKING_DOMAIN, TableDescriptor,
@@ -18,7 +18,6 @@ use serde_json::json;
 
 use crate::command::commit::Commit;
 use crate::command::layout::rewrite_files;
-use crate::error::Error;
 use crate::plan::{Command, Driver, Work};
 use crate::table::{Table, files_where};
 
@@ -26,7 +25,12 @@ pub(super) fn bind(table: Table, name: &str, truncates_history: bool) -> Result<
     let old = table.descriptor();
     let feature = Feature::named(name)
         .filter(|feature| old.protocol().supports(*feature))
-        .ok_or_else(|| Error::FeatureAbsent(name.to_owned()))?;
+        .ok_or_else(|| {
+            err!(
+                DELTA_FEATURE_DROP_FEATURE_NOT_PRESENT,
+                "the table has no feature {name}"
+            )
+        })?;
     let has = |feature| old.protocol().supports(feature);
     let refusal = match feature {
         Feature::CHECKPOINT_PROTECTION if !truncates_history => {
@@ -35,13 +39,7 @@ pub(super) fn bind(table: Table, name: &str, truncates_history: bool) -> Result<
         _ if truncates_history && feature != Feature::CHECKPOINT_PROTECTION => {
             "TRUNCATE HISTORY is only needed, and only taken, for checkpointProtection"
         }
-        Feature::CLUSTERING
-            if !table
-                .snapshot
-                .clustering_columns()
-                .map_err(external)?
-                .is_empty() =>
-        {
+        Feature::CLUSTERING if !table.snapshot.clustering_columns()?.is_empty() => {
             "first run ALTER TABLE ... CLUSTER BY NONE"
         }
         Feature::DOMAIN_METADATA
@@ -63,7 +61,7 @@ pub(super) fn bind(table: Table, name: &str, truncates_history: bool) -> Result<
         _ => {
             let mut edit = old.edit();
             edit.disable(feature);
-            let unused = edit.finish().map_err(external)?;
+            let unused = edit.finish()?;
             match without(&unused, feature, None)?
                 .protocol()
                 .supports(feature)
@@ -79,7 +77,11 @@ pub(super) fn bind(table: Table, name: &str, truncates_history: bool) -> Result<
             }
         }
     };
-    Err(Error::FeatureNeeded(feature.name().to_owned(), refusal).into())
+    bail!(
+        DELTA_FEATURE_DROP_DEPENDENT_FEATURE,
+        "the feature {} cannot be dropped: {refusal}",
+        feature.name()
+    )
 }
 
 fn without(
@@ -89,7 +91,7 @@ fn without(
 ) -> Result<TableDescriptor> {
     let mut edit = table.edit();
     edit.remove_feature(feature, protected_before);
-    edit.finish().map_err(external)
+    edit.finish().map_err(Into::into)
 }
 
 /// Rewrites the files that depend on `feature` as the table `unused` stores them.
@@ -111,11 +113,9 @@ pub(super) async fn free_files(
     let files = files_where(snapshot, depends).await?;
     commit.add_written(rewrite_files(table, unused, files, driver).await?);
     // The keys are named by their physical paths, which column mapping decides.
-    let keys = snapshot.clustering_columns().map_err(external)?;
+    let keys = snapshot.clustering_columns()?;
     if feature == Feature::COLUMN_MAPPING && !keys.is_empty() {
-        commit.extend([Action::DomainMetadata(
-            unused.clustering(&keys).map_err(external)?,
-        )]);
+        commit.extend([Action::DomainMetadata(unused.clustering(&keys)?)]);
     }
     Ok(())
 }
@@ -162,14 +162,9 @@ impl Command for DropFeature {
             let (log, feature) = (&self.table.log, self.feature);
             let truncates_history = feature == Feature::CHECKPOINT_PROTECTION;
             if truncates_history {
-                log.truncate_history(self.table.snapshot.version())
-                    .await
-                    .map_err(external)?;
+                log.truncate_history(self.table.snapshot.version()).await?;
             }
-            let base = log
-                .just_committed(self.end_use(driver).await?)
-                .await
-                .map_err(external)?;
+            let base = log.just_committed(self.end_use(driver).await?).await?;
             let mut commit = Commit::new("DROP FEATURE", log, Some(&base));
             commit.parameter("featureName", feature.name());
             commit.parameter("truncateHistory", json!(truncates_history));
@@ -204,13 +199,11 @@ impl Command for DropFeature {
                 protects.then_some(base.version() + 1),
             )?);
             if protects {
-                log.checkpoint(&base).await.map_err(external)?;
+                log.checkpoint(&base).await?;
             }
             let version = commit.finish_even_if_empty(driver).await?;
             if protects {
-                log.checkpoint(&*log.just_committed(version).await.map_err(external)?)
-                    .await
-                    .map_err(external)?;
+                log.checkpoint(&*log.just_committed(version).await?).await?;
             }
             Ok(Vec::new())
         })

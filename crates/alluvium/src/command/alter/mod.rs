@@ -10,10 +10,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use alluvium_exec::external;
+use alluvium_error::{bail, class};
 use alluvium_log::{
-    Action, ColumnMappingMode, DomainMetadata, Error as LogError, Feature, TableDescriptor,
-    canonical_property_key,
+    Action, ColumnMappingMode, DomainMetadata, Feature, TableDescriptor, canonical_property_key,
 };
 use alluvium_spark::same_name;
 use alluvium_sql::{AlterTable, Alteration, ColumnPath};
@@ -27,7 +26,7 @@ use super::Bound;
 use super::commit::Commit;
 use super::maintain::check_manifest_allowed;
 use crate::bind::{Context, Found};
-use crate::error::Error;
+use crate::errors;
 use crate::plan::{Command, Driver, Work};
 use crate::table::{Rules, Table};
 
@@ -50,7 +49,7 @@ pub(super) async fn bind(context: &Context<'_>, sql: &AlterTable) -> Result<Boun
         }
         _ => table.descriptor().check_writable(),
     };
-    is_changeable.map_err(external)?;
+    is_changeable?;
     if let Alteration::DropFeature {
         name,
         truncate_history,
@@ -70,7 +69,10 @@ pub(super) fn check_not_reserved(entries: &[(String, String)]) -> Result<()> {
         .iter()
         .find(|(key, _)| RESERVED.contains(&key.as_str()))
     {
-        Some((key, _)) => Err(Error::ReservedProperty(key.clone()).into()),
+        Some((key, _)) => bail!(
+            UNSUPPORTED_FEATURE,
+            "{key} is reserved, and cannot be a table property"
+        ),
         None => Ok(()),
     }
 }
@@ -84,11 +86,11 @@ struct Change {
 }
 
 impl Change {
-    fn new(operation: &'static str, new: alluvium_log::Result<TableDescriptor>) -> Result<Self> {
+    fn new(operation: &'static str, new: alluvium_error::Result<TableDescriptor>) -> Result<Self> {
         Ok(Self {
             operation,
             parameters: Vec::new(),
-            new: Arc::new(new.map_err(external)?),
+            new: Arc::new(new?),
             clustering: None,
             row_tasks: Vec::new(),
         })
@@ -125,7 +127,7 @@ impl Change {
                         .contains_key(&canonical_property_key(key))
                 };
                 if let Some(key) = keys.iter().find(is_missing).filter(|_| !if_exists) {
-                    return Err(Error::UnsetMissingProperty(key.clone()).into());
+                    return Err(errors::unset_missing_property(key).into());
                 }
                 Self::new("UNSET TBLPROPERTIES", old.with_properties(NONE, keys))?
                     .with("properties", json!(keys))
@@ -139,7 +141,7 @@ impl Change {
             Alteration::AddConstraint(constraint) => {
                 let (name, sql) = (&constraint.name, &constraint.predicate.sql);
                 if let Some(other) = edit.set_constraint(name, Some(sql)) {
-                    return Err(Error::ConstraintExists(name.clone(), other).into());
+                    return Err(errors::constraint_exists(name, other).into());
                 }
                 let row_tasks = vec![RowTask::Check(constraint.clone())];
                 Self {
@@ -152,7 +154,10 @@ impl Change {
             Alteration::DropConstraint { name, if_exists } => {
                 let sql = edit.set_constraint(name, None);
                 if sql.is_none() && !if_exists {
-                    return Err(Error::NoConstraint(name.clone()).into());
+                    bail!(
+                        DELTA_CONSTRAINT_DOES_NOT_EXIST,
+                        "the table has no constraint {name}; use IF EXISTS"
+                    );
                 }
                 Self::new("DROP CONSTRAINT", edit.finish())?
                     .with("name", name)
@@ -165,14 +170,11 @@ impl Change {
     }
 
     fn cluster_by(table: &Table, keys: &[ColumnPath]) -> Result<Self> {
-        let (old, old_keys) = (
-            table.descriptor(),
-            table.snapshot.clustering_columns().map_err(external)?,
-        );
+        let (old, old_keys) = (table.descriptor(), table.snapshot.clustering_columns()?);
         let (mut edit, mut clustering) = (old.edit(), None);
         if !keys.is_empty() || !old_keys.is_empty() {
             edit.add_features(&[Feature::CLUSTERING, Feature::DOMAIN_METADATA]);
-            clustering = Some(old.clustering(keys).map_err(external)?);
+            clustering = Some(old.clustering(keys)?);
         }
         let listed = |keys: &[ColumnPath]| keys.iter().map(|path| path.join(".")).join(",");
         let change = Self {
@@ -212,13 +214,17 @@ impl Change {
             .clustering_columns()
         {
             _ if self.clustering.is_some() || self.ends_mapping(table.descriptor()) => Ok(()),
-            Err(LogError::DamagedDomain { .. }) => Err(Error::DropClusteringKey.into()),
+            Err(error) if error.is(class::DELTA_DAMAGED_DOMAIN_METADATA) => bail!(
+                DELTA_UNSUPPORTED_DROP_CLUSTERING_COLUMN,
+                "a clustering key cannot be dropped; first change the keys with ALTER TABLE ... \
+                 CLUSTER BY"
+            ),
             keys => keys
                 .and_then(|keys| {
                     keys.iter()
                         .try_for_each(|key| self.new.layout_key(key).map(drop))
                 })
-                .map_err(external),
+                .map_err(Into::into),
         }
     }
 }

@@ -3,12 +3,11 @@
 use std::fmt;
 
 use alluvium_catalog::{Content, Notes, QualifiedName};
-use alluvium_exec::external;
 use alluvium_sql::Alteration;
 use arrow::array::ArrayRef;
 use datafusion::error::Result;
 
-use crate::error::Error;
+use crate::errors;
 use crate::plan::{Command, Driver, Work};
 
 pub(super) fn bind(name: QualifiedName, change: &Alteration) -> Result<AlterNotes> {
@@ -19,7 +18,7 @@ pub(super) fn bind(name: QualifiedName, change: &Alteration) -> Result<AlterNote
             name,
             change: change.clone(),
         }),
-        _ => Err(Error::NotATable(name.to_string()).into()),
+        _ => Err(errors::not_a_table(&name).into()),
     }
 }
 
@@ -50,16 +49,15 @@ impl Command for AlterNotes {
                 keys,
                 if_exists: false,
             } = &self.change
-                && let Some(mut entry) = catalog.get(&self.name).await.map_err(external)?
+                && let Some(mut entry) = catalog.get(&self.name).await?
                 && let Some(notes) = notes_of(&mut entry.content)
                 && let Some(key) = keys.iter().find(|key| !notes.properties.contains_key(*key))
             {
-                return Err(Error::UnsetMissingProperty(key.clone()).into());
+                return Err(errors::unset_missing_property(key).into());
             }
             let change = |content: &mut Content| {
-                let notes = notes_of(content).ok_or_else(|| alluvium_catalog::Error::NotFound {
-                    name: self.name.clone(),
-                })?;
+                let notes = notes_of(content)
+                    .ok_or_else(|| alluvium_catalog::errors::not_found(&self.name))?;
                 match &self.change {
                     Alteration::SetProperties(entries) => notes.properties.extend(entries.clone()),
                     Alteration::UnsetProperties { keys, .. } => {
@@ -74,7 +72,7 @@ impl Command for AlterNotes {
                 .update(&self.name, change)
                 .await
                 .map(|()| Vec::new())
-                .map_err(external)
+                .map_err(Into::into)
         })
     }
 }

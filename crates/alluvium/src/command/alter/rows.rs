@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use alluvium_exec::external;
+use alluvium_error::bail;
 use alluvium_exec::scan::DeltaScan;
 use alluvium_log::{Snapshot, TableDescriptor};
 use alluvium_spark::filter;
@@ -15,7 +15,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use itertools::Itertools;
 
 use crate::bind::Context;
-use crate::error::Error;
+use crate::errors;
 use crate::plan::Driver;
 use crate::table::{self, in_spark_dialect, mark_char_columns};
 
@@ -46,15 +46,14 @@ impl RowTask {
         let context = Context::without_params(&driver.state)?;
         let column = |path: &ColumnPath| {
             context.expr_binder().expr(
-                &parse_expr(&TableName(path.clone()).to_string()).map_err(external)?,
+                &parse_expr(&TableName(path.clone()).to_string())?,
                 rows.schema(),
             )
         };
         match self {
             Self::Check(constraint) => {
                 let CheckConstraint { name, predicate } = constraint.as_ref();
-                let stored =
-                    parse_expr(&in_spark_dialect(&new, &predicate.sql)?).map_err(external)?;
+                let stored = parse_expr(&in_spark_dialect(&new, &predicate.sql)?)?;
                 let holds = context.expr_binder().condition(&stored, rows.schema())?;
                 let used = rows
                     .schema()
@@ -76,12 +75,12 @@ impl RowTask {
                         .map(|(column, value)| Ok(format!("{} = {}", column.name, shown(&value)?)))
                         .collect::<Result<Vec<_>>>()?
                         .join(", ");
-                    return Err(Error::RowsViolate {
-                        rows,
-                        rule: format!("CHECK constraint {name} ({})", predicate.sql),
-                        example,
-                    }
-                    .into());
+                    bail!(
+                        DELTA_NEW_CHECK_CONSTRAINT_VIOLATION,
+                        "{rows} rows of the table violate the new {}, such as the one with \
+                         {example}",
+                        format!("CHECK constraint {name} ({})", predicate.sql)
+                    );
                 }
             }
             Self::NotNull(path) => {
@@ -89,19 +88,19 @@ impl RowTask {
                 if let Some(rows @ 1..) =
                     aggregate(filter(rows, is_null)?, count(lit(1)), driver).await?
                 {
-                    return Err(Error::RowsAreNull {
-                        rows,
-                        column: path.join("."),
-                    }
-                    .into());
+                    bail!(
+                        DELTA_NEW_NOT_NULL_VIOLATION,
+                        "{} is null in {rows} rows of the table",
+                        path.join(".")
+                    );
                 }
             }
             Self::SyncIdentity(path) => {
                 let (values, mut edit) = (column(path)?, new.edit());
-                let field = edit.schema.at_mut(path).map_err(external)?;
+                let field = edit.schema.at_mut(path)?;
                 let identity = field
                     .identity()
-                    .ok_or_else(|| Error::NotIdentity(path.join(".")))?;
+                    .ok_or_else(|| errors::not_identity(path.join(".")))?;
                 let furthest = aggregate(
                     rows,
                     if identity.step > 0 {
@@ -113,7 +112,7 @@ impl RowTask {
                 )
                 .await?;
                 field.set_identity(furthest.map_or(identity, |used| identity.past(used)));
-                return edit.finish().map_err(external);
+                return edit.finish().map_err(Into::into);
             }
         }
         Ok(new)

@@ -11,7 +11,7 @@ use self::namespaces::{ChangeNamespace, NamespaceChange};
 use self::relations::{ChangeTemporary, Drop, Rename, Undrop};
 use super::Bound;
 use crate::bind::Context;
-use crate::error::Error;
+use crate::errors;
 
 pub(super) fn bind(context: &Context, sql: &CatalogChange) -> Result<Bound> {
     let current = &context.current;
@@ -85,7 +85,7 @@ pub(super) fn bind(context: &Context, sql: &CatalogChange) -> Result<Bound> {
                     new_name: Some(to.to_lowercase()),
                 }
                 .into(),
-                _ => return Err(Error::unsupported("A temporary view in a schema")),
+                _ => return Err(errors::unsupported("A temporary view in a schema")),
             }
         }
         CatalogChange::Rename { kind, from, to } => {

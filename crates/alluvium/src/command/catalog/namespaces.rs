@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use alluvium_catalog::{Error as CatalogError, Namespace, Notes};
-use alluvium_exec::external;
+use alluvium_catalog::{Namespace, Notes};
+use alluvium_error::Kind;
 use alluvium_sql::Properties;
 use arrow::array::ArrayRef;
 use datafusion::error::Result;
@@ -55,14 +55,16 @@ impl Command for ChangeNamespace {
                     if_not_exists,
                     notes,
                 } => match catalog.create_namespace(name, notes).await {
-                    Err(CatalogError::NamespaceExists(_)) if *if_not_exists => Ok(()),
+                    Err(error) if error.class().kind() == Kind::AlreadyExists && *if_not_exists => {
+                        Ok(())
+                    }
                     outcome => outcome,
                 },
                 NamespaceChange::Drop { if_exists, cascade } => match catalog
                     .drop_namespace(name, *cascade, warehouse.now_ms())
                     .await
                 {
-                    Err(CatalogError::NamespaceNotFound(_)) if *if_exists => Ok(()),
+                    Err(error) if error.class().kind() == Kind::NotFound && *if_exists => Ok(()),
                     outcome => outcome,
                 },
                 NamespaceChange::Comment(comment) => {
@@ -76,7 +78,7 @@ impl Command for ChangeNamespace {
                         .await
                 }
             };
-            outcome.map(|()| Vec::new()).map_err(external)
+            outcome.map(|()| Vec::new()).map_err(Into::into)
         })
     }
 }
@@ -98,12 +100,12 @@ pub(in crate::command) async fn bind_use(
     if names[0].schema.as_deref() == Some(INFORMATION_SCHEMA) {
         return Ok(Use(names[0].clone()));
     }
-    let known = catalog.namespaces().await.map_err(external)?;
+    let known = catalog.namespaces().await?;
     let name = names
         .iter()
         .find(|name| known.iter().any(|(known, _)| known == *name))
         .unwrap_or(&names[0]);
-    catalog.namespace(name).await.map_err(external)?;
+    catalog.namespace(name).await?;
     Ok(Use(name.clone()))
 }
 

@@ -3,13 +3,13 @@
 use std::fmt;
 
 use alluvium_catalog::{Catalog, Content, Entry, QualifiedName};
-use alluvium_exec::external;
+use alluvium_error::bail;
 use alluvium_sql::RelationKind;
 use arrow::array::ArrayRef;
 use datafusion::error::Result;
 use uuid::Uuid;
 
-use crate::error::Error;
+use crate::errors;
 use crate::plan::{Command, Driver, Work};
 use crate::warehouse::is_out_of_space;
 
@@ -26,7 +26,7 @@ async fn entry_of_kind(
     name: &QualifiedName,
     kind: RelationKind,
 ) -> Result<Option<Entry>> {
-    let entry = catalog.get(name).await.map_err(external)?;
+    let entry = catalog.get(name).await?;
     match (
         entry
             .as_ref()
@@ -34,10 +34,10 @@ async fn entry_of_kind(
         kind,
     ) {
         (Some(true), RelationKind::Table) => {
-            Err(Error::NotFor("A statement for tables", name.to_string(), "a view").into())
+            Err(errors::not_for("A statement for tables", name, "a view").into())
         }
         (Some(false), RelationKind::View) => {
-            Err(Error::NotFor("A statement for views", name.to_string(), "a table").into())
+            Err(errors::not_for("A statement for views", name, "a table").into())
         }
         _ => Ok(entry),
     }
@@ -67,11 +67,11 @@ impl Drop {
             return Ok(None);
         };
         let record = || catalog.drop_entry(entry.id, self.purge, warehouse.now_ms());
-        let was_dropped = match record().await.map_err(external) {
+        let was_dropped = match record().await.map_err(Into::into) {
             // On a full disk, only the table's own files can make room for the record.
             Err(error) if self.purge && is_out_of_space(&error) => {
                 warehouse.delete_unlent(&catalog, &entry, &|_| None).await?;
-                record().await.map_err(external)?
+                record().await?
             }
             recorded => recorded?,
         };
@@ -86,7 +86,7 @@ impl Command for Drop {
             let entry = match self.drop_entry(driver).await? {
                 Some(entry) => entry,
                 None if self.if_exists => return Ok(Vec::new()),
-                None => return Err(Error::table_not_found(&self.name, None)),
+                None => return Err(errors::table_not_found(&self.name, None)),
             };
             match warehouse.sweep().await {
                 Err(error) if self.purge => return Err(error),
@@ -100,7 +100,11 @@ impl Command for Drop {
                     .await
                     .unwrap_or(true)
             {
-                session.warn(format!("The files of {} that shallow clones read stay, and are deleted with the last such clone", self.name));
+                session.warn(format!(
+                    "The files of {} that shallow clones read stay, and are deleted with the last \
+                     such clone",
+                    self.name
+                ));
             }
             Ok(Vec::new())
         })
@@ -138,11 +142,15 @@ impl Command for Undrop {
             match warehouse
                 .catalog()?
                 .undrop(wanted, warehouse.now_ms())
-                .await
-                .map_err(external)?
+                .await?
             {
                 true => Ok(Vec::new()),
-                false => Err(Error::NothingToUndrop(self.table()).into()),
+                false => bail!(
+                    TABLE_OR_VIEW_NOT_FOUND,
+                    "no table {} was dropped in the last seven days without PURGE; see SHOW \
+                     TABLES DROPPED",
+                    self.table()
+                ),
             }
         })
     }
@@ -175,7 +183,7 @@ impl Command for Rename {
                 .rename(&self.from, &self.to)
                 .await
                 .map(|()| Vec::new())
-                .map_err(external)
+                .map_err(Into::into)
         })
     }
 }
@@ -214,11 +222,11 @@ impl Command for ChangeTemporary {
                 .as_ref()
                 .filter(|name| views.contains_key(*name))
             {
-                return Err(Error::ViewExists(taken.clone()).into());
+                return Err(errors::view_exists(taken).into());
             }
             let view = views
                 .remove(&self.name)
-                .ok_or_else(|| Error::table_not_found(&self.name, None))?;
+                .ok_or_else(|| errors::table_not_found(&self.name, None))?;
             views.extend(self.new_name.clone().map(|name| (name, view)));
             Ok(Vec::new())
         })

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use alluvium_catalog::{Folder, QualifiedName};
-use alluvium_exec::external;
+use alluvium_error::{Error, bail};
 use alluvium_log::{DeltaLog, Snapshot, TableDescriptor};
 use alluvium_sql::{CloneSource, CreateTable};
 use arrow::array::ArrayRef;
@@ -19,7 +19,7 @@ use crate::command::maintain::{
     while_holding,
 };
 use crate::command::results::counts;
-use crate::error::Error;
+use crate::errors;
 use crate::plan::Driver;
 use crate::warehouse::{Warehouse, folders};
 
@@ -63,7 +63,7 @@ impl Cloning {
                 (id.to_string(), snapshot.version(), snapshot)
             }
             _ if source.travel.is_some() => {
-                return Err(Error::TimeTravelOnOther(name.to_string()).into());
+                return Err(errors::time_travel_on_other(name).into());
             }
             other => {
                 let files = ParquetSource::of(name, other)?
@@ -87,7 +87,11 @@ impl Cloning {
         match folders::real_url(target.location().url())
             == folders::real_url(self.source.location().url())
         {
-            true => Err(Error::CloneOntoSource(self.name.clone()).into()),
+            true => bail!(
+                DELTA_CLONE_AMBIGUOUS_TARGET,
+                "{} cannot be cloned onto itself; use RESTORE to go back to a version",
+                self.name
+            ),
             false => Ok(()),
         }
     }
@@ -109,8 +113,8 @@ impl Cloning {
         let location = catalog
             .managed_root()
             .join(&format!("{id}/"))
-            .map_err(external)?;
-        let is_used = catalog.names_folder(&location).await.map_err(external)?
+            .map_err(Error::from)?;
+        let is_used = catalog.names_folder(&location).await?
             || folders::has_log(&warehouse.location(&location)?).await?;
         Ok((!is_used).then_some(Folder {
             location,
@@ -129,7 +133,7 @@ impl Cloning {
             // The clone may take up files in this folder that the table had let go of.
             check_no_vacuum(log, None, driver).await?;
         }
-        let table = self.definition(replaced).map_err(external)?;
+        let table = self.definition(replaced)?;
         let borrower = Borrower {
             folder: log.location().url(),
             table_id: &table.metadata().id,
@@ -143,7 +147,7 @@ impl Cloning {
         }
     }
 
-    fn definition(&self, replaced: Option<&Snapshot>) -> alluvium_log::Result<TableDescriptor> {
+    fn definition(&self, replaced: Option<&Snapshot>) -> alluvium_error::Result<TableDescriptor> {
         let table = (self.source.table()).cloned(replaced.map(|old| old.table().as_ref()))?;
         let mut edit = table.edit();
         edit.set_description(
@@ -170,7 +174,7 @@ impl Cloning {
         check_files_exist(source).await?;
         // A purge in another warehouse deletes the log before it last looks for notes.
         if self.is_shallow && self.version >= 0 && !folders::has_log(source.location()).await? {
-            return Err(Error::table_not_found(&self.name, None));
+            return Err(errors::table_not_found(&self.name, None));
         }
         let mut copies = Copies::default();
         let take = |file| match self.is_shallow {

@@ -6,7 +6,6 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use alluvium_exec::external;
 use alluvium_log::{
     Add, ColumnMappingMode, FileLocation, LOG_FOLDER, Snapshot, TableLocation, encode_path,
     partition_directory,
@@ -45,12 +44,11 @@ pub(super) fn is_copy(name: &str) -> bool {
 /// The file as another table names it.
 pub(super) fn borrowed(source: &Snapshot, mut file: Add) -> Result<Add> {
     let location = source.location();
-    file.path = location.resolve(&file.path).map_err(external)?.url.into();
+    file.path = location.resolve(&file.path)?.url.into();
     file.deletion_vector = file
         .deletion_vector
         .map(|vector| vector.absolute(location))
-        .transpose()
-        .map_err(external)?;
+        .transpose()?;
     Ok(without_row_ids(file))
 }
 
@@ -61,10 +59,7 @@ pub(super) struct Copies(HashMap<String, (FileLocation, Option<u64>)>);
 impl Copies {
     /// The file as the clone will have it.
     pub fn plan(&mut self, source: &Snapshot, mut file: Add) -> Result<Add> {
-        let (table, from) = (
-            source.table(),
-            source.location().resolve(&file.path).map_err(external)?,
-        );
+        let (table, from) = (source.table(), source.location().resolve(&file.path)?);
         let mut name = format!(
             "part-{}.parquet",
             fingerprint(&format!(
@@ -86,7 +81,7 @@ impl Copies {
         file.path = encode_path(&name);
         self.0.insert(name, (from, Some(file.size.unsigned_abs())));
         if let Some(vector) = &mut file.deletion_vector
-            && let Some(from) = vector.file(source.location()).map_err(external)?
+            && let Some(from) = vector.file(source.location())?
         {
             let name = format!("deletion_vector_{}.bin", fingerprint(from.url.as_str()));
             *vector = vector
@@ -111,7 +106,7 @@ impl Copies {
         let sizes = self.0.values().filter_map(|(_, size)| *size);
         let (files, bytes) = (sizes.clone().count() as u64, sizes.sum());
         let copy = |(name, (from, _)): (String, _)| async move {
-            copy(from, target.resolve(&encode_path(&name)).map_err(external)?).await
+            copy(from, target.resolve(&encode_path(&name))?).await
         };
         stream::iter(self.0)
             .map(Ok)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use alluvium_exec::external;
+use alluvium_error::bail;
 use alluvium_exec::write::WriteSpec;
 use alluvium_log::{
     Action, DeltaLog, Identity, Snapshot, StructField, StructType, TableDefinition,
@@ -21,7 +21,7 @@ use url::Url;
 
 use crate::bind::{Context, Found, LoadedRelations, relation_of};
 use crate::command::commit::Commit;
-use crate::error::Error;
+use crate::errors;
 use crate::inspect::{column_definition, filling, shown_properties};
 use crate::plan::{Driver, Sink};
 use crate::settings::Settings;
@@ -105,7 +105,7 @@ impl Definition {
         for CheckConstraint { name, predicate } in &sql.constraints {
             let key = canonical_property_key(&format!("delta.constraints.{name}"));
             if let Some(other) = stated.properties.insert(key, predicate.sql.clone()) {
-                return Err(Error::ConstraintExists(name.clone(), other).into());
+                return Err(errors::constraint_exists(name, other).into());
             }
         }
         Ok(definition)
@@ -138,7 +138,7 @@ impl Definition {
                 self.stated
                     .description
                     .clone_from(&table.metadata().description);
-                self.clustered_by = snapshot.clustering_columns().map_err(external)?;
+                self.clustered_by = snapshot.clustering_columns()?;
                 return Ok(());
             }
         }
@@ -167,7 +167,7 @@ impl Definition {
         let mut definition = self.stated.clone();
         definition.properties = self.default_properties.clone();
         definition.properties.extend(self.stated.properties.clone());
-        TableDescriptor::create(definition, replaced).map_err(external)
+        TableDescriptor::create(definition, replaced).map_err(Into::into)
     }
 
     fn clustering(&self, table: &TableDescriptor) -> Result<Option<Action>> {
@@ -175,10 +175,7 @@ impl Definition {
             .stated
             .clustered
             .then(|| table.clustering(&self.clustered_by));
-        Ok(domain
-            .transpose()
-            .map_err(external)?
-            .map(Action::DomainMetadata))
+        Ok(domain.transpose()?.map(Action::DomainMetadata))
     }
 
     /// What the statement says about a table that is already there must be true of it.
@@ -186,12 +183,11 @@ impl Definition {
         let (stated, table) = (&self.stated, snapshot.table());
         let found = table.metadata();
         let mismatch = |what, stated: String, found: String| {
-            Err(Error::AdoptionMismatch {
-                what,
-                stated,
-                found,
-            }
-            .into())
+            bail!(
+                DELTA_CREATE_TABLE_SCHEME_MISMATCH,
+                "the statement and the table at that location have different {what}: ({stated}) \
+                 and ({found})"
+            )
         };
         let has_columns = !stated.schema.fields.is_empty();
         let columns = [&stated.schema, table.schema()].map(column_list);
@@ -223,11 +219,8 @@ impl Definition {
             let [stated, found] = [&stated.properties, &shown].map(|map| json!(map));
             return mismatch("properties", stated.to_string(), found.to_string());
         }
-        let keys = [
-            &self.clustered_by,
-            &snapshot.clustering_columns().map_err(external)?,
-        ]
-        .map(|keys| keys.iter().map(|path| path.join(".")).join(", "));
+        let keys = [&self.clustered_by, &snapshot.clustering_columns()?]
+            .map(|keys| keys.iter().map(|path| path.join(".")).join(", "));
         if !keys[0].is_empty() && !same_name(&keys[0], &keys[1]) {
             let [stated, found] = keys;
             return mismatch("clustering keys", stated, found);
@@ -296,8 +289,7 @@ impl Definition {
         };
         let exact = |path: &ColumnPath| {
             Ok(table
-                .layout_key(path)
-                .map_err(external)?
+                .layout_key(path)?
                 .iter()
                 .map(|field| field.name.clone())
                 .collect())

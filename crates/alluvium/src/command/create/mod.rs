@@ -7,11 +7,12 @@ mod definition;
 
 use std::collections::HashMap;
 use std::fmt;
+use std::fmt::Display;
 use std::sync::Arc;
 
-use alluvium_catalog::{Content, Error as CatalogError, Folder, QualifiedName};
-use alluvium_exec::external;
-use alluvium_log::{Conflict, DeltaLog, Snapshot};
+use alluvium_catalog::{Content, Folder, QualifiedName};
+use alluvium_error::{Classified, Error, Kind, bail, class, err};
+use alluvium_log::{DeltaLog, Snapshot};
 use alluvium_sql::{CreateMode, TableSource};
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Schema};
@@ -29,7 +30,7 @@ use super::maintain::record_loans;
 use super::results::{AFFECTED_ROWS, INSERTED_ROWS, schema_of};
 use super::{Bound, file_table};
 use crate::bind::{Context, LoadedRelations};
-use crate::error::{Error, error_class};
+use crate::errors;
 use crate::plan::{Command, Driver, Work};
 use crate::session::Session;
 use crate::warehouse::{TableId, Warehouse, folder_url};
@@ -51,7 +52,7 @@ pub(super) async fn bind(
         .iter()
         .find(|(key, _)| !key.to_lowercase().starts_with("delta."))
     {
-        return Err(Error::unsupported(format!(
+        return Err(errors::unsupported(format!(
             "The option {key} of a Delta table"
         )));
     }
@@ -63,7 +64,7 @@ pub(super) async fn bind(
     if let (TableId::Path(path), Some(location)) = (&id, &location)
         && path != location
     {
-        return Err(Error::LocationMismatch(path.to_string(), location.to_string()).into());
+        return Err(location_mismatch(path, location).into());
     }
     let contents = match &sql.source {
         Some(TableSource::Clone(source)) => {
@@ -130,8 +131,12 @@ impl CreateTable {
     fn already_exists(&self) -> Result<Vec<ArrayRef>> {
         match self.mode {
             CreateMode::CreateIfNotExists => Ok(Vec::new()),
-            CreateMode::CreateOrReplace => Err(Error::CreatedMeanwhile(self.id.to_string()).into()),
-            _ => Err(Error::TableExists(self.id.to_string()).into()),
+            CreateMode::CreateOrReplace => bail!(
+                DELTA_CONCURRENT_WRITE,
+                "another writer has just created {}; run the statement again",
+                self.id
+            ),
+            _ => Err(errors::table_exists(&self.id).into()),
         }
     }
 
@@ -149,20 +154,18 @@ impl CreateTable {
         match (&self.id, driver.session.warehouse.content(&self.id).await?) {
             (TableId::Named(_), Some(_)) if !self.replaces() => self.already_exists(),
             (_, Some(Content::Delta(folder))) => match &self.location {
-                Some(other) if *other != folder.location => Err(Error::LocationMismatch(
-                    folder.location.to_string(),
-                    other.to_string(),
-                )
-                .into()),
+                Some(other) if *other != folder.location => {
+                    Err(location_mismatch(&folder.location, other).into())
+                }
                 _ => self.create_at(&folder, driver).await,
             },
             (_, Some(_)) => {
-                Err(Error::NotFor("REPLACE TABLE", self.id.to_string(), "not a Delta table").into())
+                Err(errors::not_for("REPLACE TABLE", &self.id, "not a Delta table").into())
             }
             (TableId::Named(name), None) if self.mode != CreateMode::Replace => {
                 self.create_named(name, driver).await
             }
-            (_, None) => Err(Error::table_not_found(&self.id, None)),
+            (_, None) => Err(errors::table_not_found(&self.id, None)),
         }
     }
 
@@ -170,8 +173,10 @@ impl CreateTable {
         let warehouse = &driver.session.warehouse;
         let catalog = warehouse.catalog()?;
         match catalog.check_free(name).await {
-            Err(CatalogError::AlreadyExists { .. }) => return self.already_exists(),
-            outcome => outcome.map_err(external)?,
+            Err(error) if error.is(class::TABLE_OR_VIEW_ALREADY_EXISTS) => {
+                return self.already_exists();
+            }
+            outcome => outcome?,
         }
         driver.session.warn_of(
             "The files of a dropped table could not be deleted",
@@ -197,14 +202,14 @@ impl CreateTable {
             .create(name, &Content::Delta(folder.clone()), warehouse.now_ms())
             .await
         {
-            Err(CatalogError::AlreadyExists { .. }) => warehouse
+            Err(error) if error.is(class::TABLE_OR_VIEW_ALREADY_EXISTS) => warehouse
                 .discard(&folder)
                 .await
                 .and_then(|()| self.already_exists()),
-            Err(error @ CatalogError::NamespaceNotFound(_)) => {
-                warehouse.discard(&folder).await.and(Err(external(error)))
+            Err(error) if error.class().kind() == Kind::NotFound => {
+                warehouse.discard(&folder).await.and(Err(error.into()))
             }
-            named => named.map(|()| result).map_err(external),
+            named => named.map(|()| result).map_err(Into::into),
         }
     }
 
@@ -216,15 +221,14 @@ impl CreateTable {
         }
         let existing = match self.read.get(&folder.location) {
             Some(read) => Some(Arc::clone(read)),
-            None => log.try_latest().await.map_err(external)?,
+            None => log.try_latest().await?,
         };
         let is_named = matches!(self.id, TableId::Named(_));
         match (&existing, self.adopting()) {
             (Some(old), _) if self.replaces() => old
                 .table()
                 .check_writable()
-                .and(old.table().check_removable())
-                .map_err(external)?,
+                .and(old.table().check_removable())?,
             (Some(table), Some(definition)) if is_named => {
                 definition.check_adoptable(table)?;
                 record_loans(table, driver).await;
@@ -232,11 +236,11 @@ impl CreateTable {
             }
             // The same statement in another process may have used the same managed folder.
             (Some(_), _) if is_named && !folder.managed => {
-                return Err(Error::LocationInUse(folder.location.to_string()).into());
+                return Err(errors::location_in_use(&folder.location).into());
             }
             (Some(_), _) => return self.already_exists(),
             (None, _) if self.mode == CreateMode::Replace => {
-                return Err(Error::table_not_found(&self.id, None));
+                return Err(errors::table_not_found(&self.id, None));
             }
             (None, _) => {
                 warehouse.check_apart(folder)?;
@@ -251,7 +255,7 @@ impl CreateTable {
             Err(error)
                 if self.mode == CreateMode::CreateIfNotExists
                     && !is_named
-                    && error_class(&error) == Some(Conflict::ProtocolChanged.class()) =>
+                    && error.is(class::DELTA_PROTOCOL_CHANGED) =>
             {
                 Ok(Vec::new())
             }
@@ -274,7 +278,11 @@ impl CreateTable {
                     .await
             }
             Contents::Defined(definition) if definition.stated.schema.fields.is_empty() => {
-                Err(Error::NoColumns(self.id.to_string()).into())
+                bail!(
+                    DELTA_CREATE_EXTERNAL_TABLE_WITHOUT_TXN_LOG,
+                    "{} needs columns, a query, or the LOCATION of an existing Delta table",
+                    self.id
+                )
             }
             Contents::Defined(definition) => {
                 commit.parameter("isManaged", managed);
@@ -293,7 +301,7 @@ impl CreateTable {
         let mut files = location.store().list(Some(location.root()));
         while let Some(file) = files.try_next().await? {
             if !(resumes && file.location.filename().is_some_and(clone_files::is_copy)) {
-                return Err(Error::LocationInUse(location.url().to_string()).into());
+                return Err(errors::location_in_use(location.url()).into());
             }
         }
         Ok(())
@@ -334,4 +342,11 @@ impl Command for CreateTable {
     fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
         Box::pin(self.create(driver))
     }
+}
+
+fn location_mismatch(actual: impl Display, stated: impl Display) -> Error {
+    err!(
+        DELTA_TABLE_LOCATION_MISMATCH,
+        "the table is at {actual}, but LOCATION says {stated}"
+    )
 }

@@ -1,6 +1,6 @@
 //! Matching the source of an `INSERT` to the table's columns.
 
-use alluvium_exec::external;
+use alluvium_error::{class, err};
 use alluvium_spark::{Binder, StructMatch, has_subquery, output_partitions_hint};
 use alluvium_sql::ast::{self, SelectItem, SetExpr};
 use alluvium_sql::{SourceExpr, is_default_keyword, parse_expr};
@@ -13,7 +13,8 @@ use itertools::Itertools;
 
 use super::{Insert, InsertMode};
 use crate::bind::Context;
-use crate::error::{Error, hint, nearest};
+use crate::errors;
+use crate::errors::{hint, nearest};
 use crate::settings::AUTO_MERGE;
 use crate::table::{
     Condition, Incoming, NewValues, Rules, Table, Target, check_distinct, column_index,
@@ -113,15 +114,15 @@ fn replace_where(
     let expr = binder.condition(&predicate.expr, &target.scope()?)?;
     let is_stored = |column: &Column| column_index(target.descriptor(), &column.name).is_some();
     if !expr.column_refs().into_iter().all(is_stored) {
-        return Err(Error::unsupported("`_metadata` in REPLACE WHERE"));
+        return Err(errors::unsupported("`_metadata` in REPLACE WHERE"));
     }
     if has_subquery(&expr) || expr.is_volatile() {
-        return Err(Error::unsupported(
+        return Err(errors::unsupported(
             "A subquery or a random value in REPLACE WHERE",
         ));
     }
     target.rules.require(
-        "DELTA_REPLACE_WHERE_MISMATCH",
+        class::DELTA_REPLACE_WHERE_MISMATCH,
         format!("REPLACE WHERE {}", predicate.sql),
         unnormalize_col(expr.clone()),
     );
@@ -202,11 +203,14 @@ impl Destination<'_> {
                 .chain(fixed.keys().map(|index| fields[*index].name()))
                 .map(String::as_str),
         )?;
-        let unknown = |name: &String| Error::ExtraColumn {
-            column: name.clone(),
-            hint: hint(nearest(name, fields.iter().map(|field| field.name().as_str())).as_deref()),
-            wanted: column_list(fields),
-            given: given.clone(),
+        let unknown = |name: &String| {
+            err!(
+                UNRESOLVED_COLUMN,
+                "the table has no column {name}{}\nThe table has ({}); the rows have ({given}). \
+                 To add columns, set spark.databricks.delta.schema.autoMerge.enabled = true",
+                hint(nearest(name, fields.iter().map(|field| field.name().as_str())).as_deref()),
+                column_list(fields)
+            )
         };
         names
             .iter()
@@ -227,12 +231,7 @@ impl Destination<'_> {
             .collect_vec();
         let misfit = |given: String| {
             let wanted = column_list(columns.iter().map(|index| &self.rules.fields()[*index]));
-            Err(Error::InsertArity {
-                table: self.name.clone(),
-                wanted,
-                given,
-            }
-            .into())
+            Err(errors::insert_arity(&self.name, wanted, given).into())
         };
         let is_plain =
             source.with.is_none() && source.order_by.is_none() && source.limit_clause.is_none();
@@ -302,7 +301,7 @@ impl Destination<'_> {
             return Ok(false);
         }
         let default = self.rules.table().schema().fields[column].default_expression();
-        *cell = parse_expr(default.unwrap_or("NULL")).map_err(external)?;
+        *cell = parse_expr(default.unwrap_or("NULL"))?;
         Ok(self.rules.is_computed(column))
     }
 }

@@ -8,19 +8,17 @@ use std::future::ready;
 use std::sync::Arc;
 
 use alluvium_exec::change::{ChangeSpec, RowChange};
-use alluvium_exec::external;
 use alluvium_exec::write::{WriteOutcome, WriteSpec};
 use alluvium_log::{Action, Add, FileBatch, ReadSet};
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Schema};
+pub(super) use bind::{Destination, bind};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use futures::{FutureExt, TryStreamExt};
 use serde_json::json;
-
-pub(super) use bind::{Destination, bind};
 
 use super::commit::Commit;
 use super::delete::Deletion;
@@ -134,11 +132,11 @@ impl Insert {
 
         let mut removed = Vec::new();
         let mut batches = self.target.table.snapshot.files();
-        while let Some(batch) = batches.try_next().await.map_err(external)? {
+        while let Some(batch) = batches.try_next().await? {
             let partitions = partitions(&batch)?;
             for index in batch.live().set_indices() {
                 if replaced.contains(&partitions[index]) {
-                    removed.push(batch.add(index).map_err(external)?);
+                    removed.push(batch.add(index)?);
                 }
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use alluvium_exec::external;
+use alluvium_error::Classified;
 use alluvium_exec::write::WriteSpec;
 use alluvium_log::{Action, Add, DeltaLog, TableDescriptor};
 use datafusion::error::Result;
@@ -11,7 +11,6 @@ use futures::TryStreamExt;
 
 use super::bins;
 use super::rewrite::Rewrite;
-use crate::error::conflicting_version;
 use crate::plan::Driver;
 use crate::settings::{
     AUTO_COMPACT, AUTO_COMPACT_FILES, AUTO_COMPACT_MAX, AUTO_COMPACT_MIN, Settings,
@@ -41,7 +40,7 @@ impl AutoCompaction {
     }
 
     pub async fn run(self, log: Arc<DeltaLog>, driver: &Driver) -> Result<()> {
-        let (snapshot, settings) = (log.latest().await.map_err(external)?, &driver.settings);
+        let (snapshot, settings) = (log.latest().await?, &driver.settings);
         let table = snapshot.table();
         let target = settings
             .size(AUTO_COMPACT_MAX)
@@ -54,11 +53,10 @@ impl AutoCompaction {
                 && self.partitions.contains(&table.partition_texts(file))
         };
         let (mut batches, mut small) = (snapshot.files(), Vec::new());
-        while let Some(batch) = batches.try_next().await.map_err(external)? {
+        while let Some(batch) = batches.try_next().await? {
             let files = batch
                 .retain(|row| batch.sizes().value(row).unsigned_abs() < smallest)
-                .live_adds()
-                .map_err(external)?;
+                .live_adds()?;
             small.extend(files.into_iter().filter(is_wanted));
         }
         let crowded = bins::by_partition(table, small)
@@ -85,7 +83,7 @@ impl AutoCompaction {
         let bins = crowded.flat_map(|files| bins::small_files(files, target));
         match rewrite.run(bins.collect(), driver).await {
             // Another writer has compacted or changed the files, and the next write looks again.
-            Err(error) if conflicting_version(&error).is_some() => Ok(()),
+            Err(error) if error.winning_version().is_some() => Ok(()),
             outcome => outcome.map(drop),
         }
     }

@@ -1,6 +1,5 @@
 //! Finding the files that still hold what a table no longer shows.
 
-use alluvium_exec::external;
 use alluvium_files::stored_columns;
 use alluvium_log::{Add, CHANGE_TYPE, ColumnMappingMode, DataType, Snapshot, StructType};
 use alluvium_spark::same_name;
@@ -21,8 +20,7 @@ pub(super) async fn files_to_purge(snapshot: &Snapshot, files: Vec<Add>) -> Resu
         if file.deletion_vector.is_some() {
             return Ok::<_, datafusion::error::DataFusionError>(Some(file));
         }
-        let mut stored =
-            stored_columns(snapshot.location().resolve(&file.path).map_err(external)?).await?;
+        let mut stored = stored_columns(snapshot.location().resolve(&file.path)?).await?;
         stored
             .fields
             .retain(|field| !hidden.contains(&Some(&field.name)));

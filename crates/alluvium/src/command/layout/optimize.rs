@@ -3,10 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use alluvium_exec::external;
+use alluvium_error::{bail, class};
 use alluvium_exec::layout::{Clustering, MAX_KEYS};
 use alluvium_exec::write::WriteSpec;
-use alluvium_log::{Add, Error as LogError, TableDescriptor};
+use alluvium_log::{Add, TableDescriptor};
 use alluvium_spark::{has_subquery, same_name};
 use alluvium_sql::{ColumnPath, SourceExpr};
 use arrow::array::ArrayRef;
@@ -23,7 +23,6 @@ use super::rewrite::{Rewrite, target_size};
 use crate::bind::Context;
 use crate::command::results::{columns, from_json};
 use crate::command::where_clause;
-use crate::error::Error;
 use crate::plan::{Command, Driver, Work};
 use crate::settings::OPTIMIZE_MIN;
 use crate::table::{Condition, Table, Target, check_distinct};
@@ -47,34 +46,56 @@ pub(in crate::command) fn bind_optimize(
     table: Table,
     sql: &alluvium_sql::Optimize,
 ) -> Result<Optimize> {
-    let keys = table.snapshot.clustering_columns().map_err(external)?;
+    let keys = table.snapshot.clustering_columns()?;
     let method = match (keys.is_empty(), sql.zorder_by.is_empty()) {
-        (false, false) => return Err(Error::ZorderOnClustered.into()),
+        (false, false) => bail!(
+            DELTA_CLUSTERING_WITH_ZORDER_BY,
+            "a clustered table is ordered by its own keys; leave out ZORDER BY, or change them \
+             with ALTER TABLE ... CLUSTER BY"
+        ),
         (false, true) => Method::Cluster {
             keys: Clustering { keys, liquid: true },
             full: sql.full,
         },
-        (true, _) if sql.full => return Err(Error::FullWithoutKeys.into()),
+        (true, _) if sql.full => bail!(
+            DELTA_OPTIMIZE_FULL_NOT_SUPPORTED,
+            "OPTIMIZE FULL is for clustered tables; leave out FULL, or set keys with ALTER TABLE \
+             ... CLUSTER BY"
+        ),
         (true, true) => Method::Compact,
         (true, false) => Method::Zorder(zorder_keys(table.descriptor(), &sql.zorder_by)?),
     };
     if sql.predicate.is_some() && matches!(method, Method::Cluster { .. }) {
-        return Err(Error::FilterOnClustered.into());
+        bail!(
+            DELTA_CLUSTERING_WITH_PARTITION_PREDICATE,
+            "a clustered table has no partitions to choose from; leave out WHERE"
+        );
     }
     Optimize::new(context, table, sql.predicate.as_ref(), method)
 }
 
 fn zorder_keys(table: &TableDescriptor, paths: &[ColumnPath]) -> Result<Clustering> {
     if paths.len() > MAX_KEYS {
-        return Err(Error::TooManyZorderKeys(MAX_KEYS).into());
+        bail!(
+            DELTA_ZORDERING_INVALID_NUM_COLUMNS,
+            "ZORDER BY takes at most {MAX_KEYS} columns; keep those that queries filter by most"
+        );
     }
     let exact = |path: &ColumnPath| match table.layout_key(path) {
         Ok(fields) => Ok(fields.iter().map(|field| field.name.clone()).collect_vec()),
-        Err(LogError::ColumnNotFound { column }) => Err(Error::ZorderKeyUnknown(column).into()),
-        Err(LogError::LayoutKeyWithoutStatistics { column }) => {
-            Err(Error::ZorderKeyWithoutStatistics(column).into())
+        Err(error) if error.is(class::FIELD_NOT_FOUND) => bail!(
+            DELTA_ZORDERING_COLUMN_DOES_NOT_EXIST,
+            "ZORDER BY names `{}`, which is not a column of the table",
+            path.join(".")
+        ),
+        Err(error) if error.is(class::DELTA_CLUSTERING_COLUMN_MISSING_STATS) => {
+            bail!(
+                DELTA_ZORDERING_ON_COLUMN_WITHOUT_STATS,
+                "{}",
+                error.message()
+            )
         }
-        Err(error) => Err(external(error)),
+        Err(error) => Err(error.into()),
     };
     let keys: Vec<_> = paths.iter().map(exact).collect::<Result<_>>()?;
     let names = keys.iter().map(|path| path.join(".")).collect_vec();
@@ -112,14 +133,21 @@ impl Optimize {
             let is_allowed =
                 |column: &&Column| allowed.iter().any(|name| same_name(name, &column.name));
             if has_subquery(expr) {
-                return Err(Error::SubqueryInPartitionFilter.into());
+                bail!(
+                    DELTA_UNSUPPORTED_SUBQUERY_IN_PARTITION_PREDICATES,
+                    "partitions cannot be chosen by a subquery; list their values"
+                );
             } else if expr.is_volatile() || !expr.column_refs().iter().all(is_allowed) {
                 let allowed = if allowed.is_empty() {
                     "the table has none".to_owned()
                 } else {
                     allowed.join(", ")
                 };
-                return Err(Error::NotPartitionFilter(allowed).into());
+                bail!(
+                    DELTA_NON_PARTITION_COLUMN_REFERENCE,
+                    "whole partitions are rewritten, so WHERE must be a fixed condition on the \
+                     partition columns ({allowed}); change it or leave it out"
+                );
             }
         }
         Ok(Self {

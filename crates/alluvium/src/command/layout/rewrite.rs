@@ -11,8 +11,7 @@ use datafusion::error::Result;
 use super::bins::{self, Bin, HORIZON_TAG};
 use super::metrics::Totals;
 use crate::command::commit::Commit;
-use crate::plan::Driver;
-use crate::plan::Workers;
+use crate::plan::{Driver, Workers};
 use crate::settings::{OPTIMIZE_BATCH, OPTIMIZE_MAX, Settings};
 use crate::table::Table;
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use alluvium_catalog::{Content, FileTable, Folder, QualifiedName};
-use alluvium_exec::external;
+use alluvium_error::bail;
 use alluvium_files::ParquetFiles;
 use alluvium_log::{Action, DeltaLog, StructType, TableDescriptor};
 use alluvium_spark::same_name;
@@ -17,7 +17,7 @@ use serde_json::json;
 use crate::bind::{Context, Found, files};
 use crate::command::commit::Commit;
 use crate::command::create::session_properties;
-use crate::error::Error;
+use crate::errors;
 use crate::plan::{Command, Driver, Work};
 use crate::table::column_field;
 use crate::warehouse::{folder_url, folders};
@@ -46,7 +46,10 @@ impl ParquetSource {
                     entry: Some((name, table)),
                 })
             }
-            _ => Err(Error::NotParquet(name.to_string()).into()),
+            _ => bail!(
+                DELTA_CONVERT_NON_PARQUET_TABLE,
+                "{name} is neither a Delta table nor a folder of Parquet files"
+            ),
         }
     }
 
@@ -59,11 +62,9 @@ impl ParquetSource {
     ) -> Result<ParquetFiles> {
         let list = files::list_folder(context, &self.folder, FileFormat::Parquet).await?;
         if list.files.is_empty() && self.entry.is_none() {
-            return Err(
-                alluvium_files::Error::PathNotFound(self.folder.location.to_string()).into(),
-            );
+            return Err(alluvium_files::errors::path_not_found(&self.folder.location).into());
         } else if *list.folder.url() != self.folder.location {
-            return Err(Error::invalid_path(
+            return Err(errors::invalid_path(
                 &self.folder.location,
                 "it is a file, and a table needs a folder",
             ));
@@ -76,7 +77,7 @@ impl ParquetSource {
                 .collect_vec()
         });
         if let Some((_, table)) = &self.entry {
-            files.schema = StructType::from_json(&table.schema).map_err(external)?;
+            files.schema = StructType::from_json(&table.schema)?;
             stated.get_or_insert_with(|| table.partition_columns.clone());
             if files.files.is_empty() {
                 files.partition_columns.clone_from(&table.partition_columns);
@@ -85,17 +86,15 @@ impl ParquetSource {
         if let Some(stated) = stated
             .filter(|stated| !same_name(&stated.join("/"), &files.partition_columns.join("/")))
         {
-            return Err(Error::ConvertPartitions {
-                stated: stated.join(", "),
-                found: files.partition_columns.join(", "),
-            }
-            .into());
+            bail!(
+                DELTA_UNEXPECTED_NUM_PARTITION_COLUMNS_FROM_FILE_NAME,
+                "PARTITIONED BY names ({}), but the folders are partitioned by ({})",
+                stated.join(", "),
+                files.partition_columns.join(", ")
+            );
         }
         for column in partitioned_by.unwrap_or_default() {
-            let field = files
-                .schema
-                .at_mut(std::slice::from_ref(&column.name))
-                .map_err(external)?;
+            let field = files.schema.at_mut(std::slice::from_ref(&column.name))?;
             let stored_name = std::mem::replace(field, column_field(column)?).name;
             field.name = stored_name;
         }
@@ -114,7 +113,7 @@ pub(super) async fn bind(
 ) -> Result<Convert> {
     let is_plain = |column: &ColumnDefinition| column.nullable && column.filling.is_none();
     if !partitioned_by.iter().flatten().all(is_plain) {
-        return Err(Error::unsupported(
+        return Err(errors::unsupported(
             "In CONVERT TO DELTA, a partition column with more than a type and a comment",
         ));
     }
@@ -158,7 +157,12 @@ impl Convert {
         if let Some(above) = real.parent()
             && let Some(table) = folders::table_around(&above).await?
         {
-            return Err(Error::InsideTable(self.name.clone(), table.to_string()).into());
+            bail!(
+                LOCATION_OVERLAP,
+                "{} lies inside the Delta table {table}, whose files it may hold; copy them with \
+                 CREATE TABLE ... AS SELECT",
+                self.name
+            );
         }
         let context = Context::without_params(&driver.state)?;
         let ParquetFiles {
@@ -193,7 +197,7 @@ impl Convert {
             edit.set_description(notes.comment);
             edit.finish()
         });
-        commit.set_table(table.map_err(external)?);
+        commit.set_table(table?);
         commit.extend(files.into_iter().map(Action::Add));
         commit.finish(driver).await.map(drop)
     }
@@ -210,7 +214,7 @@ impl Command for Convert {
         Box::pin(async move {
             let (warehouse, folder) = (&driver.session.warehouse, &self.source.folder);
             let log = warehouse.log(&folder.location)?;
-            match log.try_latest().await.map_err(external)? {
+            match log.try_latest().await? {
                 Some(_) => driver
                     .session
                     .warn(format!("{} is a Delta table already", self.name)),
@@ -219,16 +223,12 @@ impl Command for Convert {
             if let Some((name, _)) = &self.source.entry {
                 let convert = |content: &mut Content| {
                     if content.folder() != Some(folder) {
-                        return Err(alluvium_catalog::Error::NotFound { name: name.clone() });
+                        return Err(alluvium_catalog::errors::not_found(name));
                     }
                     *content = Content::Delta(folder.clone());
                     Ok(())
                 };
-                warehouse
-                    .catalog()?
-                    .update(name, convert)
-                    .await
-                    .map_err(external)?;
+                warehouse.catalog()?.update(name, convert).await?;
             }
             Ok(Vec::new())
         })

@@ -3,7 +3,6 @@
 
 use std::fmt;
 
-use alluvium_exec::external;
 use arrow::array::ArrayRef;
 
 use crate::command::commit::Commit;
@@ -34,7 +33,7 @@ impl Command for TruncateHistory {
                 .truncate_history(version)
                 .await
                 .map(|()| Vec::new())
-                .map_err(external)
+                .map_err(Into::into)
         })
     }
 }

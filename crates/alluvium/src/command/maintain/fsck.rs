@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::fmt;
 
-use alluvium_exec::external;
+use alluvium_error::{Error, bail};
 use alluvium_log::{Action, Add, FileBatch, FileLocation, TableLocation};
 use arrow::array::ArrayRef;
 use arrow::datatypes::Schema;
@@ -17,7 +17,6 @@ use super::moved::MovedFiles;
 use super::record_loans;
 use crate::command::commit::Commit;
 use crate::command::results::{columns, from_json};
-use crate::error::Error;
 use crate::plan::{Command, Driver, Work};
 use crate::settings::MISSING_VECTORS;
 use crate::table::Table;
@@ -70,7 +69,7 @@ impl Finder<'_, '_> {
         let Some(url) = found else {
             return Ok(false);
         };
-        if url != self.table.recorded_url(path).map_err(external)? {
+        if url != self.table.recorded_url(path)? {
             *path = url.into();
         }
         Ok(true)
@@ -83,13 +82,13 @@ async fn damaged(
     moved: &mut MovedFiles<'_>,
 ) -> Result<Vec<Damage>> {
     let (mut entries, mut needed) = (Vec::new(), Vec::new());
-    for file in batch.live_adds().map_err(external)? {
-        let data = table.resolve(&file.path).map_err(external)?;
+    for file in batch.live_adds()? {
+        let data = table.resolve(&file.path)?;
         let vector = file
             .deletion_vector
             .as_ref()
             .map(|vector| vector.file(table));
-        let vector = vector.transpose().map_err(external)?.flatten();
+        let vector = vector.transpose()?.flatten();
         needed.extend([data.clone()].into_iter().chain(vector.clone()));
         entries.push((file, data, vector));
     }
@@ -126,8 +125,8 @@ impl Fsck {
     async fn check_lenders_exist(&self, damages: &[Damage], driver: &Driver) -> Result<()> {
         let (table, mut seen) = (self.table.log.location(), HashSet::new());
         for damage in damages.iter().filter(|damage| damage.lacks_data) {
-            let file = table.resolve(&damage.file.path).map_err(external)?;
-            let folder = file.url.join(".").map_err(external)?;
+            let file = table.resolve(&damage.file.path)?;
+            let folder = file.url.join(".").map_err(Error::from)?;
             if folder.as_str().starts_with(table.url().as_str()) || !seen.insert(folder.clone()) {
                 continue;
             }
@@ -135,7 +134,11 @@ impl Fsck {
             if folders::table_around(&location).await?.is_none() {
                 let mut files = location.store().list(Some(location.root()));
                 if files.try_next().await?.is_none() {
-                    return Err(Error::MissingLender(folder.into()).into());
+                    bail!(
+                        DELTA_MISSING_FILES_UNEXPECTED_VERSION,
+                        "this shallow clone reads {folder}, and neither that folder nor a table \
+                         around it is there; put its source back, or drop the clone"
+                    );
                 }
             }
         }
@@ -176,14 +179,19 @@ impl Fsck {
                 };
                 commit.extend([Action::Add(whole)]);
             } else {
-                return Err(Error::MissingVector(file.path.clone()).into());
+                bail!(
+                    DELTA_DELETION_VECTOR_FILE_NOT_FOUND,
+                    "the deletion vector of {} is missing, so its live rows cannot be told; set \
+                     alluvium.fsck.missingDeletionVectors to reviveRows or dropFile",
+                    file.path
+                );
             }
         }
         // To combine this with another change of a file, its lost vector would have to be read.
         commit.exclude_others();
         commit.metrics([("numRemovedFiles", removed)]);
         commit.finish(driver).await?;
-        record_loans(&*self.table.log.latest().await.map_err(external)?, driver).await;
+        record_loans(&*self.table.log.latest().await?, driver).await;
         Ok(())
     }
 }
@@ -214,7 +222,7 @@ impl Command for Fsck {
             let (mut batches, mut damages) = (self.table.snapshot.files(), Vec::new());
             let location = self.table.log.location();
             let mut moved = MovedFiles::around(location, &driver.session.warehouse);
-            while let Some(batch) = batches.try_next().await.map_err(external)? {
+            while let Some(batch) = batches.try_next().await? {
                 damages.extend(damaged(&batch, location, &mut moved).await?);
             }
             if !self.dry_run {
@@ -226,7 +234,8 @@ impl Command for Fsck {
             if count > damages.len() {
                 let verb = if self.dry_run { "would get" } else { "got" };
                 driver.session.warn(format!(
-                    "{} files of this shallow clone have moved with their source, and its log {verb} their new paths",
+                    "{} files of this shallow clone have moved with their source, and its log \
+                     {verb} their new paths",
                     count - damages.len()
                 ));
             }

@@ -8,7 +8,7 @@
 use std::time::Duration;
 
 use alluvium_catalog::{Catalog, Loan, Pin};
-use alluvium_exec::external;
+use alluvium_error::{Classified, bail, class};
 use alluvium_log::{DeltaLog, Snapshot, before};
 use bytes::Bytes;
 use datafusion::error::Result;
@@ -16,7 +16,7 @@ use itertools::Itertools;
 use url::Url;
 
 use super::vacuum::{END, START, cutoff_of};
-use crate::error::{Error, error_class, error_message};
+use crate::errors;
 use crate::plan::Driver;
 use crate::settings::ASSUME_VACUUM_ENDED;
 use crate::warehouse::{Claim, Note, folders, manages};
@@ -55,7 +55,7 @@ pub(in crate::command) async fn while_holding<T>(
     let warehouse = &driver.session.warehouse;
     let catalog = warehouse.try_catalog()?;
     let known = match &catalog {
-        Some(catalog) => catalog.loans().await.map_err(external)?,
+        Some(catalog) => catalog.loans().await?,
         None => Vec::new(),
     };
     let mut lenders = warehouse.owners_of_files(version, &known).await?;
@@ -70,9 +70,7 @@ pub(in crate::command) async fn while_holding<T>(
     };
     let files = Note::files_of(version).await?;
     let loans = match &catalog {
-        Some(catalog) => {
-            (catalog.borrow(borrower.folder, &lenders, &pin).await).map_err(external)?
-        }
+        Some(catalog) => (catalog.borrow(borrower.folder, &lenders, &pin).await)?,
         None => Vec::new(),
     };
     let notes = leave_notes(&borrower, &lenders, &files, driver).await;
@@ -83,7 +81,7 @@ pub(in crate::command) async fn while_holding<T>(
         Err(error) => (false, Err(error)),
     };
     if let Some(catalog) = catalog {
-        let settled = catalog.settle(&loans, is_kept).await.map_err(external);
+        let settled = catalog.settle(&loans, is_kept).await.map_err(Into::into);
         let what = "The source keeps this version's files for a day";
         driver.session.warn_of(what, settled);
     }
@@ -91,7 +89,7 @@ pub(in crate::command) async fn while_holding<T>(
         // A note that stays only keeps files, and its lender's VACUUM tells of it.
         _ = match &result {
             Ok(_) => warehouse.delete_older_notes(&note).await,
-            Err(error) if error_class(error) == Some("DELTA_COMMIT_OUTCOME_UNKNOWN") => Ok(()),
+            Err(error) if error.is(class::DELTA_COMMIT_OUTCOME_UNKNOWN) => Ok(()),
             Err(_) => note.delete().await,
         };
     }
@@ -117,8 +115,9 @@ async fn leave_notes(
         match write.await {
             Ok(note) => notes.push(note),
             Err(error) => driver.session.warn(format!(
-                "No note of this shallow clone could be left in {lender}, so only a VACUUM with this warehouse spares its files: {}",
-                error_message(&error)
+                "No note of this shallow clone could be left in {lender}, so only a VACUUM with \
+                 this warehouse spares its files: {}",
+                error.shown()
             )),
         }
     }
@@ -134,11 +133,8 @@ async fn check_lenders(
     let warehouse = &driver.session.warehouse;
     let (mut purged, mut older) = (Vec::new(), Vec::new());
     if let Some(catalog) = catalog {
-        purged = catalog
-            .purged_now(warehouse.now_ms())
-            .await
-            .map_err(external)?;
-        older = catalog.loans().await.map_err(external)?;
+        purged = catalog.purged_now(warehouse.now_ms()).await?;
+        older = catalog.loans().await?;
     }
     let table = warehouse.log(&pin.table)?;
     for lender in lenders {
@@ -156,9 +152,9 @@ async fn check_lenders(
             loan.pin.is_none() && (&loan.borrower, &loan.lender) == (&pin.table, lender)
         };
         if manages(&purged, &pin.table) || !older.iter().any(is_tables) {
-            return Err(Error::table_not_found(lender, None));
+            return Err(errors::table_not_found(lender, None));
         }
-        let latest = table.latest().await.map_err(external)?;
+        let latest = table.latest().await?;
         let retention = latest.table().config().deleted_file_retention;
         if has_expired(
             &table,
@@ -167,7 +163,12 @@ async fn check_lenders(
         )
         .await?
         {
-            return Err(Error::LenderPurged(pin.version).into());
+            bail!(
+                DELTA_MISSING_FILES_UNEXPECTED_VERSION,
+                "version {} reads files of a purged table, which last only for the clone's \
+                 delta.deletedFileRetentionDuration; raise that, or choose a later version",
+                pin.version
+            );
         }
     }
     Ok(())
@@ -183,9 +184,14 @@ pub(in crate::command) async fn check_no_vacuum(
     if driver.settings.is_on(ASSUME_VACUUM_ENDED) || !is_at_risk(needed, i64::MAX).await? {
         return Ok(());
     }
-    match running_cutoff(vacuumed).await.map_err(external)? {
+    match running_cutoff(vacuumed).await? {
         Some(cutoff) if is_at_risk(needed, cutoff).await? => {
-            Err(Error::VacuumRunning(vacuumed.location().to_string()).into())
+            bail!(
+                DELTA_CONCURRENT_VACUUM,
+                "a VACUUM of {} has not ended, and may be deleting files that this statement \
+                 needs; if it was interrupted, set alluvium.vacuum.assumeEnded = true",
+                vacuumed.location()
+            )
         }
         _ => Ok(()),
     }
@@ -200,19 +206,16 @@ async fn is_at_risk(needed: Option<(&DeltaLog, i64)>, cutoff: i64) -> Result<boo
 
 /// Whether `version` was followed by another by `cutoff`. A folder of plain files has no other.
 async fn has_expired(table: &DeltaLog, version: i64, cutoff: i64) -> Result<bool> {
-    let latest = table.try_latest().await.map_err(external)?;
+    let latest = table.try_latest().await?;
     let Some(latest) = latest.filter(|latest| version < latest.version()) else {
         return Ok(false);
     };
-    let retained = table
-        .versions_after(&latest, cutoff)
-        .await
-        .map_err(external)?;
+    let retained = table.versions_after(&latest, cutoff).await?;
     Ok(!retained.contains(&(version + 1)))
 }
 
 /// The latest cutoff of a VACUUM that has not ended.
-async fn running_cutoff(log: &DeltaLog) -> alluvium_log::Result<Option<i64>> {
+async fn running_cutoff(log: &DeltaLog) -> alluvium_error::Result<Option<i64>> {
     let Some(latest) = log.try_latest().await? else {
         return Ok(None);
     };

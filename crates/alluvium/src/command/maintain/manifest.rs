@@ -3,10 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use alluvium_exec::external;
 use alluvium_log::{
-    Action, Add, DeltaLog, Error as LogError, Snapshot, TableDescriptor, encode_path,
-    partition_directory,
+    Action, Add, DeltaLog, Snapshot, TableDescriptor, encode_path, partition_directory,
 };
 use arrow::array::ArrayRef;
 use datafusion::error::Result;
@@ -23,13 +21,13 @@ const CONCURRENT_WRITES: usize = 16;
 
 /// Refuses a version whose files would be misread without its log.
 pub(in crate::command) async fn check_manifest_allowed(snapshot: &Snapshot) -> Result<()> {
-    snapshot.table().check_plain_files().map_err(external)?;
+    snapshot.table().check_plain_files()?;
     match files_where(snapshot, |file| file.deletion_vector.is_some())
         .await?
         .is_empty()
     {
         true => Ok(()),
-        false => Err(external(LogError::ManifestWithVectors)),
+        false => Err(alluvium_log::errors::manifest_with_vectors().into()),
     }
 }
 
@@ -69,10 +67,10 @@ impl Manifests {
 
     /// Goes on until no commit came in between, so that a slow writer leaves no old list behind.
     pub async fn write(&self, log: &DeltaLog) -> Result<()> {
-        let mut snapshot = log.latest().await.map_err(external)?;
+        let mut snapshot = log.latest().await?;
         loop {
             self.write_version(&snapshot).await?;
-            match log.latest().await.map_err(external)? {
+            match log.latest().await? {
                 latest if latest.version() == snapshot.version() => return Ok(()),
                 latest => snapshot = latest,
             }
@@ -96,7 +94,7 @@ impl Manifests {
         })
         .await?
         {
-            let url = location.resolve(&file.path).map_err(external)?.url;
+            let url = location.resolve(&file.path)?.url;
             lists
                 .entry(manifest_of(table, &file))
                 .or_default()
@@ -117,7 +115,7 @@ impl Manifests {
         };
         stale.retain(|name| !lists.contains_key(name));
         let put = |(name, list): (String, String)| async move {
-            let file = location.resolve(&encode_path(&name)).map_err(external)?;
+            let file = location.resolve(&encode_path(&name))?;
             Ok::<_, datafusion::error::DataFusionError>(
                 file.store.put(&file.path, list.into()).await.map(drop)?,
             )

@@ -10,7 +10,6 @@ mod restore;
 mod vacuum;
 mod versions;
 
-use alluvium_exec::external;
 use alluvium_sql::{Maintenance, TableName};
 use datafusion::error::Result;
 
@@ -30,7 +29,7 @@ pub(super) async fn bind(
 ) -> Result<Bound> {
     let open = async || -> Result<_> {
         let table = context.open(name).await?;
-        table.descriptor().check_writable().map_err(external)?;
+        table.descriptor().check_writable()?;
         Ok(table)
     };
     Ok(match sql {

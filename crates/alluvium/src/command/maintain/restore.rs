@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use alluvium_exec::external;
 use alluvium_log::{CommitInfo, Feature, Snapshot};
 use alluvium_sql::TimeTravel;
 use arrow::array::ArrayRef;
@@ -81,7 +80,7 @@ impl Restore {
                 && name.and_then(|name| Feature::named(name)) == Some(feature)
         };
         let since = self.wanted.version() + 1..=now.version();
-        let commits = self.table.log.commit_infos(since).await.map_err(external)?;
+        let commits = self.table.log.commit_infos(since).await?;
         Ok(!commits.iter().any(drops_feature))
     }
 
@@ -98,7 +97,7 @@ impl Restore {
         check_files_exist(wanted).await?;
         let keeps_row_ids = self.keeps_row_ids().await?;
         let definition = table.descriptor().restored(wanted.table(), keeps_row_ids);
-        commit.set_table(definition.map_err(external)?);
+        commit.set_table(definition?);
         commit.extend(clustering_change(Some(&table.snapshot), wanted));
         let mut difference = Difference::of(Some(&table.snapshot)).await?;
         let take = |file| match keeps_row_ids {

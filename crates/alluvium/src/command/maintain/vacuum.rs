@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::fmt;
 use std::time::Duration;
 
-use alluvium_exec::external;
+use alluvium_error::{Classified, bail};
 use alluvium_log::{CHANGE_FOLDER, CommitInfo, FileNames, Snapshot, before, encode_path};
 use alluvium_spark::same_name;
 use arrow::array::ArrayRef;
@@ -20,7 +20,6 @@ use url::Url;
 use crate::bind::Context;
 use crate::command::commit::Commit;
 use crate::command::results::{columns, from_json};
-use crate::error::{Error, conflicting_version};
 use crate::plan::{Command, Driver, Work};
 use crate::settings::RETENTION_CHECK;
 use crate::table::Table;
@@ -39,7 +38,13 @@ pub(super) fn bind(context: &Context, table: Table, sql: alluvium_sql::Vacuum) -
         Duration::try_from_secs_f64(hours * 3600.0).unwrap_or(Duration::MAX)
     });
     if retention < own && context.settings.is_on(RETENTION_CHECK) {
-        return Err(Error::RetentionTooShort(own.as_secs_f64() / 3600.0).into());
+        bail!(
+            DELTA_VACUUM_RETENTION_PERIOD_TOO_SHORT,
+            "the table keeps files for {} hours, and less can delete those that readers and \
+             writers are using; if there are none, set \
+             spark.databricks.delta.retentionDurationCheck.enabled = false",
+            own.as_secs_f64() / 3600.0
+        );
     }
     Ok(Vacuum {
         table,
@@ -119,7 +124,7 @@ impl Vacuum {
         let (log, cutoff) = (&self.table.log, log_cutoff(now, self.retention));
         let mut released = FileNames::below(log.location());
         let is_cut = log.expired_files(&self.table.snapshot, cutoff, &mut released);
-        if is_cut.await.map_err(external)? {
+        if is_cut.await? {
             let warning = "VACUUM LITE finds only the files that the remaining log tells of; run VACUUM FULL now and then";
             driver.session.warn(warning.to_owned());
         }
@@ -180,7 +185,7 @@ impl Vacuum {
                 .table
                 .log
                 .retained_files(snapshot, cutoff, is_longer, &mut needed);
-            retained.await.map_err(external)?;
+            retained.await?;
         }
         let warehouse = &driver.session.warehouse;
         let doubts = warehouse
@@ -209,7 +214,7 @@ impl Vacuum {
                 Err(error) if is_out_of_space(&error) => {}
                 started => return Ok((Some(started?), deleted as u64)),
             }
-            let latest = log.latest().await.map_err(external)?;
+            let latest = log.latest().await?;
             self.spare(candidates, Some(&latest), now, driver).await?;
             let files = &mut candidates.listing.files;
             if files.is_empty() {
@@ -263,7 +268,7 @@ impl Vacuum {
     ) -> Result<u64> {
         let (log, location) = (&self.table.log, self.table.log.location());
         let overtaken = match started > self.table.snapshot.version() + 1 {
-            true => Some(log.just_committed(started).await.map_err(external)?),
+            true => Some(log.just_committed(started).await?),
             false => None,
         };
         self.spare(&mut candidates, overtaken.as_deref(), now, driver)
@@ -300,11 +305,8 @@ impl Vacuum {
 
     async fn end(&self, deleted: Option<u64>, folders: usize, driver: &Driver) -> Result<()> {
         loop {
-            let mut commit = Commit::new(
-                END,
-                &self.table.log,
-                Some(&self.table.log.latest().await.map_err(external)?),
-            );
+            let mut commit =
+                Commit::new(END, &self.table.log, Some(&self.table.log.latest().await?));
             commit.parameter(
                 "status",
                 if deleted.is_some() {
@@ -320,7 +322,7 @@ impl Vacuum {
                 ]
             }));
             match commit.finish_even_if_empty(driver).await {
-                Err(error) if conflicting_version(&error).is_some() => {}
+                Err(error) if error.winning_version().is_some() => {}
                 Err(error) if is_out_of_space(&error) => {
                     driver.session.warn(STILL_FULL.to_owned());
                     return Ok(());

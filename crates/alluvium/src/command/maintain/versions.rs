@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use alluvium_exec::external;
+use alluvium_error::bail;
 use alluvium_log::{Action, Add, CLUSTERING_DOMAIN, DomainMetadata, FileLocation, Snapshot};
 use datafusion::error::Result;
 use futures::TryStreamExt;
@@ -10,7 +10,6 @@ use itertools::Itertools;
 use twox_hash::XxHash3_128;
 
 use crate::command::commit::Commit;
-use crate::error::Error;
 use crate::warehouse::folders;
 
 const NAMED_FILES: usize = 10;
@@ -44,7 +43,7 @@ impl<'a> Difference<'a> {
     pub async fn of(present: Option<&'a Snapshot>) -> Result<Self> {
         let mut unwanted = HashSet::new();
         if let Some(mut batches) = present.map(Snapshot::files) {
-            while let Some(batch) = batches.try_next().await.map_err(external)? {
+            while let Some(batch) = batches.try_next().await? {
                 let rows = batch.live().set_indices();
                 unwanted.extend(rows.map(|row| digest(&batch.key(row))));
             }
@@ -62,7 +61,7 @@ impl<'a> Difference<'a> {
     ) -> Result<(FileCount, FileCount)> {
         let (mut all, mut added) = (FileCount::default(), FileCount::default());
         let mut batches = wanted.files();
-        while let Some(batch) = batches.try_next().await.map_err(external)? {
+        while let Some(batch) = batches.try_next().await? {
             for rows in batch
                 .live()
                 .set_indices()
@@ -71,7 +70,7 @@ impl<'a> Difference<'a> {
             {
                 let mut actions = Vec::new();
                 for row in rows {
-                    let mut file = take(batch.add(*row).map_err(external)?)?;
+                    let mut file = take(batch.add(*row)?)?;
                     all.add(&file);
                     if !self.unwanted.remove(&digest(&file.key())) {
                         added.add(&file);
@@ -91,13 +90,13 @@ impl<'a> Difference<'a> {
             return Ok(removed);
         };
         let mut batches = present.files();
-        while let Some(batch) = batches.try_next().await.map_err(external)? {
+        while let Some(batch) = batches.try_next().await? {
             let is_unwanted = |row: &usize| self.unwanted.contains(&digest(&batch.key(*row)));
             let rows = batch.live().set_indices().filter(is_unwanted).collect_vec();
             for rows in rows.chunks(FILES_AT_ONCE) {
                 let mut actions = Vec::new();
                 for row in rows {
-                    let file = batch.add(*row).map_err(external)?;
+                    let file = batch.add(*row)?;
                     removed.add(&file);
                     actions.push(Action::Remove(file.to_remove(now, true)));
                 }
@@ -140,18 +139,14 @@ pub(in crate::command) async fn check_files_exist(version: &Snapshot) -> Result<
             && listed.contains(&digest(file.path.as_ref()))
     };
     let (mut batches, mut gone, mut names) = (version.files(), HashSet::new(), Vec::new());
-    while let Some(batch) = batches.try_next().await.map_err(external)? {
+    while let Some(batch) = batches.try_next().await? {
         let rows = batch.live().set_indices().collect_vec();
         for rows in rows.chunks(FILES_AT_ONCE) {
             let mut needed = Vec::new();
             for row in rows {
-                needed.push(
-                    location
-                        .resolve(batch.paths().value(*row))
-                        .map_err(external)?,
-                );
+                needed.push(location.resolve(batch.paths().value(*row))?);
                 if let Some(vector) = batch.deletion_vector(*row) {
-                    needed.extend(vector.file(location).map_err(external)?);
+                    needed.extend(vector.file(location)?);
                 }
             }
             needed.retain(|file| !is_listed(file));
@@ -166,20 +161,16 @@ pub(in crate::command) async fn check_files_exist(version: &Snapshot) -> Result<
         return Ok(());
     }
     let (version, count, names) = (version.version(), gone.len(), names.iter().join(", "));
-    Err(Error::MissingFiles {
-        version,
-        count,
-        names,
-    }
-    .into())
+    bail!(
+        DELTA_MISSING_FILES_UNEXPECTED_VERSION,
+        "version {version} needs {count} files that are gone, perhaps by VACUUM: {names}"
+    )
 }
 
 /// The files in the folder of a large table in a remote store, where one request lists a thousand.
 async fn listed_if_many(version: &Snapshot) -> Result<HashSet<u128>> {
     let table = version.location();
-    if table.url().scheme() == "file"
-        || version.totals().await.map_err(external)?.num_files < FILES_AT_ONCE as i64
-    {
+    if table.url().scheme() == "file" || version.totals().await?.num_files < FILES_AT_ONCE as i64 {
         return Ok(HashSet::new());
     }
     let files = table.store().list(Some(table.root()));

@@ -20,14 +20,13 @@ use alluvium_log::ReadSet;
 use alluvium_spark::has_subquery;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Schema};
+pub(super) use bind::bind;
 use datafusion::common::JoinType;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use serde_json::{Value, json};
-
-pub(super) use bind::bind;
 
 use self::source::Source;
 use super::commit::Commit;

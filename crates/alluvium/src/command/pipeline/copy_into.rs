@@ -5,6 +5,7 @@
 
 use std::fmt;
 
+use alluvium_error::err;
 use alluvium_exec::write::check_rows;
 use alluvium_files::{FileList, Purpose, Retyped, cast_while_reading};
 use alluvium_log::{Action, Snapshot, Txn};
@@ -24,7 +25,7 @@ use crate::bind::files::{open, table_options};
 use crate::bind::{Context, LoadedRelations};
 use crate::command::commit::Commit;
 use crate::command::results::{AFFECTED_ROWS, INSERTED_ROWS, counts, schema_of};
-use crate::error::Error;
+use crate::errors;
 use crate::plan::{Command, Driver, Sink, Work};
 use crate::stream::files;
 use crate::stream::ledger::{EMPTY, Ledger, NewLedger};
@@ -73,7 +74,7 @@ pub(super) async fn bind(context: &Context<'_>, sql: &alluvium_sql::CopyInto) ->
             ("force", Ok(flag)) => force = flag,
             ("mergeschema", Ok(flag)) => merges_schema = flag,
             _ => {
-                return Err(Error::InvalidOption(
+                return Err(errors::invalid_option(
                     format!("{key} = {value}"),
                     "COPY_OPTIONS takes force and mergeSchema, each true or false",
                 )
@@ -133,10 +134,14 @@ pub(super) async fn bind(context: &Context<'_>, sql: &alluvium_sql::CopyInto) ->
             .collect();
         target = target.evolve(context, incoming, false)?;
     }
-    let unknown = |name: &String| Error::CopiedColumn {
-        column: name.clone(),
-        wanted: column_list(target.rules.fields()),
-        given: column_list(source.schema().fields()),
+    let unknown = |name: &String| {
+        err!(
+            COPY_INTO_SCHEMA_MISMATCH_WITH_TARGET_TABLE,
+            "the table has no column {name}. The table has ({}); the files have ({}). To add \
+             columns, use COPY_OPTIONS ('mergeSchema' = 'true')",
+            column_list(target.rules.fields()),
+            column_list(source.schema().fields())
+        )
     };
     let columns: Vec<_> = names
         .iter()
@@ -173,7 +178,7 @@ async fn chosen_files(context: &Context<'_>, sql: &alluvium_sql::CopyInto) -> Re
             .iter()
             .find(|name| list.files.iter().all(|file| file.name != **name))
         {
-            return Err(alluvium_files::Error::PathNotFound(list.url(missing)).into());
+            return Err(alluvium_files::errors::path_not_found(list.url(missing)).into());
         }
         list.files.retain(|file| names.contains(&file.name));
     }
@@ -231,12 +236,9 @@ fn column_names(
         (false, _) => sql.columns.clone(),
     };
     if names.len() != given.len() {
-        return Err(Error::InsertArity {
-            table: target.table.id.to_string(),
-            wanted: names.join(", "),
-            given: column_list(given),
-        }
-        .into());
+        return Err(
+            errors::insert_arity(&target.table.id, names.join(", "), column_list(given)).into(),
+        );
     }
     check_distinct(names.iter().map(String::as_str))?;
     Ok(names)

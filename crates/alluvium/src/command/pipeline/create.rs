@@ -5,7 +5,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use alluvium_catalog::QualifiedName;
-use alluvium_exec::external;
 use alluvium_log::{TableDefinition, canonical_property_key};
 use alluvium_sql::{CreateDerived, CreateMode, DerivedKind, OnViolation};
 use arrow::array::ArrayRef;
@@ -23,7 +22,7 @@ use crate::command::Bound;
 use crate::command::alter::check_not_reserved;
 use crate::command::create::session_properties;
 use crate::command::results::columns;
-use crate::error::Error;
+use crate::errors;
 use crate::plan::{Command, Driver, Work};
 use crate::stream::FORMAT;
 use crate::table::{Rules, Table, check_distinct, schema_of_columns, schema_of_rows};
@@ -41,7 +40,7 @@ pub(super) async fn bind(context: &Context<'_>, sql: &CreateDerived) -> Result<B
         &context.env.parameters,
     );
     if !parameters.named.is_empty() || !parameters.positional.is_empty() {
-        return Err(Error::unsupported("A parameter in a stored query"));
+        return Err(errors::unsupported("A parameter in a stored query"));
     }
     check_not_reserved(&sql.properties)?;
     check_distinct(sql.expectations.iter().map(|rule| rule.name.as_str()))?;
@@ -62,7 +61,7 @@ pub(super) async fn bind(context: &Context<'_>, sql: &CreateDerived) -> Result<B
             }
             .into());
         }
-        (Some(_), CreateMode::Create) => return Err(Error::TableExists(name.to_string()).into()),
+        (Some(_), CreateMode::Create) => return Err(errors::table_exists(&name).into()),
         (Some(_), _) => Some(open(context, &sql.name, sql.kind).await?),
     };
     let (old, previous) = old.unzip();
@@ -181,14 +180,14 @@ async fn check_no_cycle(
     let (mut waiting, mut seen) = (Vec::from_iter(derivation.reads.clone()), BTreeSet::new());
     while let Some(location) = waiting.pop() {
         if own.contains(&Some(location.clone())) {
-            return Err(Error::PipelineCycle(name.to_string()).into());
+            return Err(errors::pipeline_cycle(name).into());
         }
         let log = context
             .session
             .warehouse
-            .log(&Url::parse(&location).map_err(external)?)?;
+            .log(&crate::warehouse::folder_url(&location)?)?;
         if seen.insert(location)
-            && let Some(snapshot) = log.try_latest().await.map_err(external)?
+            && let Some(snapshot) = log.try_latest().await?
         {
             waiting.extend(
                 Derivation::of(&snapshot)?
@@ -236,21 +235,18 @@ impl Output {
             || old.metadata().partition_columns != new.metadata().partition_columns
             || !self.has_keys_of(stated)
         {
-            return Err(Error::unsupported(
+            return Err(errors::unsupported(
                 "Other columns, partitioning or clustering keys in CREATE OR REFRESH, which keeps the rows (use CREATE OR REPLACE),",
             ));
         }
         let mut edit = old.edit();
         edit.set_description(sql.comment.clone());
-        let changed = edit
-            .finish()
-            .and_then(|table| {
-                table.with_properties(
-                    sql.properties.iter().map(|(key, value)| (key, value)),
-                    [""; 0],
-                )
-            })
-            .map_err(external)?;
+        let changed = edit.finish().and_then(|table| {
+            table.with_properties(
+                sql.properties.iter().map(|(key, value)| (key, value)),
+                [""; 0],
+            )
+        })?;
         if (changed.metadata(), changed.protocol()) != (old.metadata(), old.protocol()) {
             self.table = Arc::new(changed);
         }

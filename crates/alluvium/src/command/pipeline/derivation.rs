@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use alluvium_exec::external;
+use alluvium_error::Error;
 use alluvium_log::{Action, Add, DomainMetadata, Snapshot, StructType};
 use alluvium_spark::parse_time_zone;
 use alluvium_sql::{DerivedKind, OnViolation, parse_query, parse_streaming_query};
@@ -15,7 +15,7 @@ use datafusion::logical_expr::LogicalPlan;
 use serde::{Deserialize, Serialize};
 
 use crate::bind::{Context, LoadedRelations};
-use crate::error::Error;
+use crate::errors;
 use crate::stream::{FORMAT, Inputs, NEWEST_FORMAT, OTHER_FOLDER, Position, decode};
 use crate::warehouse::CurrentSchema;
 
@@ -147,7 +147,7 @@ impl Derivation {
         };
         Ok(Action::DomainMetadata(DomainMetadata {
             domain: DOMAIN.to_owned(),
-            configuration: serde_json::to_string(&stored).map_err(external)?,
+            configuration: serde_json::to_string(&stored).map_err(Error::from)?,
             removed: false,
         }))
     }
@@ -173,7 +173,7 @@ impl Derivation {
             DerivedKind::StreamingTable => parse_streaming_query(&self.query.sql),
             DerivedKind::MaterializedView => parse_query(&self.query.sql),
         };
-        let query = query.map_err(external)?;
+        let query = query?;
         let relations = LoadedRelations::of_query(context, &query, &[]).await;
         let reads = context
             .snapshots()
@@ -185,7 +185,7 @@ impl Derivation {
         if let Some(folder) = context.paths.used_current_folder()?
             && !self.reads.is_subset(&reads)
         {
-            return Err(Error::invalid_path(folder, OTHER_FOLDER));
+            return Err(errors::invalid_path(folder, OTHER_FOLDER));
         }
         self.reads = reads;
         crate::table::in_time_zone(rows, context.env.time_zone)

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use alluvium_exec::{Spool, external};
+use alluvium_error::bail;
+use alluvium_exec::Spool;
 use alluvium_files::Retyped;
 use alluvium_spark::project;
 use alluvium_sql::{OnViolation, parse_expr};
@@ -19,7 +20,6 @@ use itertools::Itertools;
 use super::derivation::Expectation;
 use super::quarantine::RULE_COLUMN;
 use crate::bind::Context;
-use crate::error::Error;
 use crate::plan::Driver;
 use crate::table;
 
@@ -97,11 +97,13 @@ impl Judged {
                                 ),
                             }
                         });
-                    return Err(Error::ExpectationFailed(
+                    bail!(
+                        EXPECTATION_VIOLATION,
+                        "the expectation {} is violated by the row with {}, so its batch was not \
+                         written",
                         format!("{} ({})", rule.name, rule.sql),
-                        values.collect_vec().join(", "),
-                    )
-                    .into());
+                        values.collect_vec().join(", ")
+                    );
                 }
             }
         }
@@ -156,5 +158,5 @@ impl Judged {
 pub(super) fn bind_expectation(context: &Context, sql: &str, rows: &LogicalPlan) -> Result<Expr> {
     context
         .expr_binder()
-        .condition(&parse_expr(sql).map_err(external)?, rows.schema())
+        .condition(&parse_expr(sql)?, rows.schema())
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use alluvium_error::Classified;
 use alluvium_exec::Spool;
 use alluvium_exec::scan::{DeltaScan, METADATA_COLUMN};
 use alluvium_log::{DataType, Snapshot};
@@ -25,7 +26,6 @@ use super::row_changes::{self, Changes};
 use super::{Derivation, Output, RESULT, Refreshed, digest, linearity};
 use crate::bind::Context;
 use crate::command::results::columns;
-use crate::error::conflicting_version;
 use crate::plan::{Command, Driver, Work};
 use crate::table::{self, Table, Target, column_index};
 
@@ -372,7 +372,7 @@ impl Refresh {
         match &outcome {
             _ if basis.totals == old.totals => {}
             Ok(_) => delete_totals(location, old.totals.as_deref()).await,
-            Err(error) if conflicting_version(error).is_some() => {
+            Err(error) if error.winning_version().is_some() => {
                 delete_totals(location, basis.totals.as_deref()).await
             }
             Err(_) => {}

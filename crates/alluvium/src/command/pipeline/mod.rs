@@ -15,6 +15,7 @@ mod quarantine;
 mod row_changes;
 mod streaming;
 
+use alluvium_error::{Classified, bail, class};
 use alluvium_log::{Action, Snapshot, TableDescriptor};
 use alluvium_sql::{CatalogChange, DerivedKind, Pipeline, RelationKind, TableName};
 use arrow::array::ArrayRef;
@@ -27,7 +28,7 @@ use self::output::Output;
 use super::results::{columns, from_json};
 use super::{Bound, catalog};
 use crate::bind::Context;
-use crate::error::{Error, error_class};
+use crate::errors;
 use crate::table::Table;
 
 const RESULT: &str = "method STRING, reason STRING, num_affected_rows BIGINT, lag_seconds DOUBLE";
@@ -61,7 +62,7 @@ pub(super) async fn bind(context: &Context<'_>, sql: &Pipeline) -> Result<Bound>
             if_exists,
         } => {
             match open(context, name, *kind).await {
-                Err(error) if error_class(&error) != Some("TABLE_OR_VIEW_NOT_FOUND") => {
+                Err(error) if !error.is(class::TABLE_OR_VIEW_NOT_FOUND) => {
                     return Err(error);
                 }
                 _ => {}
@@ -87,9 +88,7 @@ async fn open(
     let table = context.open(name).await?;
     match Derivation::of(&table.snapshot)?.filter(|derivation| derivation.kind() == kind) {
         Some(derivation) => Ok((table, derivation)),
-        None => {
-            Err(Error::NotFor(kind.keywords(), name.to_string(), "another kind of table").into())
-        }
+        None => Err(errors::not_for(kind.keywords(), name, "another kind of table").into()),
     }
 }
 
@@ -117,7 +116,11 @@ pub(super) fn complete_commit(
             || operation == "RESTORE"
             || (is_view && (changes_columns || actions.iter().any(changes_rows)))
         {
-            return Err(Error::Derived(operation.to_owned(), derivation.kind().keywords()).into());
+            bail!(
+                EXPECT_TABLE_NOT_VIEW,
+                "{operation} cannot change a {}; change its source or its query, and refresh it",
+                derivation.kind().keywords()
+            );
         }
     }
     Ok(copy_into::forget_files(base).filter(|_| replaces))

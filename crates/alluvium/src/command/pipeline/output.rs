@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use alluvium_catalog::{Content, Error as CatalogError, Folder, QualifiedName};
-use alluvium_exec::external;
+use alluvium_catalog::{Content, Folder, QualifiedName};
+use alluvium_error::Kind;
 use alluvium_log::{
     Action, DeltaLog, Evolution, Snapshot, StructType, TableDefinition, TableDescriptor,
 };
@@ -14,7 +14,7 @@ use datafusion::logical_expr::LogicalPlan;
 
 use crate::bind::Context;
 use crate::command::commit::Commit;
-use crate::error::Error;
+use crate::errors;
 use crate::plan::{Driver, Sink};
 use crate::table::{Rules, Table, fits_without_loss, require_column, schema_of_rows};
 use crate::warehouse::TableId;
@@ -33,7 +33,7 @@ pub(super) struct Output {
 
 impl Output {
     pub fn of(table: Table) -> Result<Self> {
-        let keys = table.snapshot.clustering_columns().map_err(external)?;
+        let keys = table.snapshot.clustering_columns()?;
         Ok(Self {
             table: Arc::clone(table.descriptor()),
             id: table.id,
@@ -50,7 +50,7 @@ impl Output {
             id: TableId::Path(log.location().url().clone()),
             log,
             base: None,
-            table: Arc::new(TableDescriptor::unmanaged(columns, Vec::new()).map_err(external)?),
+            table: Arc::new(TableDescriptor::unmanaged(columns, Vec::new())?),
             keys: Vec::new(),
             is_new: true,
         })
@@ -58,7 +58,7 @@ impl Output {
 
     /// The table as it is now.
     pub async fn reopened(&self) -> Result<Self> {
-        let snapshot = self.log.latest().await.map_err(external)?;
+        let snapshot = self.log.latest().await?;
         Self::of(Table {
             id: self.id.clone(),
             managed: true,
@@ -98,8 +98,7 @@ impl Output {
             ..definition
         };
         let table =
-            TableDescriptor::create(definition, base.as_ref().map(|base| base.table().as_ref()))
-                .map_err(external)?;
+            TableDescriptor::create(definition, base.as_ref().map(|base| base.table().as_ref()))?;
         Ok(Self {
             id,
             log,
@@ -129,7 +128,7 @@ impl Output {
     /// For a commit that adds rows: the table with their new columns and fields.
     pub fn with_room_for(self, rows: &LogicalPlan) -> Result<Self> {
         let (incoming, mut edit) = (schema_of_rows(rows.schema().as_arrow())?, self.table.edit());
-        let misfit = |reason| Err(Error::StreamSchema(self.id.to_string(), reason).into());
+        let misfit = |reason| Err(errors::stream_schema(&self.id, reason).into());
         if let Some(lost) = edit
             .schema
             .fields
@@ -164,7 +163,7 @@ impl Output {
         if edit.schema == *self.table.schema() {
             return Ok(self);
         }
-        let table = Arc::new(edit.finish().map_err(external)?);
+        let table = Arc::new(edit.finish()?);
         Ok(Self { table, ..self })
     }
 
@@ -191,9 +190,7 @@ impl Output {
             commit.set_table(self.table.as_ref().clone());
         }
         if self.is_new && !self.keys.is_empty() {
-            commit.extend([Action::DomainMetadata(
-                self.table.clustering(&self.keys).map_err(external)?,
-            )]);
+            commit.extend([Action::DomainMetadata(self.table.clustering(&self.keys)?)]);
         }
         if replaces_rows || self.is_new {
             commit.remove_all().await?;
@@ -258,10 +255,10 @@ impl Output {
             .create(name, &Content::Delta(folder.clone()), warehouse.now_ms())
             .await
         {
-            Err(
-                error @ (CatalogError::AlreadyExists { .. } | CatalogError::NamespaceNotFound(_)),
-            ) => warehouse.discard(&folder).await.and(Err(external(error))),
-            named => named.map(|()| outcome).map_err(external),
+            Err(error) if matches!(error.class().kind(), Kind::AlreadyExists | Kind::NotFound) => {
+                warehouse.discard(&folder).await.and(Err(error.into()))
+            }
+            named => named.map(|()| outcome).map_err(Into::into),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use alluvium_catalog::QualifiedName;
-use alluvium_exec::external;
+use alluvium_error::{Classified, Error};
 use alluvium_log::{Action, Add, Snapshot, StructField, StructType, TableDefinition, Txn, before};
 use datafusion::error::Result;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident};
@@ -19,7 +19,7 @@ use super::delivery::Delivery;
 use super::derivation::Quarantined;
 use super::{Derivation, Output};
 use crate::bind::{Context, delta_relation};
-use crate::error::{Error, conflicting_version};
+use crate::errors;
 use crate::plan::Driver;
 use crate::stream::ledger::OWN_FOLDER;
 use crate::table::{Table, schema_of_rows};
@@ -40,8 +40,8 @@ async fn side_table(derivation: &Derivation, driver: &Driver) -> Result<Option<O
     let log = driver
         .session
         .warehouse
-        .log(&Url::parse(location).map_err(external)?)?;
-    let Some(snapshot) = log.try_latest().await.map_err(external)? else {
+        .log(&crate::warehouse::folder_url(location)?)?;
+    let Some(snapshot) = log.try_latest().await? else {
         return Ok(None);
     };
     Output::of(Table {
@@ -60,7 +60,10 @@ fn waiting_room(main: &Output, columns: StructType, driver: &Driver) -> Result<O
         .location()
         .url()
         .join(&format!("{OWN_FOLDER}/quarantined/"));
-    let log = driver.session.warehouse.log(&folder.map_err(external)?)?;
+    let log = driver
+        .session
+        .warehouse
+        .log(&folder.map_err(Error::from)?)?;
     Output::unlogged(log, columns)
 }
 
@@ -80,10 +83,7 @@ pub(super) async fn hold_quarantined(
 ) -> Result<Option<Quarantined>> {
     let warehouse = &driver.session.warehouse;
     let dropped = match warehouse.try_catalog()? {
-        Some(catalog) => catalog
-            .dropped(warehouse.now_ms())
-            .await
-            .map_err(external)?,
+        Some(catalog) => catalog.dropped(warehouse.now_ms()).await?,
         None => Vec::new(),
     };
     let is_dropped = |side: &Output| {
@@ -92,10 +92,9 @@ pub(super) async fn hold_quarantined(
     };
     let side = side_table(&batch.derivation, driver).await?;
     let side = side.filter(|side| !is_dropped(side)).ok_or_else(|| {
-        Error::UnreadableState(
+        errors::unreadable_state(
             format!("the side table of {}", batch.output.id),
-            "it was dropped; bring it back with UNDROP, or define the table again for a new one"
-                .to_owned(),
+            "it was dropped; bring it back with UNDROP, or define the table again for a new one",
         )
     })?;
     let replaces = batch.replaces_rows;
@@ -147,7 +146,7 @@ pub(super) async fn settle_quarantine(
         }
         match move_rows(main, side, held, receipt.clone(), driver).await {
             Ok(()) => break,
-            Err(error) if conflicting_version(&error).is_some() => {}
+            Err(error) if error.winning_version().is_some() => {}
             Err(error) => failure = Some(error),
         }
     }
@@ -169,7 +168,7 @@ async fn move_rows(
     };
     let waiting = waiting_room(main, columns.clone(), driver)?;
     let (folder, table) = (waiting.log.location().clone(), Arc::clone(&waiting.table));
-    let files = Snapshot::detached(folder, table, held.files.clone()).map_err(external)?;
+    let files = Snapshot::detached(folder, table, held.files.clone())?;
     let rows = LogicalPlanBuilder::from(delta_relation("quarantined rows", files.into())?.plan)
         .project(columns.fields.iter().map(|field| ident(&field.name)))?
         .build()?;
@@ -221,14 +220,14 @@ pub(super) async fn prepare_quarantine(
         let location = content
             .folder()
             .map(|folder| folder.location.clone())
-            .ok_or_else(|| Error::TableExists(side_name.to_string()))?;
-        let table = warehouse.log(&location)?.latest().await.map_err(external)?;
+            .ok_or_else(|| errors::table_exists(&side_name))?;
+        let table = warehouse.log(&location)?.latest().await?;
         return table
             .table()
             .schema()
             .field(RULE_COLUMN)
             .map(|_| location.to_string())
-            .ok_or_else(|| Error::TableExists(side_name.to_string()).into());
+            .ok_or_else(|| errors::table_exists(&side_name).into());
     }
     // The rows bring the other columns, in the types that they have before the table's casts.
     let rule = StructField::new(RULE_COLUMN, alluvium_log::DataType::String, true);

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use alluvium_error::class;
 use alluvium_exec::change::{ChangeSpec, RowChange};
-use alluvium_exec::external;
 use alluvium_exec::scan::{ChangeFeedScan, FILE_ID, ROW_INDEX};
 use alluvium_log::{CHANGE_TYPE, ChangeKind, DeltaLog, Snapshot};
 use alluvium_spark::{StructMatch, Tz, same_name};
@@ -38,15 +38,14 @@ impl Changes {
         zone: Tz,
     ) -> Result<Option<Self>> {
         let feed = match log.gross_changes(version + 1, now.version()).await {
-            Err(error @ alluvium_log::Error::Storage(_)) => return Err(external(error)),
+            Err(error) if error.is(class::STORAGE_ERROR) => return Err(error.into()),
             Ok(feed) if feed.table.arrow_schema() == now.table().arrow_schema() => feed,
             _ => return Ok(None),
         };
         let files = || feed.commits.iter().flat_map(|commit| &commit.files);
         let needed = files()
             .map(|changed| log.location().resolve(&changed.file.path))
-            .try_collect()
-            .map_err(external)?;
+            .try_collect()?;
         let (is_empty, only_appends) = (
             files().next().is_none(),
             files().all(|changed| changed.kind == ChangeKind::Insert),
@@ -159,11 +158,7 @@ pub(super) async fn apply(
     )?;
     let relations =
         LoadedRelations::given([("changes", plain(changes)), ("present", plain(present))])?;
-    let bind = |sql: String| {
-        context
-            .binder(&relations)
-            .query(&*parse_query(&sql).map_err(external)?)
-    };
+    let bind = |sql: String| context.binder(&relations).query(&*parse_query(&sql)?);
 
     let list = |item: &dyn Fn(&usize) -> String, separator| all.iter().map(item).join(separator);
     let (columns, own) = (
@@ -177,7 +172,8 @@ pub(super) async fn apply(
     let net =
         format!("(SELECT {columns}, sum(sign) AS copies FROM changes GROUP BY {columns}) AS net");
     let inserts = bind(format!(
-        "SELECT {columns} FROM {net} LATERAL VIEW explode(array_repeat(0, int(copies))) each AS copy"
+        "SELECT {columns} FROM {net} LATERAL VIEW explode(array_repeat(0, int(copies))) each AS \
+         copy"
     ))?;
     let deletes = bind(format!(
         "SELECT file, place FROM {net} JOIN present ON {equal} WHERE copies < 0

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use alluvium_error::{Classified, class};
 use alluvium_log::TableLocation;
 use arrow::array::ArrayRef;
 use arrow::datatypes::Schema;
@@ -17,7 +18,7 @@ use super::quarantine::settle_quarantine;
 use super::{Derivation, Output, RESULT, Refreshed, linearity};
 use crate::bind::Context;
 use crate::command::results::columns;
-use crate::error::{Error, conflicting_version, error_class, error_message};
+use crate::errors;
 use crate::plan::{Command, Driver, Work};
 use crate::stream::{Inputs, SCAN_PREFIX, Taken};
 
@@ -38,11 +39,12 @@ pub(super) async fn next_batch<'a>(
         scan.table_name.table().starts_with(SCAN_PREFIX)
     }) {
         Ok(true) => {}
-        Ok(false) => return Err(Error::CannotStream("The query reads no STREAM".to_owned()).into()),
+        Ok(false) => return Err(errors::cannot_stream("The query reads no STREAM").into()),
         Err(obstacle) => {
-            return Err(
-                Error::CannotStream(format!("The query puts a stream through {obstacle}")).into(),
-            );
+            return Err(errors::cannot_stream(format!(
+                "The query puts a stream through {obstacle}"
+            ))
+            .into());
         }
     }
     let taken = inputs.taken().await;
@@ -73,14 +75,12 @@ impl Refresh {
                 .await
             {
                 // Another refresh has taken that batch, or the table has changed.
-                Err(error) if conflicting_version(&error).is_some() => continue,
+                Err(error) if error.winning_version().is_some() => continue,
                 Err(error)
-                    if error_class(&error).is_some_and(|class| {
-                        class.ends_with("FILE_NOT_EXIST")
-                            || class == "DELTA_DELETION_VECTOR_MISSING"
-                    }) =>
+                    if error.is(class::FAILED_READ_FILE::FILE_NOT_EXIST)
+                        || error.is(class::DELTA_DELETION_VECTOR_MISSING) =>
                 {
-                    return Err(Error::SourceGone(error_message(&error)).into());
+                    return Err(errors::source_gone(error.shown()).into());
                 }
                 outcome => outcome?,
             };
@@ -157,11 +157,7 @@ impl Refresh {
             .transpose()?
             .flatten();
         Ok(found.ok_or_else(|| {
-            Error::NotFor(
-                "STREAMING TABLE",
-                output.id.to_string(),
-                "another kind of table",
-            )
+            errors::not_for("STREAMING TABLE", &output.id, "another kind of table")
         })?)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use alluvium_exec::external;
+use alluvium_error::Error;
 use alluvium_log::TableLocation;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
@@ -52,7 +52,7 @@ pub(crate) async fn delete_empty(
         SpawnedTask::spawn_blocking(remove)
             .join()
             .await
-            .map_err(external)?;
+            .map_err(Error::from)?;
     }
     Ok(())
 }

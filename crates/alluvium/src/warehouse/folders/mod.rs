@@ -9,7 +9,7 @@ mod paths;
 
 use std::io::{self, ErrorKind};
 
-use alluvium_exec::external;
+use alluvium_error::Error;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
 use futures::{StreamExt, stream};
@@ -47,7 +47,7 @@ async fn on_disk<I: Send + 'static, T: Send + 'static>(
     let tasks = stream::iter(chunks).map(start).buffered(LOCAL_TASKS);
     let mut results = Vec::new();
     for done in tasks.collect::<Vec<_>>().await {
-        results.extend(done.map_err(external)??);
+        results.extend(done.map_err(Error::from)??);
     }
     Ok(results)
 }

@@ -2,17 +2,15 @@
 
 use std::sync::Arc;
 
-use alluvium::DeltaSessionExt;
-use alluvium::DeltaTable;
 use alluvium::arrow::array::{
     Array, ArrayRef, BinaryArray, Decimal128Array, Float64Array, Int32Array, RecordBatch,
     TimestampNanosecondArray, UnionArray,
 };
 use alluvium::arrow::compute::cast;
 use alluvium::arrow::datatypes::{DataType, Field, TimeUnit, UnionFields};
-
 use alluvium::datafusion::error::Result;
 use alluvium::delta_table::{MergeClause, WriteMetrics};
+use alluvium::{DeltaSessionExt, DeltaTable};
 use parquet::arrow::ArrowWriter;
 
 use crate::support::{Fixture, class_of};

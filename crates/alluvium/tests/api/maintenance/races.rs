@@ -1,7 +1,8 @@
 //! Statements that are overtaken or cut off at each of their requests in turn.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use alluvium::Options;

@@ -32,7 +32,7 @@ pub struct Observer<'a> {
 }
 
 impl StoreRegistry for Connection {
-    fn store(&self, _: &Url) -> alluvium_log::Result<Arc<dyn ObjectStore>> {
+    fn store(&self, _: &Url) -> alluvium_error::Result<Arc<dyn ObjectStore>> {
         Ok(Arc::new(self.clone()))
     }
 }
@@ -123,7 +123,7 @@ impl<'a> Observer<'a> {
         rows.unwrap_or_else(|error| panic!("version {version} cannot be read: {error}"))
     }
 
-    async fn try_read(&mut self, version: usize) -> alluvium_log::Result<Vec<Row>> {
+    async fn try_read(&mut self, version: usize) -> alluvium_error::Result<Vec<Row>> {
         let snapshot = DeltaLog::new(self.table.clone())
             .at_version(version as i64)
             .await?;
