@@ -6,8 +6,8 @@ use std::sync::Arc;
 use alluvium::datafusion::error::Result;
 use alluvium::datafusion::execution::object_store::ObjectStoreUrl;
 use alluvium::datafusion::object_store::ObjectStore;
-use alluvium::datafusion::prelude::{SessionConfig, SessionContext};
-use alluvium::{DeltaSessionExt, Options};
+use alluvium::datafusion::prelude::SessionContext;
+use alluvium::{DeltaSessionExt, Options, SessionBuilder};
 use arrow::array::RecordBatch;
 use tokio::runtime::{Builder, Runtime};
 
@@ -36,13 +36,14 @@ impl Session {
     }
 
     pub fn at(warehouse: &str, on_workers: bool) -> Self {
-        let config = SessionConfig::new().with_target_partitions(PARTITIONS);
-        let context = SessionContext::new_with_config(config);
         let mut options = Options::new().with_warehouse(warehouse);
         if on_workers {
             options = options.with_cluster(workers::cluster());
         }
-        alluvium::install(&context, options).unwrap();
+        let context = SessionBuilder::new(options)
+            .with_threads(PARTITIONS)
+            .build()
+            .unwrap();
         let mut runtime = Builder::new_multi_thread();
         runtime.worker_threads(PARTITIONS).enable_all();
         Self {

@@ -4,8 +4,6 @@ use std::fmt::Display;
 
 use alluvium_error::{Error, err};
 
-use crate::Namespace;
-
 pub fn already_exists(name: impl Display) -> Error {
     err!(
         TABLE_OR_VIEW_ALREADY_EXISTS,

@@ -3,19 +3,21 @@
 //! This crate is internal to Alluvium and has no stable API. Its files do last:
 //! `docs/catalog.md` specifies them.
 //!
-//! The catalog is a log whose entries are written by put-if-absent and never change, so any
+//! [`LogCatalog`] is a log whose entries are written by put-if-absent and never change, so any
 //! number of processes can share it on any store without a lock.
 
 mod catalog;
 mod entry;
 pub mod errors;
 mod format;
+mod interface;
 mod log;
 mod managed;
 mod name;
 mod state;
 
-pub use catalog::{Catalog, UNDROP_PERIOD};
+pub use catalog::{LogCatalog, UNDROP_PERIOD};
 pub use entry::{Content, Entry, FileTable, Folder, Loan, Notes, Pin, View, ViewColumn};
+pub use interface::{Catalog, Loans, Namespaces, Tables, Undropping};
 pub use managed::{Move, managed_table_id};
 pub use name::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Namespace, QualifiedName};

@@ -1,8 +1,11 @@
-//! The catalog as several processes see it, each with a `Catalog` of its own.
+//! The catalog as several processes see it, each with a `LogCatalog` of its own.
 
 use std::sync::Arc;
 
-use alluvium_catalog::{Catalog, Content, Folder, Namespace, Pin, QualifiedName, UNDROP_PERIOD};
+use alluvium_catalog::{
+    Content, Folder, Loans, LogCatalog, Namespace, Namespaces, Pin, QualifiedName, Tables,
+    UNDROP_PERIOD, Undropping,
+};
 use alluvium_error::{Error, class};
 use futures::TryStreamExt;
 use futures::future::join_all;
@@ -17,21 +20,21 @@ fn name(table: &str) -> QualifiedName {
     QualifiedName::new("main", "default", table)
 }
 
-fn open(store: &Arc<impl ObjectStore>) -> Catalog {
-    Catalog::new(store.clone(), Url::parse("s3://bucket/w").unwrap()).unwrap()
+fn open(store: &Arc<impl ObjectStore>) -> LogCatalog {
+    LogCatalog::new(store.clone(), Url::parse("s3://bucket/w").unwrap()).unwrap()
 }
 
-async fn create(catalog: &Catalog, table: &str) -> Result<(), Error> {
+async fn create(catalog: &LogCatalog, table: &str) -> Result<(), Error> {
     let content = Content::Delta(catalog.new_managed_folder());
     catalog.create(&name(table), &content, 0).await
 }
 
-async fn tables(catalog: &Catalog) -> Result<Vec<String>, Error> {
+async fn tables(catalog: &LogCatalog) -> Result<Vec<String>, Error> {
     let entries = catalog.list(&Namespace::schema("main", "default")).await?;
     Ok(entries.into_iter().map(|entry| entry.name.table).collect())
 }
 
-async fn folder_of(catalog: &Catalog, table: &str) -> Folder {
+async fn folder_of(catalog: &LogCatalog, table: &str) -> Folder {
     let entry = catalog.get(&name(table)).await.unwrap().unwrap();
     entry.content.folder().unwrap().clone()
 }
@@ -62,7 +65,7 @@ async fn files(store: &InMemory, folder: &str) -> Vec<Path> {
 async fn format_1_stays_readable_wherever_the_warehouse_is_moved() {
     let warehouse = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1");
     let warehouse = Url::from_directory_path(warehouse).unwrap();
-    let catalog = Catalog::new(Arc::new(LocalFileSystem::new()), warehouse.clone()).unwrap();
+    let catalog = LogCatalog::new(Arc::new(LocalFileSystem::new()), warehouse.clone()).unwrap();
     assert_eq!(tables(&catalog).await.unwrap(), ["café", "orders"]);
     let orders = folder_of(&catalog, "ORDERS").await;
     let folder = warehouse
@@ -269,7 +272,7 @@ async fn schemas_dropped_tables_and_loans_survive_a_checkpoint() {
     assert!(catalog.purged(last_moment).await.unwrap().is_empty());
     let purged = catalog.purged(last_moment + 1).await.unwrap();
     assert!(
-        !catalog.undrop(|_, _| true, 5).await.unwrap(),
+        !catalog.undrop(&|_, _| true, 5).await.unwrap(),
         "its files may be going"
     );
     catalog.forget(&purged[0]).await.unwrap();

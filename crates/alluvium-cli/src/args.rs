@@ -209,21 +209,7 @@ pub fn parse_interval(text: &str) -> Result<Duration, &'static str> {
         .ok_or("give an interval such as 200ms, 5s or 1m")
 }
 
-/// Units are powers of 1024, however they are spelt.
 pub fn parse_size(text: &str) -> Result<usize, &'static str> {
-    let text = text.trim().to_ascii_uppercase();
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let shift = match &text[number.len()..] {
-        "" | "B" => Some(0),
-        "K" | "KB" | "KIB" => Some(10),
-        "M" | "MB" | "MIB" => Some(20),
-        "G" | "GB" | "GIB" => Some(30),
-        "T" | "TB" | "TIB" => Some(40),
-        _ => None,
-    };
-    let parts = number.trim().parse::<f64>().ok().zip(shift);
-    match parts.map(|(number, shift)| number * 2f64.powi(shift)) {
-        Some(bytes) if (1.0..usize::MAX as f64).contains(&bytes) => Ok(bytes as usize),
-        _ => Err("give a size such as 512M or 4G"),
-    }
+    let bytes = alluvium_log::parse_size(text).and_then(|bytes| bytes.try_into().ok());
+    bytes.ok_or("give a size such as 512M or 4G")
 }

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use alluvium::Options;
-use alluvium::cluster::{Cluster, worker};
-use alluvium_error::{Error, bail};
+use alluvium::cluster::Cluster;
+use alluvium_cluster::worker;
+use alluvium_error::bail;
 use datafusion::error::Result;
 use datafusion::prelude::SessionContext;
 

@@ -3,24 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use alluvium::Options;
+use alluvium::{Options, SessionBuilder};
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::FairSpillPool;
-use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::prelude::SessionContext;
 
 use crate::args::{Action, Args};
 
 pub fn new_context(args: &Args, warehouse: &Path) -> Result<SessionContext> {
-    let mut config = SessionConfig::new().with_target_partitions(args.threads());
-    let mut environment = RuntimeEnvBuilder::new();
-    if let Some(limit) = args.memory_limit {
-        environment = environment.with_memory_pool(Arc::new(FairSpillPool::new(limit)));
-        // Each sort sets this aside for merging, which must not use up a small pool.
-        let reserve = &mut config.options_mut().execution.sort_spill_reservation_bytes;
-        *reserve = (*reserve).min(limit / args.threads() / 4);
-    }
-    let context = SessionContext::new_with_config_rt(config, environment.build_arc()?);
     let options = args
         .cluster
         .apply(Options::new().with_warehouse(warehouse))?;
@@ -29,8 +19,10 @@ pub fn new_context(args: &Args, warehouse: &Path) -> Result<SessionContext> {
         Some(Action::Worker(worker)) => worker.options(),
         _ => options,
     };
-    alluvium::install(&context, options)?;
-    Ok(context)
+    SessionBuilder::new(options)
+        .with_threads(args.threads())
+        .with_memory_limit(args.memory_limit)
+        .build()
 }
 
 pub fn with_settings(options: Options, settings: &[(String, String)]) -> Options {

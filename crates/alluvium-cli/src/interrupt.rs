@@ -12,7 +12,6 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use alluvium_error::{Error, err};
 use datafusion::error::Result;
 use futures::{FutureExt, Stream, StreamExt, stream};
 use parking_lot::Mutex;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use alluvium_error::{Error, bail};
+use alluvium_error::{bail, err};
 use alluvium_server::{Socket, Tls};
 use datafusion::error::Result;
 

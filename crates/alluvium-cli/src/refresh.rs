@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use alluvium::stream::{Refresh, RefreshMethod, Refresher};
 use alluvium::{DeltaSessionExt, error_message};
-use alluvium_error::Error;
 use alluvium_server::AFFECTED_ROWS;
 use alluvium_spark::Tz;
 use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use alluvium_error::Error;
 use datafusion::error::Result;
 use tokio::runtime::{Builder, Handle};
 
-use crate::STACK_SIZE;
 use crate::args::{Action, Args};
+use crate::{STACK_SIZE, errors};
 
 /// Scans yield seldom. With a thread for each core they would keep a worker from the network,
 /// and workers would take turns at waiting for each other.

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead};
 use std::path::Path;
 
-use alluvium_error::{Error, err};
+use alluvium_error::{Error, bail, err};
 use alluvium_sql::{ScriptSplitter, ScriptStatement};
 use datafusion::error::Result;
 use encoding_rs::{Decoder, DecoderResult, UTF_8};
@@ -133,12 +133,12 @@ impl TextDecoder {
         if result == DecoderResult::InputEmpty {
             return Ok(text);
         }
-        Err(err!(
+        bail!(
             SCRIPT_ENCODING,
             "Line {} of {name} is not {} text at column {}: save the script as UTF-8",
             self.line,
             self.decoder.encoding().name(),
             self.column
-        ))
+        )
     }
 }

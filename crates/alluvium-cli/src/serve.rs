@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use alluvium::Options;
-use alluvium_error::Error;
+use alluvium_error::err;
 use alluvium_server::{Limits, Server};
 use clap::value_parser;
 use datafusion::error::Result;
@@ -75,7 +75,10 @@ impl ServeArgs {
         };
         let mut socket = self.access.listen(&self.listen, self.token.clone()).await?;
         let needs_token = self.token.is_none() && !self.access.no_token;
-        let token_file = needs_token.then(|| show_to_owner(socket.make_token()));
+        let token_file = needs_token
+            .then(|| socket.make_token())
+            .transpose()?
+            .map(show_to_owner);
         let _token_file = token_file.transpose().map_err(|cause| {
             err!(
                 START_FAILED,

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use alluvium::DeltaSessionExt;
 use alluvium::front_end::{Planned, take_statement_warnings};
-use alluvium_error::{Error, err};
+use alluvium_error::{Classified, Error, class, err};
 use alluvium_sql::escape_variables;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
@@ -206,7 +206,7 @@ impl Session {
     async fn execute(&self, sql: &str) -> Result<()> {
         if sql.starts_with('.') {
             let hint = "Commands that start with a dot work only at the shell's prompt";
-            return Err(errors::invalid_command(&hint));
+            return Err(errors::invalid_command(hint));
         }
         // `delta_sql` would run a write before there is a plan whose progress can be shown.
         let frame = Planned::new(&self.context, sql, None).await?.frame;

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use alluvium::DeltaSessionExt;
-use alluvium_error::{Error, err};
+use alluvium_error::{bail, err};
 use alluvium_server::AFFECTED_ROWS;
 use alluvium_sql::printable;
 use async_trait::async_trait;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::prelude::SessionContext;
 use sqllogictest::{
     AsyncDB, Condition, DBOutput, DefaultColumnType, Location, QueryExpect, Record, RecordOutput,
@@ -21,6 +21,7 @@ use sqllogictest::{
 
 use crate::args::Args;
 use crate::context::new_context;
+use crate::errors;
 use crate::errors::report;
 use crate::output::text_rows;
 use crate::script::read_text;
@@ -53,7 +54,8 @@ pub async fn run(args: &Args, files: &[impl AsRef<Path>]) -> Result<bool> {
 /// The crate's own reader of files panics on one that is not UTF-8.
 fn parse(file: &Path, depth: usize) -> Result<Records> {
     let name = file.display().to_string();
-    let invalid = |reason: String| err!(INVALID_TEST_FILE, "{name}: {reason}");
+    let invalid =
+        |reason: String| DataFusionError::from(err!(INVALID_TEST_FILE, "{name}: {reason}"));
     if depth > MAX_INCLUDE_DEPTH {
         return Err(invalid("it includes itself".to_owned()));
     }
@@ -172,7 +174,7 @@ struct Connection {
 
 #[async_trait]
 impl AsyncDB for Connection {
-    type Error = Error;
+    type Error = DataFusionError;
     type ColumnType = DefaultColumnType;
 
     async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>> {

@@ -10,7 +10,7 @@ use tracing::{Event, Level, Metadata, Subscriber};
 use crate::errors::warn;
 
 /// A session also keeps its warnings, and hands them to the user or client that they are for.
-const SESSION_TARGET: &str = "alluvium::session";
+const SESSION_TARGET: &str = "alluvium_engine::session";
 
 pub fn show_logged() {
     // It fails only if there is a subscriber already.

@@ -73,7 +73,7 @@ impl Class {
         self.sqlstate
     }
 
-    /// Whether the statement changed nothing, and may succeed if it is sent again as it is.
+    /// Whether the statement may succeed if it is sent again as it is, and will not then act twice.
     pub fn is_retryable(self) -> bool {
         self.is_retryable
     }

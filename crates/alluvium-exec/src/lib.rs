@@ -8,16 +8,23 @@ pub mod layout;
 mod leaves;
 mod nan;
 pub mod scan;
+mod source;
 mod spool;
 mod stores;
-mod text;
 mod time_zone;
 pub mod wire;
 pub mod write;
-
-use datafusion::error::DataFusionError;
+mod write_exec;
+use arrow::datatypes::Schema;
+use datafusion::error::Result;
+use datafusion::physical_expr::PhysicalExprRef;
 pub use nan::with_positive_nans;
+pub use scan::text::{MayStoreRows, guard_replaced_text};
+pub use source::{Rereading, Source, source_as};
 pub use spool::Spool;
 pub use stores::{SessionStores, table_location};
-pub use text::{MayStoreRows, guard_replaced_text};
 pub use time_zone::{SessionTimeZone, partition_values, session_time_zone};
+pub use write_exec::WriteExec;
+
+/// Decodes a node's next expression, which is over this schema.
+pub type NextExpr<'a> = &'a mut dyn FnMut(&Schema) -> Result<PhysicalExprRef>;

@@ -17,7 +17,7 @@ use crate::blocks::{Block, count_lines};
 use crate::conversion::outcomes;
 use crate::errors::shown;
 use crate::options::Mode;
-use crate::source::Read;
+use crate::read::Read;
 
 /// Something of a record that has no place in its row.
 pub(crate) struct Fault {
@@ -175,6 +175,3 @@ pub(crate) fn fail_fast(fault: &str) -> String {
          or DROPMALFORMED"
     )
 }
-
-/// The name under which a record that cannot be taken apart is rescued.
-pub(crate) const WHOLE_RECORD: &str = "_corrupt_record";

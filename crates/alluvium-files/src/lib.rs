@@ -17,14 +17,16 @@ mod json;
 mod listing;
 mod options;
 mod parquet_files;
+mod read;
 mod retype;
 mod source;
+mod spelling;
 mod text_table;
 mod warnings;
 
 use alluvium_error::bail;
 use arrow::datatypes::{DataType, Field};
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 pub use export::{Export, ExportOptions};
 use itertools::Itertools;
 pub use listing::{FileList, ListedFile, format_of, partition_values_of};

@@ -13,7 +13,9 @@ use datafusion::error::Result;
 use encoding_rs::Encoding;
 
 use crate::Warnings;
-use crate::faults::WHOLE_RECORD;
+
+/// The name under which a record that cannot be taken apart is rescued.
+pub(crate) const WHOLE_RECORD: &str = "_corrupt_record";
 
 /// Options that are taken out one by one, so that those left over can be refused.
 pub(crate) struct Unread(Vec<(String, String)>);

@@ -26,9 +26,9 @@ use datafusion_datasource::{PartitionedFile, TableSchema};
 use uuid::Uuid;
 
 use crate::conversion::{Conversion, outcome_fields};
-use crate::faults::WHOLE_RECORD;
-use crate::options::Mode;
-use crate::source::{TextFiles, TextSource};
+use crate::options::{Mode, WHOLE_RECORD};
+use crate::read::TextFiles;
+use crate::source::TextSource;
 use crate::{FileList, ListedFile, ReadOptions, check_names, csv, errors, json};
 
 const METADATA_COLUMN: &str = "_metadata";

@@ -5,12 +5,15 @@
 mod actions;
 mod checkpoint;
 mod clock;
+mod committer;
 mod deletion_vector;
+mod entries;
 pub mod errors;
 mod files;
 mod log;
 mod partition;
 mod schema;
+mod size;
 mod snapshot;
 mod stats;
 mod storage;
@@ -24,9 +27,11 @@ pub use actions::{
     Remove, Tags, Txn,
 };
 pub use clock::{Clock, SystemClock, before};
+pub use committer::{Committer, Proposal, PutIfAbsent, Verdict};
 pub use deletion_vector::{DeletionVectorDescriptor, DeletionVectorWriter, load_or_empty};
+pub use entries::names::{CHANGE_FOLDER, CHANGE_TYPE};
+pub use entries::tally::Totals;
 pub use files::FileBatch;
-pub use log::names::{CHANGE_FOLDER, CHANGE_TYPE, LOG_FOLDER};
 pub use log::{
     ChangeFeed, ChangeFile, ChangeKind, ChangedRows, CommitChanges, DeltaLog, FileNames,
     FollowedCommit, HistoryEntry,
@@ -39,19 +44,19 @@ pub use schema::{
     ArrayType, ColumnMappingMode, DataType, Evolution, Identity, IntervalType, MapType,
     StructField, StructType, is_collated, is_variant, variant_arrow_type,
 };
+pub use size::parse_size;
 pub use snapshot::Snapshot;
 pub use stats::{
     ColumnStats, FIRST_GREGORIAN_DAY, FIRST_GREGORIAN_INSTANT, FileStats, StatsColumn,
 };
 pub use storage::{
-    DurableLocalStore, FileLocation, LocalStores, StoreRegistry, TableLocation, canonical_path,
-    encode_path, is_absolute,
+    DurableLocalStore, FileLocation, LOG_FOLDER, LocalStores, StoreRegistry, TableLocation,
+    canonical_path, encode_path, is_absolute,
 };
 pub use table::{
     CLUSTERING_DOMAIN, Compression, Feature, IsolationLevel, Place, TableConfig, TableDefinition,
-    TableDescriptor, TableEdit, canonical_property_key, parse_size,
+    TableDescriptor, TableEdit, canonical_property_key,
 };
 pub use transaction::{
     Operation, ROW_TRACKING_DOMAIN, ReadSet, Relocator, RowMatcher, Transaction,
 };
-pub use upkeep::checksum::Totals;

@@ -9,15 +9,15 @@ use std::time::Instant;
 
 use alluvium::DeltaSessionExt;
 use alluvium::front_end::Planned;
+use alluvium_cluster::Token;
 use alluvium_error::err;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use bytes::Bytes;
 use datafusion::common::ParamValues;
 use datafusion::prelude::SessionContext;
 use parking_lot::Mutex;
-use subtle::ConstantTimeEq;
 use tonic::metadata::MetadataMap;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response};
 use uuid::Uuid;
 
 use crate::connection::Seat;
@@ -39,8 +39,8 @@ pub struct Client {
     pub prepared: Handles<Prepared>,
     pub transaction: Transaction,
     id: Uuid,
-    /// Stands for the server's token, so unlike `id` it is in no ticket.
-    secret: Uuid,
+    /// Names the session, and stands for the server's token. So unlike `id` it is in no ticket.
+    key: Token,
     last_used: Mutex<Instant>,
 }
 
@@ -60,7 +60,7 @@ impl Client {
     }
 
     pub fn key(&self) -> String {
-        format!("{KEY_PREFIX}{}.{}", self.id, self.secret)
+        self.key.reveal().to_owned()
     }
 
     pub fn respond<T>(&self, message: T) -> Response<T> {
@@ -112,12 +112,12 @@ impl<T> Handles<T> {
 
 pub struct Clients {
     template: SessionContext,
-    token: Option<String>,
+    token: Option<Token>,
     sessions: Mutex<HashMap<Uuid, Arc<Client>>>,
 }
 
 impl Clients {
-    pub fn new(template: SessionContext, token: Option<String>) -> Self {
+    pub fn new(template: SessionContext, token: Option<Token>) -> Self {
         Self {
             template,
             token,
@@ -174,7 +174,7 @@ impl Clients {
 
     fn is_token(&self, credential: &str) -> bool {
         let mut token = self.token.iter();
-        token.any(|token| token.as_bytes().ct_eq(credential.as_bytes()).into())
+        token.any(|token| token.matches(credential))
     }
 
     fn check_token(&self, credentials: &[String]) -> Result<()> {
@@ -190,7 +190,7 @@ impl Clients {
     fn with_key(&self, key: &str) -> Option<Arc<Client>> {
         let (id, _) = key.strip_prefix(KEY_PREFIX)?.split_once('.')?;
         let client = self.sessions.lock().get(&id.parse().ok()?).cloned()?;
-        bool::from(client.key().as_bytes().ct_eq(key.as_bytes())).then_some(client)
+        client.key.matches(key).then_some(client)
     }
 
     fn open(&self) -> Result<Arc<Client>> {
@@ -201,7 +201,7 @@ impl Clients {
             prepared: Handles::new(id),
             transaction: Transaction::default(),
             id,
-            secret: Uuid::new_v4(),
+            key: Token::new(format!("{KEY_PREFIX}{id}.{}", Uuid::new_v4())).map_err(status)?,
             last_used: Mutex::new(Instant::now()),
         });
         let mut sessions = self.sessions.lock();
@@ -249,7 +249,7 @@ mod tests {
     fn clients() -> Clients {
         let ctx = SessionContext::new();
         alluvium::install(&ctx, alluvium::Options::new()).unwrap();
-        Clients::new(ctx, Some("s3cret".into()))
+        Clients::new(ctx, Some(Token::new("s3cret").unwrap()))
     }
 
     fn request(seat: &Seat, name: &'static str, value: &str) -> Request<()> {

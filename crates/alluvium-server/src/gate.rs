@@ -7,7 +7,6 @@ use alluvium_error::err;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
 
 use crate::Limits;
 use crate::status::{Result, status};

@@ -8,6 +8,7 @@ use alluvium_error::err;
 use alluvium_spark::{plain_batch, plain_schema};
 use alluvium_sql::TableName;
 use arrow_flight::sql::{CommandStatementIngest, TableExistsOption, TableNotExistOption};
+use datafusion::error::DataFusionError;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionContext;
@@ -16,7 +17,7 @@ use futures::future::ready;
 use futures::{SinkExt, StreamExt, stream};
 use tonic::Status;
 
-use crate::status::{Result, carried, malformed, status, unsupported};
+use crate::status::{Result, malformed, status, unsupported};
 use crate::upload::Upload;
 
 pub async fn ingest(
@@ -27,7 +28,12 @@ pub async fn ingest(
     let (table, mode) = target(ctx, command).await?;
     // `None` marks the end, so that an upload which breaks off cannot pass for a complete one.
     let (mut sender, receiver) = mpsc::channel(1);
-    let broken = || Some(Err(err!(CANCELLED, "The upload broke off").into()));
+    let broken = || {
+        Some(Err(DataFusionError::from(err!(
+            CANCELLED,
+            "The upload broke off"
+        ))))
+    };
     let batches = receiver.chain(stream::repeat_with(broken));
     let batches = batches.scan((), |(), batch| ready(batch));
     // Batches with dictionaries of their own may have too many values to be joined.

@@ -12,7 +12,6 @@ use datafusion::prelude::DataFrame;
 use futures::{TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
 
 use crate::download::Download;
 use crate::gate::Gate;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use alluvium::DeltaSessionExt;
 use alluvium::front_end::Planned;
+use alluvium_cluster::Token;
 use alluvium_error::err;
 use arrow::ipc::writer::IpcWriteOptions;
 use arrow_flight::flight_service_server::FlightService;
@@ -20,7 +21,7 @@ use datafusion::prelude::SessionContext;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use prost::Message;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Request, Response, Streaming};
 
 use crate::actions::{self, decode, unpack};
 use crate::clients::{Client, Clients, seat_of};
@@ -40,7 +41,7 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn new(template: SessionContext, token: Option<String>, limits: Limits) -> Self {
+    pub fn new(template: SessionContext, token: Option<Token>, limits: Limits) -> Self {
         Self {
             clients: Clients::new(template, token),
             gate: Gate::new(limits),

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use alluvium::cluster::worker::is_usable_token;
+use alluvium_cluster::Token;
 use alluvium_error::{Error, bail, err};
 use tokio::net::TcpListener;
 use tonic::transport::server::TcpIncoming;
@@ -19,7 +19,7 @@ pub struct Socket {
     address: SocketAddr,
     pub(crate) connections: TcpIncoming,
     pub(crate) transport: Server,
-    pub(crate) token: Option<String>,
+    pub(crate) token: Option<Token>,
 }
 
 impl Socket {
@@ -29,12 +29,7 @@ impl Socket {
         token: Option<String>,
         tls: Option<Tls>,
     ) -> Result<Self, Error> {
-        if !token.as_deref().is_none_or(is_usable_token) {
-            bail!(
-                INVALID_TOKEN,
-                "A token is one or more ASCII letters, digits and symbols"
-            );
-        }
+        let token = token.map(Token::new).transpose()?;
         let mut transport = Server::builder();
         if let Some(tls) = tls {
             let tls = ServerTlsConfig::new().identity(Identity::from_pem(tls.certificate, tls.key));
@@ -65,8 +60,9 @@ impl Socket {
     }
 
     /// Admits only those who give the random token that this returns.
-    pub fn make_token(&mut self) -> &str {
-        self.token.insert(Uuid::new_v4().simple().to_string())
+    pub fn make_token(&mut self) -> Result<&str, Error> {
+        let token = Token::new(Uuid::new_v4().simple().to_string())?;
+        Ok(self.token.insert(token).reveal())
     }
 
     pub fn address(&self) -> SocketAddr {

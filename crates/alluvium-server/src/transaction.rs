@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use alluvium_error::err;
 use bytes::Bytes;
-use tonic::Status;
 use uuid::Uuid;
 
 use crate::status::{Result, status};

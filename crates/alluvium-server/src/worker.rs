@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use alluvium::cluster::worker::{MAX_WINDOW, VERSION, VERSION_HEADER, Worker};
+use alluvium_cluster::Token;
+use alluvium_cluster::worker::{MAX_WINDOW, VERSION, VERSION_HEADER, Worker};
 use alluvium_error::Error;
-use subtle::ConstantTimeEq;
 use tonic::metadata::MetadataMap;
 use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Status};
@@ -19,7 +19,7 @@ pub async fn serve(socket: Socket, worker: Worker, timeout: Duration) -> Result<
     let token = socket.token;
     let service =
         InterceptedService::new(worker.into_worker_server(), move |request: Request<()>| {
-            admit(request.metadata(), token.as_deref()).map(|()| request)
+            admit(request.metadata(), token.as_ref()).map(|()| request)
         });
     (socket.transport)
         .max_concurrent_streams(u32::MAX)
@@ -32,17 +32,10 @@ pub async fn serve(socket: Socket, worker: Worker, timeout: Duration) -> Result<
         .map_err(serving_failed)
 }
 
-fn admit(headers: &MetadataMap, token: Option<&str>) -> Result<(), Status> {
+fn admit(headers: &MetadataMap, token: Option<&Token>) -> Result<(), Status> {
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
     let given = header("authorization").and_then(|value| value.strip_prefix("Bearer "));
-    let is_given = |token: &str| {
-        given
-            .unwrap_or_default()
-            .as_bytes()
-            .ct_eq(token.as_bytes())
-            .into()
-    };
-    if !token.is_none_or(is_given) {
+    if !token.is_none_or(|token| token.matches(given.unwrap_or_default())) {
         return Err(Status::unauthenticated("the token is missing or wrong"));
     }
     match header(VERSION_HEADER) {
@@ -65,7 +58,10 @@ mod tests {
         for (name, value) in [("authorization", given), (VERSION_HEADER, version)] {
             value.map(|value| headers.insert(name, value.parse().unwrap()));
         }
-        admit(&headers, token).err().map(|refusal| refusal.code())
+        let token = token.map(|text| Token::new(text).unwrap());
+        admit(&headers, token.as_ref())
+            .err()
+            .map(|refusal| refusal.code())
     }
 
     #[test]

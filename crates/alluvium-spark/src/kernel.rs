@@ -83,7 +83,7 @@ pub(crate) fn broadcast(arg: &ArrayRef, rows: usize) -> Result<ArrayRef> {
 #[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct KernelFunction<K: Kernel> {
     pub kernel: K,
-    #[serde(with = "crate::wire::data_type")]
+    #[serde(with = "crate::serde_forms::data_type")]
     result: DataType,
     #[serde(skip, default = "signature::<K>")]
     signature: Signature,

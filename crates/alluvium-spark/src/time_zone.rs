@@ -19,7 +19,7 @@ pub struct Tz(Rules);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Rules {
     Fixed { seconds_east: i32 },
-    Region(#[serde(with = "crate::wire::as_text")] chrono_tz::Tz),
+    Region(#[serde(with = "crate::serde_forms::as_text")] chrono_tz::Tz),
 }
 
 impl Tz {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use alluvium_error::{Error, Place, err};
 
-pub(crate) fn repeated_key(key: impl Display) -> Error {
+pub fn repeated_key(key: impl Display) -> Error {
     err!(DUPLICATE_KEY, "The key {key} is given twice")
 }
 

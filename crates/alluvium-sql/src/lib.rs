@@ -15,6 +15,7 @@ mod pieces;
 mod printable;
 mod script;
 mod statement;
+pub mod trees;
 mod types;
 mod variables;
 

@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
+use alluvium_engine::plan::spark_state;
+use alluvium_engine::session::Session;
+use alluvium_warehouse::settings::DEFAULT_TIME_ZONE;
 use async_trait::async_trait;
 use datafusion::common::ParamValues;
 use datafusion::error::Result;
-use datafusion::execution::SessionState;
 use datafusion::prelude::{DataFrame, SessionContext};
 
 use crate::describe::{Description, describe};
 use crate::front_end::Planned;
-use crate::plan::SparkDialect;
-use crate::session::Session;
-use crate::settings::DEFAULT_TIME_ZONE;
 
 mod sealed {
     pub trait Sealed {}
@@ -89,13 +88,6 @@ impl DeltaSessionExt for SessionContext {
             })
             .unwrap_or_default()
     }
-}
-
-/// The state in which one statement of Spark's dialect is planned and run.
-pub(crate) fn spark_state(ctx: &SessionContext) -> SessionState {
-    let mut state = ctx.state();
-    SparkDialect::enable(state.config_mut().options_mut());
-    state
 }
 
 /// The statements of a script, split at each `;` outside strings, backticks and comments.

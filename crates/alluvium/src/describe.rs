@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use alluvium_engine::bind;
+use alluvium_engine::bind::Request;
 use alluvium_spark::{Parameters, TypeProbe};
 use alluvium_sql::Statement;
 use arrow::datatypes::{DataType, Field, Fields, SchemaRef};
@@ -10,7 +12,7 @@ use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 
-use crate::bind::{self, Request};
+use crate::dispatch;
 
 /// The parameters and the result of a statement.
 #[derive(Debug, Clone)]
@@ -36,7 +38,7 @@ pub(crate) async fn describe(state: &SessionState, sql: &str) -> Result<Descript
             parameters,
             ..Request::default()
         };
-        let plan = bind::plan(state, statement.clone(), request).await?;
+        let plan = dispatch::plan(state, statement.clone(), request).await?;
         Ok(Arc::clone(plan.schema().inner()))
     };
     let probes: HashMap<_, _> = (markers.iter().cloned())

@@ -3,7 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use alluvium_engine::command::{Command, Driver, Outcome, command_plan};
+use alluvium_engine::plan::spark_state;
+use alluvium_engine::session::Session;
+use alluvium_engine::{Work, bind};
+use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::Schema;
 use datafusion::common::ParamValues;
@@ -11,10 +15,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SessionContext};
 
-use crate::bind;
-use crate::context_ext::spark_state;
-use crate::plan::{Command, Driver, Work, command_plan};
-use crate::session::Session;
+use crate::dispatch;
 
 /// A statement that is bound and has not run, so that its caller can watch or refuse it.
 pub struct Planned {
@@ -27,7 +28,7 @@ impl Planned {
     pub async fn new(ctx: &SessionContext, sql: &str, params: Option<ParamValues>) -> Result<Self> {
         let state = spark_state(ctx);
         let request = params.map(Into::into).unwrap_or_default();
-        let plan = bind::plan(&state, bind::parse(&state, sql)?, request).await?;
+        let plan = dispatch::plan(&state, bind::parse(&state, sql)?, request).await?;
         let frame = DataFrame::new(state, plan);
         Ok(Self { frame })
     }
@@ -80,8 +81,8 @@ impl Command for StoredResult {
         false
     }
 
-    fn run<'a>(&'a self, _: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
-        Box::pin(async { Ok(self.0.columns().to_vec()) })
+    fn run<'a>(&'a self, _: &'a Driver) -> Work<'a, Outcome> {
+        Box::pin(async { Ok(self.0.columns().to_vec().into()) })
     }
 }
 

@@ -4,19 +4,20 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use alluvium_engine::DeltaPlanner;
+use alluvium_engine::plan::mend_rules;
+use alluvium_engine::session::{Limits, Session};
 use alluvium_error::bail;
 use alluvium_exec::{SessionStores, SessionTimeZone};
 use alluvium_log::{Clock, SystemClock};
+use alluvium_warehouse::settings::{HOST_PREFIX, Settings};
+use alluvium_warehouse::stores::{Roots, Stores};
+use alluvium_warehouse::{Warehouse, path_url};
 use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionContext;
 
 use crate::host;
-use crate::plan::{DeltaPlanner, mend_rules};
-use crate::session::{Limits, Session};
-use crate::settings::{HOST_PREFIX, Settings};
-use crate::stores::{Roots, StoreOptions, Stores};
-use crate::warehouse::{Warehouse, path_url};
 
 /// How [`install`] sets a session up.
 #[derive(Clone, Default)]
@@ -123,7 +124,7 @@ pub fn install(ctx: &SessionContext, options: Options) -> Result<()> {
     let builder = with_delta_planner(&state);
     #[cfg(feature = "cluster")]
     let builder = match &options.cluster {
-        Some(cluster) => crate::cluster::install(cluster, builder, Arc::clone(&stores))?,
+        Some(cluster) => alluvium_cluster::install(cluster, builder, Arc::clone(&stores))?,
         None => builder,
     };
     let (mut installed, mut settings) =
@@ -135,7 +136,7 @@ pub fn install(ctx: &SessionContext, options: Options) -> Result<()> {
         }
         effects.push((key, settings.set(key, value)?));
     }
-    warehouse.configure_stores(StoreOptions::of(&settings));
+    warehouse.configure_stores(settings.store_options());
     let session = Session::new(
         Arc::clone(&warehouse),
         limits,
@@ -149,9 +150,10 @@ pub fn install(ctx: &SessionContext, options: Options) -> Result<()> {
         alluvium_spark::parse_time_zone(Session::of(host)?.settings().time_zone())
     });
     installed.config_mut().set_extension(Arc::new(zone));
-    installed.add_analyzer_rule(Arc::new(crate::table::RefuseCollations));
+    installed.add_analyzer_rule(Arc::new(alluvium_engine::table::RefuseCollations));
     installed.config_mut().set_extension(Arc::new(session));
     installed.config_mut().set_extension(stores);
+    crate::wiring::extend_engine(installed.config_mut());
     host::register(&mut installed, own_stores)?;
     *state = installed;
     Ok(())

@@ -29,30 +29,25 @@
 
 #![warn(missing_docs)]
 
-mod bind;
+mod builder;
 #[cfg(feature = "cluster")]
 pub mod cluster;
-mod command;
 mod context_ext;
 pub mod delta_table;
 mod describe;
+mod dispatch;
 mod error;
 mod errors;
 #[doc(hidden)]
 pub mod front_end;
 mod host;
-mod inspect;
 mod install;
-mod plan;
-mod session;
-mod settings;
-mod stores;
 pub mod stream;
-mod table;
-mod warehouse;
+mod wiring;
 
 pub use alluvium_error::{Class as ErrorClass, Kind as ErrorKind};
 pub use arrow;
+pub use builder::SessionBuilder;
 pub use context_ext::{DeltaSessionExt, split_script};
 pub use datafusion;
 #[doc(inline)]

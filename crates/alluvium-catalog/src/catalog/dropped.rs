@@ -5,32 +5,20 @@
 use std::time::Duration;
 
 use alluvium_error::{Result, class, err};
+use async_trait::async_trait;
 use uuid::Uuid;
 
-use super::Catalog;
+use super::LogCatalog;
 use crate::format::{Record, Table};
 use crate::state::State;
-use crate::{Entry, QualifiedName};
+use crate::{Entry, QualifiedName, Undropping};
 
 /// How long a dropped table can be brought back.
 pub const UNDROP_PERIOD: Duration = Duration::from_hours(7 * 24);
 
-impl Catalog {
-    /// Drops the entry, unless another writer was first. A view is forgotten at once.
-    pub async fn drop_entry(&self, id: Uuid, purge: bool, now_ms: u64) -> Result<bool> {
-        self.change(|state| {
-            let table = state
-                .tables
-                .get(&id)
-                .filter(|table| table.dropped_ms.is_none());
-            let record = table.map(|table| drop_record(table, purge, now_ms));
-            Ok((Vec::from_iter(record), table.is_some()))
-        })
-        .await
-    }
-
-    /// The tables that can be brought back, the last dropped first.
-    pub async fn dropped(&self, now_ms: u64) -> Result<Vec<Entry>> {
+#[async_trait]
+impl Undropping for LogCatalog {
+    async fn dropped(&self, now_ms: u64) -> Result<Vec<Entry>> {
         self.read(|state| {
             restorable(state, now_ms)
                 .into_iter()
@@ -40,10 +28,9 @@ impl Catalog {
         .await
     }
 
-    /// Brings back the last dropped table that is `wanted`, if there is one.
-    pub async fn undrop(
+    async fn undrop(
         &self,
-        wanted: impl Fn(Uuid, &QualifiedName) -> bool,
+        wanted: &(dyn for<'n> Fn(Uuid, &'n QualifiedName) -> bool + Sync),
         now_ms: u64,
     ) -> Result<bool> {
         self.change(|state| {
@@ -70,9 +57,7 @@ impl Catalog {
         .await
     }
 
-    /// Purges the tables whose time is up, and returns all purged ones. The caller deletes their
-    /// files, and then calls [`Self::forget`].
-    pub async fn purged(&self, now_ms: u64) -> Result<Vec<Entry>> {
+    async fn purged(&self, now_ms: u64) -> Result<Vec<Entry>> {
         self.change(|state| {
             let gone = state
                 .tables
@@ -93,8 +78,7 @@ impl Catalog {
         .await
     }
 
-    /// The tables that can no longer come back. Unlike [`Self::purged`], this changes nothing.
-    pub async fn purged_now(&self, now_ms: u64) -> Result<Vec<Entry>> {
+    async fn purged_now(&self, now_ms: u64) -> Result<Vec<Entry>> {
         self.read(|state| {
             let gone = state
                 .tables
@@ -105,8 +89,7 @@ impl Catalog {
         .await
     }
 
-    /// Removes a purged table, and its loans unless another table has the same folder.
-    pub async fn forget(&self, entry: &Entry) -> Result<()> {
+    async fn forget(&self, entry: &Entry) -> Result<()> {
         let location = |entry: &Entry| entry.content.folder().map(|folder| folder.location.clone());
         let folder = location(entry);
         self.change(|state| {

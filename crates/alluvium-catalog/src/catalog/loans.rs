@@ -1,18 +1,19 @@
 //! Which tables read the data files of others.
 
 use alluvium_error::Result;
+use async_trait::async_trait;
 use url::Url;
 use uuid::Uuid;
 
-use super::Catalog;
+use super::LogCatalog;
 use crate::format::{Location, Record};
 use crate::managed::{managed_table_id, split_managed};
 use crate::state::State;
-use crate::{Loan, Move, Pin};
+use crate::{Loan, Loans, Move, Pin};
 
-impl Catalog {
-    /// The loans, with the folders of managed tables where they are now.
-    pub async fn loans(&self) -> Result<Vec<Loan>> {
+#[async_trait]
+impl Loans for LogCatalog {
+    async fn loans(&self) -> Result<Vec<Loan>> {
         self.read(|state| {
             let relocated = |loan: &Loan| Loan {
                 id: loan.id,
@@ -28,14 +29,11 @@ impl Catalog {
         .await
     }
 
-    /// Where a folder that was recorded as `folder` is now.
-    pub async fn present_location(&self, folder: &Url) -> Result<Url> {
+    async fn present_location(&self, folder: &Url) -> Result<Url> {
         self.read(|state| self.relocated(state, folder)).await
     }
 
-    /// The lenders that have moved together with their clones, as of the last read of the catalog.
-    /// `None` if it knows of no loan, as after a read that failed.
-    pub async fn moves(&self) -> Option<Vec<Move>> {
+    async fn moves(&self) -> Option<Vec<Move>> {
         let state = self.cache.lock().await;
         let moved = |loan: &Loan| {
             if loan.borrower.as_str().starts_with(self.tables.as_str()) {
@@ -56,17 +54,7 @@ impl Catalog {
         (!state.loans.is_empty()).then(|| state.loans.values().filter_map(moved).collect())
     }
 
-    pub(super) fn relocated(&self, state: &State, folder: &Url) -> Url {
-        let table = managed_table_id(folder).and_then(|id| state.tables.get(&id));
-        match table.filter(|table| table.location == Some(Location::Managed)) {
-            Some(table) => self.managed_location(table.id),
-            None => folder.clone(),
-        }
-    }
-
-    /// Records that `borrower` is about to read the pinned version's files, which lie in the
-    /// folders `lenders`.
-    pub async fn borrow(&self, borrower: &Url, lenders: &[Url], pin: &Pin) -> Result<Vec<Loan>> {
+    async fn borrow(&self, borrower: &Url, lenders: &[Url], pin: &Pin) -> Result<Vec<Loan>> {
         self.change(|_| {
             let loan = |lender: &Url| Loan {
                 id: Uuid::new_v4(),
@@ -80,8 +68,7 @@ impl Catalog {
         .await
     }
 
-    /// Takes the pins off `loans`. Those that are not `kept`, or that repeat another, go.
-    pub async fn settle(&self, loans: &[Loan], kept: bool) -> Result<()> {
+    async fn settle(&self, loans: &[Loan], kept: bool) -> Result<()> {
         self.change(|state| {
             let record = |loan: &Loan| {
                 let repeats = state.loans.values().any(|other| {
@@ -99,5 +86,15 @@ impl Catalog {
             Ok((loans.iter().map(record).collect(), ()))
         })
         .await
+    }
+}
+
+impl LogCatalog {
+    pub(super) fn relocated(&self, state: &State, folder: &Url) -> Url {
+        let table = managed_table_id(folder).and_then(|id| state.tables.get(&id));
+        match table.filter(|table| table.location == Some(Location::Managed)) {
+            Some(table) => self.managed_location(table.id),
+            None => folder.clone(),
+        }
     }
 }

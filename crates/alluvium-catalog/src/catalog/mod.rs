@@ -1,4 +1,4 @@
-//! The operations on the catalog. Each first reads what other processes have written.
+//! The catalog that a warehouse keeps in a log of its own.
 
 mod dropped;
 mod loans;
@@ -8,6 +8,7 @@ mod tables;
 use std::sync::Arc;
 
 use alluvium_error::Result;
+use async_trait::async_trait;
 use futures::lock::Mutex;
 use object_store::ObjectStore;
 use url::Url;
@@ -16,9 +17,10 @@ pub use self::dropped::UNDROP_PERIOD;
 use crate::format::Record;
 use crate::log::Log;
 use crate::state::State;
+use crate::{Catalog, Loans, Undropping};
 
 #[derive(Debug)]
-pub struct Catalog {
+pub struct LogCatalog {
     log: Log,
     /// The folder of the managed tables, with a final slash.
     tables: Url,
@@ -26,7 +28,22 @@ pub struct Catalog {
     cache: Mutex<State>,
 }
 
-impl Catalog {
+#[async_trait]
+impl Catalog for LogCatalog {
+    async fn exists(&self) -> Result<bool> {
+        self.read(|state| state.position().is_some()).await
+    }
+
+    fn undropping(self: Arc<Self>) -> Option<Arc<dyn Undropping>> {
+        Some(self)
+    }
+
+    fn lending(self: Arc<Self>) -> Option<Arc<dyn Loans>> {
+        Some(self)
+    }
+}
+
+impl LogCatalog {
     /// Touches no file; the warehouse's folder appears with the first table.
     pub fn new(store: Arc<dyn ObjectStore>, warehouse: Url) -> Result<Self> {
         let log = Log::new(store, &warehouse)?;
@@ -37,11 +54,6 @@ impl Catalog {
         ));
         let cache = Mutex::default();
         Ok(Self { log, tables, cache })
-    }
-
-    /// Whether anything was ever written to it.
-    pub async fn exists(&self) -> Result<bool> {
-        self.read(|state| state.position().is_some()).await
     }
 
     async fn read<T>(&self, look: impl FnOnce(&State) -> T) -> Result<T> {

@@ -1,25 +1,25 @@
 //! Catalogs and schemas.
 
 use alluvium_error::{Error, Result, class, err};
+use async_trait::async_trait;
 
-use super::Catalog;
+use super::LogCatalog;
 use super::dropped::drop_record;
 use crate::format::Record;
-use crate::{DEFAULT_SCHEMA, Namespace, Notes, errors};
+use crate::{DEFAULT_SCHEMA, Namespace, Namespaces, Notes, errors};
 
-impl Catalog {
-    /// All catalogs, each followed by its schemas.
-    pub async fn namespaces(&self) -> Result<Vec<(Namespace, Notes)>> {
+#[async_trait]
+impl Namespaces for LogCatalog {
+    async fn namespaces(&self) -> Result<Vec<(Namespace, Notes)>> {
         self.read(|state| state.namespaces.clone().into_iter().collect())
             .await
     }
 
-    pub async fn namespace(&self, name: &Namespace) -> Result<Notes> {
+    async fn namespace(&self, name: &Namespace) -> Result<Notes> {
         self.read(|state| state.namespace(name).cloned()).await?
     }
 
-    /// A new catalog comes with the schema `default`.
-    pub async fn create_namespace(&self, name: &Namespace, notes: &Notes) -> Result<()> {
+    async fn create_namespace(&self, name: &Namespace, notes: &Notes) -> Result<()> {
         if name.name().is_empty() {
             return Err(errors::empty_name());
         }
@@ -43,10 +43,10 @@ impl Catalog {
         .await
     }
 
-    pub async fn update_namespace(
+    async fn update_namespace(
         &self,
         name: &Namespace,
-        change: impl Fn(&mut Notes),
+        change: &(dyn for<'c> Fn(&'c mut Notes) + Sync),
     ) -> Result<()> {
         self.change(|state| {
             let mut notes = state.namespace(name)?.clone();
@@ -62,8 +62,7 @@ impl Catalog {
         .await
     }
 
-    /// With `cascade`, its tables are dropped as by `DROP TABLE`, all at once.
-    pub async fn drop_namespace(&self, name: &Namespace, cascade: bool, now_ms: u64) -> Result<()> {
+    async fn drop_namespace(&self, name: &Namespace, cascade: bool, now_ms: u64) -> Result<()> {
         if Namespace::built_in().contains(name) {
             return Err(built_in(name));
         }

@@ -1,21 +1,23 @@
 //! Finding, creating and changing tables and views.
 
 use alluvium_error::{Error, Result, err};
+use async_trait::async_trait;
 use url::Url;
 use uuid::Uuid;
 
-use super::Catalog;
+use super::LogCatalog;
+use super::dropped::drop_record;
 use crate::format::{Location, Record, Table};
-use crate::{Content, Entry, Folder, Namespace, QualifiedName, errors};
+use crate::{Content, Entry, Folder, Namespace, QualifiedName, Tables, errors};
 
-impl Catalog {
-    pub async fn get(&self, name: &QualifiedName) -> Result<Option<Entry>> {
+#[async_trait]
+impl Tables for LogCatalog {
+    async fn get(&self, name: &QualifiedName) -> Result<Option<Entry>> {
         self.read(|state| state.table(name).map(|table| self.entry(table)))
             .await
     }
 
-    /// The tables and views of a schema or a catalog, in the order of their names.
-    pub async fn list(&self, namespace: &Namespace) -> Result<Vec<Entry>> {
+    async fn list(&self, namespace: &Namespace) -> Result<Vec<Entry>> {
         self.read(|state| {
             state.namespace(namespace)?;
             Ok(state
@@ -26,8 +28,7 @@ impl Catalog {
         .await?
     }
 
-    /// Whether some table, dropped or not, has the folder `location`.
-    pub async fn names_folder(&self, location: &Url) -> Result<bool> {
+    async fn names_folder(&self, location: &Url) -> Result<bool> {
         let has = |table: &Table| {
             self.entry(table)
                 .content
@@ -37,26 +38,22 @@ impl Catalog {
         self.read(|state| state.tables.values().any(has)).await
     }
 
-    /// The folder that holds the managed tables.
-    pub fn managed_root(&self) -> &Url {
+    fn managed_root(&self) -> &Url {
         &self.tables
     }
 
-    /// A folder that no table has had, to be filled and then given to [`Self::create`].
-    pub fn new_managed_folder(&self) -> Folder {
+    fn new_managed_folder(&self) -> Folder {
         Folder {
             location: self.managed_location(Uuid::new_v4()),
             managed: true,
         }
     }
 
-    /// Refuses a name that no new table can have, before any file is written for it.
-    pub async fn check_free(&self, name: &QualifiedName) -> Result<()> {
+    async fn check_free(&self, name: &QualifiedName) -> Result<()> {
         self.read(|state| state.check_free(name)).await?
     }
 
-    /// Of several processes that create one name, all but one get [`Error::AlreadyExists`].
-    pub async fn create(&self, name: &QualifiedName, content: &Content, now_ms: u64) -> Result<()> {
+    async fn create(&self, name: &QualifiedName, content: &Content, now_ms: u64) -> Result<()> {
         let managed = content.folder().filter(|folder| folder.managed);
         let id = match managed {
             Some(folder) => self.managed_id(&folder.location)?,
@@ -75,11 +72,10 @@ impl Catalog {
         .await
     }
 
-    /// Changes the content of the entry `name`, as it is at that moment.
-    pub async fn update(
+    async fn update(
         &self,
         name: &QualifiedName,
-        change: impl Fn(&mut Content) -> Result<()>,
+        change: &(dyn for<'c> Fn(&'c mut Content) -> Result<()> + Sync),
     ) -> Result<()> {
         self.change(|state| {
             let old = state.table(name).ok_or_else(|| errors::not_found(name))?;
@@ -94,7 +90,7 @@ impl Catalog {
         .await
     }
 
-    pub async fn rename(&self, from: &QualifiedName, to: &QualifiedName) -> Result<()> {
+    async fn rename(&self, from: &QualifiedName, to: &QualifiedName) -> Result<()> {
         self.change(|state| {
             let old = state.table(from).ok_or_else(|| errors::not_found(from))?;
             state.check_free(to)?;
@@ -104,6 +100,20 @@ impl Catalog {
         .await
     }
 
+    async fn drop_entry(&self, id: Uuid, purge: bool, now_ms: u64) -> Result<bool> {
+        self.change(|state| {
+            let table = state
+                .tables
+                .get(&id)
+                .filter(|table| table.dropped_ms.is_none());
+            let record = table.map(|table| drop_record(table, purge, now_ms));
+            Ok((Vec::from_iter(record), table.is_some()))
+        })
+        .await
+    }
+}
+
+impl LogCatalog {
     pub(super) fn entry(&self, table: &Table) -> Entry {
         let folder = || match &table.location {
             Some(Location::External(url)) => Folder {

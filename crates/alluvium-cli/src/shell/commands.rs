@@ -3,7 +3,6 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use alluvium_error::Error;
 use alluvium_sql::{backticked, quote_string};
 use clap::ValueEnum;
 use datafusion::error::Result;

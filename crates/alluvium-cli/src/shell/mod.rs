@@ -7,9 +7,9 @@ mod help;
 
 use std::path::PathBuf;
 
-use alluvium_error::Error;
+use alluvium_error::err;
 use alluvium_sql::{ScriptSplitter, split_script};
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use rustyline::Editor;
 use rustyline::config::{Behavior, ColorMode, CompletionType, Config};
 use rustyline::error::ReadlineError;

@@ -15,7 +15,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use super::run::Run;
 use super::{ChangeSpec, spread};
 use crate::errors;
-use crate::text::execute_guarded;
+use crate::scan::text::execute_guarded;
 use crate::write::task::{outcome_properties, outcome_stream};
 use crate::write::validate::check_input_types;
 

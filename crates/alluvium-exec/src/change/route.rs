@@ -15,7 +15,7 @@ use super::outputs::{ChangeType, Outputs, Remains};
 use super::run::Run;
 use super::updates::UpdateBuffer;
 use crate::errors;
-use crate::text::has_replacement;
+use crate::scan::text::has_replacement;
 use crate::write::RowCounts;
 use crate::write::validate::check_not_null;
 
@@ -94,7 +94,7 @@ fn select(
 
 /// An update may carry a string over from the old row, as `SET s.a = 1` does with `s.b`. The scan
 /// may have run in another process, so where a new value has U+FFFD the old one is read again, to
-/// see whether [bytes would be lost](crate::text).
+/// see whether [bytes would be lost](crate::scan::text).
 async fn check_carried_text(run: &Run, rows: &RecordBatch) -> Result<()> {
     let file_ids = rows.column(FILE_ID).as_primitive::<UInt32Type>();
     let positions = rows.column(POSITION).as_primitive::<Int64Type>();

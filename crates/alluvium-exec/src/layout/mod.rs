@@ -33,39 +33,18 @@ pub use self::exec::RewriteExec;
 pub use self::origins::Origins;
 pub use self::statistics::recompute_statistics;
 use crate::write::WriteSpec;
+pub use crate::write::{Clustering, KEYS_TAG, LIQUID, TARGET_TAG};
 
 /// The tag that files clustered together share.
 pub const CUBE_TAG: &str = "ZCUBE_ID";
-/// The tag that lists the keys by which a file was clustered.
-pub const KEYS_TAG: &str = "ZCUBE_ZORDER_BY";
-/// The tag that gives the size at which the writer of a file aimed.
-pub const TARGET_TAG: &str = "OPTIMIZE_TARGET_SIZE";
 /// The tag that gives a compacted file the place in time of its first rows, in microseconds.
 const INSERTION_TAG: &str = "INSERTION_TIME";
-/// The `clusteringProvider` of liquid clustering.
-pub const LIQUID: &str = "liquid";
 /// The most keys by which rows can be ordered.
 pub const MAX_KEYS: usize = 8;
 /// How much larger rows are in memory than in a file, as a guess.
 const EXPANSION: u64 = 4;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
-
-/// The order to give rows.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Clustering {
-    /// Columns and struct fields, under their exact names.
-    pub keys: Vec<Vec<String>>,
-    /// Whether these are the table's own clustering keys, rather than those of a `ZORDER BY`.
-    pub liquid: bool,
-}
-
-impl Clustering {
-    /// The value of [`KEYS_TAG`].
-    pub fn tag(&self) -> String {
-        serde_json::Value::from_iter(self.keys.iter().map(|path| path.join("."))).to_string()
-    }
-}
 
 /// Which files to replace by which.
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -7,9 +7,9 @@ use alluvium_log::{Add, ChangeFeed, DeltaLog, FileBatch, TableDescriptor, TableL
 use alluvium_spark::Tz;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use datafusion::catalog::{Session, TableProvider};
+use datafusion::catalog::Session;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown};
 use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 
@@ -20,7 +20,7 @@ use super::schema::ScanSchema;
 use super::skipping::FilePruner;
 use super::source::PlannedFiles;
 use super::statistics::scan_statistics;
-use crate::session_time_zone;
+use crate::{Rereading, Source, session_time_zone};
 
 /// The table's columns, then `_change_type`, `_commit_version` and `_commit_timestamp`.
 #[derive(Clone)]
@@ -52,10 +52,6 @@ impl ChangeFeedScan {
             time_zone: Some(zone),
             ..self
         }
-    }
-
-    pub fn table(&self) -> &TableDescriptor {
-        &self.feed.table
     }
 
     fn description(&self) -> String {
@@ -112,13 +108,17 @@ impl fmt::Debug for ChangeFeedScan {
 }
 
 #[async_trait]
-impl TableProvider for ChangeFeedScan {
-    fn schema(&self) -> SchemaRef {
-        Arc::clone(self.schema.arrow())
+impl Source for ChangeFeedScan {
+    fn table(&self) -> Option<&TableDescriptor> {
+        Some(&self.feed.table)
     }
 
-    fn table_type(&self) -> TableType {
-        TableType::Base
+    fn rereading(&self) -> Rereading {
+        Rereading::Same
+    }
+
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(self.schema.arrow())
     }
 
     fn supports_filters_pushdown(

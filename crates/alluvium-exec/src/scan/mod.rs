@@ -18,6 +18,7 @@ mod schema;
 mod skipping;
 mod source;
 mod statistics;
+pub(crate) mod text;
 pub(crate) mod wire;
 
 pub use change_feed::ChangeFeedScan;

@@ -3,13 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use alluvium_log::{Add, FileBatch, Snapshot};
+use alluvium_log::{Add, FileBatch, Snapshot, TableDescriptor};
 use alluvium_spark::Tz;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use datafusion::catalog::{Session, TableProvider};
+use datafusion::catalog::Session;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -21,7 +21,7 @@ use super::schema::ScanSchema;
 use super::skipping::{FilePruner, is_decided_by_partition};
 use super::source::PlannedFiles;
 use super::statistics::scan_statistics;
-use crate::session_time_zone;
+use crate::{Rereading, Source, session_time_zone};
 
 /// A read-only table over one snapshot.
 #[derive(Clone)]
@@ -147,13 +147,17 @@ impl fmt::Debug for DeltaScan {
 }
 
 #[async_trait]
-impl TableProvider for DeltaScan {
-    fn schema(&self) -> SchemaRef {
-        Arc::clone(self.schema.arrow())
+impl Source for DeltaScan {
+    fn table(&self) -> Option<&TableDescriptor> {
+        Some(self.snapshot.table())
     }
 
-    fn table_type(&self) -> TableType {
-        TableType::Base
+    fn rereading(&self) -> Rereading {
+        Rereading::Same
+    }
+
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(self.schema.arrow())
     }
 
     fn supports_filters_pushdown(

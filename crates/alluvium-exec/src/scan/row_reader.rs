@@ -18,7 +18,7 @@ use super::file::ScanFile;
 use super::metrics::ReadMetrics;
 use super::read::{Query, ReadRequest, Rows, read_file};
 use super::schema::ScanSchema;
-use crate::text::{Replacements, guard};
+use crate::scan::text::{Replacements, guard};
 use crate::{errors, table_location};
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;

@@ -35,7 +35,7 @@ use super::inputs::{Input, can_bind, is_repeatable};
 use super::metrics::{FileCount, ReadMetrics, record_planned};
 use super::read::{Query, ReadAhead, ReadRequest, read_file, read_file_at};
 use super::schema::ScanSchema;
-use crate::text::{Replacements, guard};
+use crate::scan::text::{Replacements, guard};
 
 /// The files that planning kept. DataFusion knows each by its index here, which keeps `EXPLAIN`
 /// short, and the same from run to run.

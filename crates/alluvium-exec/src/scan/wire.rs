@@ -26,9 +26,9 @@ use super::metrics::FileCount;
 use super::plan::config_of;
 use super::schema::{ScanColumn, ScanSchema};
 use super::source::{DeltaSource, PlannedFiles};
+use crate::NextExpr;
+use crate::scan::text::Replacements;
 use crate::stores::table_location;
-use crate::text::Replacements;
-use crate::wire::NextExpr;
 
 /// Its expressions are the projection, the filters and the dynamic filters, in that order.
 #[derive(Serialize, Deserialize)]

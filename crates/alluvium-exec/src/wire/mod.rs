@@ -4,26 +4,21 @@
 #[cfg(test)]
 pub(crate) mod tests;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use alluvium_error::Error;
-use arrow::datatypes::Schema;
 use datafusion::common::utils::take_function_args;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::ExecutionPlan;
-use parking_lot::Mutex;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 use crate::change::{ChangeExec, ChangeSpec};
 use crate::layout::{RewriteExec, RewriteSpec};
 use crate::scan::wire::{Scan, ScanSpec};
-use crate::write::{WriteExec, WriteSpec};
-
-/// Decodes a node's next expression, which is over this schema.
-pub type NextExpr<'a> = &'a mut dyn FnMut(&Schema) -> Result<PhysicalExprRef>;
+use crate::write::WriteSpec;
+use crate::{NextExpr, WriteExec};
 
 #[derive(Serialize, Deserialize)]
 enum Spec {
@@ -100,21 +95,4 @@ pub fn split(node: &dyn ExecutionPlan, tasks: usize) -> Option<Vec<Arc<dyn Execu
     Scan::of(node)
         .map(|scan| scan.split(tasks))
         .or_else(rewrites)
-}
-
-/// An error's class travels by its name.
-pub(crate) mod class {
-    use alluvium_error::Class;
-    use serde::de::Error;
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    pub fn serialize<S: Serializer>(class: &Class, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(class.name())
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Class, D::Error> {
-        let name = String::deserialize(deserializer)?;
-        Class::named(&name)
-            .ok_or_else(|| D::Error::custom(format!("no error has the class {name}")))
-    }
 }

@@ -1,7 +1,7 @@
 //! Round trips of the writing nodes. The scan's is beside it.
 
 use alluvium_log::{Add, LocalStores, StructType, TableDescriptor};
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::physical_expr::expressions::{col, is_not_null};
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::prelude::SessionConfig;

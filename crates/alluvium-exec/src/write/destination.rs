@@ -17,9 +17,8 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::WriteSpec;
 use super::layout::{Extra, Layout};
-use crate::layout::{KEYS_TAG, LIQUID, TARGET_TAG};
+use super::{KEYS_TAG, LIQUID, TARGET_TAG, WriteSpec};
 use crate::table_location;
 
 const CHANGE_DATA_FOLDER: &str = "_change_data/";

@@ -12,8 +12,8 @@
 //! actions, and removes them again if the statement fails.
 
 pub(crate) mod buffer;
+mod clustering;
 pub(crate) mod destination;
-mod exec;
 pub(crate) mod layout;
 pub(crate) mod memory;
 mod outcome;
@@ -25,7 +25,7 @@ pub(crate) mod task;
 pub(crate) mod validate;
 pub(crate) mod writer;
 
-pub use exec::WriteExec;
+pub use clustering::{Clustering, KEYS_TAG, LIQUID, TARGET_TAG};
 pub use outcome::{RowCounts, WriteOutcome};
 pub use spec::{RowCheck, WriteSpec};
 pub use validate::check_rows;

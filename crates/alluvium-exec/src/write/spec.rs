@@ -14,8 +14,8 @@ use datafusion::physical_plan::apply_expression_roots;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::layout::Clustering;
-use crate::wire::NextExpr;
+use super::Clustering;
+use crate::NextExpr;
 
 const DEFAULT_TARGET_FILE_SIZE: u64 = 128 << 20;
 
@@ -23,7 +23,7 @@ const DEFAULT_TARGET_FILE_SIZE: u64 = 128 << 20;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RowCheck {
     /// The class of the error that a failing row raises.
-    #[serde(with = "crate::wire::class")]
+    #[serde(with = "class_name")]
     pub class: Class,
     /// Names the condition in that error, as in `CHECK constraint positive (n > 0)`.
     pub description: String,
@@ -136,5 +136,22 @@ impl WriteSpec {
         f: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
         apply_expression_roots(self.checks.iter().map(|check| &check.predicate), f)
+    }
+}
+
+/// An error's class travels by its name.
+mod class_name {
+    use alluvium_error::Class;
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(class: &Class, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(class.name())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Class, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        Class::named(&name)
+            .ok_or_else(|| D::Error::custom(format!("no error has the class {name}")))
     }
 }

@@ -16,15 +16,16 @@ use arrow::datatypes::{
 };
 use datafusion::error::Result;
 
-use super::dates::{MICROS_PER_DAY, Moment, Order};
 use super::dialect::{Cell, Record};
-use super::numbers::Notation;
 use super::open_quote::swallows_records;
-use super::profile::{Profile, Reading};
+use super::profile::Profile;
 use super::sniff::Layout;
 use crate::blocks::Block;
-use crate::faults::{Fault, WHOLE_RECORD, fail_fast};
-use crate::options::Mode;
+use crate::faults::{Fault, fail_fast};
+use crate::options::{Mode, WHOLE_RECORD};
+use crate::spelling::Reading;
+use crate::spelling::dates::{MICROS_PER_DAY, Moment, Order};
+use crate::spelling::numbers::Notation;
 use crate::{ReadOptions, errors};
 
 /// Enough values to tell a column of text from one that an odd value makes text.

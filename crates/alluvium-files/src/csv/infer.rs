@@ -10,9 +10,10 @@ use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::convert::Grid;
-use super::profile::{Custom, Profile, Reading};
+use super::profile::{Custom, Profile};
 use super::sniff::{Csv, Layout};
 use crate::blocks::{Block, BlockReader};
+use crate::spelling::Reading;
 use crate::{FileList, ReadOptions, errors};
 
 pub(crate) async fn infer(

@@ -1,11 +1,9 @@
 //! CSV files, as programs and people save them.
 
 mod convert;
-mod dates;
 mod dialect;
 mod header;
 mod infer;
-mod numbers;
 mod open_quote;
 mod profile;
 mod read;
@@ -17,7 +15,6 @@ use arrow::datatypes::{DataType, Field};
 use datafusion::error::Result;
 
 pub(crate) use self::infer::infer;
-pub(crate) use self::profile::Reading;
 pub(crate) use self::read::read;
 pub(crate) use self::write::Writer;
 use crate::errors;

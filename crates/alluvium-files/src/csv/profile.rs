@@ -2,10 +2,11 @@
 
 use arrow::datatypes::{DataType, TimeUnit};
 
-use super::dates::Order;
-use super::numbers::{Digits, Notation};
 use crate::ReadOptions;
 use crate::errors::shown;
+use crate::spelling::Reading;
+use crate::spelling::dates::Order;
+use crate::spelling::numbers::{Digits, Notation};
 
 const NOTATIONS: [Notation; 3] = [Notation::Plain, Notation::Grouped, Notation::Comma];
 const ORDERS: [Order; 4] = [
@@ -19,13 +20,6 @@ const DOUBLE_DIGITS: usize = 17;
 const EXACT_DOUBLE_DIGITS: usize = 15;
 /// Longer numbers with no more decimals than these are amounts rather than printed doubles.
 const AMOUNT_DECIMALS: usize = 8;
-
-/// How a column spells its values.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Reading {
-    pub notation: Notation,
-    pub order: Order,
-}
 
 /// Each way to read the column is kept until a value rules it out.
 #[derive(Debug, Clone)]

@@ -7,15 +7,16 @@ use datafusion::error::Result;
 use futures::{StreamExt, stream};
 
 use super::convert::Grid;
-use super::dates::Order;
 use super::infer::ambiguous;
-use super::numbers::Notation;
-use super::profile::{Custom, Profile, Reading};
+use super::profile::{Custom, Profile};
 use super::sniff::{Csv, Layout};
 use crate::blocks::{Block, BlockReader, blocking};
 use crate::errors;
 use crate::faults::{Fault, Parsed};
-use crate::source::{Batches, Read};
+use crate::read::{Batches, Read};
+use crate::spelling::Reading;
+use crate::spelling::dates::Order;
+use crate::spelling::numbers::Notation;
 
 /// How the schema lies in one file.
 struct Plan {

@@ -18,9 +18,9 @@ use serde_json::{Map, Value};
 use self::framing::{JsonFraming, Layout};
 use crate::blocks::{Block, BlockReader};
 use crate::errors::shown;
-use crate::faults::{Fault, Parsed, WHOLE_RECORD, fail_fast};
-use crate::options::Mode;
-use crate::source::{Batches, Read};
+use crate::faults::{Fault, Parsed, fail_fast};
+use crate::options::{Mode, WHOLE_RECORD};
+use crate::read::{Batches, Read};
 use crate::{FileList, ReadOptions};
 
 /// The type that holds all records, and whether some text was none.

@@ -5,8 +5,7 @@
 
 mod decoding;
 mod parquet_file;
-mod schema;
-mod writing;
+pub(crate) mod schema;
 
 use std::future::ready;
 use std::sync::Arc;
@@ -22,12 +21,12 @@ use self::decoding::decode;
 use self::parquet_file::{
     ADDS, Kinds, ParquetFile, REMOVES, RowGroup, TABLE_STATE, decode_actions, decode_adds,
 };
-pub(crate) use self::writing::write;
+use crate::entries::json::{Actions, Sidecar};
+use crate::entries::listing::CheckpointFiles;
+use crate::entries::names::SIDECARS;
 use crate::errors::Cause;
-use crate::log::json::{Actions, Sidecar, TableState};
-use crate::log::listing::CheckpointFiles;
-use crate::log::names::SIDECARS;
 use crate::storage::is_absolute;
+use crate::table::TableState;
 use crate::{FileBatch, FileLocation, Remove, TableLocation, errors};
 
 /// A checkpoint within both limits keeps its files in memory once they have been read.
@@ -50,7 +49,7 @@ pub(crate) struct Checkpoint {
 }
 
 impl Checkpoint {
-    fn new(version: i64, path: Path, deferred: Vec<FileLocation>) -> Self {
+    pub fn new(version: i64, path: Path, deferred: Vec<FileLocation>) -> Self {
         let (files, cached_adds) = (OnceCell::new(), OnceCell::new());
         Self {
             version,

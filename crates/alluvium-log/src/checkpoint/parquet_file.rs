@@ -28,9 +28,9 @@ use parquet::basic::{ConvertedType, Type};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 
+use crate::entries::json::Actions;
 use crate::errors::Cause;
 use crate::files::layout;
-use crate::log::json::Actions;
 use crate::{FileBatch, FileLocation, errors};
 
 const BATCH_ROWS: usize = 8192;

@@ -14,7 +14,7 @@ use crate::stats::{MAX_VALUES, MIN_VALUES, NULL_COUNT, NUM_RECORDS, TIGHT_BOUNDS
 use crate::{ColumnStats, DataType, FileBatch, FileStats, TableDescriptor};
 
 /// The columns of the actions that are not about data files.
-pub(super) fn table_state() -> Fields {
+pub(crate) fn table_state() -> Fields {
     let strings = || List(Arc::new(Field::new("element", Utf8, true)));
     let metadata = fields([
         ("id", Utf8),
@@ -58,7 +58,7 @@ pub(super) fn table_state() -> Fields {
 }
 
 /// A tombstone's members, which leave out statistics and tags.
-pub(super) fn remove() -> Fields {
+pub(crate) fn remove() -> Fields {
     fields([
         ("path", Utf8),
         ("deletionTimestamp", Int64),
@@ -73,7 +73,7 @@ pub(super) fn remove() -> Fields {
 }
 
 /// The `add` column for the live files of `batch`, with statistics in the forms that `table` asks for.
-pub(super) fn adds(batch: &FileBatch, table: &TableDescriptor) -> Result<StructArray> {
+pub(crate) fn adds(batch: &FileBatch, table: &TableDescriptor) -> Result<StructArray> {
     let batch = batch.compacted()?;
     let stored = batch.columns();
     let mut members: Vec<(&str, ArrayRef)> = stored

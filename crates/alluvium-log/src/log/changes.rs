@@ -17,7 +17,8 @@ use serde::{Deserialize, Serialize};
 
 use super::DeltaLog;
 use super::history::Timeline;
-use super::json::{Actions, read_commits};
+use crate::entries::json::Actions;
+use crate::snapshot::read_commits;
 use crate::storage::canonical_path;
 use crate::{
     Add, Cdc, ColumnMappingMode, CommitInfo, DataType, DeletionVectorDescriptor, Remove,

@@ -7,8 +7,9 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectStoreExt;
 
-use super::json::read_commits;
-use super::{DeltaLog, names};
+use super::DeltaLog;
+use crate::entries::names;
+use crate::snapshot::read_commits;
 use crate::{Add, CommitInfo};
 
 /// One commit, without what only moves rows between files.

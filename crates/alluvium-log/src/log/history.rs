@@ -9,8 +9,8 @@ use alluvium_error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::DeltaLog;
-use super::json::read_commit_info;
-use super::listing::Listing;
+use crate::entries::json::read_commit_info;
+use crate::entries::listing::Listing;
 use crate::{CommitInfo, Snapshot, TableLocation, errors};
 
 const CONCURRENT_READS: usize = 32;

@@ -3,30 +3,28 @@
 mod changes;
 mod following;
 mod history;
-pub(crate) mod json;
-pub(crate) mod listing;
-pub(crate) mod names;
 mod retained;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 
-use alluvium_error::{Error, Result, class};
+use alluvium_error::{Error, Result};
 use parking_lot::Mutex;
 
 pub use self::changes::{ChangeFeed, ChangeFile, ChangeKind, ChangedRows, CommitChanges};
 pub use self::following::FollowedCommit;
 pub use self::history::HistoryEntry;
-use self::listing::Avoid;
 pub use self::retained::FileNames;
+use crate::entries::listing::Avoid;
 use crate::snapshot::{Advance, load};
-use crate::{Clock, Snapshot, SystemClock, TableLocation, before, checkpoint, errors};
+use crate::{Clock, Committer, PutIfAbsent, Snapshot, SystemClock, TableLocation, errors};
 
 /// Keep one for each table: it caches the newest snapshot, and queues this process's commits.
 #[derive(Debug)]
 pub struct DeltaLog {
     location: TableLocation,
     clock: Arc<dyn Clock>,
+    pub(crate) committer: Arc<dyn Committer>,
     newest: Mutex<Option<Arc<Snapshot>>>,
     /// A fair lock, so that writers in one process take turns instead of racing for a version.
     pub(crate) commit_turn: tokio::sync::Mutex<()>,
@@ -40,9 +38,18 @@ impl DeltaLog {
     }
 
     pub fn with_clock(location: TableLocation, clock: Arc<dyn Clock>) -> Arc<Self> {
+        Self::with_committer(location, clock, Arc::new(PutIfAbsent))
+    }
+
+    pub fn with_committer(
+        location: TableLocation,
+        clock: Arc<dyn Clock>,
+        committer: Arc<dyn Committer>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             location,
             clock,
+            committer,
             newest: Mutex::default(),
             commit_turn: tokio::sync::Mutex::default(),
             cleaned_until: AtomicI64::new(i64::MIN),
@@ -115,39 +122,15 @@ impl DeltaLog {
         *self.newest.lock() = None;
     }
 
-    /// Writes a checkpoint of `snapshot`, of the kind that its table asks for.
-    pub async fn checkpoint(&self, snapshot: &Snapshot) -> Result<()> {
-        snapshot.table().protocol().check_writable()?;
-        if snapshot.is_checkpointed() {
-            return Ok(());
-        }
-        if !snapshot.is_in_log().await? {
-            return Err(errors::table_replaced(&self.location));
-        }
-        // A checkpoint would make the loss of a file permanent.
-        snapshot.verify_checksum().await?;
-        let now = self.clock.now_millis();
-        let cutoff = before(now, snapshot.table().config().deleted_file_retention);
-        let write = || checkpoint::write(snapshot, now, cutoff);
-        let written = match write().await {
-            // The old checkpoint's files may be in memory, but its tombstones never are.
-            Err(error)
-                if error.is(class::DELTA_DAMAGED_CHECKPOINT) && snapshot.fall_back().await =>
-            {
-                write().await
-            }
-            written => written,
-        }?;
-        // Building on the checkpoint keeps the commits in memory from piling up.
-        let rebased = snapshot.rebased(written);
+    /// Caches `snapshot` in place of one that is no newer.
+    pub(crate) fn remember(&self, snapshot: Snapshot) {
         let mut newest = self.newest.lock();
         if newest
             .as_ref()
-            .is_some_and(|newest| newest.version() <= rebased.version())
+            .is_some_and(|newest| newest.version() <= snapshot.version())
         {
-            *newest = Some(Arc::new(rebased));
+            *newest = Some(Arc::new(snapshot));
         }
-        Ok(())
     }
 
     fn not_a_table(&self) -> Error {

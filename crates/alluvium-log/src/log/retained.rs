@@ -8,7 +8,7 @@ use object_store::path::Path;
 
 use super::DeltaLog;
 use super::history::Timeline;
-use super::json::read_commits;
+use crate::snapshot::read_commits;
 use crate::{DeletionVectorDescriptor, Snapshot, TableLocation, errors};
 
 /// Data, deletion vector and change files below one folder.

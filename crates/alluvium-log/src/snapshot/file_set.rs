@@ -16,8 +16,8 @@ use tokio::sync::OnceCell;
 use super::load;
 use super::tail::{Run, Tail};
 use crate::checkpoint::Checkpoint;
-use crate::log::listing::Avoid;
-use crate::upkeep::tally::Tally;
+use crate::entries::listing::Avoid;
+use crate::entries::tally::Tally;
 use crate::{FileBatch, Remove, TableDescriptor, TableLocation, Totals};
 
 type Batches = BoxStream<'static, Result<FileBatch>>;

@@ -15,16 +15,20 @@ use std::sync::Arc;
 
 use alluvium_error::{Result, class, err};
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 use object_store::ObjectStoreExt;
 
 use super::file_set::FileSet;
 use super::{Snapshot, load};
-use crate::log::json::Actions;
-use crate::log::listing::Avoid;
-use crate::log::names;
-use crate::upkeep::checksum::Checksum;
-use crate::upkeep::tally::Tally;
+use crate::entries::checksum::Checksum;
+use crate::entries::json::{Actions, read_groups};
+use crate::entries::listing::Avoid;
+use crate::entries::names;
+use crate::entries::tally::Tally;
 use crate::{TableLocation, Totals};
+
+/// Commits of other writers that are held against their checksums at a time.
+const CHECKS_AT_ONCE: usize = 32;
 
 impl Snapshot {
     /// Counts the live files.
@@ -120,11 +124,7 @@ pub(crate) async fn check_not_lost(table: &TableLocation, version: i64) -> Resul
 }
 
 /// Checks a commit that is read for its own sake. A later checkpoint does not vouch for it.
-pub(crate) async fn check_commit(
-    table: &TableLocation,
-    version: i64,
-    commit: &Actions,
-) -> Result<()> {
+async fn check_commit(table: &TableLocation, version: i64, commit: &Actions) -> Result<()> {
     if commit.is_counted {
         return Ok(());
     }
@@ -157,4 +157,31 @@ pub(crate) async fn check_commit(
         // Nothing can be told about a commit whose predecessors were cleaned up.
         _ => Ok(()),
     }
+}
+
+/// The actions of each of the commits `versions`, in order, unless it has lost some.
+pub(crate) fn read_commits(
+    table: &TableLocation,
+    versions: impl IntoIterator<Item = i64>,
+) -> stream::BoxStream<'static, Result<Actions>> {
+    let versions = Vec::from_iter(versions);
+    let files = versions
+        .iter()
+        .map(|version| names::commit(table, *version));
+    let flatten = |group: Result<Vec<Actions>>| match group {
+        Ok(commits) => stream::iter(commits.into_iter().map(Ok).collect_vec()),
+        Err(error) => stream::iter(vec![Err(error)]),
+    };
+    let commits = read_groups(table, files.collect(), |group| group).flat_map(flatten);
+    let table = table.clone();
+    let check = move |(commit, version): (Result<Actions>, i64)| {
+        let table = table.clone();
+        async move {
+            let commit = commit?;
+            check_commit(&table, version, &commit).await?;
+            Ok(commit)
+        }
+    };
+    let checked = commits.zip(stream::iter(versions)).map(check);
+    checked.buffered(CHECKS_AT_ONCE).boxed()
 }

@@ -12,11 +12,11 @@ use super::file_set::FileSet;
 use super::integrity::{check_not_lost, first_checksum};
 use super::tail::Commits;
 use crate::checkpoint::Checkpoint;
-use crate::log::json::TableState;
-use crate::log::listing::{Avoid, Listing, Segment, last_checkpoint};
-use crate::log::names;
-use crate::upkeep::checksum::Checksum;
-use crate::upkeep::tally::Tally;
+use crate::entries::checksum::Checksum;
+use crate::entries::listing::{Avoid, Listing, Segment, last_checkpoint};
+use crate::entries::names;
+use crate::entries::tally::Tally;
+use crate::table::TableState;
 use crate::{TableDescriptor, TableLocation};
 
 /// After so many commits a listing is worth its cost, as it may find another writer's checkpoint.

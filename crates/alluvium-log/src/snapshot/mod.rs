@@ -1,5 +1,6 @@
 //! One version of a table. Its definition is read at once, and its files only when asked for.
 
+mod clustering;
 mod file_set;
 mod integrity;
 mod loading;
@@ -12,11 +13,12 @@ use futures::stream::BoxStream;
 use object_store::ObjectMeta;
 
 use self::file_set::FileSet;
-pub(crate) use self::integrity::{check_commit, check_not_lost};
+pub(crate) use self::integrity::{check_not_lost, read_commits};
 pub(crate) use self::loading::{Advance, load};
 pub(crate) use self::tail::Run;
 use crate::checkpoint::Checkpoint;
-use crate::log::json::{TableState, read_commit_info};
+use crate::entries::json::read_commit_info;
+use crate::table::TableState;
 use crate::{Add, FileBatch, Remove, TableDescriptor, TableLocation, errors};
 
 pub struct Snapshot {

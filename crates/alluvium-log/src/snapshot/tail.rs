@@ -10,8 +10,9 @@ use alluvium_error::Result;
 use futures::TryStreamExt;
 use object_store::ObjectMeta;
 
-use crate::log::json::{Actions, TableState, read_groups};
-use crate::upkeep::tally::Tally;
+use crate::entries::json::{Actions, read_groups};
+use crate::entries::tally::Tally;
+use crate::table::TableState;
 use crate::{FileBatch, Remove, TableLocation};
 
 /// Batches of fewer files than this are merged, as each batch has a fixed cost for its reader.

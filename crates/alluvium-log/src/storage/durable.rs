@@ -24,7 +24,7 @@ use object_store::{
 use uuid::Uuid;
 
 use super::log_reads;
-use crate::log::names::LOG_FOLDER;
+use crate::storage::LOG_FOLDER;
 
 const NAME: &str = "DurableLocalStore";
 

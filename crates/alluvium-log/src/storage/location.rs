@@ -12,7 +12,7 @@ use url::Url;
 
 use super::DurableLocalStore;
 use crate::errors;
-use crate::log::names::LOG_FOLDER;
+use crate::storage::LOG_FOLDER;
 
 /// What a URI's path cannot hold. A colon is included, as it could be taken to end a scheme.
 const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC

@@ -11,7 +11,7 @@ use futures::{StreamExt, stream};
 use object_store::path::Path;
 use object_store::{Error, GetOptions, GetResult, GetResultPayload, ObjectMeta, Result};
 
-use crate::log::names::LOG_FOLDER;
+use crate::storage::LOG_FOLDER;
 
 const SMALL_FILE_BYTES: u64 = 64 << 10;
 

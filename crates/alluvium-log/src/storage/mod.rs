@@ -10,3 +10,5 @@ pub use self::location::{
     FileLocation, LocalStores, StoreRegistry, TableLocation, canonical_path, encode_path,
     is_absolute,
 };
+
+pub const LOG_FOLDER: &str = "_delta_log";

@@ -1,13 +1,10 @@
 //! The keys of a clustered table. The log names them by their physical paths.
 
 use alluvium_error::{Result, bail, err};
-use itertools::Itertools;
-use serde::Deserialize;
 use serde_json::json;
 
 use super::TableDescriptor;
-use crate::errors::Cause;
-use crate::{DataType, DomainMetadata, Snapshot, StructField, errors};
+use crate::{DataType, DomainMetadata, StructField, errors};
 
 pub const CLUSTERING_DOMAIN: &str = "delta.clustering";
 pub const MAX_CLUSTERING_COLUMNS: usize = 4;
@@ -85,7 +82,7 @@ impl TableDescriptor {
             .collect()
     }
 
-    fn logical_path(&self, physical: &[String]) -> Option<Vec<String>> {
+    pub(crate) fn logical_path(&self, physical: &[String]) -> Option<Vec<String>> {
         let mut fields = self.schema.fields.as_slice();
         let step = |part: &String| {
             let field = fields
@@ -97,31 +94,5 @@ impl TableDescriptor {
             Some(field.name.clone())
         };
         physical.iter().map(step).collect()
-    }
-}
-
-impl Snapshot {
-    /// The clustering keys under their present names; none if the table is not clustered.
-    pub fn clustering_columns(&self) -> Result<Vec<Vec<String>>> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Configuration {
-            clustering_columns: Vec<Vec<String>>,
-        }
-        let Some(text) = self.domain(CLUSTERING_DOMAIN) else {
-            return Ok(Vec::new());
-        };
-        let damaged = |cause: Cause| errors::damaged_domain(CLUSTERING_DOMAIN, cause);
-        let stored: Configuration =
-            serde_json::from_str(text).map_err(|error| damaged(error.into()))?;
-        let logical = |path: &Vec<String>| {
-            let unknown =
-                || damaged(format!("the table has no column {}", path.iter().join(".")).into());
-            self.table()
-                .logical_path(path)
-                .filter(|path| !path.is_empty())
-                .ok_or_else(unknown)
-        };
-        stored.clustering_columns.iter().map(logical).collect()
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::properties::{self as key, parse_auto_compact, parse_bool, parse_interval, parse_size};
-use crate::{Feature, Protocol};
+use super::properties::{self as key, parse_auto_compact, parse_bool, parse_interval};
+use crate::{Feature, Protocol, parse_size};
 
 const DEFAULT_CHECKPOINT_INTERVAL: i64 = 10;
 const DEFAULT_LOG_RETENTION: Duration = Duration::from_hours(30 * 24);

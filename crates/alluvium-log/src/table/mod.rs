@@ -9,6 +9,7 @@ mod edit;
 mod features;
 mod needs;
 pub(crate) mod properties;
+mod state;
 mod stats_columns;
 
 use std::sync::Arc;
@@ -19,13 +20,13 @@ use itertools::Itertools;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
-pub use self::clustering::{CLUSTERING_DOMAIN, MAX_CLUSTERING_COLUMNS};
+pub use self::clustering::CLUSTERING_DOMAIN;
 pub use self::config::{Compression, IsolationLevel, TableConfig};
 pub use self::definition::TableDefinition;
 pub use self::edit::{Place, TableEdit};
 pub use self::features::Feature;
-pub use self::properties::{canonical_property_key, parse_size};
-use crate::log::json::TableState;
+pub use self::properties::canonical_property_key;
+pub(crate) use self::state::TableState;
 use crate::schema::{mapping, widening};
 use crate::{
     Add, ColumnMappingMode, Metadata, Protocol, StatsColumn, StructField, StructType, errors,

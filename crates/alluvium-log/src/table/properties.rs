@@ -144,7 +144,7 @@ const RULES: &[(&str, Rule)] = &[
     (
         TARGET_FILE_SIZE,
         Rule::Valid(
-            |v| parse_size(v).is_some(),
+            crate::size::is_portable_size,
             "a size such as 104857600 or 100mb",
         ),
     ),
@@ -297,28 +297,6 @@ pub(super) fn parse_interval(text: &str) -> Option<Duration> {
         total = total.checked_add(micros.checked_mul(count.parse().ok()?)?)?;
     }
     u64::try_from(total).ok().map(Duration::from_micros)
-}
-
-/// Parses a positive number of bytes, with an optional binary unit.
-pub fn parse_size(text: &str) -> Option<u64> {
-    let text = text.trim().to_ascii_lowercase();
-    let (count, unit) = text.split_at(
-        text.find(|c: char| !c.is_ascii_digit())
-            .unwrap_or(text.len()),
-    );
-    let shift = match unit.trim_start() {
-        "" | "b" => 0,
-        "k" | "kb" => 10,
-        "m" | "mb" => 20,
-        "g" | "gb" => 30,
-        "t" | "tb" => 40,
-        _ => return None,
-    };
-    count
-        .parse::<u64>()
-        .ok()?
-        .checked_mul(1 << shift)
-        .filter(|bytes| *bytes > 0)
 }
 
 /// Parses ``a, b.c, `d.e` `` into paths.

@@ -8,13 +8,15 @@ use bytes::Bytes;
 use super::Transaction;
 use super::row_ids::RowIds;
 use crate::Action;
-use crate::log::json::write_line;
-use crate::upkeep::checksum::Totals;
+use crate::entries::checksum::Totals;
+use crate::entries::json::write_line;
+use crate::entries::sums::Sums;
 
 #[derive(Default)]
 pub(super) struct Bulk {
     pub lines: Vec<Bytes>,
     pub actions: usize,
+    pub sums: Sums,
     /// What the lines add to the table's totals.
     pub change: Totals,
     pub row_ids: Option<RowIds>,
@@ -39,6 +41,7 @@ impl Transaction {
         }
         let mut text = Vec::new();
         for action in &actions {
+            self.bulk.sums.count(action);
             match (action, &mut self.bulk.row_ids) {
                 (Action::Add(add), Some(row_ids)) => {
                     write_line(&mut text, &Action::Add(row_ids.assign(add)?))?

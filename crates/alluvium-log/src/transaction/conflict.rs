@@ -15,7 +15,7 @@ use alluvium_error::{Error, Result};
 use super::overlap::Conflict;
 use super::winner::Winner;
 use super::{RowMatcher, Transaction, row_ids};
-use crate::log::json::read_commit_info;
+use crate::entries::json::read_commit_info;
 use crate::storage::canonical_path;
 use crate::{Action, Add, CommitInfo, IsolationLevel, TableDescriptor, TableLocation};
 

@@ -1,10 +1,9 @@
 //! Optimistic transactions: gather actions, check them against the commits that won the race since
-//! the table was read, and claim the next version by creating its file.
+//! the table was read, and propose the next version to the table's [`Committer`](crate::Committer).
 
 mod bulk;
 mod conflict;
 mod overlap;
-mod publish;
 mod rebase;
 mod row_ids;
 mod stamp;
@@ -22,17 +21,16 @@ use uuid::Uuid;
 
 use self::bulk::Bulk;
 use self::conflict::{Footprint, conflict_error};
-use self::publish::{Outcome, publish};
 pub use self::row_ids::DOMAIN as ROW_TRACKING_DOMAIN;
 use self::stamp::Rendered;
 use self::winner::Winner;
-use crate::log::json::read_commits;
-use crate::snapshot::check_not_lost;
-use crate::upkeep::checksum::{self, Checksum, Totals};
+use crate::entries::checksum;
+use crate::entries::checksum::{Checksum, Totals};
+use crate::snapshot::{check_not_lost, read_commits};
 use crate::upkeep::warn_of_upkeep;
 use crate::{
     Action, Add, CLUSTERING_DOMAIN, CommitInfo, DeltaLog, DomainMetadata, Feature, IsolationLevel,
-    Snapshot, TableDescriptor, errors,
+    Proposal, Snapshot, TableDescriptor, Verdict, errors,
 };
 
 const ENGINE: &str = concat!("Alluvium/", env!("CARGO_PKG_VERSION"));
@@ -153,9 +151,14 @@ impl Transaction {
                 .await?;
             self.stamp_removes();
             let commit = self.render(&table, info.clone(), latest.as_deref()).await?;
-            match publish(log.location(), commit.version, commit.text.clone(), &info).await? {
-                Outcome::Won => break (latest, commit),
-                Outcome::Lost => checked = latest,
+            let proposal = Proposal {
+                version: commit.version,
+                text: commit.text.clone(),
+                info: &info,
+            };
+            match log.committer.propose(log.location(), proposal).await? {
+                Verdict::Won => break (latest, commit),
+                Verdict::Lost => checked = latest,
             }
         };
         let totals = confirm(previous.as_deref(), commit.version).await?;

@@ -6,7 +6,8 @@ use object_store::PutPayload;
 
 use super::Transaction;
 use super::row_ids::RowIds;
-use crate::log::json::{ACTION_COUNT, write_line};
+use crate::entries::json::{ACTION_COUNT, write_line};
+use crate::entries::sums::SUMS;
 use crate::table::properties::{IN_COMMIT_TIMESTAMPS_SINCE, IN_COMMIT_TIMESTAMPS_VERSION};
 use crate::{Action, CommitInfo, Metadata, Snapshot, TableDescriptor, Txn};
 
@@ -65,7 +66,9 @@ impl Transaction {
             .then(|| RowIds::after(previous, version))
             .transpose()?;
         let mut row_ids = self.bulk.row_ids.clone().or(fresh);
+        let mut sums = self.bulk.sums;
         for action in &self.actions {
+            sums.count(action);
             match (action, &mut row_ids) {
                 (Action::Add(add), Some(row_ids)) => {
                     write_line(&mut text, &Action::Add(row_ids.assign(add)?))?
@@ -87,6 +90,8 @@ impl Transaction {
             count += 1;
         }
         info.other.insert(ACTION_COUNT.to_owned(), count.into());
+        info.other
+            .insert(SUMS.to_owned(), serde_json::to_value(sums)?);
         let mut first_line = Vec::new();
         write_line(&mut first_line, &Action::CommitInfo(info.clone()))?;
         let head = [first_line.into(), definition];

@@ -10,7 +10,7 @@ use alluvium_error::Result;
 use roaring::RoaringTreemap;
 
 use crate::deletion_vector::load_or_empty;
-use crate::log::json::Actions;
+use crate::entries::json::Actions;
 use crate::storage::canonical_path;
 use crate::{Add, CommitInfo, DeletionVectorDescriptor, Remove, TableLocation};
 

@@ -14,10 +14,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
-use crate::checkpoint::{self, Checkpoint};
+use super::checkpoint;
+use crate::checkpoint::Checkpoint;
 use crate::clock::before;
-use crate::log::listing::Listing;
-use crate::log::names;
+use crate::entries::listing::Listing;
+use crate::entries::names;
 use crate::{DeltaLog, Snapshot};
 
 const DAY_MILLIS: i64 = 86_400_000;

@@ -6,9 +6,9 @@ use alluvium_error::Result;
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 
-use crate::log::json::{read_commits, write_line};
-use crate::log::names;
-use crate::snapshot::Run;
+use crate::entries::json::write_line;
+use crate::entries::names;
+use crate::snapshot::{Run, read_commits};
 use crate::{Action, TableLocation};
 
 pub(super) async fn write(table: &TableLocation, versions: RangeInclusive<i64>) -> Result<()> {

@@ -1,18 +1,45 @@
 //! What keeps a log quick to read and bounded in size. It follows a commit, and never fails it.
 
-pub(crate) mod checksum;
+mod checkpoint;
 mod cleanup;
 mod compaction;
-pub(crate) mod tally;
 
-use alluvium_error::Error;
+use alluvium_error::{Error, Result, class};
 
-use crate::{DeltaLog, TableConfig, TableLocation, errors};
+use crate::{DeltaLog, Snapshot, TableConfig, TableLocation, before, errors};
 
 /// Between checkpoints that are further apart, so many commits are compacted into one file.
 const COMPACTION_INTERVAL: i64 = 10;
 
 impl DeltaLog {
+    /// Writes a checkpoint of `snapshot`, of the kind that its table asks for.
+    pub async fn checkpoint(&self, snapshot: &Snapshot) -> Result<()> {
+        snapshot.table().protocol().check_writable()?;
+        if snapshot.is_checkpointed() {
+            return Ok(());
+        }
+        if !snapshot.is_in_log().await? {
+            return Err(errors::table_replaced(self.location()));
+        }
+        // A checkpoint would make the loss of a file permanent.
+        snapshot.verify_checksum().await?;
+        let now = self.clock().now_millis();
+        let cutoff = before(now, snapshot.table().config().deleted_file_retention);
+        let write = || checkpoint::write(snapshot, now, cutoff);
+        let written = match write().await {
+            // The old checkpoint's files may be in memory, but its tombstones never are.
+            Err(error)
+                if error.is(class::DELTA_DAMAGED_CHECKPOINT) && snapshot.fall_back().await =>
+            {
+                write().await
+            }
+            written => written,
+        }?;
+        // Building on the checkpoint keeps the commits in memory from piling up.
+        self.remember(snapshot.rebased(written));
+        Ok(())
+    }
+
     /// Does what is due after the commit `version`.
     pub(crate) async fn keep_up(&self, version: i64, config: &TableConfig) {
         let warn = |task, error| warn_of_upkeep(self.location(), version, task, &error);

@@ -1,8 +1,10 @@
 //! The log's behaviour, through the crate's public items.
 
+mod changed_commits;
 mod changes;
 mod checkpoints;
 mod commits;
+mod committers;
 mod conflicts;
 mod damage;
 mod definitions;

@@ -132,7 +132,12 @@ impl Scope<'_> {
             } => {
                 let mut values = self.bind_all([&**expr].into_iter().chain(list))?;
                 self.pad_chars(&mut values)?;
-                compare::in_list(values.remove(0), values, *negated, self.zone())?
+                let first = values.remove(0);
+                // The test may become one comparison for each item.
+                let test = |value| {
+                    compare::in_list(value, values, *negated, self.zone()).map(Arg::boolean)
+                };
+                reusing(first, test)?.expr
             }
             E::InSubquery {
                 expr,

@@ -12,8 +12,10 @@ use super::lambda::wrong_type;
 use super::rows::Attribute;
 use super::scope::Scope;
 use crate::errors::unsupported;
+use crate::names::fresh_name;
 use crate::operators::access::{element_fields, element_positions, struct_fields};
-use crate::plan::{self, fresh_name, named};
+use crate::plan;
+use crate::plan::named;
 use crate::types::{Arg, map_types};
 
 pub(super) const NAMES: &[&str] = &[

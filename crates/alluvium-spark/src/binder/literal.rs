@@ -9,9 +9,9 @@ use datafusion::error::Result;
 
 use super::scope::Scope;
 use crate::cast::cast_arg;
+use crate::cast::interval::{parse_fields, parse_units};
 use crate::cast::parse::{self, Digits};
 use crate::errors::unsupported;
-use crate::interval::text::{parse_fields, parse_units};
 use crate::types::{Arg, MAX_PRECISION, arrow_type, canonical};
 
 impl Scope<'_> {

@@ -7,7 +7,9 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use crate::plan::{self, any_part, fresh_name, named};
+use crate::names::fresh_name;
+use crate::plan;
+use crate::plan::{any_part, named};
 
 pub(super) fn is_aggregate(expr: &Expr) -> bool {
     matches!(expr, Expr::AggregateFunction(_))

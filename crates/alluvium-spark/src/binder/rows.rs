@@ -14,7 +14,9 @@ use super::Relation;
 use crate::cast::cast_arg;
 use crate::environment::Environment;
 use crate::interval::Units;
-use crate::plan::{self, fresh_name, named};
+use crate::names::fresh_name;
+use crate::plan;
+use crate::plan::named;
 use crate::types::{Arg, canonical, same_name};
 
 /// In a field's metadata: the length of a `CHAR` column, to which comparisons pad.

@@ -18,7 +18,9 @@ use super::rows::{Attribute, Rows};
 use super::scope::Scope;
 use super::window::plan_windows;
 use super::{Binder, naming, set_operation};
-use crate::plan::{self, any_part, fresh_name};
+use crate::names::fresh_name;
+use crate::plan;
+use crate::plan::any_part;
 use crate::types::same_name;
 
 /// The clauses after `WHERE`.

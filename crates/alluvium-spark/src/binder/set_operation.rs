@@ -12,8 +12,10 @@ use itertools::Itertools;
 use super::rows::{Attribute, Rows};
 use crate::cast::cast_arg;
 use crate::coerce::common_type_of;
+use crate::names::fresh_name;
 use crate::operators::float::normalize_nested;
-use crate::plan::{self, fresh_name, named, number_rows, plain_join, same_values};
+use crate::plan;
+use crate::plan::{named, number_rows, plain_join, same_values};
 use crate::time_zone::Tz;
 use crate::types::{Arg, is_orderable, type_name};
 

@@ -20,7 +20,7 @@ use super::scope::Scope;
 use super::{Binder, Relation, constant, set_operation};
 use crate::cast::{StructMatch, cast_arg, store_assign};
 use crate::coerce::{common_type_of, implicit_cast};
-use crate::plan::fresh_name;
+use crate::names::fresh_name;
 use crate::types::{Arg, is_string};
 
 impl Binder<'_> {

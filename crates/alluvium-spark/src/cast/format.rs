@@ -10,12 +10,14 @@ use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type,
     IntervalMonthDayNanoType, TimestampMicrosecondType,
 };
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use datafusion::error::Result;
 use itertools::Itertools;
 
 use super::Caster;
 use super::number::power_of_ten;
 use crate::calendar::{MICROS_PER_SECOND, civil_from_days, split_day};
+use crate::cast::interval as interval_text;
 use crate::interval::{self, Units};
 use crate::time_zone::Tz;
 use crate::types::CALENDAR_INTERVAL;
@@ -35,11 +37,11 @@ pub(super) fn to_strings(array: &ArrayRef, tz: Tz) -> Result<ArrayRef> {
         other if let Some(units) = Units::of(other) => {
             let amounts = interval::amounts(array)?;
             rows(array, |out, row| {
-                interval::text::write(out, amounts.value(row), units)
+                interval_text::write(out, amounts.value(row), units)
             })
         }
         &CALENDAR_INTERVAL => {
-            each::<IntervalMonthDayNanoType>(array, interval::text::write_calendar)
+            each::<IntervalMonthDayNanoType>(array, interval_text::write_calendar)
         }
         List(_) | Map(..) | Struct(_) => nested_to_strings(array, tz),
         _ => Ok(compute::cast(array, &Utf8)?),
@@ -178,3 +180,11 @@ pub(crate) fn write_fraction(out: &mut impl Write, mut micros: i64) -> fmt::Resu
     }
     write!(out, ".{micros:0width$}")
 }
+
+/// As lenient as Java's about padding and the unused bits of the last digit.
+pub(crate) const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    GeneralPurposeConfig::new()
+        .with_decode_padding_mode(DecodePaddingMode::Indifferent)
+        .with_decode_allow_trailing_bits(true),
+);

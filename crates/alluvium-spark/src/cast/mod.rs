@@ -5,8 +5,11 @@
 
 pub(crate) mod array;
 pub(crate) mod format;
+pub(crate) mod interval;
+pub(crate) mod json;
 pub(crate) mod number;
 pub(crate) mod parse;
+pub(crate) mod variant;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};

@@ -14,8 +14,9 @@ use datafusion::error::Result;
 
 use super::number::{fits, rescale};
 use crate::calendar::{MICROS_PER_SECOND, days_from_civil, join_day, split_day};
+use crate::cast::interval as interval_text;
 use crate::errors;
-use crate::interval::{self, Units};
+use crate::interval::Units;
 use crate::time_zone::Tz;
 
 pub(super) fn from_strings(array: &ArrayRef, to: &DataType, tz: Tz) -> Result<ArrayRef> {
@@ -42,7 +43,7 @@ pub(super) fn from_strings(array: &ArrayRef, to: &DataType, tz: Tz) -> Result<Ar
         _ if let Some(units) = Units::of(to) => {
             let amounts = texts
                 .iter()
-                .map(|text| interval::text::parse_cast(text?, units));
+                .map(|text| interval_text::parse_cast(text?, units));
             units.array(&amounts.collect())
         }
         _ => {

@@ -12,11 +12,11 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ScalarUDF};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
-use super::input::Input;
 use super::origin::Origin;
 use super::{INT, STRING, resolve};
 use crate::cast::cast_arg;
 use crate::coerce::{implicit_cast, unify};
+use crate::columns::input::Input;
 use crate::environment::Environment;
 use crate::errors;
 use crate::kernel::{Kernel, apply};

@@ -11,10 +11,11 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Case, Expr, lit};
 
 use super::call::null_of;
-use super::input::{At, Input};
-use super::keys::{Keys, normalize};
-use super::output::{NOTHING, collect, gather};
+use super::keys::Keys;
 use super::{BOOLEAN, Call, DOUBLE, Function, INT, MANY, scalar};
+use crate::columns::input::{At, Input};
+use crate::columns::output::{NOTHING, collect, gather};
+use crate::operators::float::normalize;
 use crate::types::{Arg, is_string};
 
 pub(super) const FUNCTIONS: &[Function] = &[

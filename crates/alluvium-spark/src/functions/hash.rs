@@ -7,11 +7,11 @@ use datafusion::error::Result;
 use datafusion_spark::function::hash;
 use twox_hash::XxHash64;
 
-use super::input::{At, Column, Input, Span, Value, unexpected};
-use super::keys::{normal_double, normal_float};
-use super::output::collect;
 use super::{BIGINT, BINARY, Call, Function, INT, MANY, scalar};
+use crate::columns::input::{At, Column, Input, Span, Value, unexpected};
+use crate::columns::output::collect;
 use crate::interval::amounts;
+use crate::operators::float::{normal_double, normal_float};
 use crate::types::{CALENDAR_INTERVAL, DAYS, YEAR_MONTH, is_orderable};
 
 pub(super) const FUNCTIONS: &[Function] = &[

@@ -6,11 +6,11 @@ use arrow::datatypes::DataType;
 use datafusion::error::Result;
 use itertools::Itertools;
 
-use super::input::{At, Column, Span};
-use super::output::collect;
 use super::{BIGINT, STRING};
 use crate::cast::Caster;
 use crate::cast::format::write_decimal;
+use crate::columns::input::{At, Column, Span};
+use crate::columns::output::collect;
 use crate::errors::unsupported;
 use crate::interval::{Units, amounts};
 use crate::operators::access::struct_fields;

@@ -6,7 +6,7 @@
 //!
 //! A scalar function is usually one line: [`Call::cast`] gives the arguments their types, and
 //! [`Call::returns`] or [`Call::checked`] names the result's type and a kernel, which
-//! [`input::Input::map`] makes from a closure over one row.
+//! [`Input::map`](crate::columns::input::Input::map) makes from a closure over one row.
 
 mod aggregate;
 mod call;
@@ -14,7 +14,6 @@ mod collection;
 mod conditional;
 mod datetime;
 mod hash;
-mod input;
 mod java_text;
 mod json;
 mod keys;
@@ -22,7 +21,6 @@ mod math;
 mod memo;
 mod operators;
 mod origin;
-mod output;
 mod random;
 mod session;
 mod text;
@@ -39,10 +37,9 @@ use datafusion::logical_expr::Expr;
 
 pub(crate) use self::aggregate::origin_of;
 pub(crate) use self::call::{Builtin, Call, SortedArg};
-pub(crate) use self::datetime::pattern::Pattern;
+pub use self::datetime::time_patterns::TimePatterns;
 pub use self::json::{Json, JsonReader, Shape};
-pub(crate) use self::json::{JsonAccess, Step, from_variant, to_variant};
-pub(crate) use self::keys::{has_floats, normalize};
+pub(crate) use self::json::{JsonAccess, Step};
 pub(crate) use self::origin::Origin;
 pub(crate) use self::random::Random;
 use crate::errors;

@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 use super::{Builtin, Call, SortedArg, resolve};
 use crate::environment::Environment;
 use crate::kernel::KernelFunction;
+use crate::serde_forms::Constant;
 use crate::time_zone::Tz;
 use crate::types::Arg;
-use crate::wire::Constant;
 
 /// What a builder can see of a call. It takes no part in comparing functions.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -33,7 +33,7 @@ pub(crate) struct Origin {
 /// An argument without its expression.
 #[derive(Debug, Serialize, Deserialize)]
 struct Outline {
-    #[serde(with = "crate::wire::data_type")]
+    #[serde(with = "crate::serde_forms::data_type")]
     data_type: DataType,
     constant: Option<Constant>,
 }

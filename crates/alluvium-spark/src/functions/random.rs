@@ -13,8 +13,8 @@ use datafusion::logical_expr::{
 use serde::{Deserialize, Serialize};
 
 use super::hash::murmur3;
-use super::output::collect;
 use super::{BIGINT, Call, DOUBLE, Function, scalar};
+use crate::columns::output::collect;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     scalar(&["rand", "random"], 0..=1, |call| {

@@ -12,12 +12,12 @@ use datafusion::functions::core::expr_fn::get_field;
 use datafusion::logical_expr::Expr;
 use serde::{Deserialize, Serialize};
 
-use crate::cast::array::with_parent_nulls;
 use crate::cast::{Caster, cast_arg};
 use crate::coerce::common_type;
 use crate::errors;
 use crate::errors::nearest_names;
 use crate::kernel::{Kernel, apply, row_count};
+use crate::nested::with_parent_nulls;
 use crate::time_zone::Tz;
 use crate::types::{Arg, array_of, is_interval, is_variant, map_types, same_name, type_name};
 

@@ -23,8 +23,8 @@ use datafusion::logical_expr::{
 use serde::{Deserialize, Serialize};
 
 use super::access::{elements, positions};
-use crate::cast::array::live_elements;
-use crate::plan::fresh_name;
+use crate::names::fresh_name;
+use crate::nested::live_elements;
 use crate::types::Arg;
 
 /// What a function does with its lambda's results.
@@ -100,9 +100,9 @@ pub(crate) fn variable(parameter: &FieldRef) -> Arg {
 #[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct LambdaFunction {
     usage: Use,
-    #[serde(with = "crate::wire::fields")]
+    #[serde(with = "crate::serde_forms::fields")]
     parameters: Vec<FieldRef>,
-    #[serde(with = "crate::wire::data_type")]
+    #[serde(with = "crate::serde_forms::data_type")]
     result: DataType,
     #[serde(skip, default = "signature")]
     signature: HigherOrderSignature,

@@ -17,10 +17,11 @@ use datafusion::logical_expr::{
 
 use super::subquery::{Joinable, Outer, or_empty_result};
 use super::{
-    as_outer, columns_of, fresh_name, keep, keeps_all, number_rows, plain_join, projection, rename,
-    repeatable, same_values,
+    as_outer, columns_of, keep, keeps_all, number_rows, plain_join, projection, rename, repeatable,
+    same_values,
 };
 use crate::errors::unsupported;
+use crate::names::fresh_name;
 use crate::types::is_orderable;
 
 pub(super) fn rows(left: &mut LogicalPlan, query: &LogicalPlan) -> Result<Joinable> {

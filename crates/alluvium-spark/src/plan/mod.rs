@@ -10,7 +10,6 @@ mod shared;
 mod subquery;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, JoinConstraint, JoinType, NullEquality, ScalarValue};
@@ -28,6 +27,7 @@ pub use self::shared::Shared;
 pub(crate) use self::shared::repeatable;
 pub(crate) use self::subquery::{lateral_join, scalar_subquery, subquery};
 use crate::errors::unsupported;
+use crate::names::fresh_name;
 use crate::operators::opaque::null_safe_equal;
 
 /// The rows of `input` for which `predicate` is true.
@@ -157,13 +157,6 @@ fn as_outer(expr: &Expr) -> Option<&Column> {
         Expr::OuterReferenceColumn(_, column) => Some(column),
         _ => None,
     }
-}
-
-/// A name that no other column or relation has, so that plans combine without renaming.
-pub(crate) fn fresh_name(hint: &str) -> String {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    let hint: String = hint.chars().take(32).collect();
-    format!("{hint}#{}", NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
 pub(crate) fn named(name: impl Into<String>) -> Expr {

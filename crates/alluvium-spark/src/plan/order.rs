@@ -17,7 +17,8 @@ use datafusion::logical_expr::{
     WindowFunctionDefinition,
 };
 
-use super::{any_part, columns_of, fresh_name, named, number_rows, projection, rename};
+use super::{any_part, columns_of, named, number_rows, projection, rename};
+use crate::names::fresh_name;
 use crate::operators::access::element_positions;
 
 /// The same rows, with a sort on top if one further down has ordered them.

@@ -11,7 +11,8 @@ use datafusion::logical_expr::{Aggregate, BinaryExpr, Expr, LogicalPlan, Operato
 use itertools::Itertools;
 
 use super::subquery::{Joinable, Outer, or_empty_result};
-use super::{columns_of, fresh_name, keep, keeps_all, named, projection, rename};
+use super::{columns_of, keep, keeps_all, named, projection, rename};
+use crate::names::fresh_name;
 
 /// `None` if the subquery has another form.
 pub(super) fn rows(outer: Outer, query: &LogicalPlan) -> Result<Option<Joinable>> {

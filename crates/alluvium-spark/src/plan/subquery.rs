@@ -14,9 +14,10 @@ use datafusion::logical_expr::{
 };
 
 use super::{
-    any_part, as_outer, columns_of, domain, fresh_name, has_subquery, keep, keeps_all, max_rows,
-    named, null_boolean, plain_join, projection, pull_up, rename, repeatable,
+    any_part, as_outer, columns_of, domain, has_subquery, keep, keeps_all, max_rows, named,
+    null_boolean, plain_join, projection, pull_up, rename, repeatable,
 };
+use crate::names::fresh_name;
 use crate::operators::access::only_element;
 
 /// The columns of the row that a subquery is asked of.

@@ -12,7 +12,8 @@ use datafusion::logical_expr::{
 };
 
 use super::constants::hide_columns;
-use crate::plan::{any_part, fresh_name, projection};
+use crate::names::fresh_name;
+use crate::plan::{any_part, projection};
 
 pub(super) fn settle(window: Window) -> Result<LogicalPlan> {
     // It takes a running `min` or `max` for sorted with its nulls last, though they come first.

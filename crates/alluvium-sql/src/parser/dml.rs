@@ -8,7 +8,7 @@ use sqlparser::ast::With;
 use super::Parser;
 use crate::{
     Assignment, Delete, Insert, InsertMode, Merge, MergeAction, MergeClause, PartitionValue,
-    Statement, TableName, Target, Update, errors,
+    Statement, TableName, Target, Update, When, errors,
 };
 
 impl Parser<'_> {
@@ -162,35 +162,21 @@ impl Parser<'_> {
     fn merge_clause(&mut self, merge: &mut Merge) -> Result<()> {
         let start = self.at;
         self.expect("WHEN")?;
-        let (clauses, unreachable, action): (_, _, fn(&mut Self) -> _) = if self.eat("MATCHED") {
-            let error = err!(
-                NON_LAST_MATCHED_CLAUSE_OMIT_CONDITION,
-                "Only the last WHEN MATCHED clause may omit its condition"
-            );
-            (&mut merge.matched, error, Self::matched_action)
+        let (when, action): (_, fn(&mut Self) -> _) = if self.eat("MATCHED") {
+            (When::Matched, Self::matched_action)
         } else if self.eat("NOT MATCHED BY SOURCE") {
-            let error = err!(
-                NON_LAST_NOT_MATCHED_BY_SOURCE_CLAUSE_OMIT_CONDITION,
-                "Only the last WHEN NOT MATCHED BY SOURCE clause may omit its condition"
-            );
-            (&mut merge.not_matched_by_source, error, Self::change_action)
+            (When::NotMatchedBySource, Self::change_action)
         } else if self.eat("NOT MATCHED BY TARGET") || self.eat("NOT MATCHED") {
-            let error = err!(
-                NON_LAST_NOT_MATCHED_BY_TARGET_CLAUSE_OMIT_CONDITION,
-                "Only the last WHEN NOT MATCHED clause may omit its condition"
-            );
-            (&mut merge.not_matched, error, Self::insert_action)
+            (When::NotMatched, Self::insert_action)
         } else {
             return self.expected("MATCHED or NOT MATCHED");
         };
-        if clauses.last().is_some_and(|last| last.condition.is_none()) {
-            return self.fail_at(start, unreachable);
-        }
         let condition = self.after("AND", Self::expr)?;
         self.expect("THEN")?;
         let action = action(self)?;
-        clauses.push(MergeClause { condition, action });
-        Ok(())
+        merge
+            .add_clause(when, MergeClause { condition, action })
+            .or_else(|error| self.fail_at(start, error))
     }
 
     fn matched_action(&mut self) -> Result<MergeAction> {

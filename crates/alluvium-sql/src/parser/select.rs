@@ -13,7 +13,7 @@ use super::Parser;
 use crate::lexer::{Kind, tokenize};
 
 /// `SELECT * FROM relation`
-pub(super) fn select_all(relation: TableFactor) -> Box<SetExpr> {
+pub(crate) fn select_all(relation: TableFactor) -> Box<SetExpr> {
     let mut select = empty_select();
     let joins = Vec::new();
     select.projection = vec![SelectItem::Wildcard(WildcardAdditionalOptions::default())];

@@ -1,5 +1,6 @@
 //! Statements that change rows.
 
+use alluvium_error::{Error, Result, bail, class};
 use sqlparser::ast;
 
 use super::{SourceExpr, TableName};
@@ -99,4 +100,53 @@ pub enum MergeAction {
     Insert(Vec<Assignment>),
     /// `INSERT *`, when not matched.
     InsertAll,
+}
+
+/// The rows that a clause of a MERGE is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum When {
+    Matched,
+    NotMatched,
+    NotMatchedBySource,
+}
+
+impl Merge {
+    /// Refuses a clause that no row could reach, or whose action does not fit its rows.
+    pub fn add_clause(&mut self, when: When, clause: MergeClause) -> Result<()> {
+        let (clauses, keywords, unreachable) = match when {
+            When::Matched => (
+                &mut self.matched,
+                "WHEN MATCHED",
+                class::NON_LAST_MATCHED_CLAUSE_OMIT_CONDITION,
+            ),
+            When::NotMatched => (
+                &mut self.not_matched,
+                "WHEN NOT MATCHED",
+                class::NON_LAST_NOT_MATCHED_BY_TARGET_CLAUSE_OMIT_CONDITION,
+            ),
+            When::NotMatchedBySource => (
+                &mut self.not_matched_by_source,
+                "WHEN NOT MATCHED BY SOURCE",
+                class::NON_LAST_NOT_MATCHED_BY_SOURCE_CLAUSE_OMIT_CONDITION,
+            ),
+        };
+        if clauses.last().is_some_and(|last| last.condition.is_none()) {
+            let message = format!("Only the last {keywords} clause may omit its condition");
+            return Err(Error::new(unreachable, message));
+        }
+        let (action, fits) = match &clause.action {
+            MergeAction::Delete => ("DELETE", when != When::NotMatched),
+            MergeAction::Update(_) => ("UPDATE", when != When::NotMatched),
+            MergeAction::UpdateAll => ("UPDATE SET *", when == When::Matched),
+            MergeAction::Insert(_) | MergeAction::InsertAll => ("INSERT", when == When::NotMatched),
+        };
+        if !fits {
+            bail!(
+                PARSE_SYNTAX_ERROR,
+                "{keywords} cannot be followed by {action}"
+            );
+        }
+        clauses.push(clause);
+        Ok(())
+    }
 }

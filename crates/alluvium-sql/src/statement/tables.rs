@@ -56,6 +56,26 @@ pub struct CreateTable {
     pub source: Option<TableSource>,
 }
 
+impl CreateTable {
+    /// A Delta table with no clause but its source.
+    pub fn from_source(mode: CreateMode, name: TableName, source: TableSource) -> Self {
+        Self {
+            mode,
+            name,
+            format: None,
+            columns: Vec::new(),
+            constraints: Vec::new(),
+            partitioned_by: Vec::new(),
+            clustered_by: Vec::new(),
+            location: None,
+            comment: None,
+            properties: Vec::new(),
+            options: Vec::new(),
+            source: Some(source),
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum TableSource {
     Query(Box<ast::Query>),

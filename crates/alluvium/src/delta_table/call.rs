@@ -1,20 +1,18 @@
-//! An operation is spelt as SQL, so that it is bound, planned and run exactly as the statement is.
+//! An operation builds a statement, which is then bound, planned and run like one that was parsed.
 
-use std::sync::Arc;
-
-use alluvium_error::bail;
-use alluvium_sql::{SourceExpr, Statement, TableName, ast, parse_expr, parse_statement};
-use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::Int64Type;
+use alluvium_commands::maintain::DeletableFiles;
+use alluvium_engine::bind::Request;
+use alluvium_engine::command::Reports;
+use alluvium_engine::plan::spark_state;
+use alluvium_engine::transaction::{Metric, Receipt};
+use alluvium_sql::Statement;
+use alluvium_warehouse::settings::{TXN_APP_ID, TXN_AUTO_RESET, TXN_VERSION};
 use datafusion::error::Result;
+use datafusion::execution::SessionState;
 use datafusion::prelude::DataFrame;
-use itertools::Itertools;
 
 use super::DeltaTable;
-use crate::bind::{self, Request};
-use crate::command::{Receipt, Receipts};
-use crate::context_ext::spark_state;
-use crate::settings::{TXN_APP_ID, TXN_AUTO_RESET, TXN_VERSION};
+use crate::dispatch;
 
 /// What every builder gathers.
 pub(super) struct Call {
@@ -36,7 +34,7 @@ impl Call {
         }
     }
 
-    pub fn with_sql(mut self, sql: &str) -> Result<Spelt> {
+    pub fn with(mut self, statement: Statement) -> Built {
         if let Some((app_id, version)) = self.batch.take() {
             self.request.settings.extend([
                 (TXN_APP_ID, app_id),
@@ -44,21 +42,22 @@ impl Call {
                 (TXN_AUTO_RESET, "false".to_owned()),
             ]);
         }
-        Ok(Spelt {
-            statement: parse_statement(sql)?,
+        Built {
+            statement,
             call: self,
-        })
+        }
     }
 }
 
-pub(super) struct Spelt {
+pub(super) struct Built {
     pub statement: Statement,
     call: Call,
 }
 
-impl Spelt {
+impl Built {
     pub async fn plan(self) -> Result<DataFrame> {
-        self.plan_with(Arc::default()).await
+        let state = spark_state(&self.call.table.ctx);
+        self.plan_in(state).await
     }
 
     pub async fn explain(mut self) -> Result<DataFrame> {
@@ -70,136 +69,66 @@ impl Spelt {
         self.plan().await
     }
 
-    pub async fn run(self) -> Result<Outcome> {
-        let receipts = Arc::<Receipts>::default();
-        let frame = self.plan_with(Arc::clone(&receipts)).await?;
-        let rows = frame.collect().await?;
-        let commits = std::mem::take(&mut *receipts.0.lock());
-        Ok(Outcome { rows, commits })
+    pub async fn run(self) -> Result<Done> {
+        let mut state = spark_state(&self.call.table.ctx);
+        let (commits, deletable) = (Reports::listen(&mut state), Reports::listen(&mut state));
+        self.plan_in(state).await?.collect().await?;
+        Ok(Done {
+            commits: commits.take(),
+            deletable: deletable.take().pop(),
+        })
     }
 
-    async fn plan_with(self, receipts: Arc<Receipts>) -> Result<DataFrame> {
-        let mut state = spark_state(&self.call.table.ctx);
-        state.config_mut().set_extension(receipts);
-        let plan = bind::plan(&state, self.statement, self.call.request).await?;
+    async fn plan_in(self, state: SessionState) -> Result<DataFrame> {
+        let plan = dispatch::plan(&state, self.statement, self.call.request).await?;
         Ok(DataFrame::new(state, plan))
     }
 }
 
-pub(super) struct Outcome {
-    pub rows: Vec<RecordBatch>,
+/// What an operation has reported.
+pub(super) struct Done {
     pub commits: Vec<Receipt>,
+    pub deletable: Option<DeletableFiles>,
 }
 
-impl Outcome {
+impl Done {
     /// Of the statement's own commit, which an auto compaction may follow.
     pub fn version(&self) -> Option<i64> {
         self.commits.first().map(|commit| commit.version)
     }
 
-    /// A column of the result's one row; zero if it has none.
-    pub fn count(&self, column: &str) -> u64 {
-        let columns = self
-            .rows
-            .iter()
-            .filter_map(|rows| rows.column_by_name(column));
-        let counts = columns.filter_map(|column| column.as_primitive_opt::<Int64Type>());
-        counts.flatten().flatten().map(i64::unsigned_abs).sum()
+    /// A metric of that commit; zero if there was nothing to commit.
+    pub fn metric(&self, metric: Metric) -> u64 {
+        sum(&self.commits[..self.commits.len().min(1)], &metric)
     }
 
-    /// A metric of the history, summed over the commits.
-    pub fn metric(&self, name: &str) -> u64 {
-        let texts = self
-            .commits
-            .iter()
-            .filter_map(|commit| commit.metrics.get(name));
-        texts.filter_map(|text| text.parse::<u64>().ok()).sum()
+    /// A metric over all commits, for an operation that makes several.
+    pub fn total(&self, metric: Metric) -> u64 {
+        sum(&self.commits, &metric)
     }
 }
 
-pub(super) fn source_expr(text: &str) -> Result<SourceExpr> {
-    Ok(SourceExpr {
-        expr: parse_expr(text)?,
-        sql: text.trim().to_owned(),
-    })
-}
-
-/// A caller's expression, for use inside a statement. It is parsed by itself first, so it can add
-/// no clause, and a line break ends any comment in it.
-pub(super) fn expression(text: &str) -> Result<String> {
-    Ok(source_expr(text)?.sql + "\n")
-}
-
-/// `keyword` and that all `conditions` hold, or nothing if there are none.
-pub(super) fn conditions(keyword: &str, conditions: &[String]) -> Result<String> {
-    let all: Vec<_> = conditions
+fn sum(commits: &[Receipt], metric: &Metric) -> u64 {
+    commits
         .iter()
-        .map(|text| expression(text))
-        .try_collect()?;
-    Ok(match all.as_slice() {
-        [] => String::new(),
-        [only] => format!(" {keyword} {only}"),
-        _ => format!(" {keyword} ({})", all.join(") AND (")),
-    })
+        .filter_map(|commit| commit.metrics.get(metric))
+        .sum()
 }
 
-/// The parts of a caller's column name.
-pub(super) fn column_path(text: &str) -> Result<Vec<String>> {
-    if !text.contains('`') {
-        return Ok(owned(text.split('.')));
-    }
-    match parse_expr(text) {
-        Ok(ast::Expr::Identifier(name)) => Ok(vec![name.value]),
-        Ok(ast::Expr::CompoundIdentifier(parts)) => {
-            Ok(parts.into_iter().map(|part| part.value).collect())
-        }
-        _ => bail!(
-            PARSE_SYNTAX_ERROR,
-            "{text} is not a column; a name with a backtick goes in backticks, with that one \
-             doubled"
-        ),
-    }
-}
-
-/// Columns with commas between them.
-pub(crate) fn column_list(names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<String> {
-    let spell = |name| Ok(TableName(column_path(AsRef::as_ref(&name))?).to_sql());
-    (names.into_iter().map(spell)).process_results(|mut paths| paths.join(", "))
-}
-
-/// `a = 1, b = 2`
-pub(super) fn assignments(values: &[(String, String)]) -> Result<String> {
-    let assignment = |(column, value): &(String, String)| -> Result<String> {
-        Ok(format!(
-            "{} = {}",
-            column_list([column])?,
-            expression(value)?
-        ))
-    };
-    values
-        .iter()
-        .map(assignment)
-        .process_results(|mut all| all.join(", "))
-}
-
-pub(super) fn owned(texts: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
-    texts.into_iter().map(Into::into).collect()
-}
-
-/// Gives a builder with a field `call` and a method `spell` what all builders share.
+/// Gives a builder with a field `call` and a method `build` what all builders share.
 macro_rules! operation {
     ($builder:ident -> $metrics:ty, $measure:expr) => {
         impl $builder {
             /// Records a note in the table's history.
             pub fn user_metadata(mut self, note: impl Into<String>) -> Self {
-                let setting = (crate::settings::USER_METADATA, note.into());
+                let setting = (alluvium_warehouse::settings::USER_METADATA, note.into());
                 self.call.request.settings.push(setting);
                 self
             }
 
             /// The plan, as `EXPLAIN` gives it. Nothing changes.
             pub async fn explain(self) -> Result<datafusion::prelude::DataFrame> {
-                self.spell().await?.explain().await
+                self.build().await?.explain().await
             }
         }
 
@@ -208,7 +137,7 @@ macro_rules! operation {
             type IntoFuture = futures::future::BoxFuture<'static, Self::Output>;
 
             fn into_future(self) -> Self::IntoFuture {
-                Box::pin(async move { self.spell().await?.run().await.map($measure) })
+                Box::pin(async move { self.build().await?.run().await.map($measure) })
             }
         }
 

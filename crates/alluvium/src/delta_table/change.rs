@@ -1,10 +1,12 @@
 //! `DELETE` and `UPDATE`.
 
+use alluvium_engine::transaction::Metric;
+use alluvium_sql::{Statement, Target, parse_expr};
 use datafusion::error::Result;
 
 use super::DeltaTable;
-use super::call::{Call, Outcome, Spelt, assignments, expression, row_operation};
-use crate::command::results::AFFECTED_ROWS;
+use super::arguments::assignments;
+use super::call::{Built, Call, Done, row_operation};
 
 impl DeltaTable {
     /// Deletes the rows for which `condition` holds; `"true"` deletes all.
@@ -47,16 +49,22 @@ pub struct Delete {
 }
 
 impl Delete {
-    async fn spell(self) -> Result<Spelt> {
-        let (table, condition) = (self.call.table.target()?, expression(&self.condition)?);
-        let sql = format!("DELETE FROM {table} WHERE {condition}");
-        self.call.with_sql(&sql)
+    async fn build(self) -> Result<Built> {
+        let delete = alluvium_sql::Delete {
+            with: None,
+            target: Target {
+                name: self.call.table.target()?,
+                alias: None,
+            },
+            predicate: Some(parse_expr(&self.condition)?),
+        };
+        Ok(self.call.with(Statement::Delete(Box::new(delete))))
     }
 }
 
-row_operation!(Delete -> ChangeMetrics, |outcome: Outcome| ChangeMetrics {
-    version: outcome.version(),
-    deleted_rows: outcome.count(AFFECTED_ROWS),
+row_operation!(Delete -> ChangeMetrics, |done: Done| ChangeMetrics {
+    version: done.version(),
+    deleted_rows: done.metric(Metric::NumDeletedRows),
     ..ChangeMetrics::default()
 });
 
@@ -75,16 +83,22 @@ impl Update {
         self
     }
 
-    async fn spell(self) -> Result<Spelt> {
-        let (table, condition) = (self.call.table.target()?, expression(&self.condition)?);
-        let values = assignments(&self.values)?;
-        let sql = format!("UPDATE {table} SET {values} WHERE {condition}");
-        self.call.with_sql(&sql)
+    async fn build(self) -> Result<Built> {
+        let update = alluvium_sql::Update {
+            with: None,
+            target: Target {
+                name: self.call.table.target()?,
+                alias: None,
+            },
+            predicate: Some(parse_expr(&self.condition)?),
+            assignments: assignments(&self.values)?,
+        };
+        Ok(self.call.with(Statement::Update(Box::new(update))))
     }
 }
 
-row_operation!(Update -> ChangeMetrics, |outcome: Outcome| ChangeMetrics {
-    version: outcome.version(),
-    updated_rows: outcome.count(AFFECTED_ROWS),
+row_operation!(Update -> ChangeMetrics, |done: Done| ChangeMetrics {
+    version: done.version(),
+    updated_rows: done.metric(Metric::NumUpdatedRows),
     ..ChangeMetrics::default()
 });

@@ -2,14 +2,19 @@
 
 use std::time::{Duration, SystemTime};
 
-use alluvium_sql::{TableName, parse_data_type};
-use arrow::array::AsArray;
+use alluvium_engine::bind::time_travel::instant;
+use alluvium_engine::transaction::Metric;
+use alluvium_sql::{
+    CloneSource, ColumnDefinition, CreateMode, CreateTable, FileFormat, Maintenance, Statement,
+    TableName, TableSource, parse_data_type,
+};
+use alluvium_warehouse::PATH_SCHEMA;
 use datafusion::error::Result;
 use itertools::Itertools;
 
-use super::call::{Call, Outcome, Spelt, column_list, conditions, operation, owned};
-use super::{DeltaTable, Pin, instant};
-use crate::warehouse::PATH_SCHEMA;
+use super::arguments::{all_of, column_paths, owned, partition_column};
+use super::call::{Built, Call, Done, operation};
+use super::{DeltaTable, Pin};
 
 impl DeltaTable {
     /// Compacts small files, or clusters the table if it has clustering keys.
@@ -69,6 +74,11 @@ impl DeltaTable {
     }
 }
 
+fn maintain(call: Call, work: Maintenance) -> Result<Built> {
+    let table = call.table.target()?;
+    Ok(call.with(Statement::Maintain(table, Box::new(work))))
+}
+
 /// See [`DeltaTable::optimize`].
 #[must_use = "it runs when it is awaited"]
 pub struct Optimize {
@@ -109,21 +119,20 @@ impl Optimize {
         self
     }
 
-    async fn spell(self) -> Result<Spelt> {
-        let mut sql = format!("OPTIMIZE {}", self.call.table.target()?);
-        sql += if self.is_full { " FULL" } else { "" };
-        sql += &conditions("WHERE", &self.partitions)?;
-        if !self.zorder_by.is_empty() {
-            sql += &format!(" ZORDER BY ({})", column_list(&self.zorder_by)?);
-        }
-        self.call.with_sql(&sql)
+    async fn build(self) -> Result<Built> {
+        let optimize = alluvium_sql::Optimize {
+            full: self.is_full,
+            predicate: all_of(&self.partitions)?,
+            zorder_by: column_paths(&self.zorder_by)?,
+        };
+        maintain(self.call, Maintenance::Optimize(optimize))
     }
 }
 
-operation!(Optimize -> OptimizeMetrics, |outcome: Outcome| OptimizeMetrics {
-    version: outcome.commits.last().map(|commit| commit.version),
-    added_files: outcome.metric("numAddedFiles"),
-    removed_files: outcome.metric("numRemovedFiles"),
+operation!(Optimize -> OptimizeMetrics, |done: Done| OptimizeMetrics {
+    version: done.commits.last().map(|commit| commit.version),
+    added_files: done.total(Metric::NumAddedFiles),
+    removed_files: done.total(Metric::NumRemovedFiles),
 });
 
 /// See [`DeltaTable::vacuum`].
@@ -164,25 +173,19 @@ impl Vacuum {
         self
     }
 
-    async fn spell(self) -> Result<Spelt> {
-        let mut sql = format!("VACUUM {}", self.call.table.target()?);
-        sql += if self.is_lite { " LITE" } else { "" };
-        if let Some(retention) = self.retention {
-            sql += &format!(" RETAIN {} HOURS", retention.as_secs_f64() / 3600.0);
-        }
-        sql += if self.is_dry_run { " DRY RUN" } else { "" };
-        self.call.with_sql(&sql)
+    async fn build(self) -> Result<Built> {
+        let vacuum = alluvium_sql::Vacuum {
+            lite: self.is_lite,
+            retain_hours: self.retention.map(|kept| kept.as_secs_f64() / 3600.0),
+            dry_run: self.is_dry_run,
+        };
+        maintain(self.call, Maintenance::Vacuum(vacuum))
     }
 }
 
-operation!(Vacuum -> VacuumMetrics, |outcome: Outcome| {
-    // A real run always commits, and its one row names the table.
-    let listed = outcome.rows.iter().filter(|_| outcome.commits.is_empty());
-    let paths = listed.filter_map(|rows| rows.column(0).as_string_opt::<i32>());
-    VacuumMetrics {
-        deleted_files: outcome.metric("numDeletedFiles"),
-        deletable_files: owned(paths.flatten().flatten()),
-    }
+operation!(Vacuum -> VacuumMetrics, |done: Done| VacuumMetrics {
+    deleted_files: done.total(Metric::NumDeletedFiles),
+    deletable_files: done.deletable.map(|files| files.0).unwrap_or_default(),
 });
 
 /// See [`DeltaTable::restore_to_version`].
@@ -205,20 +208,15 @@ pub struct RestoreMetrics {
 }
 
 impl Restore {
-    async fn spell(self) -> Result<Spelt> {
-        let sql = format!(
-            "RESTORE TABLE {} TO {}",
-            self.call.table.target()?,
-            self.pin
-        );
-        self.call.with_sql(&sql)
+    async fn build(self) -> Result<Built> {
+        maintain(self.call, Maintenance::Restore(self.pin.travel()))
     }
 }
 
-operation!(Restore -> RestoreMetrics, |outcome: Outcome| RestoreMetrics {
-    version: outcome.version(),
-    restored_files: outcome.count("num_restored_files"),
-    removed_files: outcome.count("num_removed_files"),
+operation!(Restore -> RestoreMetrics, |done: Done| RestoreMetrics {
+    version: done.version(),
+    restored_files: done.metric(Metric::NumRestoredFiles),
+    removed_files: done.metric(Metric::NumRemovedFiles),
 });
 
 /// See [`DeltaTable::clone_to`].
@@ -255,23 +253,26 @@ impl CloneTo {
         self
     }
 
-    async fn spell(self) -> Result<Spelt> {
-        let sql = format!(
-            "CREATE {}TABLE {} {} CLONE {} {}",
-            if self.replaces { "OR REPLACE " } else { "" },
-            self.target.target_of(&self.call.table)?,
-            if self.is_shallow { "SHALLOW" } else { "DEEP" },
-            self.call.table.name.to_sql(),
-            self.call.table.pin.iter().format(""),
-        );
-        self.call.with_sql(&sql)
+    async fn build(self) -> Result<Built> {
+        let source = CloneSource {
+            table: self.call.table.name.clone(),
+            travel: self.call.table.pin.map(Pin::travel),
+            shallow: self.is_shallow,
+        };
+        let mode = match self.replaces {
+            true => CreateMode::CreateOrReplace,
+            false => CreateMode::Create,
+        };
+        let name = self.target.target_of(&self.call.table)?;
+        let create = CreateTable::from_source(mode, name, TableSource::Clone(Box::new(source)));
+        Ok(self.call.with(Statement::CreateTable(Box::new(create))))
     }
 }
 
-operation!(CloneTo -> CloneMetrics, |outcome: Outcome| CloneMetrics {
-    version: outcome.version(),
-    source_files: outcome.count("source_num_of_files"),
-    copied_files: outcome.count("num_copied_files"),
+operation!(CloneTo -> CloneMetrics, |done: Done| CloneMetrics {
+    version: done.version(),
+    source_files: done.metric(Metric::SourceNumOfFiles),
+    copied_files: done.metric(Metric::NumCopiedFiles),
 });
 
 /// See [`DeltaTable::convert`].
@@ -309,32 +310,34 @@ impl Convert {
         self
     }
 
-    async fn spell(self) -> Result<Spelt> {
-        let name = match self.call.table.unpinned()?.name.0.as_slice() {
+    async fn build(self) -> Result<Built> {
+        let name = match self.call.table.target()?.0.as_slice() {
             [schema, path] if schema.eq_ignore_ascii_case(PATH_SCHEMA) => {
-                vec!["parquet".to_owned(), path.clone()]
+                vec![FileFormat::Parquet.name().to_owned(), path.clone()]
             }
             name => name.to_vec(),
         };
-        let mut sql = format!("CONVERT TO DELTA {}", TableName(name).to_sql());
-        sql += if self.has_statistics {
-            ""
-        } else {
-            " NO STATISTICS"
-        };
-        let column = |(name, sql_type): &(String, String)| -> Result<String> {
-            parse_data_type(sql_type)?;
-            Ok(format!("{} {sql_type}\n", column_list([name])?))
+        let column = |(name, sql_type): &(String, String)| -> Result<_> {
+            Ok(ColumnDefinition {
+                name: partition_column(name)?,
+                data_type: parse_data_type(sql_type)?,
+                nullable: true,
+                comment: None,
+                filling: None,
+            })
         };
         let columns: Vec<_> = self.partitioned_by.iter().map(column).try_collect()?;
-        if !columns.is_empty() {
-            sql += &format!(" PARTITIONED BY ({})", columns.join(", "));
-        }
-        self.call.with_sql(&sql)
+        let convert = Maintenance::Convert {
+            statistics: self.has_statistics,
+            partitioned_by: Some(columns).filter(|columns| !columns.is_empty()),
+        };
+        Ok(self
+            .call
+            .with(Statement::Maintain(TableName(name), Box::new(convert))))
     }
 }
 
-operation!(Convert -> ConvertMetrics, |outcome: Outcome| ConvertMetrics {
-    version: outcome.version(),
-    converted_files: outcome.metric("numConvertedFiles"),
+operation!(Convert -> ConvertMetrics, |done: Done| ConvertMetrics {
+    version: done.version(),
+    converted_files: done.metric(Metric::NumConvertedFiles),
 });

@@ -1,14 +1,14 @@
 //! `MERGE`.
 
-use alluvium_sql::quote_identifier;
+use alluvium_engine::bind::GIVEN_ROWS;
+use alluvium_engine::transaction::Metric;
+use alluvium_error::bail;
+use alluvium_sql::{MergeAction, Statement, Target, When, ast, parse_expr, trees};
 use datafusion::error::Result;
 
-use super::call::{
-    Call, Outcome, Spelt, assignments, column_list, conditions, expression, row_operation,
-};
+use super::arguments::{all_of, assignments};
+use super::call::{Built, Call, Done, row_operation};
 use super::{ChangeMetrics, DeltaTable, Rows};
-use crate::bind::GIVEN_ROWS;
-use crate::command::results::INSERTED_ROWS;
 
 impl DeltaTable {
     /// Merges `source` into the table. In expressions they are called `source` and `target`.
@@ -27,10 +27,14 @@ impl DeltaTable {
     /// # }
     /// ```
     pub fn merge(&self, source: impl Into<Rows>, on: impl Into<String>) -> Merge {
+        self.merge_on(source.into(), parse_expr(&on.into()))
+    }
+
+    pub(crate) fn merge_on(&self, source: Rows, on: alluvium_error::Result<ast::Expr>) -> Merge {
         Merge {
             call: Call::new(self),
-            source: source.into(),
-            on: on.into(),
+            source,
+            on,
             clauses: Vec::new(),
             merges_schema: false,
         }
@@ -42,17 +46,10 @@ impl DeltaTable {
 pub struct Merge {
     call: Call,
     source: Rows,
-    on: String,
+    /// A fault in it is raised when the merge is awaited.
+    on: alluvium_error::Result<ast::Expr>,
     clauses: Vec<(When, MergeClause)>,
     merges_schema: bool,
-}
-
-/// In the order in which SQL wants them.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum When {
-    Matched,
-    NotMatched,
-    NotMatchedBySource,
 }
 
 impl Merge {
@@ -80,38 +77,38 @@ impl Merge {
         self
     }
 
-    async fn spell(mut self) -> Result<Spelt> {
+    async fn build(mut self) -> Result<Built> {
         self.call.request.rows = Some(self.source.into_plan()?);
-        let mut sql = format!(
-            "MERGE {}INTO {} AS target USING {} AS source ON {}",
-            if self.merges_schema {
-                "WITH SCHEMA EVOLUTION "
-            } else {
-                ""
-            },
-            self.call.table.target()?,
-            quote_identifier(GIVEN_ROWS),
-            expression(&self.on)?,
-        );
-        self.clauses.sort_by_key(|(when, _)| *when);
-        for (when, clause) in &self.clauses {
-            sql += match when {
-                When::Matched => " WHEN MATCHED",
-                When::NotMatched => " WHEN NOT MATCHED",
-                When::NotMatchedBySource => " WHEN NOT MATCHED BY SOURCE",
-            };
-            sql += &conditions("AND", &clause.conditions)?;
-            sql += &format!(" THEN {}", clause.action.spell()?);
+        if self.clauses.is_empty() {
+            bail!(PARSE_SYNTAX_ERROR, "a merge needs at least one clause");
         }
-        self.call.with_sql(&sql)
+        let mut merge = alluvium_sql::Merge {
+            with: None,
+            target: Target {
+                name: self.call.table.target()?,
+                alias: Some("target".to_owned()),
+            },
+            evolves_schema: self.merges_schema,
+            source: trees::table(GIVEN_ROWS, Some("source")),
+            on: self.on?,
+            matched: Vec::new(),
+            not_matched: Vec::new(),
+            not_matched_by_source: Vec::new(),
+        };
+        for (when, clause) in &self.clauses {
+            let condition = all_of(&clause.conditions)?.map(|condition| condition.expr);
+            let action = clause.action.build()?;
+            merge.add_clause(*when, alluvium_sql::MergeClause { condition, action })?;
+        }
+        Ok(self.call.with(Statement::Merge(Box::new(merge))))
     }
 }
 
-row_operation!(Merge -> ChangeMetrics, |outcome: Outcome| ChangeMetrics {
-    version: outcome.version(),
-    inserted_rows: outcome.count(INSERTED_ROWS),
-    updated_rows: outcome.count("num_updated_rows"),
-    deleted_rows: outcome.count("num_deleted_rows"),
+row_operation!(Merge -> ChangeMetrics, |done: Done| ChangeMetrics {
+    version: done.version(),
+    inserted_rows: done.metric(Metric::NumTargetRowsInserted),
+    updated_rows: done.metric(Metric::NumTargetRowsUpdated),
+    deleted_rows: done.metric(Metric::NumTargetRowsDeleted),
 });
 
 /// What a [`Merge`] does with a row.
@@ -124,22 +121,17 @@ pub struct MergeClause {
 
 #[derive(Debug, Clone)]
 enum Action {
-    Keywords(&'static str),
+    Whole(MergeAction),
     Update(Vec<(String, String)>),
     Insert(Vec<(String, String)>),
 }
 
 impl Action {
-    fn spell(&self) -> Result<String> {
+    fn build(&self) -> Result<MergeAction> {
         Ok(match self {
-            Self::Keywords(keywords) => (*keywords).to_owned(),
-            Self::Update(values) => format!("UPDATE SET {}", assignments(values)?),
-            Self::Insert(values) => {
-                let columns = column_list(values.iter().map(|(column, _)| column))?;
-                let values = values.iter().map(|(_, value)| expression(value));
-                let values = values.collect::<Result<Vec<_>>>()?.join(", ");
-                format!("INSERT ({columns}) VALUES ({values})")
-            }
+            Self::Whole(action) => action.clone(),
+            Self::Update(values) => MergeAction::Update(assignments(values)?),
+            Self::Insert(values) => MergeAction::Insert(assignments(values)?),
         })
     }
 }
@@ -147,17 +139,17 @@ impl Action {
 impl MergeClause {
     /// `DELETE`
     pub fn delete() -> Self {
-        Self::of(Action::Keywords("DELETE"))
+        Self::of(Action::Whole(MergeAction::Delete))
     }
 
     /// `UPDATE SET *`: each column gets the source's value of the same name.
     pub fn update_all() -> Self {
-        Self::of(Action::Keywords("UPDATE SET *"))
+        Self::of(Action::Whole(MergeAction::UpdateAll))
     }
 
     /// `INSERT *`: each column gets the source's value of the same name.
     pub fn insert_all() -> Self {
-        Self::of(Action::Keywords("INSERT *"))
+        Self::of(Action::Whole(MergeAction::InsertAll))
     }
 
     /// `UPDATE SET`, from pairs of a column and an expression.

@@ -20,6 +20,7 @@
 //! # }
 //! ```
 
+mod arguments;
 mod call;
 mod change;
 mod inspect;
@@ -32,18 +33,26 @@ use std::fmt;
 use std::ops::{Bound, RangeBounds};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
+use alluvium_engine::bind::Context;
+use alluvium_engine::bind::time_travel::instant;
+use alluvium_engine::live::LiveTable;
+use alluvium_engine::plan::spark_state;
+use alluvium_engine::session::Session;
+use alluvium_engine::table::Table;
 use alluvium_error::{Class, Classified, bail, class};
+use alluvium_exec::Source;
 use alluvium_exec::scan::DeltaScan;
-use alluvium_sql::TableName;
+use alluvium_sql::{Statement, TableName, TimeTravel, trees};
+use alluvium_warehouse::{CurrentSchema, PATH_SCHEMA, path_url};
 use chrono::{DateTime, SecondsFormat, Utc};
 use datafusion::catalog::TableProvider;
 use datafusion::error::Result;
 use datafusion::prelude::{DataFrame, SessionContext};
 
+pub(crate) use self::arguments::column_path;
 use self::call::Call;
-pub(crate) use self::call::column_list;
 pub use self::change::{ChangeMetrics, Delete, Update};
 pub use self::inspect::{Detail, HistoryEntry};
 pub use self::maintain::{
@@ -53,13 +62,7 @@ pub use self::maintain::{
 pub use self::merge::{Merge, MergeClause};
 pub use self::rows::Rows;
 pub use self::write::{Write, WriteMetrics, WriteMode};
-use crate::bind::Context;
-use crate::context_ext::spark_state;
 use crate::errors;
-use crate::host::LiveTable;
-use crate::session::Session;
-use crate::table::Table;
-use crate::warehouse::{CurrentSchema, PATH_SCHEMA, TableId, path_url};
 
 /// A Delta table, on a session that [`install`](crate::install) set up.
 ///
@@ -84,23 +87,15 @@ enum Pin {
     Time(DateTime<Utc>),
 }
 
-impl fmt::Display for Pin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Pin {
+    fn travel(self) -> TimeTravel {
         match self {
-            Self::Version(version) => write!(f, "VERSION AS OF {version}"),
-            Self::Time(time) => {
-                let time = time.to_rfc3339_opts(SecondsFormat::Millis, true);
-                write!(f, "TIMESTAMP AS OF '{time}'")
-            }
+            Self::Version(version) => TimeTravel::Version(trees::integer(version)),
+            Self::Time(time) => TimeTravel::Timestamp(trees::string(
+                time.to_rfc3339_opts(SecondsFormat::Millis, true),
+            )),
         }
     }
-}
-
-/// A time that SQL cannot spell is out of any table's range, as is the nearest that it can.
-pub(crate) fn instant(time: SystemTime) -> DateTime<Utc> {
-    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-    let epoch = SystemTime::UNIX_EPOCH;
-    time.clamp(epoch - YEAR, epoch + 8000 * YEAR).into()
 }
 
 impl DeltaTable {
@@ -167,7 +162,7 @@ impl DeltaTable {
             Some(_) => format!("{}@v{}", table.id, table.snapshot.version()),
             None => table.id.to_string(),
         };
-        let scan = crate::table::scan(name, self.provider_of(table))?.build()?;
+        let scan = alluvium_engine::table::scan(name, self.provider_of(table))?.build()?;
         Ok(DataFrame::new(self.ctx.state(), scan))
     }
 
@@ -178,8 +173,8 @@ impl DeltaTable {
 
     fn provider_of(&self, table: Table) -> Arc<dyn TableProvider> {
         match self.pin {
-            Some(_) => Arc::new(DeltaScan::new(table.snapshot)),
-            None => Arc::new(LiveTable::new(table)),
+            Some(_) => DeltaScan::new(table.snapshot).into_provider(),
+            None => LiveTable::new(table).into_provider(),
         }
     }
 
@@ -197,11 +192,13 @@ impl DeltaTable {
             Bound::Excluded(after) => after.saturating_sub(1),
             Bound::Unbounded => self.version().await?,
         };
-        let sql = format!(
-            "SELECT * FROM table_changes({}, {first}, {last})",
-            self.name.to_sql()
-        );
-        Call::new(self).with_sql(&sql)?.plan().await
+        let arguments = [
+            trees::name(&self.name.0),
+            trees::integer(first),
+            trees::integer(last),
+        ];
+        let query = trees::select_all(trees::table_function("table_changes", arguments));
+        Call::new(self).with(Statement::Query(query)).plan().await
     }
 
     pub(crate) async fn open(&self) -> Result<Table> {
@@ -246,19 +243,16 @@ impl DeltaTable {
     }
 
     /// The name, for a statement that changes the table.
-    fn target(&self) -> Result<String> {
-        Ok(self.unpinned()?.name.to_sql())
+    fn target(&self) -> Result<TableName> {
+        Ok(self.unpinned()?.name.clone())
     }
 
     /// Like [`target`](Self::target), for a statement that `other` runs.
-    fn target_of(&self, other: &Self) -> Result<String> {
+    fn target_of(&self, other: &Self) -> Result<TableName> {
         if !Arc::ptr_eq(&self.ctx.state_ref(), &other.ctx.state_ref()) {
             return Err(errors::unsupported("A target from another session"));
         }
-        Ok(match self.current.table(&self.unpinned()?.name)? {
-            TableId::Named(name) => TableName(vec![name.catalog, name.schema, name.table]).to_sql(),
-            TableId::Path(_) => self.name.to_sql(),
-        })
+        Ok(self.current.table(&self.unpinned()?.name)?.to_table_name())
     }
 }
 

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use alluvium_engine::bind::GIVEN_ROWS;
+use alluvium_engine::table::scan;
 use alluvium_error::err;
 use alluvium_exec::with_positive_nans;
 use arrow::array::RecordBatch;
@@ -17,9 +19,6 @@ use datafusion::physical_plan::streaming::PartitionStream;
 use datafusion::prelude::DataFrame;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
-
-use crate::bind::GIVEN_ROWS;
-use crate::table::scan;
 
 /// A [`DataFrame`], a [`RecordBatch`] or a [`SendableRecordBatchStream`], by `into`.
 ///

@@ -1,20 +1,19 @@
 //! `INSERT` and `CREATE TABLE AS`.
 
+use alluvium_engine::bind::GIVEN_ROWS;
+use alluvium_engine::table::Table;
+use alluvium_engine::transaction::Metric;
 use alluvium_error::bail;
 use alluvium_log::canonical_property_key;
-use alluvium_sql::{InsertMode, Statement, quote_identifier, quote_string};
+use alluvium_sql::{CreateMode, CreateTable, Insert, InsertMode, Statement, TableSource, trees};
+use alluvium_warehouse::settings::OPTIMIZE_WRITE;
 use datafusion::error::Result;
 use itertools::Itertools;
 
-use super::call::{
-    Call, Outcome, Spelt, column_list, column_path, owned, row_operation, source_expr,
-};
+use super::arguments::{column_paths, owned, partition_column, source_expr};
+use super::call::{Built, Call, Done, row_operation};
 use super::{DeltaTable, Rows};
-use crate::bind::GIVEN_ROWS;
-use crate::command::results::INSERTED_ROWS;
 use crate::errors;
-use crate::settings::OPTIMIZE_WRITE;
-use crate::table::Table;
 
 impl DeltaTable {
     /// Appends `rows`, matching columns by name. A table that is not there is created.
@@ -103,10 +102,10 @@ impl Write {
         self
     }
 
-    async fn spell(mut self) -> Result<Spelt> {
+    async fn build(mut self) -> Result<Built> {
         self.call.request.rows = Some(self.rows.into_plan()?);
         let name = self.call.table.target()?;
-        let query = format!("SELECT * FROM {}", quote_identifier(GIVEN_ROWS));
+        let query = trees::select_all(trees::table(GIVEN_ROWS, None));
         let existing = match self.mode {
             // A repeated write goes on as an append, which does nothing.
             WriteMode::Create => match &self.call.batch {
@@ -118,40 +117,44 @@ impl Write {
             _ => self.call.table.try_open().await?,
         };
         let Some(table) = existing else {
-            let verb = match self.mode {
-                WriteMode::Replace => "CREATE OR REPLACE",
+            let mode = match self.mode {
+                WriteMode::Replace => CreateMode::CreateOrReplace,
                 // Only a table's columns give the condition a meaning.
                 WriteMode::ReplaceWhere(_) => {
                     return Err(errors::table_not_found(&self.call.table.name, None));
                 }
-                _ => "CREATE",
+                _ => CreateMode::Create,
             };
-            let clauses = self.definition.clauses()?;
-            return (self.call).with_sql(&format!("{verb} TABLE {name}{clauses} AS {query}"));
+            let create = CreateTable::from_source(mode, name, TableSource::Query(query));
+            let create = self.definition.added_to(create)?;
+            return Ok(self.call.with(Statement::CreateTable(Box::new(create))));
         };
         self.definition.check_matches(&table)?;
-        let mut spelt = (self.call).with_sql(&format!("INSERT INTO {name} BY NAME {query}"))?;
-        if let Statement::Insert(insert) = &mut spelt.statement {
-            insert.evolves_schema = self.merges_schema;
-            insert.mode = match &self.mode {
-                WriteMode::Overwrite => InsertMode::Overwrite,
-                WriteMode::ReplaceWhere(condition) => {
-                    InsertMode::ReplaceWhere(Box::new(source_expr(condition)?))
-                }
-                _ => InsertMode::Append,
-            };
-        }
-        Ok(spelt)
+        let mode = match &self.mode {
+            WriteMode::Overwrite => InsertMode::Overwrite,
+            WriteMode::ReplaceWhere(condition) => {
+                InsertMode::ReplaceWhere(Box::new(source_expr(condition)?))
+            }
+            _ => InsertMode::Append,
+        };
+        let insert = Insert {
+            with: None,
+            table: name,
+            mode,
+            partition: Vec::new(),
+            columns: Vec::new(),
+            by_name: true,
+            evolves_schema: self.merges_schema,
+            source: query,
+        };
+        Ok(self.call.with(Statement::Insert(Box::new(insert))))
     }
 }
 
-row_operation!(Write -> WriteMetrics, |outcome: Outcome| WriteMetrics {
-    version: outcome.version(),
-    // `CREATE TABLE AS` gives no row.
-    inserted_rows: match outcome.rows.iter().any(|rows| rows.num_rows() > 0) {
-        true => outcome.count(INSERTED_ROWS),
-        false => outcome.metric("numOutputRows"),
-    },
+row_operation!(Write -> WriteMetrics, |done: Done| WriteMetrics {
+    version: done.version(),
+    // Replacing some rows of a file may copy its others.
+    inserted_rows: done.metric(Metric::NumOutputRows) - done.metric(Metric::NumCopiedRows),
 });
 
 #[derive(Default)]
@@ -162,19 +165,26 @@ struct Definition {
 }
 
 impl Definition {
-    fn clauses(&self) -> Result<String> {
-        let pair = |(key, value): &(String, String)| {
-            format!("{} = {}", quote_string(key), quote_string(value))
-        };
-        let clauses = [
-            ("PARTITIONED BY", column_list(&self.partitioned_by)?),
-            ("CLUSTER BY", column_list(&self.clustered_by)?),
-            ("TBLPROPERTIES", self.properties.iter().map(pair).join(", ")),
-        ];
-        let given = clauses.iter().filter(|(_, list)| !list.is_empty());
-        Ok(given
-            .map(|(clause, list)| format!(" {clause} ({list})"))
-            .join(""))
+    fn added_to(self, create: CreateTable) -> Result<CreateTable> {
+        if let Some(key) = self
+            .properties
+            .iter()
+            .map(|(key, _)| key)
+            .duplicates()
+            .next()
+        {
+            return Err(alluvium_sql::errors::repeated_key(key).into());
+        }
+        let partitions = self
+            .partitioned_by
+            .iter()
+            .map(|name| partition_column(name));
+        Ok(CreateTable {
+            partitioned_by: partitions.try_collect()?,
+            clustered_by: column_paths(&self.clustered_by)?,
+            properties: self.properties,
+            ..create
+        })
     }
 
     fn check_matches(&self, table: &Table) -> Result<()> {
@@ -206,7 +216,7 @@ impl Definition {
             ),
             ("clustering keys", &self.clustered_by, keys),
         ] {
-            let given: Vec<_> = given.iter().map(|name| column_path(name)).try_collect()?;
+            let given = column_paths(given)?;
             let (given, found) = (spell(&given), spell(&found));
             if !given.is_empty() && given.to_lowercase() != found.to_lowercase() {
                 return mismatch(what, given, found);

@@ -4,21 +4,22 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use alluvium_catalog::{Content, DEFAULT_CATALOG, DEFAULT_SCHEMA, QualifiedName};
+use alluvium_engine::live::{LiveTable, drops};
+use alluvium_warehouse::{PATH_SCHEMA, TableId, folder_url};
 use async_trait::async_trait;
 use datafusion::catalog::{
     CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider, SchemaProvider, TableProvider,
 };
+use datafusion::common::TableReference;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::TableType;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::LiveTable;
-use super::dropping::{self, Owner};
+use super::dropping::Owner;
 use super::unusable::Unusable;
 use crate::errors;
-use crate::warehouse::{PATH_SCHEMA, TableId, folder_url};
 
 /// Makes `t`, `main.schema.t` and ``delta.`path` `` resolve.
 pub(super) fn register(state: &SessionState, owner: &Arc<Owner>) {
@@ -53,8 +54,19 @@ pub(super) fn register(state: &SessionState, owner: &Arc<Owner>) {
     }
 }
 
+/// The table of this name, if the host itself has put one there.
+pub(crate) async fn own_table(
+    state: &SessionState,
+    name: TableReference,
+) -> Result<Option<Arc<dyn TableProvider>>> {
+    match state.schema_for_ref(name.clone()) {
+        Ok(schema) => own_part(&schema).table(name.table()).await,
+        Err(_) => Ok(None),
+    }
+}
+
 /// The tables of `schema` that the host itself put there.
-pub(crate) fn own_part(schema: &Arc<dyn SchemaProvider>) -> &Arc<dyn SchemaProvider> {
+fn own_part(schema: &Arc<dyn SchemaProvider>) -> &Arc<dyn SchemaProvider> {
     schema
         .downcast_ref::<Overlay>()
         .map_or(schema, |overlay| &overlay.host)
@@ -146,7 +158,7 @@ impl SchemaProvider for Overlay {
             }
         };
         (self.opened.lock()).insert(name.to_owned(), (id, table.table_type()));
-        dropping::note_lookup(name, &table);
+        drops::note_lookup(name, &table);
         Ok(Some(table))
     }
 
@@ -160,7 +172,7 @@ impl SchemaProvider for Overlay {
 
     fn deregister_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         let (is_drop, opened) = (
-            dropping::is_under_way(name),
+            drops::is_under_way(name),
             self.opened.lock().get(name).cloned(),
         );
         match opened.filter(|_| !self.host.table_exist(name)) {

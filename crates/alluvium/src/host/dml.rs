@@ -4,9 +4,22 @@
 //! join or an empty relation, and DataFusion then tells the table to delete every row.
 
 use std::fmt;
+use std::sync::Arc;
 
+use alluvium_commands::dml::delete::Delete;
+use alluvium_commands::dml::insert::{Insert, InsertMode};
+use alluvium_commands::dml::merge::{Clause, ClauseAction, Merge};
+use alluvium_commands::dml::update::Update;
+use alluvium_engine::bind::Context;
+use alluvium_engine::command::{Command, Driver, Outcome, command_plan, run_until_committed};
+use alluvium_engine::live::{LiveTable, is_omitted};
+use alluvium_engine::plan::can_be_read_again;
+use alluvium_engine::rules::{NewValues, Target};
+use alluvium_engine::table::{Condition, require_column};
+use alluvium_engine::transaction::Transaction;
+use alluvium_engine::{Work, live};
+use alluvium_exec::source_as;
 use alluvium_spark::StructMatch;
-use arrow::array::ArrayRef;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Schema};
 use datafusion::common::config::ConfigOptions;
@@ -20,13 +33,7 @@ use datafusion::logical_expr::dml::{
 use datafusion::logical_expr::{DmlStatement, Expr, ExprSchemable, LogicalPlan, WriteOp};
 use datafusion::optimizer::AnalyzerRule;
 
-use super::LiveTable;
-use super::provider::{Snapshots, is_omitted, pin_to};
-use crate::bind::Context;
-use crate::command::{Clause, ClauseAction, Delete, Insert, InsertMode, Merge, Update};
 use crate::errors;
-use crate::plan::{Command, Driver, Work, can_be_read_again, command_plan, run_until_committed};
-use crate::table::{Condition, NewValues, Target, require_column};
 
 #[derive(Debug)]
 pub(super) struct TakeOverDml;
@@ -38,7 +45,7 @@ impl AnalyzerRule for TakeOverDml {
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let take_over = |node| match node {
-            LogicalPlan::Dml(dml) => match LiveTable::of(&dml.target) {
+            LogicalPlan::Dml(dml) => match source_as::<LiveTable>(&dml.target) {
                 Some(table) => command_plan(HostDml { table, dml }).map(Transformed::yes),
                 None => Ok(Transformed::no(LogicalPlan::Dml(dml))),
             },
@@ -50,20 +57,27 @@ impl AnalyzerRule for TakeOverDml {
 
 /// Binds when it runs, so that a kept DataFrame acts on the table's newest version.
 struct HostDml {
-    table: LiveTable,
+    table: Arc<LiveTable>,
     dml: DmlStatement,
 }
 
 impl HostDml {
-    fn bind<'a>(&'a self, state: &'a SessionState) -> Work<'a, Box<dyn Command>> {
-        Box::pin(self.bind_newest(state))
+    fn bind<'a>(
+        &'a self,
+        state: &'a SessionState,
+        transaction: Arc<Transaction>,
+    ) -> Work<'a, Box<dyn Command>> {
+        Box::pin(async move { self.bind_in(state, &transaction).await })
     }
 
-    async fn bind_newest(&self, state: &SessionState) -> Result<Box<dyn Command>> {
-        let mut snapshots = Snapshots::new();
-        let table = self.table.current(&mut snapshots).await?;
+    async fn bind_in(
+        &self,
+        state: &SessionState,
+        transaction: &Transaction,
+    ) -> Result<Box<dyn Command>> {
+        let table = self.table.current(transaction).await?;
         let plan = LogicalPlan::Dml(self.dml.clone());
-        let LogicalPlan::Dml(dml) = pin_to(&plan, &mut snapshots).await? else {
+        let LogicalPlan::Dml(dml) = live::pin(&plan, transaction).await? else {
             return Err(self.unsupported());
         };
         let context = Context::without_params(state)?;
@@ -236,22 +250,24 @@ impl Command for HostDml {
     }
 
     fn preview<'a>(&'a self, state: &'a SessionState) -> Work<'a, Option<LogicalPlan>> {
-        Box::pin(async move { self.bind(state).await?.preview(state).await })
+        Box::pin(async move { self.bind(state, Arc::default()).await?.preview(state).await })
     }
 
-    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Vec<ArrayRef>> {
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Outcome> {
         Box::pin(async move {
-            let first = self.bind(&driver.state).await?;
+            let transaction = Arc::<Transaction>::default();
+            let driver = &driver.in_transaction(Arc::clone(&transaction));
+            let bind = |transaction| self.bind(&driver.state, transaction);
+            let first = bind(transaction).await?;
             let counts = match can_be_read_again(&LogicalPlan::Dml(self.dml.clone()))? {
-                true => {
-                    run_until_committed(first.as_ref(), || self.bind(&driver.state), driver).await?
-                }
-                false => first.run(driver).await?,
+                true => run_until_committed(first.as_ref(), bind, driver).await?,
+                false => driver.run(first.as_ref()).await?,
             };
             let affected = counts.iter().take(1);
             affected
                 .map(|count| Ok(cast(count, &DataType::UInt64)?))
-                .collect()
+                .collect::<Result<Vec<_>>>()
+                .map(Outcome::from)
         })
     }
 }

@@ -3,7 +3,7 @@
 //! | hook | purpose |
 //! | --- | --- |
 //! | [`catalog`] | finds warehouse tables and ``delta.`path` `` |
-//! | [`provider`] | gives each run of a plan the newest snapshot |
+//! | [`factory`] | registers a table by `CREATE EXTERNAL TABLE ... STORED AS DELTA` |
 //! | [`dml`] | takes over INSERT, UPDATE, DELETE, MERGE and TRUNCATE before the optimizer |
 //! | [`dropping`] | carries out `DROP TABLE` and `DROP VIEW` |
 //! | [`RefuseRelations`] | refuses `AS OF`, which DataFusion would ignore, and what only `delta_sql` can read |
@@ -11,12 +11,13 @@
 mod catalog;
 mod dml;
 mod dropping;
-mod provider;
+mod factory;
 mod unusable;
 
 use std::sync::Arc;
 
-pub(crate) use catalog::own_part;
+use alluvium_engine::session::Session;
+use alluvium_warehouse::stores::Stores;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
@@ -24,16 +25,14 @@ use datafusion::logical_expr::planner::{
     RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
 use datafusion::sql::sqlparser::ast::{ObjectName, TableFactor};
-pub(crate) use provider::{LiveTable, pin_snapshots, pin_to};
 
+pub(crate) use self::catalog::own_table;
 use self::unusable::Unusable;
 use crate::errors;
-use crate::session::Session;
-use crate::stores::Stores;
 
 pub(crate) fn register(state: &mut SessionState, stores: Arc<Stores>) -> Result<()> {
     let session = Session::of(&*state)?;
-    let factory = provider::Factory(Arc::clone(&session.warehouse));
+    let factory = factory::Factory(Arc::clone(&session.warehouse));
     catalog::register(state, &Arc::new(dropping::Owner { session, stores }));
     state
         .table_factories_mut()

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use alluvium_engine::live::drops;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
@@ -9,7 +10,6 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::dropping;
 use crate::errors;
 
 /// An error in its place would make `DROP VIEW IF EXISTS` report success and do nothing.
@@ -29,7 +29,7 @@ impl TableProvider for Unusable {
     }
 
     fn table_type(&self) -> TableType {
-        dropping::note_type_check();
+        drops::note_type_check();
         self.0
     }
 

@@ -25,47 +25,25 @@
 //! # }
 //! ```
 
-mod commits;
-pub(crate) mod files;
-mod follow;
-mod inputs;
-pub(crate) mod ledger;
-mod options;
-mod refresh;
-mod refresher;
 mod sink;
 
-use alluvium_sql::TableName;
+#[doc(inline)]
+pub use alluvium_pipelines::{
+    Batch, Offset, Refresh, RefreshMethod, RefreshMetrics, Refresher, StreamOptions,
+};
 use datafusion::error::Result;
-use serde::de::DeserializeOwned;
+use futures::FutureExt;
+use futures::stream::BoxStream;
 
-pub use self::commits::Offset;
-pub use self::follow::{Batch, follow};
-pub(crate) use self::inputs::{Inputs, Position, SCAN_PREFIX, Taken};
-pub use self::options::StreamOptions;
-pub use self::refresh::{Refresh, RefreshMethod, RefreshMetrics};
-pub use self::refresher::Refresher;
 pub use self::sink::Sink;
-use crate::errors;
+use crate::DeltaTable;
 
-/// The first version of all that pipelines store. Each record has its own as its member `format`.
-pub(crate) const FORMAT: u64 = 1;
-/// The highest version that is read. Only a record that needs it has it.
-pub(crate) const NEWEST_FORMAT: u64 = 2;
-pub(crate) const OTHER_FOLDER: &str = "from here, the query's relative path leads elsewhere than it did; define the table again in the folder that it was refreshed from, or with an absolute path";
-const NEWER_FORMAT: &str = "it has a newer format; upgrade Alluvium";
-
-/// Reads a stored record, which `what` names in errors.
-pub(crate) fn decode<T: DeserializeOwned>(text: &[u8], what: &str) -> Result<T> {
-    let unreadable = |cause: &dyn std::fmt::Display| errors::unreadable_state(what, cause);
-    let record: serde_json::Value =
-        serde_json::from_slice(text).map_err(|error| unreadable(&error))?;
-    if record["format"].as_u64() > Some(NEWEST_FORMAT) {
-        return Err(unreadable(&NEWER_FORMAT).into());
-    }
-    Ok(T::deserialize(record).map_err(|error| unreadable(&error))?)
-}
-
-fn table_name(text: &str) -> Result<TableName> {
-    alluvium_sql::parse_table_name(text).map_err(Into::into)
+/// The rows of a table in batches, each row once. The stream ends after an error.
+pub fn follow(table: &DeltaTable, options: StreamOptions) -> BoxStream<'static, Result<Batch>> {
+    let (ctx, table) = (table.ctx.clone(), table.clone());
+    let open = move || {
+        let table = table.clone();
+        async move { table.unpinned()?.open().await }.boxed()
+    };
+    alluvium_pipelines::follow(ctx, Box::new(open), options)
 }

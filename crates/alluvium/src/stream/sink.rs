@@ -1,10 +1,12 @@
 //! Writing numbered batches, each at most once.
 
+use alluvium_sql::ast::BinaryOperator;
+use alluvium_sql::trees;
 use datafusion::error::Result;
 use itertools::Itertools;
 
 use crate::delta_table::{
-    ChangeMetrics, DeltaTable, MergeClause, Rows, WriteMetrics, WriteMode, column_list,
+    ChangeMetrics, DeltaTable, MergeClause, Rows, WriteMetrics, WriteMode, column_path,
 };
 use crate::errors;
 
@@ -51,18 +53,23 @@ impl Sink {
         keys: impl IntoIterator<Item = impl Into<String>>,
         batch: i64,
     ) -> Result<ChangeMetrics> {
-        let keys: Vec<_> = (keys.into_iter())
-            .map(|key| column_list([key.into()]))
+        let is_same = |key: String| -> Result<_> {
+            let path = column_path(&key)?;
+            let of = |side: &str| trees::name(&[&[side.to_owned()], &path[..]].concat());
+            Ok(trees::binary(
+                of("target"),
+                BinaryOperator::Spaceship,
+                of("source"),
+            ))
+        };
+        let terms = keys
+            .into_iter()
+            .map(Into::into)
+            .map(is_same)
             .try_collect()?;
-        if keys.is_empty() {
-            return Err(errors::unsupported("An upsert without keys"));
-        }
-        let on = keys
-            .iter()
-            .map(|key| format!("target.{key} <=> source.{key}"))
-            .join(" AND ");
+        let on = trees::all(terms).ok_or_else(|| errors::unsupported("An upsert without keys"))?;
         self.table
-            .merge(rows, on)
+            .merge_on(rows.into(), Ok(on))
             .when_matched(MergeClause::update_all())
             .when_not_matched(MergeClause::insert_all())
             .idempotent(&self.app_id, batch)

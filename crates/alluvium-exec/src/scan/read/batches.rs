@@ -2,7 +2,7 @@
 //!
 //! That crate validates strings a page or a dictionary at a time, which is far quicker than doing
 //! so value by value, and fails on one bad byte. Only after a failure are the columns decoded
-//! again, as bytes, to [replace the bad ones](crate::text). Any other failure just happens again.
+//! again, as bytes, to [replace the bad ones](crate::scan::text). Any other failure just happens again.
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -21,7 +21,7 @@ use parquet::errors::ParquetError;
 
 use super::data_file::DataFile;
 use super::decoding::with_strings_as_bytes;
-use crate::text::TextDecoder;
+use crate::scan::text::TextDecoder;
 
 /// What to decode.
 pub(super) struct Wanted {

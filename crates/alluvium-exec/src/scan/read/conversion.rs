@@ -16,7 +16,7 @@ use parquet_variant_compute::{VariantArray, unshred_variant};
 use super::calendar::{Calendar, Rebase};
 use crate::leaves::spanned;
 use crate::nan::with_positive_nan;
-use crate::text::TextDecoder;
+use crate::scan::text::TextDecoder;
 
 /// Finds the table's `field` among a file's `fields`, as its index there.
 pub(super) fn find_field(

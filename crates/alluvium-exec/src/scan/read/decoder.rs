@@ -16,7 +16,7 @@ use parquet::arrow::arrow_reader::RowSelection;
 
 use super::batches::{Batches, Wanted};
 use super::data_file::DataFile;
-use crate::text::TextDecoder;
+use crate::scan::text::TextDecoder;
 
 /// A lookup takes at most one row in this many.
 const LOOKUP_SHARE: usize = 1024;

@@ -42,7 +42,7 @@ use super::file::ScanFile;
 use super::inputs::Input;
 use super::skipping::{self, Bounds, Condition};
 use crate::errors;
-use crate::text::TextDecoder;
+use crate::scan::text::TextDecoder;
 
 /// A file whose inputs have been located.
 struct OpenFile {

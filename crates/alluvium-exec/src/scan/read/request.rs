@@ -19,7 +19,7 @@ use crate::scan::inputs::{Input, Inputs};
 use crate::scan::metrics::ReadMetrics;
 use crate::scan::schema::{ScanColumn, ScanSchema};
 use crate::scan::skipping::Condition;
-use crate::text::Replacements;
+use crate::scan::text::Replacements;
 
 /// The expressions of a scan, over the columns of its [`ScanSchema`].
 pub(in crate::scan) struct Query<'a> {

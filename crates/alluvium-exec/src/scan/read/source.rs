@@ -23,7 +23,7 @@ use super::data_file::DataFile;
 use crate::scan::file::ScanFile;
 use crate::scan::inputs::Input;
 use crate::scan::schema::{METADATA_FIELDS, ScanColumn, metadata_fields};
-use crate::text::TextDecoder;
+use crate::scan::text::TextDecoder;
 
 #[derive(Debug, Clone)]
 pub(in crate::scan) enum Source {

@@ -9,7 +9,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::Condition;
 use crate::scan::read::{DataFile, Source};
-use crate::text::has_replacement;
+use crate::scan::text::has_replacement;
 
 /// Whether the row group may match. `sources` has an entry for each slot.
 pub(in crate::scan) async fn passes_bloom_filters(

@@ -13,13 +13,13 @@ use itertools::Itertools;
 
 use super::Adapted;
 use crate::cast::cast;
+use crate::columns::input::{Column, Input, Span};
+use crate::columns::output::{List, NOTHING, Pick, collect, nest};
 use crate::errors::unsupported;
 use crate::functions::call::Body;
-use crate::functions::input::{Column, Input, Span};
-use crate::functions::keys::{Keys, normalize};
-use crate::functions::output::{List, NOTHING, Pick, collect, nest};
+use crate::functions::keys::Keys;
 use crate::functions::{BINARY, BOOLEAN, Call, DOUBLE, Function, STRING, aggregate};
-use crate::operators::float::normalize_key;
+use crate::operators::float::{normalize, normalize_key};
 use crate::types::{Arg, array_of, is_datetime, is_interval, nested_type};
 
 pub(super) const FUNCTIONS: &[Function] = &[

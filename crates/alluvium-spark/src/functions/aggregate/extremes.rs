@@ -13,10 +13,10 @@ use datafusion::logical_expr::{AggregateUDF, Expr};
 
 use super::apply;
 use crate::cast::cast;
-use crate::functions::input::{At, Input};
-use crate::functions::keys::normalize;
-use crate::functions::output::check_length;
+use crate::columns::input::{At, Input};
+use crate::columns::output::check_length;
 use crate::functions::{BIGINT, BINARY, Call, DOUBLE, Function, aggregate};
+use crate::operators::float::normalize;
 use crate::types::Arg;
 
 pub(super) const FUNCTIONS: &[Function] = &[

@@ -28,11 +28,10 @@ use datafusion::logical_expr::{AggregateUDF, Expr, cast, lit};
 use self::adapted::Adapted;
 pub(crate) use self::adapted::origin_of;
 use super::conditional::choose;
-use super::input::Input;
-use super::keys::normalize;
 use super::{BIGINT, BINARY, BOOLEAN, Call, DOUBLE, Function, MANY, aggregate};
+use crate::columns::input::Input;
 use crate::errors::unsupported;
-use crate::operators::float::normalize_key;
+use crate::operators::float::{normalize, normalize_key};
 use crate::types::Arg;
 
 pub(super) const FUNCTIONS: &[&[Function]] = &[

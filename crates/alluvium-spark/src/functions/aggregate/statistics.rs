@@ -18,11 +18,11 @@ use itertools::Itertools;
 
 use super::population::keeping_nan;
 use super::{Adapted, count};
+use crate::columns::input::{Input, Span};
 use crate::errors;
 use crate::errors::unsupported;
 use crate::functions::call::Body;
 use crate::functions::conditional::choose;
-use crate::functions::input::{Input, Span};
 use crate::functions::{Call, DOUBLE, Function, aggregate};
 use crate::types::{Arg, array_of};
 

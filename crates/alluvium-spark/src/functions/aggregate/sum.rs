@@ -21,7 +21,7 @@ use datafusion::physical_expr::NullState;
 
 use super::{Adapted, count};
 use crate::cast::number::{divide_half_up, fits, power_of_ten};
-use crate::functions::input::{Input, Row};
+use crate::columns::input::{Input, Row};
 use crate::functions::{BIGINT, Call, DOUBLE, Function, aggregate};
 use crate::interval::{Units, amounts};
 use crate::types::{Arg, MAX_PRECISION, YEAR_MONTH, type_name};

@@ -11,8 +11,8 @@ use datafusion::logical_expr::{Expr, lit};
 use itertools::Itertools;
 
 use super::{array_and_value, array_first, element_of, maps, picks};
-use crate::functions::input::{At, Column, Input, Span, elements};
-use crate::functions::output::{NOTHING, Pick, Rows, element_type, gather, structs};
+use crate::columns::input::{At, Column, Input, Span, elements};
+use crate::columns::output::{NOTHING, Pick, Rows, element_type, gather, structs};
 use crate::functions::{Call, Function, INT, MANY, STRING, scalar};
 use crate::types::{array_of, nested_type, struct_of};
 

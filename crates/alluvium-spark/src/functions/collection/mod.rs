@@ -14,10 +14,10 @@ use datafusion::error::Result;
 
 pub(super) use self::arrays::{concat_arrays, reverse_array};
 pub(super) use self::maps::maps_of;
-use super::input::Span;
-use super::output::Pick;
 use super::{Call, Function};
 use crate::coerce::common_type;
+use crate::columns::input::Span;
+use crate::columns::output::Pick;
 use crate::types::{array_of, is_string, nested_type, type_name};
 
 pub(super) const FUNCTIONS: &[&[Function]] = &[

@@ -10,10 +10,10 @@ use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 
 use super::{array_and_value, array_first, common_element, element_of, picks};
+use crate::columns::input::{At, Input, Span};
+use crate::columns::output::NOTHING;
 use crate::functions::call::Body;
-use crate::functions::input::{At, Input, Span};
 use crate::functions::keys::Keys;
-use crate::functions::output::NOTHING;
 use crate::functions::{BIGINT, BOOLEAN, Call, Function, scalar};
 use crate::types::array_of;
 

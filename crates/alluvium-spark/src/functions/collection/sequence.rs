@@ -8,8 +8,8 @@ use datafusion::logical_expr::Expr;
 
 use crate::calendar::MICROS_PER_DAY;
 use crate::cast::cast;
-use crate::functions::input::Input;
-use crate::functions::output::{List, check_length};
+use crate::columns::input::Input;
+use crate::columns::output::{List, check_length};
 use crate::functions::{BIGINT, Call, DATE, Function, scalar};
 use crate::interval::Units;
 use crate::operators::shift;

@@ -3,7 +3,7 @@
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 
-use crate::functions::output::structs;
+use crate::columns::output::structs;
 use crate::functions::{Call, Function, MANY, scalar};
 use crate::types::{is_string, nested_type, struct_of};
 

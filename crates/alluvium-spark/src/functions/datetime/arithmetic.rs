@@ -11,7 +11,7 @@ use crate::calendar::{
     MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, add_months,
     civil_from_days, days_from_civil, days_in_month, join_day, split_day,
 };
-use crate::functions::input::Input;
+use crate::columns::input::Input;
 use crate::functions::memo::Memo;
 use crate::functions::{BIGINT, BOOLEAN, Call, DATE, DOUBLE, Function, INT, STRING, scalar};
 use crate::operators::shift;

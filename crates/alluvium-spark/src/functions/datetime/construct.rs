@@ -13,8 +13,8 @@ use crate::calendar::{
 };
 use crate::cast::cast;
 use crate::cast::number::power_of_ten;
+use crate::columns::input::Input;
 use crate::functions::call::Body;
-use crate::functions::input::Input;
 use crate::functions::memo::Memo;
 use crate::functions::{BIGINT, Call, DATE, DOUBLE, Function, INT, STRING, scalar};
 use crate::time_zone::parse_time_zone;

@@ -12,8 +12,8 @@ use crate::calendar::{
     MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, civil_from_days,
     days_in_month,
 };
+use crate::columns::input::Input;
 use crate::functions::call::{Body, null_of};
-use crate::functions::input::Input;
 use crate::functions::{Call, DATE, DOUBLE, Function, INT, STRING, scalar};
 use crate::interval::Units;
 use crate::types::{DAY_TIME, YEAR_MONTH, is_interval, type_name};

@@ -6,11 +6,12 @@ mod fields;
 pub(super) mod pattern;
 mod pattern_parse;
 mod text;
+pub(super) mod time_patterns;
 
 use datafusion::error::Result;
 
-use super::input::Input;
 use super::{Call, Function};
+use crate::columns::input::Input;
 use crate::time_zone::Tz;
 use crate::types::{TIMESTAMP_NTZ, timestamp};
 

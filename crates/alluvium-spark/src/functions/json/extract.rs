@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::path::{self, Step};
 use super::tree::Json;
-use crate::functions::input::Input;
+use crate::columns::input::Input;
+use crate::columns::output::List;
 use crate::functions::memo::Memo;
-use crate::functions::output::List;
 use crate::functions::{Function, INT, STRING, scalar};
 use crate::kernel::Kernel;
 use crate::time_zone::Tz;

@@ -6,7 +6,7 @@ mod path;
 mod read;
 mod tree;
 mod variant;
-mod variant_cast;
+mod variant_get;
 mod write;
 
 use arrow::array::AsArray;
@@ -18,11 +18,9 @@ pub use self::infer::Shape;
 pub(crate) use self::path::Step;
 pub use self::read::JsonReader;
 pub use self::tree::Json;
-pub(crate) use self::variant::to_variant;
-pub(crate) use self::variant_cast::from_variant;
 use super::datetime::pattern::Pattern;
-use super::input::Input;
 use super::{Call, Function, STRING};
+use crate::columns::input::Input;
 use crate::errors::unsupported;
 use crate::types::{Arg, map_of};
 
@@ -32,7 +30,7 @@ pub(super) const FUNCTIONS: &[&[Function]] = &[
     infer::FUNCTIONS,
     write::FUNCTIONS,
     variant::FUNCTIONS,
-    variant_cast::FUNCTIONS,
+    variant_get::FUNCTIONS,
 ];
 
 /// The options of `from_json` and `to_json` that become arguments 1 to 3 of their kernels.

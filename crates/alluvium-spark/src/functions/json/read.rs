@@ -9,18 +9,18 @@ use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 
 use super::tree::Json;
-use super::variant::{json_to_variant, variants};
+use super::variant::json_to_variant;
 use super::{options, patterns};
 use crate::calendar::{MICROS_PER_SECOND, split_day};
+use crate::cast::format::BASE64;
 use crate::cast::parse;
+use crate::cast::variant::{has_string_keys, variants};
+use crate::columns::input::Input;
+use crate::columns::output::{Output, Rows, collect, element_type, structs};
 use crate::errors::unsupported;
 use crate::functions::datetime::pattern::Pattern;
-use crate::functions::input::Input;
-use crate::functions::output::{Output, Rows, collect, element_type, structs};
-use crate::functions::text::encoding::BASE64;
-use crate::functions::{Call, Function, STRING, scalar};
+use crate::functions::{Call, Function, STRING, TimePatterns, scalar};
 use crate::operators::access::struct_fields;
-use crate::text::TimePatterns;
 use crate::types::{Arg, TIMESTAMP_NTZ, arrow_type, is_variant, map_types, type_name};
 
 pub(super) const FUNCTIONS: &[Function] = &[scalar(&["from_json"], 2..=3, from_json)];
@@ -57,17 +57,6 @@ fn from_json(call: Call) -> Result<Expr> {
         call.checked(result, read)
     } else {
         call.returns(result, read)
-    }
-}
-
-pub(super) fn has_string_keys(data_type: &DataType) -> bool {
-    match (data_type, map_types(data_type)) {
-        (_, Some((key, value))) => key.is_string() && has_string_keys(value),
-        (DataType::List(item), _) => has_string_keys(item.data_type()),
-        (DataType::Struct(fields), _) => fields
-            .iter()
-            .all(|field| has_string_keys(field.data_type())),
-        _ => true,
     }
 }
 

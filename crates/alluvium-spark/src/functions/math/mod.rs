@@ -12,9 +12,9 @@ use arrow::datatypes::{DataType, Float64Type};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, lit};
 
-use super::input::Input;
 use super::{BIGINT, Call, DOUBLE, Function, INT, scalar};
 use crate::cast::cast;
+use crate::columns::input::Input;
 use crate::interval::Units;
 use crate::operators::arithmetic::{Arithmetic, Op};
 use crate::types::YEAR_MONTH;

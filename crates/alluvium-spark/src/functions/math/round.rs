@@ -10,9 +10,9 @@ use datafusion::logical_expr::Expr;
 
 use super::numeric;
 use crate::cast::number::{fits, power_of_ten, rescale};
+use crate::columns::input::{Input, Value};
+use crate::columns::output::Output;
 use crate::functions::call::Body;
-use crate::functions::input::{Input, Value};
-use crate::functions::output::Output;
 use crate::functions::{BIGINT, Call, DOUBLE, Function, INT, scalar};
 use crate::types::{MAX_PRECISION, decimal_digits, type_name};
 

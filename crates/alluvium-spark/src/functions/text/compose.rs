@@ -10,10 +10,10 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, lit};
 
 use super::{char_count, char_offset, has_bytes, same_kind, slice, slice_bytes, text_or_bytes};
+use crate::columns::input::{Column, Input, Span, Value};
+use crate::columns::output::{Output, Sink, check_length, collect};
 use crate::functions::call::Body;
 use crate::functions::collection::{concat_arrays, reverse_array};
-use crate::functions::input::{Column, Input, Span, Value};
-use crate::functions::output::{Output, Sink, check_length, collect};
 use crate::functions::{BINARY, Call, Function, INT, MANY, STRING, scalar};
 use crate::types::array_of;
 

@@ -2,13 +2,13 @@
 
 use alluvium_error::{bail, err};
 use base64::Engine;
-use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use datafusion::common::DataFusionError;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 
 use super::any_bytes;
+use crate::cast::format::BASE64;
 use crate::functions::{BIGINT, BINARY, Call, Function, MANY, STRING, conditional, scalar};
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -64,14 +64,6 @@ pub(super) const FUNCTIONS: &[Function] = &[
         _ => conditional::decode(call),
     }),
 ];
-
-/// As lenient as Java's about padding and the unused bits of the last digit.
-pub(in crate::functions) const BASE64: GeneralPurpose = GeneralPurpose::new(
-    &base64::alphabet::STANDARD,
-    GeneralPurposeConfig::new()
-        .with_decode_padding_mode(DecodePaddingMode::Indifferent)
-        .with_decode_allow_trailing_bits(true),
-);
 
 fn hex(bytes: &[u8]) -> String {
     let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);

@@ -9,11 +9,11 @@ use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 
 use super::{char_count, slice};
+use crate::columns::input::{Column, Input};
+use crate::columns::output::collect;
 use crate::errors::unsupported;
-use crate::functions::input::{Column, Input};
 use crate::functions::java_text::java_texts;
 use crate::functions::math::round::{Mode, drop_digits, shortest_decimal};
-use crate::functions::output::collect;
 use crate::functions::{Call, DOUBLE, Function, INT, MANY, STRING, scalar};
 use crate::types::{decimal_digits, is_string, type_name};
 

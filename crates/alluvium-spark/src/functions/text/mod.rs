@@ -17,9 +17,9 @@ use datafusion::functions::string;
 use datafusion::logical_expr::Expr;
 
 use super::call::Body;
-use super::input::Input;
 use super::{BIGINT, BINARY, Call, Function, INT, STRING, scalar};
 use crate::cast::bytes_behind;
+use crate::columns::input::Input;
 
 pub(super) const FUNCTIONS: &[&[Function]] = &[
     GENERAL,

@@ -12,9 +12,9 @@ use datafusion::logical_expr::Expr;
 
 use super::java_regex::{JavaRegex, Patterns};
 use super::{char_count, char_offset};
+use crate::columns::input::Input;
+use crate::columns::output::{List, Rows, collect};
 use crate::functions::collection::maps_of;
-use crate::functions::input::Input;
-use crate::functions::output::{List, Rows, collect};
 use crate::functions::{BOOLEAN, Call, Function, INT, STRING, scalar};
 use crate::types::{array_of, map_of};
 

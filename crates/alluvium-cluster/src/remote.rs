@@ -1,0 +1,235 @@
+//! The node that stands for a part of a plan that runs on workers, and runs it again on the
+//! others if one is lost before the first row.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use alluvium_engine::session::Session;
+use alluvium_error::{Classified, bail, class};
+use alluvium_exec::table_location;
+use alluvium_exec::wire::write_spec;
+use alluvium_exec::write::{WriteOutcome, WriteSpec};
+use alluvium_log::Action;
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::config::ConfigOptions;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
+};
+use datafusion::prelude::SessionConfig;
+use datafusion_distributed::{
+    DistributedExt, DistributedMetricsFormat, display_plan_ascii,
+    rewrite_distributed_plan_with_metrics,
+};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectStoreExt;
+use parking_lot::Mutex;
+use url::Url;
+
+use crate::coordinator::Coordinator;
+use crate::{settings, stages};
+
+/// The workers' metrics have arrived when their rows end, unless a task never started.
+const METRICS_WAIT: Duration = Duration::from_millis(50);
+/// Few, since it may be the statement itself that ends the workers.
+const RETRIES: usize = 2;
+
+type Plan = Arc<dyn ExecutionPlan>;
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+#[derive(Debug, Clone)]
+pub(crate) struct RemoteExec {
+    /// Not a child, as it never runs here.
+    plan: Plan,
+    bytes: u64,
+    coordinator: Arc<Coordinator>,
+    options: Arc<ConfigOptions>,
+    properties: Arc<PlanProperties>,
+    /// The stages that ran, with their metrics.
+    measured: Arc<Mutex<Option<Plan>>>,
+}
+
+impl RemoteExec {
+    /// If `plan` has an order, it has one partition. It reads so many `bytes` of files.
+    pub fn new(
+        plan: Plan,
+        bytes: u64,
+        coordinator: Arc<Coordinator>,
+        options: &ConfigOptions,
+    ) -> Self {
+        let mut properties = plan.properties().as_ref().clone();
+        properties.eq_properties.clear_per_partition_constants();
+        Self {
+            properties: Arc::new(
+                properties.with_partitioning(Partitioning::UnknownPartitioning(1)),
+            ),
+            plan,
+            bytes,
+            coordinator,
+            options: Arc::new(options.clone()),
+            measured: Arc::default(),
+        }
+    }
+
+    fn stages(&self, workers: Vec<Url>) -> Result<(Plan, SessionConfig)> {
+        let tasks = self.coordinator.tasks(self.bytes, workers.len());
+        let config = SessionConfig::from(self.options.as_ref().clone());
+        stages::cut(&self.plan, workers, tasks, config)
+    }
+
+    async fn start(self, context: Arc<TaskContext>) -> Result<Batches> {
+        let warn = |error: &DataFusionError| {
+            if let Some(session) = context.session_config().get_extension::<Session>() {
+                session.warn(format!("Going on without a worker: {}", error.shown()));
+            }
+        };
+        let mut retries = RETRIES;
+        loop {
+            let (workers, absences) = self.coordinator.roll_call().await?;
+            absences.iter().for_each(warn);
+            match self.attempt(workers, &context).await {
+                Err(error) if error.is(class::WORKER_LOST) && retries > 0 => retries -= 1,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Ends when there is a row to return. A write returns none until all its tasks have ended.
+    async fn attempt(&self, workers: Vec<Url>, context: &TaskContext) -> Result<Batches> {
+        let (stages, mut config) = self.stages(workers)?;
+        config.set_distributed_channel_resolver(self.coordinator.links.clone());
+        config.set_distributed_passthrough_headers(settings::to_headers(
+            context.session_config().options(),
+        )?)?;
+        let task = TaskContext::default().with_session_config(config);
+        let rows = stages.execute(0, Arc::new(task.with_runtime(context.runtime_env())))?;
+        let mut rows = rows
+            .try_filter(|batch| std::future::ready(batch.num_rows() > 0))
+            .fuse();
+        let first = match write_spec(self.plan.as_ref()) {
+            Some(spec) => {
+                let outcome: Vec<_> = rows.by_ref().try_collect().await?;
+                check_shared(&outcome, spec, context).await?;
+                outcome
+            }
+            None => Vec::from_iter(rows.try_next().await?),
+        };
+        let measured = Arc::clone(&self.measured);
+        let measure = stream::once(async move {
+            let format = DistributedMetricsFormat::Aggregated;
+            let stages = rewrite_distributed_plan_with_metrics(stages, format);
+            let stages = tokio::time::timeout(METRICS_WAIT, stages).await;
+            *measured.lock() = stages.ok().and_then(Result::ok);
+        });
+        let end = measure.filter_map(|()| std::future::ready(None));
+        Ok(stream::iter(first).map(Ok).chain(rows).chain(end).boxed())
+    }
+}
+
+/// Looks for one new file of each task. A worker with a disk of its own under the table's path
+/// would otherwise have files committed that nobody else can read.
+async fn check_shared(
+    outcome: &[RecordBatch],
+    spec: &WriteSpec,
+    context: &TaskContext,
+) -> Result<()> {
+    let location = table_location(context, spec.root())?;
+    for batch in outcome {
+        let actions = WriteOutcome::from_batches(std::slice::from_ref(batch))?.actions;
+        let new_file = actions.iter().find_map(|action| match action {
+            Action::Add(file) => match &file.deletion_vector {
+                Some(vector) => vector.file(&location).transpose(),
+                None => Some(location.resolve(&file.path)),
+            },
+            _ => None,
+        });
+        let Some(file) = new_file.transpose()? else {
+            continue;
+        };
+        match file.store.head(&file.path).await {
+            Err(object_store::Error::NotFound { .. }) => {
+                bail!(
+                    STORAGE_NOT_SHARED,
+                    "a worker wrote {}, which is not found here; all must share the table's \
+                     storage",
+                    file.path
+                );
+            }
+            found => drop(found?),
+        }
+    }
+    Ok(())
+}
+
+impl DisplayAs for RemoteExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let workers = &self.coordinator.workers;
+        if matches!(format, DisplayFormatType::TreeRender) {
+            return write!(f, "workers={}", workers.len());
+        }
+        let stages = match self.measured.lock().clone() {
+            Some(stages) => display_plan_ascii(stages.as_ref(), true),
+            None => self.stages(workers.clone()).map_or_else(
+                |error| error.shown(),
+                |(stages, _)| display_plan_ascii(stages.as_ref(), false),
+            ),
+        };
+        write!(
+            f,
+            "{}: workers={}\n{}",
+            self.name(),
+            workers.len(),
+            stages.trim_end()
+        )
+    }
+}
+
+impl ExecutionPlan for RemoteExec {
+    fn name(&self) -> &str {
+        "RemoteExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
+        Ok(self)
+    }
+
+    fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let schema = self.schema();
+        // Fields lose their metadata on the way.
+        let with_schema = move |batch: Result<RecordBatch>| {
+            let (_, columns, rows) = batch?.into_parts();
+            let options = RecordBatchOptions::new().with_row_count(Some(rows));
+            Ok(RecordBatch::try_new_with_options(
+                Arc::clone(&schema),
+                columns,
+                &options,
+            )?)
+        };
+        let rows = stream::once(self.clone().start(context)).try_flatten();
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            rows.map(with_schema),
+        )))
+    }
+}

@@ -1,0 +1,266 @@
+//! `ALTER TABLE`. The new definition is made when the statement is bound, and checked against the
+//! rows when it runs.
+
+mod columns;
+mod features;
+mod notes;
+mod rows;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use alluvium_engine::Work;
+use alluvium_engine::bind::{Context, Found};
+use alluvium_engine::command::{Bound, Command, Driver, Outcome};
+use alluvium_engine::rules::{Rules, check_no_reserved_property};
+use alluvium_engine::table::Table;
+use alluvium_engine::transaction::{Commit, Operation};
+use alluvium_error::{bail, class};
+use alluvium_log::{
+    Action, ColumnMappingMode, DomainMetadata, Feature, TableDescriptor, canonical_property_key,
+};
+use alluvium_spark::same_name;
+use alluvium_sql::{AlterTable, Alteration, ColumnPath};
+use datafusion::error::Result;
+use itertools::Itertools;
+use serde_json::json;
+
+use self::rows::RowTask;
+use crate::errors;
+use crate::maintain::check_manifest_allowed;
+
+const MAPPING_MODE: &str = "delta.columnMapping.mode";
+
+pub async fn bind(context: &Context<'_>, sql: &AlterTable) -> Result<Bound> {
+    if let Alteration::SetProperties(entries) = &sql.change {
+        check_no_reserved_property(entries)?;
+    }
+    let table = match context.find(&sql.table).await? {
+        Found::Files(name, ..) | Found::View(Some(name), _) => {
+            return notes::bind(name, &sql.change).map(Bound::from);
+        }
+        other => context.open_found(&sql.table, other).await?,
+    };
+    let is_changeable = match sql.change {
+        // These mend a property that does not parse. The commit refuses any that do not.
+        Alteration::SetProperties(_) | Alteration::UnsetProperties { .. } => {
+            table.descriptor().check_writer_features()
+        }
+        _ => table.descriptor().check_writable(),
+    };
+    is_changeable?;
+    if let Alteration::DropFeature {
+        name,
+        truncate_history,
+    } = &sql.change
+    {
+        return features::bind(table, name, *truncate_history).map(Bound::from);
+    }
+    let change = Change::of(&table, &sql.change)?;
+    change.check(context, &table)?;
+    Ok(Alter { table, change }.into())
+}
+
+struct Change {
+    operation: Operation,
+    parameters: Vec<(&'static str, String)>,
+    new: Arc<TableDescriptor>,
+    clustering: Option<DomainMetadata>,
+    row_tasks: Vec<RowTask>,
+}
+
+impl Change {
+    fn new(operation: Operation, new: alluvium_error::Result<TableDescriptor>) -> Result<Self> {
+        Ok(Self {
+            operation,
+            parameters: Vec::new(),
+            new: Arc::new(new?),
+            clustering: None,
+            row_tasks: Vec::new(),
+        })
+    }
+
+    fn with(mut self, parameter: &'static str, value: impl ToString) -> Self {
+        self.parameters.push((parameter, value.to_string()));
+        self
+    }
+
+    fn of(table: &Table, sql: &Alteration) -> Result<Self> {
+        const NONE: [(&str, &str); 0] = [];
+        let old = table.descriptor();
+        let mut edit = old.edit();
+        Ok(match sql {
+            Alteration::SetProperties(entries) => {
+                let entries: BTreeMap<_, _> = entries.iter().cloned().collect();
+                let ends_mapping = entries.iter().any(|(key, value)| {
+                    key.eq_ignore_ascii_case(MAPPING_MODE) && value.eq_ignore_ascii_case("none")
+                });
+                let set = |table: &TableDescriptor| table.with_properties(&entries, [""; 0]);
+                let new = if ends_mapping {
+                    edit.disable(Feature::COLUMN_MAPPING);
+                    edit.finish().and_then(|unmapped| set(&unmapped))
+                } else {
+                    set(old)
+                };
+                Self::new(Operation::SetProperties, new)?.with("properties", json!(entries))
+            }
+            Alteration::UnsetProperties { keys, if_exists } => {
+                let is_missing = |key: &&String| {
+                    !old.metadata()
+                        .configuration
+                        .contains_key(&canonical_property_key(key))
+                };
+                if let Some(key) = keys.iter().find(is_missing).filter(|_| !if_exists) {
+                    return Err(errors::unset_missing_property(key).into());
+                }
+                Self::new(Operation::UnsetProperties, old.with_properties(NONE, keys))?
+                    .with("properties", json!(keys))
+                    .with("ifExists", if_exists)
+            }
+            Alteration::Comment(comment) => {
+                edit.set_description(comment.clone());
+                Self::new(Operation::SetProperties, edit.finish())?
+                    .with("properties", json!({"comment": comment}))
+            }
+            Alteration::AddConstraint(constraint) => {
+                let (name, sql) = (&constraint.name, &constraint.predicate.sql);
+                if let Some(other) = edit.set_constraint(name, Some(sql)) {
+                    return Err(errors::constraint_exists(name, other).into());
+                }
+                let row_tasks = vec![RowTask::Check(constraint.clone())];
+                Self {
+                    row_tasks,
+                    ..Self::new(Operation::AddConstraint, edit.finish())?
+                }
+                .with("name", name)
+                .with("expr", sql)
+            }
+            Alteration::DropConstraint { name, if_exists } => {
+                let sql = edit.set_constraint(name, None);
+                if sql.is_none() && !if_exists {
+                    bail!(
+                        DELTA_CONSTRAINT_DOES_NOT_EXIST,
+                        "the table has no constraint {name}; use IF EXISTS"
+                    );
+                }
+                Self::new(Operation::DropConstraint, edit.finish())?
+                    .with("name", name)
+                    .with("expr", sql.unwrap_or_default())
+                    .with("existed", true)
+            }
+            Alteration::ClusterBy(keys) => Self::cluster_by(table, keys)?,
+            columns => columns::change(old, columns)?,
+        })
+    }
+
+    fn cluster_by(table: &Table, keys: &[ColumnPath]) -> Result<Self> {
+        let (old, old_keys) = (table.descriptor(), table.snapshot.clustering_columns()?);
+        let (mut edit, mut clustering) = (old.edit(), None);
+        if !keys.is_empty() || !old_keys.is_empty() {
+            edit.add_features(&[Feature::CLUSTERING, Feature::DOMAIN_METADATA]);
+            clustering = Some(old.clustering(keys)?);
+        }
+        let listed = |keys: &[ColumnPath]| keys.iter().map(|path| path.join(".")).join(",");
+        let change = Self {
+            clustering,
+            ..Self::new(Operation::ClusterBy, edit.finish())?
+        };
+        Ok(change
+            .with("oldClusteringColumns", listed(&old_keys))
+            .with("newClusteringColumns", listed(keys)))
+    }
+
+    /// Then the files must be written anew, under the names that the columns have now.
+    fn ends_mapping(&self, old: &TableDescriptor) -> bool {
+        old.column_mapping() != ColumnMappingMode::None
+            && self.new.column_mapping() == ColumnMappingMode::None
+    }
+
+    /// The table's expressions and clustering keys must still be usable.
+    fn check(&self, context: &Context, table: &Table) -> Result<()> {
+        let sets_default = |field: &alluvium_log::StructField| {
+            let old = table
+                .descriptor()
+                .schema()
+                .fields
+                .iter()
+                .find(|old| same_name(&old.name, &field.name));
+            field.default_expression().is_some() && old != Some(field)
+        };
+        if !self.row_tasks.is_empty() || self.new.schema().fields.iter().any(sets_default) {
+            Rules::check_definition(context, &self.new)?;
+        } else if self.new.schema() != table.descriptor().schema() {
+            Rules::new(context, &self.new)?;
+        }
+        match table
+            .snapshot
+            .redefined(Arc::clone(&self.new))
+            .clustering_columns()
+        {
+            _ if self.clustering.is_some() || self.ends_mapping(table.descriptor()) => Ok(()),
+            Err(error) if error.is(class::DELTA_DAMAGED_DOMAIN_METADATA) => bail!(
+                DELTA_UNSUPPORTED_DROP_CLUSTERING_COLUMN,
+                "a clustering key cannot be dropped; first change the keys with ALTER TABLE ... \
+                 CLUSTER BY"
+            ),
+            keys => keys
+                .and_then(|keys| {
+                    keys.iter()
+                        .try_for_each(|key| self.new.layout_key(key).map(drop))
+                })
+                .map_err(Into::into),
+        }
+    }
+}
+
+struct Alter {
+    table: Table,
+    change: Change,
+}
+
+impl fmt::Display for Alter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ALTER TABLE {} {}", self.table.id, self.change.operation)
+    }
+}
+
+impl Command for Alter {
+    fn target(&self) -> Option<&Table> {
+        Some(&self.table)
+    }
+
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Outcome> {
+        Box::pin(async move {
+            let (old, change) = (self.table.descriptor(), &self.change);
+            let mut commit = Commit::to(&self.table, change.operation);
+            change
+                .parameters
+                .iter()
+                .for_each(|(name, value)| commit.parameter(name, value));
+            let (seen, mut new) = (
+                Arc::new(self.table.snapshot.redefined(Arc::clone(&change.new))),
+                change.new.as_ref().clone(),
+            );
+            for task in &change.row_tasks {
+                commit.read_all();
+                new = task.run(&self.table.snapshot, new, driver).await?;
+            }
+            if change.ends_mapping(old) {
+                let feature = Feature::COLUMN_MAPPING;
+                features::free_files(&self.table, feature, &change.new, &mut commit, driver)
+                    .await?;
+            }
+            if new.config().symlink_manifest && !old.config().symlink_manifest {
+                check_manifest_allowed(&seen).await?;
+            }
+            commit.extend(change.clustering.clone().map(Action::DomainMetadata));
+            if (new.metadata(), new.protocol()) != (old.metadata(), old.protocol())
+                || change.clustering.is_some()
+            {
+                commit.set_table(new);
+            }
+            Ok(Outcome::staged(commit, Vec::new()))
+        })
+    }
+}

@@ -1,0 +1,105 @@
+//! Statements that change names in the catalog, and nothing in a table's log.
+
+mod namespaces;
+mod relations;
+
+use alluvium_engine::bind::Context;
+use alluvium_engine::command::Bound;
+use alluvium_sql::CatalogChange;
+use datafusion::error::Result;
+
+pub use self::namespaces::bind_use;
+use self::namespaces::{ChangeNamespace, NamespaceChange};
+use self::relations::{ChangeTemporary, Drop, Rename, Undrop};
+use crate::errors;
+
+pub fn bind(context: &Context, sql: &CatalogChange) -> Result<Bound> {
+    let current = &context.current;
+    let change = |name, change| {
+        ChangeNamespace {
+            name: current.namespace(Some(name)),
+            change,
+        }
+        .into()
+    };
+    Ok(match sql {
+        CatalogChange::CreateNamespace {
+            name,
+            if_not_exists,
+            comment,
+            properties,
+        } => {
+            let notes = alluvium_catalog::Notes {
+                comment: comment.clone(),
+                properties: properties.iter().cloned().collect(),
+            };
+            change(
+                name,
+                NamespaceChange::Create {
+                    if_not_exists: *if_not_exists,
+                    notes,
+                },
+            )
+        }
+        CatalogChange::DropNamespace {
+            name,
+            if_exists,
+            cascade,
+        } => change(
+            name,
+            NamespaceChange::Drop {
+                if_exists: *if_exists,
+                cascade: *cascade,
+            },
+        ),
+        CatalogChange::CommentOnNamespace(name, comment) => {
+            change(name, NamespaceChange::Comment(comment.clone()))
+        }
+        CatalogChange::SetNamespaceProperties(name, properties) => {
+            change(name, NamespaceChange::Set(properties.clone()))
+        }
+        // As in Spark, a temporary view hides the table of its name here too.
+        CatalogChange::Drop { name, .. } if context.temporary_view(name).is_some() => {
+            ChangeTemporary {
+                name: name.0[0].to_lowercase(),
+                new_name: None,
+            }
+            .into()
+        }
+        CatalogChange::Drop {
+            kind,
+            name,
+            if_exists,
+            purge,
+        } => Drop {
+            name: current.entry_name(name)?,
+            kind: *kind,
+            if_exists: *if_exists,
+            purge: *purge,
+        }
+        .into(),
+        CatalogChange::Rename { from, to, .. } if context.temporary_view(from).is_some() => {
+            match to.0.as_slice() {
+                [to] => ChangeTemporary {
+                    name: from.0[0].to_lowercase(),
+                    new_name: Some(to.to_lowercase()),
+                }
+                .into(),
+                _ => return Err(errors::unsupported("A temporary view in a schema")),
+            }
+        }
+        CatalogChange::Rename { kind, from, to } => {
+            let from = current.entry_name(from)?;
+            // A bare name stays in the table's own schema.
+            let to = alluvium_warehouse::CurrentSchema::of(&from.namespace()).entry_name(to)?;
+            Rename {
+                kind: *kind,
+                from,
+                to,
+            }
+            .into()
+        }
+        CatalogChange::Undrop(name) => Undrop::Named(current.entry_name(name)?).into(),
+        CatalogChange::UndropById(id) => Undrop::WithId(id.clone()).into(),
+    })
+}

@@ -1,0 +1,352 @@
+//! `CREATE` and `REPLACE TABLE`. The table is committed first and named in the catalog last, so
+//! a name never points at a table that is half made.
+
+mod clone;
+mod clone_files;
+mod definition;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use alluvium_catalog::{Content, Folder, QualifiedName};
+use alluvium_engine::Work;
+use alluvium_engine::bind::{Context, LoadedRelations};
+use alluvium_engine::command::{Bound, Command, Driver, Outcome};
+use alluvium_engine::results::{AFFECTED_ROWS, INSERTED_ROWS, schema_of};
+use alluvium_engine::rules::check_no_reserved_property;
+use alluvium_engine::session::Session;
+use alluvium_engine::transaction::{Commit, Operation};
+use alluvium_error::{Classified, Error, Kind, bail, class, err};
+use alluvium_log::{DeltaLog, Snapshot};
+use alluvium_sql::{CreateMode, TableSource};
+use alluvium_warehouse::{TableId, Warehouse, folder_url};
+use arrow::datatypes::{DataType, Schema};
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use futures::TryStreamExt;
+use url::Url;
+
+use self::clone::Cloning;
+pub(crate) use self::definition::Definition;
+use super::file_table;
+use crate::errors;
+use crate::maintain::record_loans;
+
+pub async fn bind(
+    context: &Context<'_>,
+    relations: &LoadedRelations,
+    sql: &alluvium_sql::CreateTable,
+) -> Result<Bound> {
+    check_no_reserved_property(&sql.properties)?;
+    if let Some(format) = sql.format {
+        return file_table::bind_create(context, relations, format, sql)
+            .await
+            .map(Bound::from);
+    }
+    let mut sql = sql.clone();
+    if let Some((key, _)) = sql
+        .options
+        .iter()
+        .find(|(key, _)| !key.to_lowercase().starts_with("delta."))
+    {
+        return Err(errors::unsupported(format!(
+            "The option {key} of a Delta table"
+        )));
+    }
+    sql.properties.splice(..0, std::mem::take(&mut sql.options));
+    let (id, location) = (
+        context.current.table(&sql.name)?,
+        sql.location.as_deref().map(folder_url).transpose()?,
+    );
+    if let (TableId::Path(path), Some(location)) = (&id, &location)
+        && path != location
+    {
+        return Err(location_mismatch(path, location).into());
+    }
+    let contents = match &sql.source {
+        Some(TableSource::Clone(source)) => {
+            Contents::Cloned(Cloning::bind(context, source, &sql).await?)
+        }
+        _ => {
+            let definition = Definition::bind(context, relations, &sql).await?;
+            definition.check(context)?;
+            Contents::Defined(Box::new(definition))
+        }
+    };
+    Ok(CreateTable {
+        id,
+        mode: sql.mode,
+        location,
+        contents,
+        read: context.snapshots(),
+    }
+    .into())
+}
+
+enum Contents {
+    Defined(Box<Definition>),
+    Cloned(Cloning),
+}
+
+struct CreateTable {
+    id: TableId,
+    mode: CreateMode,
+    location: Option<Url>,
+    contents: Contents,
+    /// The versions that the query reads. One may be of the table that it replaces.
+    read: HashMap<Url, Arc<Snapshot>>,
+}
+
+impl CreateTable {
+    fn replaces(&self) -> bool {
+        matches!(self.mode, CreateMode::CreateOrReplace | CreateMode::Replace)
+    }
+
+    /// The definition, if the statement brings no rows and so may adopt a table.
+    fn adopting(&self) -> Option<&Definition> {
+        match &self.contents {
+            Contents::Defined(definition) if definition.query.is_none() => Some(definition),
+            _ => None,
+        }
+    }
+
+    fn operation(&self) -> Operation {
+        let has_query = match &self.contents {
+            Contents::Cloned(_) => return Operation::Clone,
+            Contents::Defined(definition) => definition.query.is_some(),
+        };
+        match (self.mode, has_query) {
+            (CreateMode::Create | CreateMode::CreateIfNotExists, false) => Operation::CreateTable,
+            (CreateMode::Create | CreateMode::CreateIfNotExists, true) => Operation::CreateTableAs,
+            (CreateMode::CreateOrReplace, false) => Operation::CreateOrReplaceTable,
+            (CreateMode::CreateOrReplace, true) => Operation::CreateOrReplaceTableAs,
+            (CreateMode::Replace, false) => Operation::ReplaceTable,
+            (CreateMode::Replace, true) => Operation::ReplaceTableAs,
+        }
+    }
+
+    fn already_exists(&self) -> Result<Outcome> {
+        match self.mode {
+            CreateMode::CreateIfNotExists => Ok(Outcome::default()),
+            CreateMode::CreateOrReplace => bail!(
+                DELTA_CONCURRENT_WRITE,
+                "another writer has just created {}; run the statement again",
+                self.id
+            ),
+            _ => Err(errors::table_exists(&self.id).into()),
+        }
+    }
+
+    fn new_folder(&self, warehouse: &Warehouse) -> Result<Folder> {
+        Ok(match &self.location {
+            Some(location) => Folder {
+                location: location.clone(),
+                managed: false,
+            },
+            None => warehouse.catalog()?.new_managed_folder(),
+        })
+    }
+
+    async fn create(&self, driver: &Driver) -> Result<Outcome> {
+        match (&self.id, driver.session.warehouse.content(&self.id).await?) {
+            (TableId::Named(_), Some(_)) if !self.replaces() => self.already_exists(),
+            (_, Some(Content::Delta(folder))) => match &self.location {
+                Some(other) if *other != folder.location => {
+                    Err(location_mismatch(&folder.location, other).into())
+                }
+                _ => self.create_at(&folder, driver).await,
+            },
+            (_, Some(_)) => {
+                Err(errors::not_for("REPLACE TABLE", &self.id, "not a Delta table").into())
+            }
+            (TableId::Named(name), None) if self.mode != CreateMode::Replace => {
+                self.create_named(name, driver).await
+            }
+            (_, None) => Err(errors::table_not_found(&self.id, None)),
+        }
+    }
+
+    async fn create_named(&self, name: &QualifiedName, driver: &Driver) -> Result<Outcome> {
+        let warehouse = &driver.session.warehouse;
+        let catalog = warehouse.catalog()?;
+        match catalog.check_free(name).await {
+            Err(error) if error.is(class::TABLE_OR_VIEW_ALREADY_EXISTS) => {
+                return self.already_exists();
+            }
+            outcome => outcome?,
+        }
+        driver.session.warn_of(
+            "The files of a dropped table could not be deleted",
+            warehouse.sweep().await,
+        );
+        let resumable = match &self.contents {
+            Contents::Cloned(cloning) if self.location.is_none() => {
+                cloning.resumable_folder(name, warehouse).await?
+            }
+            _ => None,
+        };
+        let folder = resumable
+            .clone()
+            .map_or_else(|| self.new_folder(warehouse), Ok)?;
+        warehouse.check_apart(&folder)?;
+        let result = match self.create_at(&folder, driver).await {
+            Err(error) if resumable.is_none() => {
+                return warehouse.discard(&folder).await.and(Err(error));
+            }
+            result => result?,
+        };
+        match catalog
+            .create(name, &Content::Delta(folder.clone()), warehouse.now_ms())
+            .await
+        {
+            Err(error) if error.is(class::TABLE_OR_VIEW_ALREADY_EXISTS) => warehouse
+                .discard(&folder)
+                .await
+                .and_then(|()| self.already_exists()),
+            Err(error) if error.class().kind() == Kind::NotFound => {
+                warehouse.discard(&folder).await.and(Err(error.into()))
+            }
+            named => named.map(|()| result).map_err(Into::into),
+        }
+    }
+
+    async fn create_at(&self, folder: &Folder, driver: &Driver) -> Result<Outcome> {
+        let warehouse = &driver.session.warehouse;
+        let log = warehouse.log(&folder.location)?;
+        if let Contents::Cloned(cloning) = &self.contents {
+            cloning.check_apart(&log)?;
+        }
+        let existing = match self.read.get(&folder.location) {
+            Some(read) => Some(Arc::clone(read)),
+            None => log.try_latest().await?,
+        };
+        let is_named = matches!(self.id, TableId::Named(_));
+        match (&existing, self.adopting()) {
+            (Some(old), _) if self.replaces() => old
+                .table()
+                .check_writable()
+                .and(old.table().check_removable())?,
+            (Some(table), Some(definition)) if is_named => {
+                definition.check_adoptable(table)?;
+                record_loans(table, driver).await;
+                return Ok(Outcome::default());
+            }
+            // The same statement in another process may have used the same managed folder.
+            (Some(_), _) if is_named && !folder.managed => {
+                return Err(errors::location_in_use(&folder.location).into());
+            }
+            (Some(_), _) => return self.already_exists(),
+            (None, _) if self.mode == CreateMode::Replace => {
+                return Err(errors::table_not_found(&self.id, None));
+            }
+            (None, _) => {
+                warehouse.check_apart(folder)?;
+                self.check_empty(&log).await?;
+            }
+        }
+        match self
+            .commit(&log, existing.as_ref(), folder.managed, driver)
+            .await
+        {
+            // Another writer created the table first.
+            Err(error)
+                if self.mode == CreateMode::CreateIfNotExists
+                    && !is_named
+                    && error.is(class::DELTA_PROTOCOL_CHANGED) =>
+            {
+                Ok(Outcome::default())
+            }
+            result => result,
+        }
+    }
+
+    async fn commit(
+        &self,
+        log: &Arc<DeltaLog>,
+        replaced: Option<&Arc<Snapshot>>,
+        managed: bool,
+        driver: &Driver,
+    ) -> Result<Outcome> {
+        let mut commit = Commit::new(self.operation(), log, replaced);
+        match &self.contents {
+            Contents::Cloned(cloning) => {
+                cloning
+                    .commit(commit, log, replaced.map(Arc::as_ref), driver)
+                    .await
+            }
+            Contents::Defined(definition) if definition.stated.schema.fields.is_empty() => {
+                bail!(
+                    DELTA_CREATE_EXTERNAL_TABLE_WITHOUT_TXN_LOG,
+                    "{} needs columns, a query, or the LOCATION of an existing Delta table",
+                    self.id
+                )
+            }
+            Contents::Defined(definition) => {
+                commit.parameter("isManaged", managed);
+                definition
+                    .commit(commit, log, replaced.map(Arc::as_ref), driver)
+                    .await
+                    .map(|()| Outcome::default())
+            }
+        }
+    }
+
+    /// A later VACUUM would take the files that are there for orphans of the table.
+    async fn check_empty(&self, log: &DeltaLog) -> Result<()> {
+        let location = log.location();
+        let resumes = matches!(&self.contents, Contents::Cloned(cloning) if !cloning.is_shallow);
+        let mut files = location.store().list(Some(location.root()));
+        while let Some(file) = files.try_next().await? {
+            if !(resumes && file.location.filename().is_some_and(clone_files::is_copy)) {
+                return Err(errors::location_in_use(location.url()).into());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for CreateTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.operation(), self.id)
+    }
+}
+
+impl Command for CreateTable {
+    fn result_schema(&self) -> Schema {
+        match &self.contents {
+            Contents::Cloned(_) => schema_of(DataType::Int64, &clone::RESULT),
+            Contents::Defined(definition) if definition.query.is_some() => {
+                schema_of(DataType::Int64, &[AFFECTED_ROWS, INSERTED_ROWS])
+            }
+            Contents::Defined(_) => Schema::empty(),
+        }
+    }
+
+    fn preview<'a>(&'a self, state: &'a SessionState) -> Work<'a, Option<LogicalPlan>> {
+        Box::pin(async move {
+            let (Contents::Defined(definition), None) = (&self.contents, self.adopting()) else {
+                return Ok(None);
+            };
+            let warehouse = &Session::of(state)?.warehouse;
+            let folder = match warehouse.content(&self.id).await? {
+                Some(Content::Delta(folder)) => folder,
+                _ => self.new_folder(warehouse)?,
+            };
+            definition.phase(&definition.define(None)?, &folder.location, state)
+        })
+    }
+
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Outcome> {
+        Box::pin(self.create(driver))
+    }
+}
+
+fn location_mismatch(actual: impl Display, stated: impl Display) -> Error {
+    err!(
+        DELTA_TABLE_LOCATION_MISMATCH,
+        "the table is at {actual}, but LOCATION says {stated}"
+    )
+}

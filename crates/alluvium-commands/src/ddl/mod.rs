@@ -1,0 +1,8 @@
+//! Statements that define tables, views and schemas, or set up the session.
+
+pub mod alter;
+pub mod catalog;
+pub mod create;
+mod file_table;
+pub mod set;
+pub mod view;

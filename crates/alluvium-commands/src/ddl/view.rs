@@ -1,0 +1,171 @@
+//! `CREATE VIEW` and `ALTER VIEW ... AS`. A temporary view lives as long as the session.
+
+use std::fmt;
+use std::sync::Arc;
+
+use alluvium_catalog::{Content, Notes, QualifiedName, View, ViewColumn};
+use alluvium_engine::Work;
+use alluvium_engine::bind::{Context, views};
+use alluvium_engine::command::{Command, Driver, Outcome};
+use alluvium_engine::table::check_distinct;
+use alluvium_error::{bail, class};
+use alluvium_sql::CreateMode;
+use datafusion::error::Result;
+
+use crate::errors;
+
+enum Name {
+    Temporary(String),
+    Lasting(QualifiedName),
+}
+
+pub struct CreateView {
+    name: Name,
+    mode: CreateMode,
+    view: View,
+}
+
+pub async fn bind(context: &Context<'_>, sql: &alluvium_sql::CreateView) -> Result<CreateView> {
+    let parameters = &context.env.parameters;
+    if !parameters.named.is_empty() || !parameters.positional.is_empty() {
+        return Err(errors::unsupported("A parameter in a view"));
+    }
+    let is_temporary = sql.temporary
+        || (sql.mode == CreateMode::Replace && context.temporary_view(&sql.name).is_some());
+    let (name, shown) = match is_temporary {
+        true => (
+            Name::Temporary(sql.name.0[0].to_lowercase()),
+            sql.name.to_string(),
+        ),
+        false => context
+            .current
+            .entry_name(&sql.name)
+            .map(|name| (Name::Lasting(name.clone()), name.to_string()))?,
+    };
+    let mut view = View {
+        sql: sql.sql.clone(),
+        catalog: context.current.catalog.clone(),
+        schema: context.current.schema.clone(),
+        time_zone: context.settings.time_zone().to_owned(),
+        folder: None,
+        columns: Vec::new(),
+        notes: Notes {
+            comment: sql.comment.clone(),
+            properties: sql.properties.iter().cloned().collect(),
+        },
+    };
+    let (rows, folder) = views::bind_query(context, &shown, &view, is_temporary, &[]).await?;
+    view.folder = folder;
+    let fields = rows.schema().fields();
+    if ![0, fields.len()].contains(&sql.columns.len()) {
+        bail!(
+            CREATE_VIEW_COLUMN_ARITY_MISMATCH,
+            "the view {shown} names {} columns, but its query has {}",
+            sql.columns.len(),
+            fields.len()
+        );
+    }
+    for (index, field) in fields.iter().enumerate() {
+        let (name, comment) = sql
+            .columns
+            .get(index)
+            .cloned()
+            .unwrap_or_else(|| (field.name().clone(), None));
+        view.columns.push(ViewColumn {
+            name,
+            source: field.name().clone(),
+            data_type: views::type_text(field.data_type()),
+            comment,
+        });
+    }
+    check_distinct(view.columns.iter().map(|column| column.name.as_str()))?;
+    Ok(CreateView {
+        name,
+        mode: sql.mode,
+        view,
+    })
+}
+
+impl CreateView {
+    async fn store(&self, name: &QualifiedName, driver: &Driver) -> Result<()> {
+        let warehouse = &driver.session.warehouse;
+        let catalog = warehouse.catalog()?;
+        if self.mode != CreateMode::Replace {
+            match (
+                catalog
+                    .create(
+                        name,
+                        &Content::View(Box::new(self.view.clone())),
+                        warehouse.now_ms(),
+                    )
+                    .await,
+                self.mode,
+            ) {
+                (Err(error), CreateMode::CreateOrReplace)
+                    if error.is(class::TABLE_OR_VIEW_ALREADY_EXISTS) => {}
+                (Err(error), CreateMode::CreateIfNotExists)
+                    if error.is(class::TABLE_OR_VIEW_ALREADY_EXISTS) =>
+                {
+                    return Ok(());
+                }
+                (outcome, _) => return outcome.map_err(Into::into),
+            }
+        }
+        let replace = |content: &mut Content| {
+            let Content::View(old) = content else {
+                return Err(alluvium_catalog::errors::already_exists(name));
+            };
+            // `ALTER VIEW` changes the query alone.
+            let notes = if self.mode == CreateMode::Replace {
+                &old.notes
+            } else {
+                &self.view.notes
+            };
+            **old = View {
+                notes: notes.clone(),
+                ..self.view.clone()
+            };
+            Ok(())
+        };
+        match catalog.update(name, &replace).await {
+            Err(error) if error.is(class::TABLE_OR_VIEW_ALREADY_EXISTS) => {
+                Err(errors::not_for("A statement for views", name, "a table").into())
+            }
+            outcome => outcome.map_err(Into::into),
+        }
+    }
+}
+
+impl fmt::Display for CreateView {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.name {
+            Name::Temporary(name) => write!(f, "CREATE TEMPORARY VIEW {name}"),
+            Name::Lasting(name) => write!(f, "CREATE VIEW {name}"),
+        }
+    }
+}
+
+impl Command for CreateView {
+    fn writes(&self) -> bool {
+        matches!(self.name, Name::Lasting(_))
+    }
+
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Outcome> {
+        Box::pin(async move {
+            match &self.name {
+                Name::Lasting(name) => self.store(name, driver).await?,
+                Name::Temporary(name) => {
+                    let mut views = driver.session.views();
+                    match self.mode {
+                        CreateMode::Create if views.contains_key(name) => {
+                            return Err(errors::view_exists(name).into());
+                        }
+                        CreateMode::CreateIfNotExists if views.contains_key(name) => {}
+                        _ => _ = views.insert(name.clone(), Arc::new(self.view.clone())),
+                    }
+                }
+            }
+            Ok(Outcome::default())
+        })
+    }
+}

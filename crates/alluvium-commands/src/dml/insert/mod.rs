@@ -1,0 +1,254 @@
+//! `INSERT`: appends rows, and for an overwrite removes old ones in the same commit.
+
+mod bind;
+mod files;
+
+use std::collections::HashSet;
+use std::fmt;
+use std::future::ready;
+use std::sync::Arc;
+
+use alluvium_engine::Work;
+use alluvium_engine::bind::{Context, Found, LoadedRelations};
+use alluvium_engine::command::{Bound, Command, Driver, Outcome};
+use alluvium_engine::plan::Sink;
+use alluvium_engine::results::{AFFECTED_ROWS, INSERTED_ROWS, counts, schema_of};
+use alluvium_engine::rules::{NewValues, Target, partitions_of};
+use alluvium_engine::table::{Condition, Table};
+use alluvium_engine::transaction::{Commit, Metric, Operation};
+use alluvium_exec::change::{ChangeSpec, RowChange};
+use alluvium_exec::write::{WriteOutcome, WriteSpec};
+use alluvium_log::{Action, Add, FileBatch, ReadSet};
+use arrow::datatypes::{DataType, Schema};
+use datafusion::common::ScalarValue;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use futures::{FutureExt, TryStreamExt};
+use serde_json::json;
+
+use self::bind::bind_to_delta;
+pub(crate) use self::files::file_write;
+use super::delete::Deletion;
+
+pub async fn bind(
+    context: &Context<'_>,
+    relations: &LoadedRelations,
+    sql: &alluvium_sql::Insert,
+) -> Result<Bound> {
+    let binder = || context.binder_with(relations, sql.with.as_ref());
+    Ok(match context.find(&sql.table).await? {
+        Found::Files(name, folder, table) => {
+            files::bind(context, &binder()?, name, folder, &table, sql)?.into()
+        }
+        other => {
+            let table = context.open_found(&sql.table, other).await?;
+            bind_to_delta(context, &binder()?, table, sql)?.into()
+        }
+    })
+}
+
+pub enum InsertMode {
+    Append,
+    Overwrite,
+    /// Replaces the partitions that get new rows.
+    OverwritePartitions,
+    ReplaceWhere(Condition),
+}
+
+pub struct Insert {
+    pub target: Target,
+    /// Has exactly the table's columns.
+    pub rows: LogicalPlan,
+    pub mode: InsertMode,
+    pub files_per_partition: Option<usize>,
+}
+
+impl Insert {
+    fn write_spec(&self, state: &SessionState) -> Result<WriteSpec> {
+        let spec = self.target.write_spec(state)?;
+        Ok(self
+            .files_per_partition
+            .into_iter()
+            .fold(spec, WriteSpec::with_files_per_partition))
+    }
+
+    fn write_phase(&self, state: &SessionState) -> Result<LogicalPlan> {
+        Sink::Write(self.write_spec(state)?).over(self.rows.clone())
+    }
+
+    /// Where single rows go, the new rows pass through the same change, so that one writer
+    /// sees all that belongs in the change feed.
+    fn replace_phase(
+        &self,
+        deletion: &Deletion,
+        condition: &Condition,
+        state: &SessionState,
+    ) -> Result<LogicalPlan> {
+        let (target, files) = (&self.target, &deletion.partial);
+        if files.is_empty() {
+            return self.write_phase(state);
+        }
+        let all_columns: Vec<_> = (0..target.rules.fields().len()).collect();
+        let nulls = all_columns
+            .iter()
+            .map(|&index| Ok((index, target.rules.null_value(index)?)));
+        let nulls = nulls.collect::<Result<NewValues>>()?;
+        let deletes =
+            target.changed_rows(files, Some(condition), lit(RowChange::Delete as u8), nulls)?;
+
+        let no_address = [ScalarValue::UInt32(None), ScalarValue::Int64(None)].map(lit);
+        let values = self.rows.schema().columns().into_iter().map(Expr::Column);
+        let columns = no_address
+            .into_iter()
+            .chain([lit(RowChange::Insert as u8)])
+            .chain(values);
+        let named = columns
+            .zip(deletes.schema().fields())
+            .map(|(value, f)| value.alias(f.name()));
+        let inserts = LogicalPlanBuilder::from(self.rows.clone()).project(named)?;
+
+        let spec = ChangeSpec {
+            write: self.write_spec(state)?.with_clustering(None),
+            carried: all_columns,
+            ..target.change_spec(files, state)?
+        };
+        Sink::Change(spec).over(inserts.union(deletes)?.build()?)
+    }
+
+    async fn replace_where(
+        &self,
+        condition: &Condition,
+        commit: &mut Commit,
+        driver: &Driver,
+    ) -> Result<WriteOutcome> {
+        let deletion = Deletion::find(&self.target, Some(condition), &driver.state).await?;
+        let unread_rows = deletion.begin(commit, &driver.state);
+        let phase = self.replace_phase(&deletion, condition, &driver.state)?;
+        let outcome = driver.write(&phase).await?;
+        commit.predicate(Some(condition));
+        commit.metrics([
+            (Metric::NumDeletedRows, unread_rows + outcome.counts.deleted),
+            (Metric::NumCopiedRows, outcome.counts.copied),
+        ]);
+        Ok(outcome)
+    }
+
+    async fn remove_written_partitions(
+        &self,
+        written: &[Action],
+        commit: &mut Commit,
+    ) -> Result<()> {
+        let table = Arc::clone(self.target.descriptor());
+        let added: Vec<Add> = (written.iter())
+            .filter_map(|action| match action {
+                Action::Add(add) => Some(add.clone()),
+                _ => None,
+            })
+            .collect();
+        let zone = self.target.rules.time_zone;
+        let partitions = move |files: &FileBatch| partitions_of(&table, files, zone);
+        let replaced: HashSet<_> = partitions(&FileBatch::from_adds(&added))?
+            .into_iter()
+            .collect();
+
+        let mut removed = Vec::new();
+        let mut batches = self.target.table.snapshot.files();
+        while let Some(batch) = batches.try_next().await? {
+            let partitions = partitions(&batch)?;
+            for index in batch.live().set_indices() {
+                if replaced.contains(&partitions[index]) {
+                    removed.push(batch.add(index)?);
+                }
+            }
+        }
+        commit.remove(&removed);
+
+        let overlaps = move |changed: &[Add]| match partitions(&FileBatch::from_adds(changed)) {
+            Ok(found) => found.iter().any(|partition| replaced.contains(partition)),
+            Err(_) => true,
+        };
+        commit.read(ReadSet {
+            files: removed.into_iter().map(|file| file.path).collect(),
+            matches: Some(Arc::new(move |changed| ready(overlaps(&changed)).boxed())),
+        });
+        Ok(())
+    }
+}
+
+impl fmt::Display for Insert {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let table = &self.target.table.id;
+        match &self.mode {
+            InsertMode::Append => write!(f, "INSERT INTO {table}"),
+            InsertMode::Overwrite => write!(f, "INSERT OVERWRITE {table}"),
+            InsertMode::OverwritePartitions => write!(f, "INSERT OVERWRITE {table} (dynamic)"),
+            InsertMode::ReplaceWhere(condition) => {
+                write!(f, "INSERT INTO {table} REPLACE WHERE {}", condition.sql)
+            }
+        }
+    }
+}
+
+impl Command for Insert {
+    fn target(&self) -> Option<&Table> {
+        Some(&self.target.table)
+    }
+
+    fn result_schema(&self) -> Schema {
+        schema_of(DataType::Int64, &[AFFECTED_ROWS, INSERTED_ROWS])
+    }
+
+    fn preview<'a>(&'a self, state: &'a SessionState) -> Work<'a, Option<LogicalPlan>> {
+        Box::pin(async move {
+            let InsertMode::ReplaceWhere(condition) = &self.mode else {
+                return self.write_phase(state).map(Some);
+            };
+            let deletion = Deletion::find(&self.target, Some(condition), state).await?;
+            self.replace_phase(&deletion, condition, state).map(Some)
+        })
+    }
+
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Outcome> {
+        Box::pin(async move {
+            let appends = matches!(self.mode, InsertMode::Append);
+            if !appends {
+                self.target.table.check_removable()?;
+            }
+            let mut commit = Commit::to(&self.target.table, Operation::Write);
+            if !commit.claim_version(&driver.session, &driver.settings)? {
+                return Ok(counts(&[0, 0]).into());
+            }
+            commit.parameter("mode", if appends { "Append" } else { "Overwrite" });
+            commit.parameter("partitionBy", json!([]));
+            commit.read_through(&self.rows)?;
+
+            let outcome = match &self.mode {
+                InsertMode::ReplaceWhere(condition) => {
+                    self.replace_where(condition, &mut commit, driver).await?
+                }
+                _ => driver.write(&self.write_phase(&driver.state)?).await?,
+            };
+            match self.mode {
+                InsertMode::Overwrite => commit.remove_all().await?,
+                InsertMode::OverwritePartitions => {
+                    self.remove_written_partitions(&outcome.actions, &mut commit)
+                        .await?;
+                }
+                InsertMode::Append | InsertMode::ReplaceWhere(_) => {}
+            }
+            commit.add_written(outcome.actions);
+
+            let (files, inserted) = (commit.files(), outcome.counts.inserted);
+            commit.metrics(files.write_metrics(inserted + outcome.counts.copied));
+            if !appends {
+                commit.metrics(files.removal_metrics());
+            }
+            if matches!(self.mode, InsertMode::ReplaceWhere(_)) {
+                commit.metrics([(Metric::NumAddedChangeFiles, files.change_files)]);
+            }
+            self.target.complete(&mut commit)?;
+            Ok(Outcome::staged(commit, counts(&[inserted, inserted])))
+        })
+    }
+}

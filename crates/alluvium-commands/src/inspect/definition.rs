@@ -1,0 +1,187 @@
+//! What any table or view is, in one form.
+
+use std::collections::BTreeMap;
+
+use alluvium_catalog::{FileTable, Folder, QualifiedName, View};
+use alluvium_engine::bind::{Context, Found, relation_of};
+use alluvium_engine::table::{Table, declared};
+use alluvium_log::{StructField, StructType, TableDescriptor};
+use alluvium_spark::type_name;
+use alluvium_sql::TableName;
+use alluvium_warehouse::TableId;
+use arrow::datatypes::FieldRef;
+use datafusion::error::Result;
+
+use super::information_schema;
+
+pub(super) struct Column {
+    pub name: String,
+    pub data_type: String,
+    pub comment: Option<String>,
+    /// A view's columns have none.
+    pub field: Option<StructField>,
+}
+
+#[derive(Default)]
+pub(super) struct Definition {
+    /// `None` for a path, and for what only the session has.
+    pub name: Option<QualifiedName>,
+    pub columns: Vec<Column>,
+    pub partition_columns: Vec<String>,
+    pub clustering_columns: Vec<Vec<String>>,
+    pub comment: Option<String>,
+    pub properties: BTreeMap<String, String>,
+    pub storage: Option<Storage>,
+    pub view_text: Option<String>,
+}
+
+pub(super) struct Storage {
+    pub format: String,
+    pub location: String,
+    pub managed: bool,
+    pub options: Vec<(String, String)>,
+}
+
+impl Column {
+    pub fn of_field(field: &StructField) -> Result<Self> {
+        Ok(Self {
+            name: field.name.clone(),
+            data_type: declared::type_text(field)?,
+            comment: field.comment().map(str::to_owned),
+            field: Some(field.clone()),
+        })
+    }
+
+    pub fn of_rows(field: &FieldRef) -> Self {
+        Self {
+            name: field.name().clone(),
+            data_type: type_name(field.data_type()),
+            comment: None,
+            field: None,
+        }
+    }
+}
+
+impl Definition {
+    pub async fn find(context: &Context<'_>, name: &TableName) -> Result<Self> {
+        if let Some(columns) = information_schema::columns_of(context, name)? {
+            let columns = columns.fields().iter().map(Column::of_rows).collect();
+            return Ok(Self {
+                columns,
+                ..Self::default()
+            });
+        }
+        let found = context.find(name).await?;
+        let mut definition = match &found {
+            Found::Delta { .. } => return Self::of_table(&context.open_found(name, found).await?),
+            Found::Files(name, folder, table) => return Self::of_files(name, folder, table),
+            Found::View(name, view) => Self::of_view(name.clone(), view),
+            Found::Path(..) | Found::Host(_) => Self::default(),
+        };
+        // A temporary view's types are those that its query has now.
+        let relation = relation_of(context, name, found, None, &[]).await?;
+        let mut comments = std::mem::take(&mut definition.columns)
+            .into_iter()
+            .map(|column| column.comment);
+        let shown = relation
+            .plan
+            .schema()
+            .fields()
+            .iter()
+            .filter(|field| !relation.hidden.contains(field.name()));
+        definition.columns = shown
+            .map(|field| Column {
+                comment: comments.next().flatten(),
+                ..Column::of_rows(field)
+            })
+            .collect();
+        Ok(definition)
+    }
+
+    pub fn of_table(table: &Table) -> Result<Self> {
+        let descriptor = table.descriptor();
+        Ok(Self {
+            name: match &table.id {
+                TableId::Named(name) => Some(name.clone()),
+                TableId::Path(_) => None,
+            },
+            columns: descriptor
+                .schema()
+                .fields
+                .iter()
+                .map(Column::of_field)
+                .collect::<Result<_>>()?,
+            partition_columns: descriptor.metadata().partition_columns.clone(),
+            clustering_columns: table.snapshot.clustering_columns()?,
+            comment: descriptor.metadata().description.clone(),
+            properties: shown_properties(descriptor),
+            storage: Some(Storage {
+                format: "delta".to_owned(),
+                location: table.location(),
+                managed: table.managed,
+                options: Vec::new(),
+            }),
+            view_text: None,
+        })
+    }
+
+    pub fn of_files(name: &QualifiedName, folder: &Folder, table: &FileTable) -> Result<Self> {
+        let location = folder.location.as_str().trim_end_matches('/').to_owned();
+        Ok(Self {
+            name: Some(name.clone()),
+            columns: StructType::from_json(&table.schema)?
+                .fields
+                .iter()
+                .map(Column::of_field)
+                .collect::<Result<_>>()?,
+            partition_columns: table.partition_columns.clone(),
+            comment: table.notes.comment.clone(),
+            properties: table.notes.properties.clone(),
+            storage: Some(Storage {
+                format: table.format.clone(),
+                location,
+                managed: folder.managed,
+                options: table.options.clone(),
+            }),
+            ..Self::default()
+        })
+    }
+
+    pub fn of_view(name: Option<QualifiedName>, view: &View) -> Self {
+        let columns = view.columns.iter().map(|column| Column {
+            name: column.name.clone(),
+            data_type: column.data_type.clone(),
+            comment: column.comment.clone(),
+            field: None,
+        });
+        Self {
+            name,
+            columns: columns.collect(),
+            comment: view.notes.comment.clone(),
+            properties: view.notes.properties.clone(),
+            view_text: Some(view.sql.clone()),
+            ..Self::default()
+        }
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match &self.storage {
+            Some(storage) if storage.managed => "MANAGED",
+            None if self.view_text.is_some() => "VIEW",
+            _ => "EXTERNAL",
+        }
+    }
+}
+
+/// The stored properties, and those that stand for the protocol.
+pub(crate) fn shown_properties(table: &TableDescriptor) -> BTreeMap<String, String> {
+    let (mut shown, protocol) = (table.metadata().configuration.clone(), table.protocol());
+    let versions = [
+        ("delta.minReaderVersion", protocol.min_reader_version),
+        ("delta.minWriterVersion", protocol.min_writer_version),
+    ];
+    shown.extend(versions.map(|(key, version)| (key.to_owned(), version.to_string())));
+    let features = protocol.writer_features.iter().flatten();
+    shown.extend(features.map(|name| (format!("delta.feature.{name}"), "supported".to_owned())));
+    shown
+}

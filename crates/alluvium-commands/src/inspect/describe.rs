@@ -1,0 +1,200 @@
+//! `DESCRIBE`, in Databricks' layout.
+
+use alluvium_engine::bind::{Context, LoadedRelations};
+use alluvium_log::StructType;
+use alluvium_spark::same_name;
+use alluvium_sql::{Describe, TableName};
+use datafusion::error::Result;
+use datafusion::logical_expr::LogicalPlan;
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::definition::{Column, Definition};
+use super::{history, report};
+use crate::errors;
+
+const COLUMNS: &str = "col_name STRING, data_type STRING, comment STRING";
+const FACTS: &str = "info_name STRING, info_value STRING";
+const SCHEMA_FACTS: &str = "database_description_item STRING, database_description_value STRING";
+
+pub async fn describe(
+    context: &Context<'_>,
+    relations: &LoadedRelations,
+    sql: &Describe,
+) -> Result<LogicalPlan> {
+    match sql {
+        Describe::History { table, limit } => {
+            history::commits(&context.open(table).await?, *limit).await
+        }
+        Describe::Detail(table) => history::detail(context, table).await,
+        Describe::Table { table, extended } => {
+            let definition = Definition::find(context, table).await?;
+            let mut lines = column_lines(&definition)?;
+            lines.extend(
+                table_lines(&definition, table)
+                    .into_iter()
+                    .filter(|_| *extended),
+            );
+            report(format!("DESCRIBE TABLE {table}"), COLUMNS, lines)
+        }
+        Describe::Column(table, path) => {
+            let column = find_column(&Definition::find(context, table).await?, path)?;
+            let comment = column.comment.unwrap_or_else(|| "NULL".to_owned());
+            let facts = [
+                ["col_name", &column.name],
+                ["data_type", &column.data_type],
+                ["comment", &comment],
+            ];
+            report(
+                format!("DESCRIBE TABLE {table}"),
+                FACTS,
+                facts.map(|fact| json!(fact)),
+            )
+        }
+        Describe::Query(query) => {
+            let plan = context.binder(relations).query(query)?;
+            report(
+                "DESCRIBE QUERY",
+                COLUMNS,
+                plan.schema()
+                    .fields()
+                    .iter()
+                    .map(|field| line(&Column::of_rows(field))),
+            )
+        }
+        Describe::Namespace { name, extended } => {
+            let name = context.current.namespace(Some(name));
+            let catalog = context.session.warehouse.catalog()?;
+            let notes = catalog.namespace(&name).await?;
+            let mut facts = vec![json!(["Catalog Name", name.catalog])];
+            facts.extend(
+                name.schema
+                    .iter()
+                    .map(|schema| json!(["Namespace Name", schema])),
+            );
+            facts.push(json!(["Comment", notes.comment.unwrap_or_default()]));
+            facts.push(json!([
+                "Location",
+                catalog.managed_root().as_str().trim_end_matches('/')
+            ]));
+            let properties = notes
+                .properties
+                .iter()
+                .map(|(key, value)| format!("({key},{value})"))
+                .join(", ");
+            let properties = if properties.is_empty() {
+                properties
+            } else {
+                format!("({properties})")
+            };
+            facts.extend(extended.then(|| json!(["Properties", properties])));
+            report(
+                format!("DESCRIBE {name}"),
+                if name.schema.is_some() {
+                    SCHEMA_FACTS
+                } else {
+                    FACTS
+                },
+                facts,
+            )
+        }
+    }
+}
+
+fn find_column(definition: &Definition, path: &[String]) -> Result<Column> {
+    let names = definition.columns.iter().map(|column| column.name.as_str());
+    let missing = || errors::column_not_found(&path.join("."), names.clone());
+    let column = definition
+        .columns
+        .iter()
+        .find(|column| same_name(&column.name, &path[0]))
+        .ok_or_else(missing)?;
+    if path.len() == 1 {
+        return Ok(Column {
+            name: column.name.clone(),
+            data_type: column.data_type.clone(),
+            comment: column.comment.clone(),
+            field: None,
+        });
+    }
+    let mut schema = StructType::new(column.field.clone());
+    Ok(Column {
+        name: path.join("."),
+        ..Column::of_field(schema.at_mut(path).map_err(|_| missing())?)?
+    })
+}
+
+fn line(column: &Column) -> Value {
+    json!([column.name, column.data_type, column.comment])
+}
+
+fn column_lines(definition: &Definition) -> Result<Vec<Value>> {
+    let mut lines = definition.columns.iter().map(line).collect_vec();
+    let partitions = definition
+        .partition_columns
+        .iter()
+        .map(|name| vec![name.clone()])
+        .collect_vec();
+    for (title, paths) in [
+        ("# Partition Information", &partitions),
+        ("# Clustering Information", &definition.clustering_columns),
+    ] {
+        if !paths.is_empty() {
+            lines.extend([
+                json!([title, "", ""]),
+                json!(["# col_name", "data_type", "comment"]),
+            ]);
+        }
+        for path in paths {
+            lines.push(line(&find_column(definition, path)?));
+        }
+    }
+    Ok(lines)
+}
+
+fn table_lines(definition: &Definition, written: &TableName) -> Vec<Value> {
+    let listed = |pairs: Vec<(&String, &String)>| {
+        format!(
+            "[{}]",
+            pairs
+                .iter()
+                .map(|(key, value)| format!("{key}={value}"))
+                .join(",")
+        )
+    };
+    let mut facts = vec![
+        ("", String::new()),
+        ("# Detailed Table Information", String::new()),
+    ];
+    match &definition.name {
+        Some(name) => facts.extend([
+            ("Catalog", name.catalog.clone()),
+            ("Database", name.schema.clone()),
+            ("Table", name.table.clone()),
+        ]),
+        None => facts.push(("Name", written.to_string())),
+    }
+    facts.push(("Type", definition.kind().to_owned()));
+    facts.extend(definition.comment.clone().map(|text| ("Comment", text)));
+    facts.extend(definition.view_text.clone().map(|text| ("View Text", text)));
+    if let Some(storage) = &definition.storage {
+        facts.extend([
+            ("Location", storage.location.clone()),
+            ("Provider", storage.format.clone()),
+        ]);
+        let options = storage
+            .options
+            .iter()
+            .map(|(key, value)| (key, value))
+            .collect_vec();
+        facts.extend((!options.is_empty()).then(|| ("Storage Properties", listed(options))));
+    }
+    facts.push((
+        "Table Properties",
+        listed(definition.properties.iter().collect()),
+    ));
+    facts
+        .into_iter()
+        .map(|(name, value)| json!([name, value, ""]))
+        .collect()
+}

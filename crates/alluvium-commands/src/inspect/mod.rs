@@ -1,0 +1,63 @@
+//! Statements and relations that tell about tables and the catalog. Their rows are gathered when
+//! they are bound, and then scanned like any others.
+
+mod definition;
+mod describe;
+mod history;
+mod information_schema;
+mod relations;
+mod show;
+mod show_create;
+
+use std::sync::Arc;
+
+use alluvium_engine::results::{columns, from_json};
+use alluvium_engine::table;
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::Schema;
+use datafusion::datasource::MemTable;
+use datafusion::error::Result;
+use datafusion::logical_expr::LogicalPlan;
+use serde_json::Value;
+
+pub(crate) use self::definition::shown_properties;
+pub use self::describe::describe;
+pub use self::relations::relation;
+pub use self::show::show;
+pub(crate) use self::show_create::{column_definition, filling};
+
+/// `rows` has an array or an object for each row. `title` names the scan in plans.
+fn report(
+    title: impl ToString,
+    column_list: &'static str,
+    rows: impl IntoIterator<Item = Value>,
+) -> Result<LogicalPlan> {
+    let schema = columns(column_list);
+    let values = to_columns(&schema, rows)?;
+    scan(title.to_string(), schema, vec![values])
+}
+
+fn to_columns(schema: &Schema, rows: impl IntoIterator<Item = Value>) -> Result<Vec<ArrayRef>> {
+    let named = |row| match row {
+        Value::Array(values) => schema
+            .fields()
+            .iter()
+            .map(|field| field.name())
+            .zip(values)
+            .collect(),
+        object => object,
+    };
+    from_json(
+        schema.clone(),
+        &rows.into_iter().map(named).collect::<Vec<_>>(),
+    )
+}
+
+fn scan(title: String, schema: Schema, batches: Vec<Vec<ArrayRef>>) -> Result<LogicalPlan> {
+    let schema = Arc::new(schema);
+    let batches = batches.into_iter().filter(|columns| !columns.is_empty());
+    let batches = batches
+        .map(|columns| RecordBatch::try_new(Arc::clone(&schema), columns))
+        .collect::<Result<_, _>>()?;
+    table::scan(title, Arc::new(MemTable::try_new(schema, vec![batches])?))?.build()
+}

@@ -1,0 +1,48 @@
+//! `ANALYZE TABLE ... COMPUTE DELTA STATISTICS`: gives each file the statistics that the table's
+//! properties now ask for.
+
+use std::fmt;
+use std::sync::Arc;
+
+use alluvium_engine::Work;
+use alluvium_engine::command::{Command, Driver, Outcome};
+use alluvium_engine::table::{Table, files_where};
+use alluvium_engine::transaction::{Commit, Operation};
+use alluvium_exec::layout::recompute_statistics;
+use alluvium_exec::session_time_zone;
+use alluvium_exec::write::WriteSpec;
+use alluvium_log::Action;
+
+pub(crate) struct Analyze(pub Table);
+
+impl fmt::Display for Analyze {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ANALYZE TABLE {} COMPUTE DELTA STATISTICS", self.0.id)
+    }
+}
+
+impl Command for Analyze {
+    fn target(&self) -> Option<&Table> {
+        Some(&self.0)
+    }
+
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Outcome> {
+        Box::pin(async move {
+            let (table, mut commit) = (&self.0, Commit::to(&self.0, Operation::ComputeStatistics));
+            let spec = WriteSpec::new(
+                table.log.location().url().clone(),
+                Arc::clone(table.descriptor()),
+            )
+            .in_time_zone(session_time_zone(&*driver.state)?);
+            let files = recompute_statistics(
+                &spec,
+                files_where(&table.snapshot, |_| true).await?,
+                &driver.task,
+            )
+            .await?;
+            commit.predicate(None);
+            commit.extend(files.into_iter().map(Action::Add));
+            Ok(Outcome::staged(commit, Vec::new()))
+        })
+    }
+}

@@ -1,0 +1,15 @@
+//! The commands that move rows between files and change none: OPTIMIZE, REORG and auto compaction.
+//! [`bins`] chooses the files, and [`rewrite`] replaces them.
+
+mod analyze;
+mod auto_compaction;
+mod bins;
+mod dropped_columns;
+mod metrics;
+mod optimize;
+mod rewrite;
+
+pub(crate) use self::analyze::Analyze;
+pub use self::auto_compaction::AutoCompaction;
+pub(crate) use self::optimize::{bind_optimize, bind_purge};
+pub(crate) use self::rewrite::rewrite_files;

@@ -1,0 +1,352 @@
+//! What stays fixed while one statement is bound.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use alluvium_catalog::{Content, FileTable, Folder, QualifiedName, View};
+use alluvium_error::bail;
+use alluvium_exec::source_as;
+use alluvium_log::{DeltaLog, Snapshot};
+use alluvium_spark::{Binder, Environment, parse_time_zone};
+use alluvium_sql::{FileFormat, TableName, ast};
+use alluvium_warehouse::settings::Settings;
+use alluvium_warehouse::{CurrentSchema, PATH_SCHEMA, TableId};
+use chrono::Utc;
+use datafusion::catalog::TableProvider;
+use datafusion::common::{ScalarValue, TableReference};
+use datafusion::datasource::provider_as_source;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use itertools::Itertools;
+use parking_lot::Mutex;
+use url::Url;
+
+use super::paths::Paths;
+use super::{GIVEN_ROWS, LoadedRelations, OuterNames, Request, Streams};
+use crate::errors::nearest;
+use crate::live::LiveTable;
+use crate::plan::can_be_read_again;
+use crate::session::{Session, user_name};
+use crate::table::Table;
+use crate::transaction::Transaction;
+use crate::{errors, live};
+
+/// All that gives a statement's text its meaning, apart from the tables.
+#[derive(Clone)]
+pub struct Meaning {
+    settings: Arc<Settings>,
+    current: CurrentSchema,
+    pub request: Request,
+}
+
+impl Meaning {
+    pub fn of(session: &Session, request: Request) -> Result<Self> {
+        Ok(Self {
+            settings: request.over(session.settings())?,
+            current: (request.current.clone()).unwrap_or_else(|| session.current_schema().clone()),
+            request,
+        })
+    }
+}
+
+/// What a name stands for.
+pub enum Found {
+    Delta {
+        id: TableId,
+        managed: bool,
+        log: Arc<DeltaLog>,
+    },
+    Files(QualifiedName, Folder, Box<FileTable>),
+    /// A temporary one has no name in the catalog.
+    View(Option<QualifiedName>, Arc<View>),
+    Path(FileFormat, String),
+    Host(Arc<dyn TableProvider>),
+}
+
+/// What a statement has read, through views too.
+#[derive(Default)]
+struct Seen {
+    /// The lasting views, by their full names.
+    views: Mutex<BTreeMap<String, Arc<View>>>,
+    has_one_shot_input: AtomicBool,
+}
+
+#[derive(Clone)]
+pub struct Context<'a> {
+    pub state: &'a SessionState,
+    pub session: Arc<Session>,
+    pub settings: Arc<Settings>,
+    pub current: CurrentSchema,
+    pub env: Environment,
+    pub paths: Arc<Paths>,
+    /// Set while the query of a streaming table is bound.
+    pub streams: Option<Arc<dyn Streams>>,
+    given_rows: Option<LogicalPlan>,
+    /// A lasting view sees neither temporary views nor the host's tables.
+    sees_session: bool,
+    transaction: Arc<Transaction>,
+    seen: Arc<Seen>,
+    no_relations: Arc<LoadedRelations>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(
+        state: &'a SessionState,
+        meaning: Meaning,
+        transaction: Arc<Transaction>,
+    ) -> Result<Self> {
+        let Meaning {
+            settings,
+            current,
+            request,
+        } = meaning;
+        let start = state.execution_props().query_execution_start_time;
+        let env = Environment {
+            time_zone: parse_time_zone(settings.time_zone())?,
+            now: start.unwrap_or_else(Utc::now),
+            catalog: current.catalog.clone(),
+            schema: current.schema.clone(),
+            user: user_name(),
+            parameters: request.parameters,
+        };
+        Ok(Self {
+            state,
+            session: Session::of(state)?,
+            settings,
+            current,
+            env,
+            paths: Arc::default(),
+            streams: None,
+            given_rows: request.rows,
+            sees_session: true,
+            transaction,
+            seen: Arc::default(),
+            no_relations: Arc::default(),
+        })
+    }
+
+    pub fn without_params(state: &'a SessionState) -> Result<Self> {
+        Self::new(
+            state,
+            Meaning::of(&*Session::of(state)?, Request::default())?,
+            Arc::default(),
+        )
+    }
+
+    /// The context of a query that the catalog keeps, in a transaction of its own.
+    pub fn lasting(&self, current: CurrentSchema, folder: Option<&String>) -> Self {
+        Self {
+            current,
+            paths: Paths::starting_in(folder),
+            sees_session: false,
+            transaction: Arc::default(),
+            seen: Arc::default(),
+            ..self.clone()
+        }
+    }
+
+    /// The context of a view's own query.
+    pub fn within(&self, view: &View, is_temporary: bool) -> Self {
+        let current = CurrentSchema {
+            catalog: view.catalog.clone(),
+            schema: view.schema.clone(),
+        };
+        Self {
+            current,
+            paths: Paths::starting_in(view.folder.as_ref()),
+            streams: None,
+            sees_session: is_temporary,
+            ..self.clone()
+        }
+    }
+
+    pub fn binder<'b>(&'b self, relations: &'b LoadedRelations) -> Binder<'b> {
+        Binder::new(&self.env, relations, self.state)
+    }
+
+    /// A binder that also knows the common table expressions in front of a command.
+    pub fn binder_with<'b>(
+        &'b self,
+        relations: &'b LoadedRelations,
+        with: Option<&ast::With>,
+    ) -> Result<Binder<'b>> {
+        let mut binder = self.binder(relations);
+        if let Some(with) = with {
+            binder.add_ctes(with, |name| relations.is_reused(name))?;
+        }
+        Ok(binder)
+    }
+
+    /// A binder for expressions that may name no table.
+    pub fn expr_binder(&self) -> Binder<'_> {
+        self.binder(&self.no_relations)
+    }
+
+    pub fn constant(&self, expr: &ast::Expr) -> Result<ScalarValue> {
+        self.expr_binder().constant(expr)
+    }
+
+    /// The newest snapshot, and the same one each time that this statement asks.
+    pub async fn latest(&self, log: &DeltaLog) -> Result<Arc<Snapshot>> {
+        self.transaction.snapshot(log).await
+    }
+
+    /// The snapshots that [`latest`](Self::latest) has given.
+    pub fn snapshots(&self) -> HashMap<Url, Arc<Snapshot>> {
+        self.transaction.snapshots()
+    }
+
+    /// The lasting views that were found, by their full names.
+    pub fn views(&self) -> BTreeMap<String, Arc<View>> {
+        self.seen.views.lock().clone()
+    }
+
+    /// The request's rows, if `name` stands for them. The tables that they read are fixed at the
+    /// versions that this statement sees, so that a write notices a change to its own input.
+    pub async fn given_rows(&self, name: &TableName) -> Result<Option<LogicalPlan>> {
+        let Some(rows) = self.given_rows.as_ref().filter(|_| name.0 == [GIVEN_ROWS]) else {
+            return Ok(None);
+        };
+        if !can_be_read_again(rows)? {
+            self.note_one_shot_input();
+        }
+        live::pin(rows, &self.transaction).await.map(Some)
+    }
+
+    pub fn note_one_shot_input(&self) {
+        self.seen.has_one_shot_input.store(true, Ordering::Relaxed);
+    }
+
+    pub fn has_one_shot_input(&self) -> bool {
+        self.seen.has_one_shot_input.load(Ordering::Relaxed)
+    }
+
+    pub async fn find(&self, name: &TableName) -> Result<Found> {
+        if let Some(view) = self.temporary_view(name).filter(|_| self.sees_session) {
+            return Ok(Found::View(None, view));
+        }
+        if let [format, path] = name.0.as_slice()
+            && let Some(format) = FileFormat::named(format)
+        {
+            return Ok(Found::Path(format, path.clone()));
+        }
+        let id = match name.0.as_slice() {
+            [schema, path] if schema.eq_ignore_ascii_case(PATH_SCHEMA) => {
+                TableId::Path(self.paths.url(path)?)
+            }
+            _ => self.current.table(name)?,
+        };
+        let warehouse = &self.session.warehouse;
+        Ok(match (warehouse.content(&id).await?, id) {
+            (Some(Content::Delta(folder)), id) => Found::Delta {
+                id,
+                managed: folder.managed,
+                log: warehouse.log(&folder.location)?,
+            },
+            (Some(Content::Files(folder, table)), TableId::Named(name)) => {
+                Found::Files(name, folder, table)
+            }
+            (Some(Content::View(view)), TableId::Named(name)) => {
+                let view = Arc::from(view);
+                self.seen
+                    .views
+                    .lock()
+                    .insert(name.to_string(), Arc::clone(&view));
+                Found::View(Some(name), view)
+            }
+            (_, id) => match self.host_table(name).await? {
+                Some(provider) if self.sees_session => {
+                    match source_as::<LiveTable>(&provider_as_source(Arc::clone(&provider))) {
+                        Some(table) => Found::Delta {
+                            id,
+                            managed: false,
+                            log: Arc::clone(table.log()),
+                        },
+                        None => Found::Host(provider),
+                    }
+                }
+                None if self.temporary_view(name).is_none() => {
+                    return Err(self.not_found(name).await);
+                }
+                _ => bail!(
+                    INVALID_TEMP_OBJ_REFERENCE,
+                    "a lasting view cannot read {name}, which ends with the session"
+                ),
+            },
+        })
+    }
+
+    /// The Delta table that a command acts on.
+    pub async fn open(&self, name: &TableName) -> Result<Table> {
+        self.open_found(name, self.find(name).await?).await
+    }
+
+    pub async fn open_found(&self, name: &TableName, found: Found) -> Result<Table> {
+        match found {
+            Found::Delta { id, managed, log } => Ok(Table {
+                id,
+                managed,
+                snapshot: self.latest(&log).await?,
+                log,
+            }),
+            Found::Files(..) | Found::Path(..) => Err(errors::plain_files(name).into()),
+            Found::View(..) | Found::Host(_) => Err(errors::not_a_table(name).into()),
+        }
+    }
+
+    pub fn temporary_view(&self, name: &TableName) -> Option<Arc<View>> {
+        match name.0.as_slice() {
+            [name] => self.session.views().get(&name.to_lowercase()).cloned(),
+            _ => None,
+        }
+    }
+
+    /// A table that the host registered, under the name as written or in lower case.
+    async fn host_table(&self, name: &TableName) -> Result<Option<Arc<dyn TableProvider>>> {
+        let lowered: Vec<_> = name.0.iter().map(|part| part.to_lowercase()).collect();
+        for parts in [&name.0, &lowered].into_iter().dedup() {
+            let reference = match parts.as_slice() {
+                [table] => TableReference::bare(table.as_str()),
+                [schema, table] => TableReference::partial(schema.as_str(), table.as_str()),
+                [catalog, schema, table] => {
+                    TableReference::full(catalog.as_str(), schema.as_str(), table.as_str())
+                }
+                _ => break,
+            };
+            if let Some(table) = OuterNames::of(self.state)?
+                .0
+                .host_table(self.state, reference)
+                .await?
+            {
+                return Ok(Some(table));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn not_found(&self, name: &TableName) -> DataFusionError {
+        const OTHER_FORMATS: [&str; 5] = ["avro", "binaryfile", "orc", "text", "xml"];
+        if let [format, path] = name.0.as_slice()
+            && OTHER_FORMATS.contains(&format.to_lowercase().as_str())
+            && path.contains(['/', '.'])
+        {
+            return errors::unsupported(format!("The file format {format}"));
+        }
+        let entries = self
+            .session
+            .warehouse
+            .entries(&self.current.namespace(None))
+            .await;
+        let mut known: Vec<_> = entries
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.name.table)
+            .collect();
+        known.extend(self.session.views().keys().cloned());
+        let wanted = name.0.last().map_or("", String::as_str);
+        let nearest = nearest(wanted, known.iter().map(String::as_str));
+        errors::table_not_found(name, nearest.as_deref())
+    }
+}

@@ -1,0 +1,19 @@
+//! What the names in a statement stand for. Each table is loaded once, and then the binder of
+//! `alluvium-spark` makes the plan.
+
+mod context;
+pub mod files;
+mod outer;
+mod paths;
+mod relations;
+mod request;
+pub mod table_functions;
+mod text;
+pub mod time_travel;
+pub mod views;
+
+pub use self::context::{Context, Found, Meaning};
+pub use self::outer::{OuterNames, Resolver, Streams};
+pub use self::relations::{LoadedRelations, delta_relation, plain, relation_of};
+pub use self::request::{GIVEN_ROWS, Request};
+pub use self::text::{parameter_markers, parse};

@@ -1,0 +1,138 @@
+//! Views are kept as text, and bound afresh on each use.
+
+use std::fmt::Display;
+
+use alluvium_catalog::View;
+use alluvium_error::{Error, bail, err};
+use alluvium_spark::{
+    StructMatch, arrow_type, is_interval, is_variant, parse_time_zone, same_name, store_assign,
+    type_name,
+};
+use alluvium_sql::{parse_data_type, quote_identifier};
+use arrow::datatypes::{DataType, Field};
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder};
+use itertools::Itertools;
+
+use super::{Context, LoadedRelations};
+
+/// Views may stand on views this deep.
+const MAX_DEPTH: usize = 32;
+
+/// A type as the catalog keeps it: unlike [`type_name`], this parses again whatever its fields' names.
+pub fn type_text(data_type: &DataType) -> String {
+    let field = |field: &Field| {
+        format!(
+            "{}:{}",
+            quote_identifier(field.name()),
+            type_text(field.data_type())
+        )
+    };
+    match data_type {
+        DataType::List(item) => format!("array<{}>", type_text(item.data_type())),
+        DataType::Map(entries, _) => match entries.data_type() {
+            DataType::Struct(parts) => format!(
+                "map<{}>",
+                parts
+                    .iter()
+                    .map(|part| type_text(part.data_type()))
+                    .join(",")
+            ),
+            _ => type_name(data_type),
+        },
+        DataType::Struct(fields) if !is_variant(data_type) && !is_interval(data_type) => {
+            format!(
+                "struct<{}>",
+                fields.iter().map(|inner| field(inner)).join(",")
+            )
+        }
+        simple => type_name(simple),
+    }
+}
+
+/// The rows of a view's query, as they are now, and the current folder if they depend on it.
+pub async fn bind_query(
+    context: &Context<'_>,
+    name: &str,
+    view: &View,
+    is_temporary: bool,
+    open_views: &[String],
+) -> Result<(LogicalPlan, Option<String>)> {
+    let is_recursive = open_views.contains(&name.to_lowercase());
+    let open_views = [open_views, &[name.to_lowercase()]].concat();
+    if is_recursive {
+        bail!(
+            RECURSIVE_VIEW,
+            "a view cannot read itself: {}",
+            open_views.join(" -> ")
+        );
+    } else if open_views.len() > MAX_DEPTH {
+        bail!(
+            VIEW_EXCEED_MAX_NESTED_DEPTH,
+            "the view {name} lies more than {MAX_DEPTH} views deep"
+        );
+    }
+    let mut context = context.within(view, is_temporary);
+    context.env.time_zone = parse_time_zone(&view.time_zone)?;
+    let query = alluvium_sql::parse_query(&view.sql)?;
+    let relations = LoadedRelations::of_query(&context, &query, &open_views).await;
+    let rows = context.binder(&relations).query(&query)?;
+    Ok((rows, context.paths.used_current_folder()?))
+}
+
+/// The rows of a view, in the columns that it was made with, whatever a `*` gives by now. A lasting
+/// view keeps their types too.
+pub(super) async fn expand(
+    context: &Context<'_>,
+    name: &str,
+    view: &View,
+    is_temporary: bool,
+    open_views: &[String],
+) -> Result<LogicalPlan> {
+    let (plan, folder) = bind_query(context, name, view, is_temporary, open_views).await?;
+    if let Some(folder) = folder {
+        context.session.warn(format!(
+            "The view {name} is from an earlier release, so its relative path was looked for in \
+             {folder}; define it again to settle the path"
+        ));
+    }
+    let (found, mut columns) = (plan.schema().columns(), Vec::new());
+    for (index, column) in view.columns.iter().enumerate() {
+        // Columns of one name are told apart by their order.
+        let namesakes = view
+            .columns
+            .iter()
+            .positions(|other| same_name(&other.source, &column.source))
+            .collect_vec();
+        let sources = found
+            .iter()
+            .filter(|other| same_name(&other.name, &column.source))
+            .collect_vec();
+        if sources.len() != namesakes.len() {
+            return Err(view_outdated(name, &column.source).into());
+        }
+        let source = sources[namesakes.partition_point(|earlier| *earlier < index)];
+        let mut value = Expr::Column(source.clone());
+        let now = value.get_type(plan.schema())?;
+        if !is_temporary && type_text(&now) != column.data_type {
+            let then = arrow_type(&parse_data_type(&column.data_type)?)?;
+            let (field, zone) = (
+                Field::new(&column.name, then, true),
+                parse_time_zone(&view.time_zone)?,
+            );
+            value = store_assign(value, &now, &field, StructMatch::ByName, zone).map_err(|_| {
+                let wanted = format!("{} of the type {}", column.source, column.data_type);
+                view_outdated(name, wanted)
+            })?;
+        }
+        columns.push(value.alias(&column.name));
+    }
+    LogicalPlanBuilder::from(plan).project(columns)?.build()
+}
+
+fn view_outdated(view: impl Display, column: impl Display) -> Error {
+    err!(
+        INCOMPATIBLE_VIEW_SCHEMA_CHANGE,
+        "the query of the view {view} no longer gives exactly one column {column}; replace the view"
+    )
+}

@@ -1,0 +1,205 @@
+//! Runs one command: plans and executes its phases, and publishes its commits.
+
+use std::borrow::Cow;
+use std::sync::{Arc, OnceLock};
+
+use alluvium_exec::write::WriteOutcome;
+use alluvium_exec::{MayStoreRows, guard_replaced_text};
+use alluvium_warehouse::settings::Settings;
+use arrow::array::{ArrayRef, RecordBatch};
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::TryStreamExt;
+
+use super::{Command, CommitHooks, Reports};
+use crate::Work;
+use crate::plan::{Workers, constant_rows};
+use crate::session::Session;
+use crate::table::refuse_collated;
+use crate::transaction::{Commit, Transaction};
+
+#[derive(Clone)]
+pub struct Driver {
+    pub state: Arc<SessionState>,
+    pub session: Arc<Session>,
+    /// As they were when the command started.
+    pub settings: Arc<Settings>,
+    pub task: Arc<TaskContext>,
+    pub(super) transaction: Arc<Transaction>,
+    phases: Arc<Phases>,
+}
+
+/// One plan that a command runs.
+pub enum Phase<'a> {
+    Logical(&'a LogicalPlan),
+    /// A node that needs no optimizer.
+    Physical(Arc<dyn ExecutionPlan>),
+}
+
+impl<'a> From<&'a LogicalPlan> for Phase<'a> {
+    fn from(plan: &'a LogicalPlan) -> Self {
+        Self::Logical(plan)
+    }
+}
+
+impl Driver {
+    pub(super) fn new(
+        state: Arc<SessionState>,
+        task: Arc<TaskContext>,
+        phases: Arc<Phases>,
+    ) -> Result<Self> {
+        let session = Session::of(state.as_ref())?;
+        Ok(Self {
+            settings: session.settings(),
+            session,
+            state,
+            task,
+            transaction: Arc::default(),
+            phases,
+        })
+    }
+
+    pub fn with_settings(&self, settings: impl Into<Arc<Settings>>) -> Self {
+        Self {
+            settings: settings.into(),
+            ..self.clone()
+        }
+    }
+
+    /// A driver whose phases are planned and run under the options of `state`.
+    pub fn with_state(&self, state: SessionState) -> Self {
+        let task = TaskContext::from(&state).with_runtime(self.task.runtime_env());
+        Self {
+            state: Arc::new(state),
+            task: Arc::new(task),
+            ..self.clone()
+        }
+    }
+
+    pub fn in_transaction(&self, transaction: Arc<Transaction>) -> Self {
+        Self {
+            transaction,
+            ..self.clone()
+        }
+    }
+
+    /// A driver whose phases `EXPLAIN ANALYZE` does not show, and that go when it does.
+    pub fn unrecorded(&self) -> Self {
+        Self {
+            phases: Arc::default(),
+            ..self.clone()
+        }
+    }
+
+    /// Runs `command`, publishes what it has staged, and returns the columns of its result.
+    pub async fn run(&self, command: &dyn Command) -> Result<Vec<ArrayRef>> {
+        let outcome = command.run(self).await?;
+        if let Some(commit) = outcome.commit {
+            self.publish(commit).await?;
+        }
+        Ok(outcome.columns)
+    }
+
+    /// Commits, and returns the new version. `None` if there was nothing to commit.
+    pub async fn publish(&self, commit: Commit) -> Result<Option<i64>> {
+        let writes_rows = commit.operation().writes_rows();
+        let version = match commit.is_empty() {
+            true => None,
+            false => Some(self.publish_even_if_empty(commit).await?),
+        };
+        if writes_rows {
+            self.session.end_idempotent_write(&self.settings);
+        }
+        Ok(version)
+    }
+
+    /// For a commit whose entry in the history matters by itself. Every commit passes here, and so
+    /// passes the session's [hooks](super::CommitHook).
+    pub fn publish_even_if_empty(&self, commit: Commit) -> Work<'_, i64> {
+        // The future is large, and a debug build would hold it on the stack of every caller.
+        Box::pin(self.publish_with_hooks(commit))
+    }
+
+    async fn publish_with_hooks(&self, mut commit: Commit) -> Result<i64> {
+        let follow_ups = CommitHooks::of(&self.state)?.apply(&mut commit, self)?;
+        let receipt = self.transaction.publish(commit, &self.settings).await?;
+        let version = receipt.version;
+        self.report(receipt);
+        for follow_up in follow_ups {
+            self.session
+                .warn_of(follow_up.failure, follow_up.work.await);
+        }
+        Ok(version)
+    }
+
+    /// Hands `value` to the caller of the statement, if it [listens](Reports::listen) for its type.
+    pub fn report<T: Send + 'static>(&self, value: T) {
+        Reports::send(&self.state, value);
+    }
+
+    /// Runs a phase whose rows may be stored later.
+    pub async fn stream(&self, phase: &LogicalPlan) -> Result<SendableRecordBatchStream> {
+        let (plan, rows) = self.start(phase.into()).await?;
+        guard_replaced_text(&plan, rows)
+    }
+
+    pub async fn collect(&self, phase: impl Into<Phase<'_>>) -> Result<Vec<RecordBatch>> {
+        self.start(phase.into()).await?.1.try_collect().await
+    }
+
+    /// Runs a phase that writes files, such as one that ends in a [`Sink`](crate::plan::Sink).
+    pub async fn write(&self, phase: impl Into<Phase<'_>>) -> Result<WriteOutcome> {
+        WriteOutcome::from_batches(&self.collect(phase).await?)
+    }
+
+    /// Every phase passes here, to be planned, offered to the workers, and recorded.
+    async fn start(
+        &self,
+        phase: Phase<'_>,
+    ) -> Result<(Arc<dyn ExecutionPlan>, SendableRecordBatchStream)> {
+        let phase = match phase {
+            Phase::Logical(plan) => {
+                constant_rows::plan(plan, &self.state).map_or(phase, Phase::Physical)
+            }
+            physical => physical,
+        };
+        let plan = match (phase, Workers::of(&self.state)) {
+            (Phase::Physical(node), None) => node,
+            (Phase::Physical(node), Some(workers)) => {
+                (workers.placement).optimize(node, self.state.config_options())?
+            }
+            (Phase::Logical(plan), workers) => {
+                refuse_collated(plan)?;
+                let mut state = Cow::Borrowed(self.state.as_ref());
+                if workers.is_some() {
+                    (state.to_mut().config_mut()).set_extension(Arc::new(MayStoreRows));
+                }
+                state.create_physical_plan(plan).await?
+            }
+        };
+        self.phases.push(Arc::clone(&plan));
+        let rows = execute_stream(Arc::clone(&plan), Arc::clone(&self.task))?;
+        Ok((plan, rows))
+    }
+}
+
+/// The phases so far. They are the node's children, so that `EXPLAIN ANALYZE` shows their
+/// metrics; an append-only list can lend them out while the command adds more.
+#[derive(Debug, Default)]
+pub(super) struct Phases(OnceLock<(Arc<dyn ExecutionPlan>, Box<Phases>)>);
+
+impl Phases {
+    pub fn push(&self, plan: Arc<dyn ExecutionPlan>) {
+        if let (Err((plan, _)), Some((_, rest))) =
+            (self.0.set((plan, Box::default())), self.0.get())
+        {
+            rest.push(plan);
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<dyn ExecutionPlan>> {
+        std::iter::successors(self.0.get(), |(_, rest)| rest.0.get()).map(|(plan, _)| plan)
+    }
+}

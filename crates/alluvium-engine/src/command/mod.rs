@@ -1,0 +1,81 @@
+//! Statements other than queries.
+//!
+//! A [`Command`] is a leaf of the logical plan, so `EXPLAIN` changes nothing. Its physical node
+//! runs it under a [`Driver`], which plans each phase through the session and publishes what the
+//! command has staged.
+
+mod driver;
+mod hooks;
+pub(crate) mod node;
+mod reports;
+mod rerun;
+mod statement;
+
+use std::fmt;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::Schema;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+
+pub use self::driver::{Driver, Phase};
+pub use self::hooks::{CommitHook, CommitHooks, FollowUp};
+pub use self::node::command_plan;
+pub use self::reports::Reports;
+pub use self::rerun::run_until_committed;
+pub use self::statement::{Bound, Dispatch, plan_statement};
+use crate::Work;
+use crate::table::Table;
+use crate::transaction::Commit;
+
+/// `Display` gives the line that `EXPLAIN` shows.
+pub trait Command: fmt::Display + Send + Sync {
+    fn result_schema(&self) -> Schema {
+        Schema::empty()
+    }
+
+    /// Whether running it may change a table or the catalog.
+    fn writes(&self) -> bool {
+        true
+    }
+
+    /// The table that it changes, at the version that it was bound to.
+    fn target(&self) -> Option<&Table> {
+        None
+    }
+
+    /// The main phase, for `EXPLAIN`. Making it must change nothing.
+    fn preview<'a>(&'a self, _state: &'a SessionState) -> Work<'a, Option<LogicalPlan>> {
+        Box::pin(async { Ok(None) })
+    }
+
+    /// Does the work. A command that changes one table once returns its commit, and leaves the
+    /// publishing to the transaction. One that must go on afterwards calls [`Driver::publish`].
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Outcome>;
+}
+
+/// What a command leaves when it has run. The default has no result and changes nothing more.
+#[derive(Default)]
+pub struct Outcome {
+    /// The columns of the result, which counts once `commit` is published.
+    columns: Vec<ArrayRef>,
+    commit: Option<Commit>,
+}
+
+impl Outcome {
+    pub fn staged(commit: Commit, columns: Vec<ArrayRef>) -> Self {
+        Self {
+            columns,
+            commit: Some(commit),
+        }
+    }
+}
+
+impl From<Vec<ArrayRef>> for Outcome {
+    fn from(columns: Vec<ArrayRef>) -> Self {
+        Self {
+            columns,
+            commit: None,
+        }
+    }
+}

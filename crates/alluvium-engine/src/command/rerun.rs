@@ -1,0 +1,71 @@
+//! Running a statement again, on the newest versions, after it lost to another writer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use alluvium_error::Classified;
+use alluvium_warehouse::settings::MAX_RETRIES;
+use arrow::array::ArrayRef;
+use datafusion::error::Result;
+
+use super::{Command, Driver};
+use crate::Work;
+use crate::table::Table;
+use crate::transaction::{Operation, Transaction};
+
+/// The longest pause doubles from the one to the other.
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LAST_PAUSE: Duration = Duration::from_secs(2);
+
+/// Runs `first`, and after each conflict the command that `bind_again` gives in a new transaction.
+pub async fn run_until_committed<'a>(
+    first: &dyn Command,
+    bind_again: impl Fn(Arc<Transaction>) -> Work<'a, Box<dyn Command>>,
+    driver: &Driver,
+) -> Result<Vec<ArrayRef>> {
+    let (mut outcome, mut pause) = (driver.run(first).await, FIRST_PAUSE);
+    for _ in 0..driver.settings.count(MAX_RETRIES).unwrap_or(0) {
+        let Some(version) = outcome.as_ref().err().and_then(Classified::winning_version) else {
+            break;
+        };
+        tracing::debug!(version, "running the statement again after a conflict");
+        tokio::time::sleep(driver.session.warehouse.clock.jitter(pause)).await;
+        pause = LAST_PAUSE.min(2 * pause);
+        let transaction = Arc::<Transaction>::default();
+        let command = bind_again(Arc::clone(&transaction)).await?;
+        if let Some(old) = first.target()
+            && was_replaced(old, command.target()).await?
+        {
+            return Err(alluvium_log::errors::table_replaced(old.log.location()).into());
+        }
+        outcome = driver
+            .in_transaction(transaction)
+            .run(command.as_ref())
+            .await;
+    }
+    outcome
+}
+
+async fn was_replaced(old: &Table, new: Option<&Table>) -> Result<bool> {
+    let identity = |table: &Table| {
+        (
+            table.log.location().url().clone(),
+            table.descriptor().metadata().id.clone(),
+        )
+    };
+    let Some(new) = new.filter(|new| identity(new) == identity(old)) else {
+        return Ok(true);
+    };
+    if Arc::ptr_eq(old.descriptor(), new.descriptor()) {
+        return Ok(false);
+    }
+    // `REPLACE TABLE` keeps the id.
+    let since = new
+        .log
+        .commit_infos(old.snapshot.version() + 1..=new.snapshot.version())
+        .await?;
+    Ok(since
+        .iter()
+        .filter_map(Operation::of)
+        .any(Operation::replaces_table))
+}

@@ -1,0 +1,97 @@
+//! Those of DataFusion's logical rules that would change a result, each with a step before it.
+//!
+//! They keep their names and places, and a host's queries on its own tables are optimized as before.
+
+use std::sync::Arc;
+
+use alluvium_spark::has_node;
+use alluvium_spark::repair::{forget_keys, normalize_comparisons};
+use datafusion::common::tree_node::Transformed;
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+
+use super::{SparkDialect, reads_delta};
+
+type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+
+#[derive(Debug, Clone, Copy)]
+enum Fault {
+    /// It trusts the keys of the nodes that pass this test.
+    TrustsKeys(fn(&LogicalPlan) -> bool),
+    /// It trusts keys, and drops the repeats of a row before each has drawn its random value.
+    DropsRepeats,
+    MergesComparisons,
+}
+
+pub fn mend_rules(rules: &[Rule]) -> Vec<Rule> {
+    let mend = |rule: &Rule| {
+        let fault = match rule.name() {
+            "eliminate_duplicated_expr" => {
+                Fault::TrustsKeys(|node| matches!(node, LogicalPlan::Sort(_)))
+            }
+            "replace_distinct_aggregate" => {
+                Fault::TrustsKeys(|node| matches!(node, LogicalPlan::Distinct(_)))
+            }
+            "optimize_projections" => Fault::TrustsKeys(|_| true),
+            "eliminate_join" => Fault::DropsRepeats,
+            "push_down_filter" => Fault::MergesComparisons,
+            _ => return Arc::clone(rule),
+        };
+        let rule = Arc::clone(rule);
+        Arc::new(Mended { rule, fault })
+    };
+    rules.iter().map(mend).collect()
+}
+
+#[derive(Debug)]
+struct Mended {
+    rule: Rule,
+    fault: Fault,
+}
+
+impl OptimizerRule for Mended {
+    fn name(&self) -> &str {
+        self.rule.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.rule.apply_order()
+    }
+
+    fn rewrite(
+        &self,
+        mut plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        let is_at_risk = match self.fault {
+            Fault::TrustsKeys(at) => at(&plan),
+            Fault::DropsRepeats => true,
+            Fault::MergesComparisons => matches!(plan, LogicalPlan::Filter(_)),
+        };
+        if is_at_risk && (SparkDialect::is_enabled(&config.options()) || reads_delta(&plan)?) {
+            match self.fault {
+                Fault::MergesComparisons => normalize_comparisons(&mut plan),
+                Fault::DropsRepeats if has_node(&plan, is_random)? => {
+                    return Ok(Transformed::no(plan));
+                }
+                _ if has_node(&plan, has_keys)? => plan = forget_keys(plan)?,
+                _ => {}
+            }
+        }
+        self.rule.rewrite(plan, config)
+    }
+}
+
+fn has_keys(node: &LogicalPlan) -> bool {
+    !node.schema().functional_dependencies().is_empty()
+}
+
+fn is_random(node: &LogicalPlan) -> bool {
+    match node {
+        LogicalPlan::Filter(filter) => filter.predicate.is_volatile(),
+        LogicalPlan::Projection(step) => step.expr.iter().any(Expr::is_volatile),
+        LogicalPlan::Aggregate(groups) => groups.group_expr.iter().any(Expr::is_volatile),
+        _ => false,
+    }
+}

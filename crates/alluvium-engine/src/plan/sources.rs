@@ -1,0 +1,24 @@
+//! What the sources of a plan say about it as a whole.
+
+use alluvium_exec::{Rereading, Source};
+use alluvium_spark::{Shared, has_node};
+use datafusion::error::Result;
+use datafusion::logical_expr::LogicalPlan;
+
+pub(crate) fn reads_delta(plan: &LogicalPlan) -> Result<bool> {
+    has_node(
+        plan,
+        |node| matches!(node, LogicalPlan::TableScan(scan) if <dyn Source>::of(&scan.source).is_some_and(|source| source.table().is_some())),
+    )
+}
+
+/// Whether a host's plan is known to give rows a second time. A stream may not, nor a node that
+/// only the host knows.
+pub fn can_be_read_again(plan: &LogicalPlan) -> Result<bool> {
+    let is_used_up = |node: &LogicalPlan| match node {
+        LogicalPlan::TableScan(scan) => Rereading::of(&scan.source) == Rereading::Never,
+        LogicalPlan::Extension(_) => !Shared::is_at(node),
+        _ => false,
+    };
+    Ok(!has_node(plan, is_used_up)?)
+}

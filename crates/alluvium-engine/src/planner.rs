@@ -1,0 +1,219 @@
+//! The query planner that knows Alluvium's logical nodes.
+
+use std::sync::Arc;
+
+use alluvium_error::bail;
+use alluvium_spark::repair::{draws_from_seed, hide_from_sorts, repair};
+use alluvium_spark::{Shared, has_node};
+use async_trait::async_trait;
+use datafusion::catalog::Session as HostSession;
+use datafusion::common::internal_datafusion_err;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SessionState;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
+
+use crate::command::node::{CommandExec, CommandNode};
+use crate::live;
+use crate::plan::optional_rules::retain_physical_rules;
+use crate::plan::shared::SharedExec;
+use crate::plan::sink::SinkNode;
+use crate::plan::{
+    SparkDialect, Workers, exact_bounds, guards, optional_rules, reads_delta, repeated_names,
+};
+use crate::rules::derive_partition_filters;
+use crate::session::Session;
+use crate::transaction::Transaction;
+
+/// Whether a state is that of a plan in the making. What is planned with it, such as a host's
+/// view, becomes a part of that plan and is optimized again.
+struct Planning(bool);
+
+/// Plans what holds a node of ours, and leaves all else to the host's planner.
+#[derive(Debug)]
+pub struct DeltaPlanner {
+    host: Arc<dyn QueryPlanner + Send + Sync>,
+}
+
+impl DeltaPlanner {
+    pub fn new(host: Arc<dyn QueryPlanner + Send + Sync>) -> Self {
+        Self { host }
+    }
+
+    async fn plan(
+        &self,
+        plan: &LogicalPlan,
+        state: &dyn HostSession,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        if !has_node(plan, is_ours)? {
+            return self.host.create_physical_plan(plan, state).await;
+        }
+        if let LogicalPlan::Extension(root) = plan
+            && let Some(sink) = root.node.as_any().downcast_ref::<SinkNode>()
+            && sink.input.exists(|node| Ok(is_hosts(node)))?
+        {
+            return sink.to_physical(self.host.create_physical_plan(&sink.input, state).await?);
+        }
+        let nodes = NodePlanner {
+            explaining: matches!(plan, LogicalPlan::Explain(_)),
+        };
+        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(nodes)])
+            .create_physical_plan(plan, state)
+            .await
+    }
+}
+
+#[async_trait]
+impl QueryPlanner for DeltaPlanner {
+    async fn create_physical_plan(
+        &self,
+        plan: &LogicalPlan,
+        state: &dyn HostSession,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let mut plan = live::pin(plan, &Transaction::default()).await?;
+        let config = state.config();
+        let is_spark = SparkDialect::is_enabled(config.options());
+        let is_part = config
+            .get_extension::<Planning>()
+            .is_some_and(|mark| mark.0);
+        let state = match state.as_any().downcast_ref::<SessionState>() {
+            Some(state) if is_spark || reads_delta(&plan)? => state,
+            _ => return self.plan(&plan, state).await,
+        };
+        let mut adjusted = state.clone();
+        adjusted
+            .config_mut()
+            .set_extension(Arc::new(Planning(true)));
+        // A command plans its phases through here, so each is judged by itself.
+        if !is_command(&plan) {
+            if optional_rules::are_off(state) {
+                plan = hide_from_sorts(optional_rules::apply_required_logical_rules(plan)?)?;
+                adjusted = retain_physical_rules(adjusted, optional_rules::is_required);
+            }
+            if draws_from_seed(&plan)? {
+                adjusted = on_one_thread(adjusted);
+            }
+        }
+        let options = adjusted.config_mut().options_mut();
+        // The check refuses `CASE WHEN a = b THEN a ...`, which only the logical plan knows to
+        // be free of nulls.
+        options.execution.skip_physical_aggregate_schema_check = true;
+        let options = &mut options.optimizer;
+        let plan = derive_partition_filters(plan, state)?;
+        let plan = repair(exact_bounds::offer(plan)?, options)?;
+        let plan = repeated_names::protect(plan, options)?;
+        let mut physical = self.plan(&plan, &adjusted).await;
+        if has_lost_an_order(&physical)? {
+            physical = self.plan(&hide_from_sorts(plan)?, &adjusted).await;
+        }
+        let plan = guards::protect_joins(physical?)?;
+        match is_spark && !is_part {
+            true => guards::take_turns(plan),
+            false => Ok(plan),
+        }
+    }
+}
+
+/// Whether DataFusion has rejected its own plan for the order of some rows, or would as it runs.
+fn has_lost_an_order(planned: &Result<Arc<dyn ExecutionPlan>>) -> Result<bool> {
+    let is_unsorted = |node: &Arc<dyn ExecutionPlan>| {
+        let bounded = node
+            .downcast_ref()
+            .map(BoundedWindowAggExec::partition_by_sort_keys);
+        let whole = node
+            .downcast_ref()
+            .map(WindowAggExec::partition_by_sort_keys);
+        Ok(matches!(bounded.or(whole), Some(Err(_))))
+    };
+    match planned {
+        Ok(plan) => plan.exists(is_unsorted),
+        Err(DataFusionError::Context(rule, _)) => Ok(rule == "SanityCheckPlan"),
+        Err(_) => Ok(false),
+    }
+}
+
+/// Rows then come in the same order each time.
+fn on_one_thread(mut state: SessionState) -> SessionState {
+    state.config_mut().options_mut().execution.target_partitions = 1;
+    match Workers::of(&state) {
+        Some(workers) => retain_physical_rules(state, |rule| rule != workers.placement.name()),
+        None => state,
+    }
+}
+
+fn is_ours(plan: &LogicalPlan) -> bool {
+    let LogicalPlan::Extension(extension) = plan else {
+        return false;
+    };
+    let node = extension.node.as_any();
+    node.is::<CommandNode>() || node.is::<SinkNode>() || node.is::<Shared>()
+}
+
+fn is_command(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::Extension(extension) if extension.node.as_any().is::<CommandNode>())
+}
+
+/// A node that only the host's planner knows.
+fn is_hosts(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::Extension(_)) && !is_ours(plan)
+}
+
+struct NodePlanner {
+    /// The plan will be shown and not run.
+    explaining: bool,
+}
+
+impl NodePlanner {
+    async fn plan_command(&self, node: &CommandNode, state: &SessionState) -> Result<CommandExec> {
+        let mut shown_phases = Vec::new();
+        if self.explaining {
+            if let Some(phase) = node.command.preview(state).await? {
+                shown_phases.push(state.create_physical_plan(&phase).await?);
+            }
+        } else if node.command.writes() && Session::of(state)?.limits.read_only {
+            bail!(
+                ALLUVIUM_READ_ONLY,
+                "this session is read-only, and cannot run {}",
+                node.command
+            );
+        }
+        let mut state = state.clone();
+        state.config_mut().set_extension(Arc::new(Planning(false)));
+        Ok(CommandExec::new(
+            node.clone(),
+            Arc::new(state),
+            shown_phases,
+        ))
+    }
+}
+
+#[async_trait]
+impl ExtensionPlanner for NodePlanner {
+    async fn plan_extension(
+        &self,
+        _: &dyn PhysicalPlanner,
+        node: &dyn UserDefinedLogicalNode,
+        _: &[&LogicalPlan],
+        inputs: &[Arc<dyn ExecutionPlan>],
+        state: &dyn HostSession,
+        _: &PhysicalPlanningContext,
+    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        if let (Some(sink), [input]) = (node.as_any().downcast_ref::<SinkNode>(), inputs) {
+            return sink.to_physical(Arc::clone(input)).map(Some);
+        }
+        if let (Some(shared), [input]) = (node.as_any().downcast_ref::<Shared>(), inputs) {
+            return Ok(Some(Arc::new(SharedExec::new(shared, Arc::clone(input)))));
+        }
+        let Some(command) = node.as_any().downcast_ref::<CommandNode>() else {
+            return Ok(None);
+        };
+        let state = (state.as_any().downcast_ref::<SessionState>())
+            .ok_or_else(|| internal_datafusion_err!("Delta commands need a SessionState"))?;
+        Ok(Some(Arc::new(self.plan_command(command, state).await?)))
+    }
+}

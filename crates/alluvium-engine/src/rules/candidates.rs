@@ -1,0 +1,166 @@
+//! The files that a statement must read, and what other writers must leave alone meanwhile.
+
+use std::sync::Arc;
+
+use alluvium_exec::Source;
+use alluvium_exec::scan::{FilePruner, select_files};
+use alluvium_log::{Add, FileBatch, ReadSet};
+use alluvium_spark::has_subquery;
+use datafusion::common::{Column, DFSchema};
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::utils::split_conjunction_owned;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_plan::collect;
+use futures::FutureExt;
+
+use super::{Target, derived_filters};
+
+pub struct Candidates {
+    pub files: Arc<[Add]>,
+    target: Arc<Target>,
+    /// The part of the condition that depends on the table's columns alone.
+    filters: Vec<Expr>,
+    pruner: Arc<FilePruner>,
+    judges_whole_condition: bool,
+}
+
+impl Target {
+    /// The files that may hold a row for which `condition` is true.
+    pub async fn candidates(
+        &self,
+        condition: Option<&Expr>,
+        state: &SessionState,
+    ) -> Result<Candidates> {
+        let conjuncts = condition
+            .cloned()
+            .map(split_conjunction_owned)
+            .unwrap_or_default();
+        let count = conjuncts.len();
+        let mut filters = Vec::new();
+        for conjunct in conjuncts {
+            filters.extend(self.file_filter(conjunct, state)?);
+        }
+        let judges_whole_condition = filters.len() == count;
+        let for_files = [
+            filters.clone(),
+            derived_filters::derive(self.descriptor(), &filters, state)?,
+        ]
+        .concat();
+        Ok(Candidates {
+            files: select_files(self.scan.snapshot(), &for_files, state)
+                .await?
+                .into(),
+            pruner: Arc::new(FilePruner::new(self.descriptor(), &for_files, state)?),
+            target: Arc::new(self.clone()),
+            filters,
+            judges_whole_condition,
+        })
+    }
+
+    /// `conjunct` as a scan would receive it, if it depends on the table's columns alone.
+    fn file_filter(&self, conjunct: Expr, state: &SessionState) -> Result<Option<Expr>> {
+        let row = self.descriptor().arrow_schema();
+        let is_own = |column: &&Column| {
+            column
+                .relation
+                .as_ref()
+                .is_none_or(|name| *name == self.qualifier)
+                && row.column_with_name(&column.name).is_some()
+        };
+        if has_subquery(&conjunct)
+            || conjunct.is_volatile()
+            || !conjunct.column_refs().iter().all(is_own)
+        {
+            return Ok(None);
+        }
+        let schema = Arc::new(DFSchema::try_from(self.scan.schema())?);
+        let context = SimplifyContext::builder()
+            .with_schema(Arc::clone(&schema))
+            .with_config_options(Arc::clone(state.config_options()))
+            .with_query_execution_start_time(state.execution_props().query_execution_start_time);
+        let simplifier = ExprSimplifier::new(context.build());
+        let coerced = simplifier.coerce(unnormalize_col(conjunct), &schema)?;
+        simplifier.simplify(coerced).map(Some)
+    }
+}
+
+impl Candidates {
+    /// Splits into the files whose every row matches, and those that must be read to tell.
+    /// A file that does not record its row count is read, so that its rows are counted.
+    pub fn split_whole(&self) -> (Vec<Add>, Arc<[Add]>) {
+        if !self.judges_whole_condition {
+            return (Vec::new(), Arc::clone(&self.files));
+        }
+        let all_match = self.pruner.all_match(&FileBatch::from_adds(&self.files));
+        let (mut whole, mut partial) = (Vec::new(), Vec::new());
+        for (file, all_match) in self.files.iter().zip(&all_match) {
+            match all_match && file.num_records().is_some() {
+                true => whole.push(file.clone()),
+                false => partial.push(file.clone()),
+            }
+        }
+        (whole, partial.into())
+    }
+
+    /// The rows that the statement was looking for: another writer must not have added or deleted one.
+    pub fn read_set(&self, state: &SessionState) -> ReadSet {
+        self.read_set_of(state, Ok)
+    }
+
+    /// Only the rows that are left after `narrow` count.
+    pub fn read_set_of(
+        &self,
+        state: &SessionState,
+        narrow: impl Fn(LogicalPlan) -> Result<LogicalPlan> + Send + Sync + 'static,
+    ) -> ReadSet {
+        let (target, filters, pruner, state) = (
+            Arc::clone(&self.target),
+            self.filters.clone(),
+            Arc::clone(&self.pruner),
+            Arc::new(state.clone()),
+        );
+        let first_row = move |files: Arc<[Add]>| {
+            let rows = filters.iter().cloned().try_fold(
+                LogicalPlanBuilder::from(target.rows(&files)?),
+                LogicalPlanBuilder::filter,
+            )?;
+            LogicalPlanBuilder::from(narrow(rows.build()?)?)
+                .limit(0, Some(1))?
+                .project(Vec::<Expr>::new())?
+                .build()
+        };
+        let matches = move |files: Vec<Add>| {
+            let may_match = pruner.may_match(&FileBatch::from_adds(&files));
+            let files: Arc<[Add]> = files
+                .into_iter()
+                .zip(&may_match)
+                .filter_map(|(file, may_match)| may_match.then_some(file))
+                .collect();
+            let (query, state) = (
+                (!files.is_empty()).then(|| first_row(files)),
+                Arc::clone(&state),
+            );
+            async move {
+                match query {
+                    // What cannot be read cannot be ruled out.
+                    Some(query) => has_rows(query, &state).await.unwrap_or(true),
+                    None => false,
+                }
+            }
+            .boxed()
+        };
+        ReadSet {
+            files: self.files.iter().map(|file| file.path.clone()).collect(),
+            matches: Some(Arc::new(matches)),
+        }
+    }
+}
+
+async fn has_rows(query: Result<LogicalPlan>, state: &SessionState) -> Result<bool> {
+    let batches = collect(state.create_physical_plan(&query?).await?, state.task_ctx()).await?;
+    Ok(batches.iter().any(|batch| batch.num_rows() > 0))
+}

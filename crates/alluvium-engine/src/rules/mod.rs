@@ -1,0 +1,27 @@
+//! What a table demands of the rows that a statement writes, and how a statement finds the rows
+//! that it changes.
+
+mod assignments;
+mod candidates;
+mod dependents;
+mod derived_filters;
+mod evolution;
+mod identity;
+mod new_rows;
+mod partitions;
+mod properties;
+mod shared;
+mod stored_sql;
+mod target;
+
+pub use self::assignments::{Assignments, NewValues};
+pub use self::candidates::Candidates;
+pub use self::dependents::check_unused;
+pub use self::derived_filters::{derive_partition_filters, evaluate};
+pub use self::evolution::{Incoming, fits_without_loss};
+pub use self::new_rows::Rules;
+pub use self::partitions::{in_time_zone, partition_condition, partition_values, partitions_of};
+pub use self::properties::{check_no_reserved_property, session_properties};
+pub use self::shared::Shared;
+pub use self::stored_sql::in_spark_dialect;
+pub use self::target::Target;

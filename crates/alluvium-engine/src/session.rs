@@ -1,0 +1,187 @@
+//! What Alluvium keeps for one session: settings, temporary views and warnings.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Weak};
+
+use alluvium_catalog::View;
+use alluvium_error::Classified;
+use alluvium_warehouse::settings::{Effect, HOST_PREFIX, Settings, TXN_AUTO_RESET, TXN_VERSION};
+use alluvium_warehouse::stores::INSTANCE_CREDENTIALS;
+use alluvium_warehouse::{CurrentSchema, Warehouse, stores};
+use datafusion::catalog::Session as HostSession;
+use datafusion::common::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::prelude::SessionContext;
+use parking_lot::{Mutex, MutexGuard, RwLock};
+
+use crate::errors;
+
+/// A host that never takes its warnings must not grow without bound.
+const MAX_WARNINGS: usize = 100;
+
+/// Temporary views by lower-case name. They are kept as text and bound afresh on each use.
+pub type Views = BTreeMap<String, Arc<View>>;
+
+/// What a session's statements may not do.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    pub read_only: bool,
+    pub fixes_stores: bool,
+    pub fixes_host_options: bool,
+}
+
+#[derive(Debug)]
+pub struct Session {
+    pub warehouse: Arc<Warehouse>,
+    pub limits: Limits,
+    settings: Mutex<Arc<Settings>>,
+    current_schema: Mutex<CurrentSchema>,
+    views: Mutex<Views>,
+    warnings: Mutex<Vec<String>>,
+    /// The variables that were set, and that no `${key}` has read since.
+    unread: Mutex<BTreeSet<String>>,
+    host: Weak<RwLock<SessionState>>,
+}
+
+impl Session {
+    pub fn new(
+        warehouse: Arc<Warehouse>,
+        limits: Limits,
+        settings: Settings,
+        host: Weak<RwLock<SessionState>>,
+    ) -> Self {
+        Self {
+            warehouse,
+            limits,
+            settings: Mutex::new(Arc::new(settings)),
+            current_schema: Mutex::default(),
+            views: Mutex::default(),
+            warnings: Mutex::default(),
+            unread: Mutex::default(),
+            host,
+        }
+    }
+
+    /// A session that starts with this one's settings and schema, and shares its stores.
+    pub fn fork(&self, host: Weak<RwLock<SessionState>>) -> Self {
+        let limits = Limits {
+            fixes_stores: true,
+            ..self.limits
+        };
+        let settings = self.settings().as_ref().clone();
+        let fork = Self::new(Arc::clone(&self.warehouse), limits, settings, host);
+        *fork.current_schema() = self.current_schema().clone();
+        fork
+    }
+
+    /// Whether `SET` and `RESET` must leave `key` alone.
+    pub fn fixes(&self, key: &str) -> bool {
+        (self.limits.fixes_stores && (stores::is_setting(key) || key == INSTANCE_CREDENTIALS))
+            || (self.limits.fixes_host_options && key.starts_with(HOST_PREFIX))
+    }
+
+    pub fn of(host: &dyn HostSession) -> Result<Arc<Self>> {
+        Ok(host
+            .config()
+            .get_extension()
+            .ok_or(errors::not_installed())?)
+    }
+
+    /// The settings as they are now; a statement keeps them from start to end.
+    pub fn settings(&self) -> Arc<Settings> {
+        Arc::clone(&self.settings.lock())
+    }
+
+    pub fn change_settings<T>(&self, change: impl FnOnce(&mut Settings) -> T) -> T {
+        let mut settings = self.settings.lock();
+        let outcome = change(Arc::make_mut(&mut settings));
+        if !self.limits.fixes_stores {
+            self.warehouse.configure_stores(settings.store_options());
+        }
+        outcome
+    }
+
+    /// Changes DataFusion's own options, for the statements that follow.
+    pub fn change_host_options(
+        &self,
+        change: impl FnOnce(&mut ConfigOptions) -> Result<()>,
+    ) -> Result<()> {
+        let host = self.host.upgrade().ok_or(errors::not_installed())?;
+        change(host.write().config_mut().options_mut())
+    }
+
+    /// A context like the host's for one statement, which shares no cache with it.
+    pub fn on_other_warehouse(&self, warehouse: Warehouse) -> Result<SessionContext> {
+        let host = self.host.upgrade().ok_or(errors::not_installed())?;
+        let mut state = host.read().clone();
+        let session = Self {
+            warehouse: Arc::new(warehouse),
+            ..self.fork(Weak::new())
+        };
+        state.config_mut().set_extension(Arc::new(session));
+        Ok(SessionContext::new_with_state(state))
+    }
+
+    /// Forgets the version of an idempotent write that is done, if `settings` ask for that.
+    pub(crate) fn end_idempotent_write(&self, settings: &Settings) {
+        if settings.is_on(TXN_AUTO_RESET) {
+            self.change_settings(|settings| settings.reset(TXN_VERSION));
+        }
+    }
+
+    pub fn current_schema(&self) -> MutexGuard<'_, CurrentSchema> {
+        self.current_schema.lock()
+    }
+
+    pub fn views(&self) -> MutexGuard<'_, Views> {
+        self.views.lock()
+    }
+
+    pub fn warn(&self, warning: String) {
+        tracing::warn!("{warning}");
+        let mut warnings = self.warnings.lock();
+        if warnings.len() < MAX_WARNINGS {
+            warnings.push(warning);
+        }
+    }
+
+    /// Sees to it that the user learns of a key that was set in vain.
+    pub fn note_set(&self, key: &str, effect: Effect) {
+        match effect {
+            Effect::Honoured => {}
+            Effect::None => self.warn(format!("The setting {key} has no effect in Alluvium")),
+            Effect::Variable => drop(self.unread.lock().insert(key.to_owned())),
+        }
+    }
+
+    pub fn note_read(&self, key: &str) {
+        self.unread.lock().remove(key);
+    }
+
+    pub fn warn_of_unread_variables(&self) {
+        let unread = std::mem::take(&mut *self.unread.lock());
+        for key in unread {
+            self.warn(format!(
+                "Nothing reads the key {key}: it is no setting of Alluvium, and no statement has \
+                 used ${{{key}}}"
+            ));
+        }
+    }
+
+    /// Reports the failure of work that must not fail its statement.
+    pub fn warn_of<T>(&self, what: &str, outcome: Result<T>) {
+        if let Err(error) = outcome {
+            self.warn(format!("{what}: {}", error.shown()));
+        }
+    }
+
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.warnings.lock())
+    }
+}
+
+pub fn user_name() -> String {
+    let mut names = ["USER", "LOGNAME", "USERNAME"].into_iter();
+    (names.find_map(|name| std::env::var(name).ok())).unwrap_or_else(|| "unknown".to_owned())
+}

@@ -1,0 +1,312 @@
+//! What a command stages for one table: actions, reads and the entry for the history.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use alluvium_error::{Error, Kind, bail, class};
+use alluvium_exec::Source;
+use alluvium_log::{
+    Action, Add, DeltaLog, FileLocation, ReadSet, Relocator, Snapshot, TableDescriptor,
+    Transaction, Txn,
+};
+use alluvium_spark::subquery_of;
+use alluvium_warehouse::settings::{Settings, TXN_APP_ID, TXN_VERSION, USER_METADATA};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectStoreExt;
+use serde_json::json;
+
+use super::{FileCounts, Metric, Operation};
+use crate::session::{Session, user_name};
+use crate::table::{Condition, Table};
+
+/// A commit that has landed.
+#[derive(Debug)]
+pub struct Receipt {
+    pub version: i64,
+    pub metrics: BTreeMap<Metric, u64>,
+}
+
+pub struct Commit {
+    operation: Operation,
+    log: Arc<DeltaLog>,
+    base: Option<Arc<Snapshot>>,
+    new_table: Option<TableDescriptor>,
+    actions: Vec<Action>,
+    transaction: Transaction,
+    /// The files that only this commit would name.
+    written: Vec<FileLocation>,
+    parameters: BTreeMap<String, String>,
+    metrics: BTreeMap<Metric, u64>,
+    started: Instant,
+}
+
+impl Commit {
+    /// Without a `base`, the commit creates the table.
+    pub fn new(operation: Operation, log: &Arc<DeltaLog>, base: Option<&Arc<Snapshot>>) -> Self {
+        Self {
+            operation,
+            log: Arc::clone(log),
+            base: base.cloned(),
+            new_table: None,
+            actions: Vec::new(),
+            transaction: Transaction::new(Arc::clone(log), base.cloned()),
+            written: Vec::new(),
+            parameters: BTreeMap::new(),
+            metrics: BTreeMap::new(),
+            started: Instant::now(),
+        }
+    }
+
+    pub fn to(table: &Table, operation: Operation) -> Self {
+        Self::new(operation, &table.log, Some(&table.snapshot))
+    }
+
+    pub fn set_table(&mut self, table: TableDescriptor) {
+        self.new_table = Some(table);
+    }
+
+    /// Records the application and version of an idempotent write. Returns false if the table
+    /// has that write already, so that the statement must do nothing.
+    pub fn claim_version(&mut self, session: &Session, settings: &Settings) -> Result<bool> {
+        let (app_id, version) = match (settings.get(TXN_APP_ID), settings.count(TXN_VERSION)) {
+            (Some(app_id), Some(version)) => (app_id, version),
+            (None, None) => return Ok(true),
+            _ => bail!(
+                DELTA_INVALID_IDEMPOTENT_WRITES_OPTIONS,
+                "set both spark.databricks.delta.write.txnAppId and txnVersion, or neither"
+            ),
+        };
+        let is_new = self.base.as_ref().and_then(|base| base.txn_version(app_id)) < Some(version);
+        if is_new {
+            self.actions.push(Action::Txn(Txn {
+                app_id: app_id.to_owned(),
+                version,
+                last_updated: None,
+            }));
+        } else {
+            session.warn(format!(
+                "Nothing was written, as the table has version {version} of the application \
+                 {app_id} already"
+            ));
+            session.end_idempotent_write(settings);
+        }
+        Ok(is_new)
+    }
+
+    /// Makes any other commit since the base a conflict.
+    pub fn exclude_others(&mut self) {
+        self.transaction.set_exclusive();
+    }
+
+    pub fn set_relocator(&mut self, relocator: Relocator) {
+        self.transaction.set_relocator(relocator);
+    }
+
+    pub fn extend(&mut self, actions: impl IntoIterator<Item = Action>) {
+        self.actions.extend(actions);
+    }
+
+    /// For the files of an exclusive commit, which may be millions. Call it after `set_table`.
+    pub fn extend_in_bulk(&mut self, actions: Vec<Action>) -> Result<()> {
+        let Some(table) = &self.new_table else {
+            self.extend(actions);
+            return Ok(());
+        };
+        self.transaction.set_table(table.clone());
+        self.transaction.extend_in_bulk(actions).map_err(Into::into)
+    }
+
+    /// Adds the actions of a phase that wrote files, which go again if the commit is refused.
+    pub fn add_written(&mut self, actions: Vec<Action>) {
+        let table = self.log.location();
+        self.written
+            .extend(actions.iter().filter_map(|action| match action {
+                Action::Add(Add {
+                    deletion_vector: Some(vector),
+                    ..
+                }) => vector.file(table).ok()?,
+                Action::Add(file) => table.resolve(&file.path).ok(),
+                Action::Cdc(file) => table.resolve(&file.path).ok(),
+                _ => None,
+            }));
+        self.actions.extend(actions);
+    }
+
+    pub fn remove(&mut self, files: &[Add]) {
+        let now = self.log.clock().now_millis();
+        let removes = files.iter().map(|file| file.to_remove(now, true));
+        self.actions.extend(removes.map(Action::Remove));
+    }
+
+    pub async fn remove_all(&mut self) -> Result<()> {
+        let Some(base) = self.base.clone() else {
+            return Ok(());
+        };
+        let mut batches = base.files();
+        while let Some(batch) = batches.try_next().await? {
+            self.remove(&batch.live_adds()?);
+        }
+        self.read_all();
+        Ok(())
+    }
+
+    pub fn read(&mut self, read: ReadSet) {
+        self.transaction.record_read(read);
+    }
+
+    pub fn read_all(&mut self) {
+        self.read(ReadSet::default());
+    }
+
+    /// Records a read of the whole table if `plan` scans it: a write that depends on the
+    /// table's own rows is no blind append.
+    pub fn read_through(&mut self, plan: &LogicalPlan) -> Result<()> {
+        let Some(base) = &self.base else {
+            return Ok(());
+        };
+        let id = &base.table().metadata().id;
+        let scanned = plan.apply_with_subqueries(|node| {
+            if let LogicalPlan::TableScan(scan) = node
+                && let Some(source) = <dyn Source>::of(&scan.source)
+                && source
+                    .table()
+                    .is_some_and(|table| table.metadata().id == *id)
+            {
+                return Ok(TreeNodeRecursion::Stop);
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        if scanned == TreeNodeRecursion::Stop {
+            self.read_all();
+        }
+        Ok(())
+    }
+
+    /// Like [`read_through`](Self::read_through), for the subqueries of expressions.
+    pub fn read_through_exprs<'a>(
+        &mut self,
+        exprs: impl IntoIterator<Item = &'a Expr>,
+    ) -> Result<()> {
+        for expr in exprs {
+            expr.apply(|expr| {
+                if let Some(query) = subquery_of(expr) {
+                    self.read_through(&query.subquery)?;
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })?;
+        }
+        Ok(())
+    }
+
+    pub fn parameter(&mut self, name: &str, value: impl ToString) {
+        self.parameters.insert(name.to_owned(), value.to_string());
+    }
+
+    pub fn predicate(&mut self, condition: Option<&Condition>) {
+        let texts = Vec::from_iter(condition.map(|condition| &condition.sql));
+        self.parameter("predicate", json!(texts));
+    }
+
+    pub fn metrics(&mut self, metrics: impl IntoIterator<Item = (Metric, u64)>) {
+        self.metrics.extend(metrics);
+    }
+
+    pub fn elapsed_ms(&self) -> u64 {
+        self.started.elapsed().as_millis() as u64
+    }
+
+    /// The times of a command that chose its files by `scanned_ms`, and has rewritten them since.
+    pub fn time_metrics(&mut self, scanned_ms: u64) {
+        let total = self.elapsed_ms();
+        self.metrics([
+            (Metric::ExecutionTimeMs, total),
+            (Metric::ScanTimeMs, scanned_ms),
+            (Metric::RewriteTimeMs, total - scanned_ms),
+        ]);
+    }
+
+    pub fn files(&self) -> FileCounts {
+        FileCounts::of(&self.actions)
+    }
+
+    pub fn operation(&self) -> Operation {
+        self.operation
+    }
+
+    pub fn log(&self) -> &Arc<DeltaLog> {
+        &self.log
+    }
+
+    /// The snapshot that it was staged on. `None` if it creates the table.
+    pub fn base(&self) -> Option<&Arc<Snapshot>> {
+        self.base.as_ref()
+    }
+
+    /// The table's definition, if the commit sets one.
+    pub fn new_table(&self) -> Option<&TableDescriptor> {
+        self.new_table.as_ref()
+    }
+
+    /// The table's definition once the commit has landed.
+    pub fn table(&self) -> Option<&TableDescriptor> {
+        self.new_table()
+            .or(self.base().map(|base| base.table().as_ref()))
+    }
+
+    /// Without those of [`extend_in_bulk`](Self::extend_in_bulk).
+    pub fn actions(&self) -> &[Action] {
+        &self.actions
+    }
+
+    /// Whether publishing it would make a version for nothing.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.actions.is_empty() && self.new_table.is_none()
+    }
+
+    pub(super) async fn publish(mut self, settings: &Settings) -> Result<Receipt> {
+        if let Some(table) = self.new_table {
+            self.transaction.set_table(table);
+        }
+        self.transaction.extend(self.actions);
+        let metrics =
+            (self.metrics.iter()).map(|(metric, value)| (metric.to_string(), value.to_string()));
+        let entry = alluvium_log::Operation {
+            name: self.operation.name().to_owned(),
+            parameters: self.parameters,
+            metrics: metrics.collect(),
+            user_metadata: settings.get(USER_METADATA).map(str::to_owned),
+            user_name: Some(user_name()),
+        };
+        match self.transaction.commit(entry).await {
+            Ok(version) => Ok(Receipt {
+                version,
+                metrics: self.metrics,
+            }),
+            Err(error) => {
+                discard(self.written, &error).await;
+                Err(error.into())
+            }
+        }
+    }
+}
+
+/// Deletes the files of a commit that is known not to have landed. VACUUM finds any that stay.
+async fn discard(files: Vec<FileLocation>, cause: &Error) {
+    const CONCURRENT_DELETES: usize = 16;
+    if cause.class().kind() == Kind::Conflict
+        || (cause.is(class::STORAGE_ERROR)
+            && matches!(
+                cause.cause(),
+                Some(object_store::Error::NotSupported { .. })
+            ))
+    {
+        let delete = |file: FileLocation| async move { _ = file.store.delete(&file.path).await };
+        stream::iter(files)
+            .for_each_concurrent(CONCURRENT_DELETES, delete)
+            .await;
+    }
+}

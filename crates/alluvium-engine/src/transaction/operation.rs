@@ -1,0 +1,113 @@
+//! What a commit does, under the name that Delta's history has for it.
+
+use std::fmt;
+
+macro_rules! operations {
+    ($($operation:ident = $name:literal,)+) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum Operation {
+            $($operation,)+
+        }
+
+        impl Operation {
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$operation => $name,)+
+                }
+            }
+
+            /// The operation of a commit in a log. Other writers have more than these.
+            pub fn of(commit: &alluvium_log::CommitInfo) -> Option<Self> {
+                match commit.operation.as_deref()? {
+                    $($name => Some(Self::$operation),)+
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+operations! {
+    Write = "WRITE",
+    Delete = "DELETE",
+    Update = "UPDATE",
+    Merge = "MERGE",
+    Truncate = "TRUNCATE",
+    CopyInto = "COPY INTO",
+    CreateTable = "CREATE TABLE",
+    CreateTableAs = "CREATE TABLE AS SELECT",
+    ReplaceTable = "REPLACE TABLE",
+    ReplaceTableAs = "REPLACE TABLE AS SELECT",
+    CreateOrReplaceTable = "CREATE OR REPLACE TABLE",
+    CreateOrReplaceTableAs = "CREATE OR REPLACE TABLE AS SELECT",
+    Clone = "CLONE",
+    Convert = "CONVERT",
+    Restore = "RESTORE",
+    SetProperties = "SET TBLPROPERTIES",
+    UnsetProperties = "UNSET TBLPROPERTIES",
+    AddConstraint = "ADD CONSTRAINT",
+    DropConstraint = "DROP CONSTRAINT",
+    ClusterBy = "CLUSTER BY",
+    AddColumns = "ADD COLUMNS",
+    ChangeColumn = "CHANGE COLUMN",
+    ChangeColumns = "CHANGE COLUMNS",
+    RenameColumn = "RENAME COLUMN",
+    DropColumns = "DROP COLUMNS",
+    ReplaceColumns = "REPLACE COLUMNS",
+    DisableFeature = "DISABLE FEATURE",
+    DropFeature = "DROP FEATURE",
+    TruncateHistory = "TRUNCATE HISTORY",
+    Optimize = "OPTIMIZE",
+    Reorg = "REORG",
+    ComputeStatistics = "COMPUTE STATS",
+    Fsck = "FSCK",
+    VacuumStart = "VACUUM START",
+    VacuumEnd = "VACUUM END",
+    CreateStreamingTable = "CREATE STREAMING TABLE",
+    ReplaceStreamingTable = "REPLACE STREAMING TABLE",
+    StreamingUpdate = "STREAMING UPDATE",
+    CreateMaterializedView = "CREATE MATERIALIZED VIEW",
+    RefreshMaterializedView = "REFRESH MATERIALIZED VIEW",
+    Quarantine = "QUARANTINE",
+}
+
+impl Operation {
+    /// Whether it writes a statement's rows. Only such a commit uses up the version of an
+    /// idempotent write, and is followed by auto compaction.
+    pub fn writes_rows(self) -> bool {
+        matches!(
+            self,
+            Self::Write
+                | Self::Delete
+                | Self::Update
+                | Self::Merge
+                | Self::Truncate
+                | Self::CopyInto
+                | Self::CreateTableAs
+                | Self::ReplaceTableAs
+                | Self::CreateOrReplaceTableAs
+                | Self::StreamingUpdate
+                | Self::CreateMaterializedView
+                | Self::RefreshMaterializedView
+                | Self::Quarantine
+        )
+    }
+
+    /// Whether it puts another table in the place of any that was there. The table's id stays.
+    pub fn replaces_table(self) -> bool {
+        matches!(
+            self,
+            Self::ReplaceTable
+                | Self::ReplaceTableAs
+                | Self::CreateOrReplaceTable
+                | Self::CreateOrReplaceTableAs
+                | Self::Clone
+        )
+    }
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

@@ -1,0 +1,80 @@
+//! Claims a version by creating its commit file, and finds out what happened when that fails.
+//!
+//! No error proves that the put did not land: a store's client may retry a request whose reply was
+//! lost, and then be told that the file exists. The `txnId` in the file settles whose it is.
+
+use std::time::Duration;
+
+use alluvium_error::{Result, class};
+use async_trait::async_trait;
+use object_store::{Error as StoreError, PutMode, PutPayload};
+
+use super::{Committer, Proposal, Verdict};
+use crate::entries::json::read_commit_info;
+use crate::entries::names;
+use crate::storage::is_unsynced;
+use crate::{CommitInfo, TableLocation, errors};
+
+const ATTEMPTS: u32 = 5;
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+
+/// Commits by put-if-absent in `_delta_log`. PROTOCOL.md, "Creation of New Log Entries": a writer
+/// never overwrites an entry.
+#[derive(Debug)]
+pub struct PutIfAbsent;
+
+#[async_trait]
+impl Committer for PutIfAbsent {
+    async fn propose(&self, table: &TableLocation, proposal: Proposal<'_>) -> Result<Verdict> {
+        publish(table, proposal.version, proposal.text, proposal.info).await
+    }
+}
+
+async fn publish(
+    table: &TableLocation,
+    version: i64,
+    text: PutPayload,
+    ours: &CommitInfo,
+) -> Result<Verdict> {
+    let path = names::commit(table, version);
+    let unknown = |error: StoreError| errors::commit_outcome_unknown(version, error);
+    let mut attempt = 1;
+    loop {
+        let error = match table
+            .store()
+            .put_opts(&path, text.clone(), PutMode::Create.into())
+            .await
+        {
+            Ok(_) => return Ok(Verdict::Won),
+            Err(error) if is_unsynced(&error) => return Err(unknown(error)),
+            Err(error) if attempt == 1 && is_refusal(&error) => return Err(error.into()),
+            Err(error) => error,
+        };
+        let is_absent = match read_commit_info(table, version).await {
+            Ok(found) if found.txn_id == ours.txn_id => return Ok(Verdict::Won),
+            Ok(_) => return Ok(Verdict::Lost),
+            Err(error) if error.is(class::DELTA_DAMAGED_COMMIT) => return Ok(Verdict::Lost),
+            Err(error) => errors::is_absent(&error),
+        };
+        // Only the same version may be tried again, as a delayed request could still land there.
+        // On a local disk nothing is delayed, and so what is absent has failed for good.
+        if is_absent && table.url().scheme() == "file" {
+            return Err(error.into());
+        }
+        if attempt == ATTEMPTS {
+            return Err(unknown(error));
+        }
+        tokio::time::sleep(FIRST_PAUSE * 2_u32.pow(attempt - 1)).await;
+        attempt += 1;
+    }
+}
+
+fn is_refusal(error: &StoreError) -> bool {
+    matches!(
+        error,
+        StoreError::NotImplemented { .. }
+            | StoreError::NotSupported { .. }
+            | StoreError::PermissionDenied { .. }
+            | StoreError::Unauthenticated { .. }
+    )
+}

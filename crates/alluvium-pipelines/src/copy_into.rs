@@ -1,0 +1,341 @@
+//! `COPY INTO`: loads each file once.
+//!
+//! The table's [ledger](crate::source::ledger) is named by a `txn` action, which needs no table
+//! feature, and over which two loads at once conflict.
+
+use std::fmt;
+
+use alluvium_engine::Work;
+use alluvium_engine::bind::files::{open, table_options};
+use alluvium_engine::bind::{Context, LoadedRelations};
+use alluvium_engine::command::{Command, Driver, Outcome};
+use alluvium_engine::plan::Sink;
+use alluvium_engine::results::{AFFECTED_ROWS, INSERTED_ROWS, counts, schema_of};
+use alluvium_engine::rules::{Incoming, Target};
+use alluvium_engine::table::{Table, check_distinct, column_index, column_list};
+use alluvium_engine::transaction::{Commit, Metric, Operation};
+use alluvium_error::err;
+use alluvium_exec::write::check_rows;
+use alluvium_files::{FileList, Purpose, Retyped, cast_while_reading};
+use alluvium_log::{Action, Snapshot, Txn};
+use alluvium_spark::{Relation, StructMatch, same_name};
+use alluvium_sql::{COPIED_FILES, FileFormat};
+use arrow::compute::concat_batches;
+use arrow::datatypes::{DataType, Schema};
+use datafusion::common::TableReference;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use futures::TryStreamExt;
+use itertools::Itertools;
+
+use crate::errors;
+use crate::source::files;
+use crate::source::ledger::{EMPTY, Ledger, NewLedger};
+
+const APP_ID: &str = "alluvium.loadedFiles";
+const PREVIEW_ROWS: usize = 50;
+
+fn ledger_action(id: i64) -> Action {
+    // An entry that was last updated at the end of time outlives any retention.
+    Action::Txn(Txn {
+        app_id: APP_ID.to_owned(),
+        version: id,
+        last_updated: Some(i64::MAX),
+    })
+}
+
+/// The action by which a table that has loaded files forgets them.
+pub(crate) fn forget_files(table: &Snapshot) -> Option<Action> {
+    table
+        .txn_version(APP_ID)
+        .filter(|id| *id != EMPTY)
+        .map(|_| ledger_action(EMPTY))
+}
+
+pub struct CopyInto {
+    target: Target,
+    /// `None` if no file is new.
+    load: Option<Load>,
+    validate: Option<Option<usize>>,
+}
+
+struct Load {
+    rows: LogicalPlan,
+    files: usize,
+    ledger: NewLedger,
+}
+
+pub async fn bind(context: &Context<'_>, sql: &alluvium_sql::CopyInto) -> Result<CopyInto> {
+    let (mut force, mut merges_schema) = (false, false);
+    for (key, value) in &sql.copy_options {
+        match (
+            key.to_ascii_lowercase().as_str(),
+            value.to_ascii_lowercase().parse(),
+        ) {
+            ("force", Ok(flag)) => force = flag,
+            ("mergeschema", Ok(flag)) => merges_schema = flag,
+            _ => {
+                return Err(errors::invalid_option(
+                    format!("{key} = {value}"),
+                    "COPY_OPTIONS takes force and mergeSchema, each true or false",
+                )
+                .into());
+            }
+        }
+    }
+    let mut target = Target::new(
+        context,
+        context.open(&sql.table).await?,
+        TableReference::bare("target"),
+    )?;
+    let mut options = table_options(context, sql.format, &sql.format_options)?;
+    let mut list = chosen_files(context, sql).await?;
+    let ledger = Ledger::open(
+        target.table.log.location(),
+        target.table.snapshot.txn_version(APP_ID).unwrap_or(EMPTY),
+    )
+    .await?;
+    let mut new = list.clone();
+    let warning = files::retain_new(&mut new, &ledger);
+    let new_files = new.files.iter().map(files::ledger_names(&new)).collect();
+    if force {
+        list.files.retain(|file| file.object.size > 0);
+    } else {
+        warning
+            .into_iter()
+            .for_each(|text| context.session.warn(text));
+        list = new;
+    }
+    if list.files.is_empty() {
+        return Ok(CopyInto {
+            target,
+            load: None,
+            validate: sql.validate,
+        });
+    }
+    let may_widen = merges_schema && target.descriptor().config().type_widening;
+    if sql.query.is_none() && sql.columns.is_empty() && !may_widen {
+        let fields = target.rules.fields().iter();
+        options.text_columns = fields.map(|field| field.name().clone()).collect();
+    }
+    let (files, has_header) = (list.files.len(), options.has_header());
+    let relation = open(context, sql.path.clone(), list, options).await?;
+    let source = source_rows(context, sql, relation)?;
+    let names = column_names(sql, has_header, &source, &target)?;
+    if merges_schema {
+        let incoming = |(name, field): (&String, &arrow::datatypes::FieldRef)| Incoming {
+            column: column_index(target.descriptor(), name),
+            name: name.clone(),
+            data_type: field.data_type().clone(),
+        };
+        let incoming = names
+            .iter()
+            .zip(source.schema().fields())
+            .map(incoming)
+            .collect();
+        target = target.evolve(context, incoming, false)?;
+    }
+    let unknown = |name: &String| {
+        err!(
+            COPY_INTO_SCHEMA_MISMATCH_WITH_TARGET_TABLE,
+            "the table has no column {name}. The table has ({}); the files have ({}). To add \
+             columns, use COPY_OPTIONS ('mergeSchema' = 'true')",
+            column_list(target.rules.fields()),
+            column_list(source.schema().fields())
+        )
+    };
+    let columns: Vec<_> = names
+        .iter()
+        .map(|name| column_index(target.descriptor(), name).ok_or_else(|| unknown(name)))
+        .try_collect()?;
+    let type_of = |column: &usize| Some(target.rules.fields()[*column].data_type().clone());
+    let types = columns.iter().map(type_of).collect_vec();
+    let source = cast_while_reading(Retyped::new(source, &types, Purpose::Load)?.into_plan()?)?;
+    let values = target
+        .rules
+        .store_columns(&source, columns, StructMatch::ByNameOrNull)?;
+    let load = Load {
+        rows: target.rules.project_rows(source, values)?,
+        files,
+        ledger: ledger.with(new_files),
+    };
+    Ok(CopyInto {
+        target,
+        load: Some(load),
+        validate: sql.validate,
+    })
+}
+
+async fn chosen_files(context: &Context<'_>, sql: &alluvium_sql::CopyInto) -> Result<FileList> {
+    let mut list = files::list(context, &sql.path).await?;
+    list.retain_format(sql.format);
+    if list.files.is_empty() {
+        context
+            .session
+            .warn(format!("There is no file at {}", sql.path));
+    }
+    if let Some(names) = &sql.files {
+        if let Some(missing) = names
+            .iter()
+            .find(|name| list.files.iter().all(|file| file.name != **name))
+        {
+            return Err(alluvium_files::errors::path_not_found(list.url(missing)).into());
+        }
+        list.files.retain(|file| names.contains(&file.name));
+    }
+    if let Some(pattern) = &sql.pattern {
+        list.retain_paths(pattern)?;
+    }
+    Ok(list)
+}
+
+fn source_rows(
+    context: &Context,
+    sql: &alluvium_sql::CopyInto,
+    relation: Relation,
+) -> Result<LogicalPlan> {
+    if let Some(query) = &sql.query {
+        return context
+            .binder(&LoadedRelations::given([(COPIED_FILES, relation)])?)
+            .query(query);
+    }
+    let shown = relation
+        .plan
+        .schema()
+        .columns()
+        .into_iter()
+        .filter(|column| !relation.hidden.contains(&column.name));
+    LogicalPlanBuilder::from(relation.plan.clone())
+        .project(shown.map(Expr::Column))?
+        .build()
+}
+
+/// The column that each of the source's goes to. Those of files without a header go by position,
+/// to the columns that no folder and no option names.
+fn column_names(
+    sql: &alluvium_sql::CopyInto,
+    has_header: bool,
+    source: &LogicalPlan,
+    target: &Target,
+) -> Result<Vec<String>> {
+    let given = source.schema().fields();
+    let own = given.iter().map(|field| field.name().clone()).collect_vec();
+    let unnamed = (own.iter().enumerate())
+        .take_while(|(index, name)| sql.format == FileFormat::Csv && **name == format!("_c{index}"))
+        .count();
+    let is_positional = unnamed == own.len() || (unnamed > 0 && sql.query.is_none() && !has_header);
+    let names = match (sql.columns.is_empty(), is_positional) {
+        (true, false) => own,
+        (true, true) => {
+            let named = &own[unnamed..];
+            let all = target.rules.fields().iter().map(|field| field.name());
+            all.filter(|name| !named.iter().any(|other| same_name(other, name)))
+                .chain(named)
+                .cloned()
+                .collect()
+        }
+        (false, _) => sql.columns.clone(),
+    };
+    if names.len() != given.len() {
+        return Err(
+            errors::insert_arity(&target.table.id, names.join(", "), column_list(given)).into(),
+        );
+    }
+    check_distinct(names.iter().map(String::as_str))?;
+    Ok(names)
+}
+
+impl CopyInto {
+    /// Checks the rows as a write would, and returns the first of them.
+    async fn validate(
+        &self,
+        load: &Load,
+        limit: Option<usize>,
+        driver: &Driver,
+    ) -> Result<Outcome> {
+        let (spec, mut preview) = (self.target.write_spec(&driver.state)?, Vec::new());
+        let mut batches = driver
+            .stream(
+                &LogicalPlanBuilder::from(load.rows.clone())
+                    .limit(0, limit)?
+                    .build()?,
+            )
+            .await?;
+        let (schema, mut room) = (batches.schema(), PREVIEW_ROWS);
+        while let Some(batch) = batches.try_next().await? {
+            check_rows(&spec, &batch)?;
+            preview.extend((room > 0).then(|| batch.slice(0, room.min(batch.num_rows()))));
+            room = room.saturating_sub(batch.num_rows());
+        }
+        Ok(concat_batches(&schema, &preview)?.columns().to_vec().into())
+    }
+
+    async fn copy(&self, load: &Load, driver: &Driver) -> Result<Outcome> {
+        let mut commit = Commit::to(&self.target.table, Operation::CopyInto);
+        let outcome = driver
+            .write(&Sink::Write(self.target.write_spec(&driver.state)?).over(load.rows.clone())?)
+            .await?;
+        commit.add_written(outcome.actions);
+        commit.metrics(commit.files().write_metrics(outcome.counts.inserted));
+        commit.metrics([(Metric::NumSourceFiles, load.files as u64)]);
+        load.ledger.save().await?;
+        commit.extend([ledger_action(load.ledger.id)]);
+        self.target.complete(&mut commit)?;
+        let rows = outcome.counts.inserted;
+        Ok(Outcome::staged(commit, counts(&[rows, rows, 0])))
+    }
+}
+
+impl fmt::Display for CopyInto {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "COPY INTO {}, files: {}",
+            self.target.table.id,
+            self.load.as_ref().map_or(0, |load| load.files)
+        )
+    }
+}
+
+impl Command for CopyInto {
+    fn target(&self) -> Option<&Table> {
+        Some(&self.target.table)
+    }
+
+    fn result_schema(&self) -> Schema {
+        match self.validate {
+            Some(_) => Schema::new(
+                self.target
+                    .rules
+                    .fields()
+                    .iter()
+                    .map(|field| field.as_ref().clone().with_nullable(true))
+                    .collect_vec(),
+            ),
+            None => schema_of(
+                DataType::Int64,
+                &[AFFECTED_ROWS, INSERTED_ROWS, "num_skipped_corrupt_files"],
+            ),
+        }
+    }
+
+    fn writes(&self) -> bool {
+        self.validate.is_none()
+    }
+
+    fn preview<'a>(&'a self, _: &'a SessionState) -> Work<'a, Option<LogicalPlan>> {
+        Box::pin(async { Ok(self.load.as_ref().map(|load| load.rows.clone())) })
+    }
+
+    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Outcome> {
+        Box::pin(async move {
+            match (&self.load, self.validate) {
+                (Some(load), Some(limit)) => self.validate(load, limit, driver).await,
+                (Some(load), None) => self.copy(load, driver).await,
+                (None, Some(_)) => Ok(Outcome::default()),
+                (None, None) => Ok(counts(&[0; 3]).into()),
+            }
+        })
+    }
+}

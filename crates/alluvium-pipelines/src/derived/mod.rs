@@ -1,0 +1,75 @@
+//! Streaming tables and materialized views: tables whose rows a stored query derives.
+
+mod aggregates;
+mod create;
+mod delivery;
+mod derivation;
+mod digest;
+mod expectations;
+mod linearity;
+mod materialized;
+mod output;
+mod quarantine;
+mod row_changes;
+mod streaming;
+
+use alluvium_engine::bind::Context;
+use alluvium_engine::command::Bound;
+use alluvium_engine::table::Table;
+use alluvium_error::{Classified, class};
+use alluvium_sql::{CatalogChange, DerivedKind, RelationKind, TableName};
+use datafusion::error::Result;
+
+pub use self::create::bind as bind_create;
+pub(crate) use self::derivation::{DOMAIN, Derivation};
+use self::output::Output;
+use crate::errors;
+
+pub async fn bind_refresh(
+    context: &Context<'_>,
+    name: &TableName,
+    kind: DerivedKind,
+    full: bool,
+) -> Result<Bound> {
+    let (table, derivation) = open(context, name, kind).await?;
+    let output = Output::of(table)?;
+    Ok(match kind {
+        DerivedKind::StreamingTable => streaming::Refresh { output, full }.into(),
+        DerivedKind::MaterializedView => {
+            let reason = full.then_some("FULL was asked for");
+            materialized::bind(context, output, derivation, reason)
+                .await?
+                .into()
+        }
+    })
+}
+
+/// The plain `DROP TABLE` that drops `name`, unless that is a table of another kind.
+pub async fn as_drop_table(
+    context: &Context<'_>,
+    name: &TableName,
+    kind: DerivedKind,
+    if_exists: bool,
+) -> Result<CatalogChange> {
+    match open(context, name, kind).await {
+        Err(error) if !error.is(class::TABLE_OR_VIEW_NOT_FOUND) => Err(error),
+        _ => Ok(CatalogChange::Drop {
+            kind: RelationKind::Table,
+            name: name.clone(),
+            if_exists,
+            purge: false,
+        }),
+    }
+}
+
+async fn open(
+    context: &Context<'_>,
+    name: &TableName,
+    kind: DerivedKind,
+) -> Result<(Table, Derivation)> {
+    let table = context.open(name).await?;
+    match Derivation::of(&table.snapshot)?.filter(|derivation| derivation.kind() == kind) {
+        Some(derivation) => Ok((table, derivation)),
+        None => Err(errors::not_for(kind.keywords(), name, "another kind of table").into()),
+    }
+}

@@ -1,0 +1,266 @@
+//! The table that a refresh writes to. It may not exist yet, and its columns follow the query's.
+
+use std::sync::Arc;
+
+use alluvium_catalog::{Content, Folder, QualifiedName};
+use alluvium_engine::bind::Context;
+use alluvium_engine::command::Driver;
+use alluvium_engine::plan::Sink;
+use alluvium_engine::rules::{Rules, fits_without_loss};
+use alluvium_engine::table::{Table, require_column, schema_of_rows};
+use alluvium_engine::transaction::{Commit, Operation};
+use alluvium_error::Kind;
+use alluvium_log::{
+    Action, DeltaLog, Evolution, Snapshot, StructType, TableDefinition, TableDescriptor,
+};
+use alluvium_spark::{StructMatch, type_name};
+use alluvium_sql::ColumnPath;
+use alluvium_warehouse::TableId;
+use datafusion::error::Result;
+use datafusion::logical_expr::LogicalPlan;
+
+use crate::errors;
+
+#[derive(Clone)]
+pub(super) struct Output {
+    pub id: TableId,
+    pub log: Arc<DeltaLog>,
+    /// `None` until the first commit creates the table.
+    pub base: Option<Arc<Snapshot>>,
+    pub table: Arc<TableDescriptor>,
+    keys: Vec<ColumnPath>,
+    /// Whether `table` was defined anew, and so takes none of the old files.
+    is_new: bool,
+}
+
+impl Output {
+    pub fn of(table: Table) -> Result<Self> {
+        let keys = table.snapshot.clustering_columns()?;
+        Ok(Self {
+            table: Arc::clone(table.descriptor()),
+            id: table.id,
+            log: table.log,
+            base: Some(table.snapshot),
+            keys,
+            is_new: false,
+        })
+    }
+
+    /// Plain files with these columns in the folder of `log`, which is never committed to.
+    pub fn unlogged(log: Arc<DeltaLog>, columns: StructType) -> Result<Self> {
+        Ok(Self {
+            id: TableId::Path(log.location().url().clone()),
+            log,
+            base: None,
+            table: Arc::new(TableDescriptor::unmanaged(columns, Vec::new())?),
+            keys: Vec::new(),
+            is_new: true,
+        })
+    }
+
+    /// The table as it is now.
+    pub async fn reopened(&self) -> Result<Self> {
+        let snapshot = self.log.latest().await?;
+        Self::of(Table {
+            id: self.id.clone(),
+            managed: true,
+            log: Arc::clone(&self.log),
+            snapshot,
+        })
+    }
+
+    /// A table in a new managed folder, or in place of `old`.
+    pub fn define(
+        context: &Context,
+        name: QualifiedName,
+        old: Option<Table>,
+        definition: TableDefinition,
+        keys: Vec<ColumnPath>,
+    ) -> Result<Self> {
+        let warehouse = &context.session.warehouse;
+        let (log, base) = match old {
+            Some(old) => (old.log, Some(old.snapshot)),
+            None => (
+                warehouse.log(&warehouse.catalog()?.new_managed_folder().location)?,
+                None,
+            ),
+        };
+        Self::defined(TableId::Named(name), log, base, definition, keys)
+    }
+
+    fn defined(
+        id: TableId,
+        log: Arc<DeltaLog>,
+        base: Option<Arc<Snapshot>>,
+        definition: TableDefinition,
+        keys: Vec<ColumnPath>,
+    ) -> Result<Self> {
+        let definition = TableDefinition {
+            clustered: !keys.is_empty(),
+            ..definition
+        };
+        let table =
+            TableDescriptor::create(definition, base.as_ref().map(|base| base.table().as_ref()))?;
+        Ok(Self {
+            id,
+            log,
+            base,
+            table: Arc::new(table),
+            keys,
+            is_new: true,
+        })
+    }
+
+    /// For a commit that replaces all rows: the table with exactly these columns.
+    pub fn with_columns(self, schema: StructType) -> Result<Self> {
+        if schema.to_arrow() == *self.table.arrow_schema() {
+            return Ok(self);
+        }
+        let metadata = self.table.metadata();
+        let definition = TableDefinition {
+            schema,
+            partition_columns: metadata.partition_columns.clone(),
+            properties: self.table.stated_properties(),
+            description: metadata.description.clone(),
+            clustered: false,
+        };
+        Self::defined(self.id, self.log, self.base, definition, self.keys)
+    }
+
+    /// For a commit that adds rows: the table with their new columns and fields.
+    pub fn with_room_for(self, rows: &LogicalPlan) -> Result<Self> {
+        let (incoming, mut edit) = (schema_of_rows(rows.schema().as_arrow())?, self.table.edit());
+        let misfit = |reason| Err(errors::stream_schema(&self.id, reason).into());
+        if let Some(lost) = edit
+            .schema
+            .fields
+            .iter()
+            .find(|field| incoming.index_of(&field.name).is_none())
+        {
+            return misfit(format!("they have no column {}", lost.name));
+        }
+        for field in incoming.fields {
+            let Some(index) = edit.schema.index_of(&field.name) else {
+                edit.schema.fields.push(field);
+                continue;
+            };
+            let own = &mut edit.schema.fields[index];
+            own.evolve(
+                &field.data_type,
+                Evolution {
+                    by_position: false,
+                    widens: self.table.config().type_widening,
+                },
+            );
+            let (from, to) = (field.data_type.to_arrow(), own.data_type.to_arrow());
+            if !fits_without_loss(&from, &to) {
+                return misfit(format!(
+                    "{} is {} in them and {} in the table",
+                    field.name,
+                    type_name(&from),
+                    type_name(&to)
+                ));
+            }
+        }
+        if edit.schema == *self.table.schema() {
+            return Ok(self);
+        }
+        let table = Arc::new(edit.finish()?);
+        Ok(Self { table, ..self })
+    }
+
+    pub fn has_keys_of(&self, other: &Self) -> bool {
+        alluvium_spark::same_name(
+            &self.keys.concat().join("."),
+            &other.keys.concat().join("."),
+        )
+    }
+
+    pub fn starts_empty(&self) -> bool {
+        self.is_new
+    }
+
+    pub fn is_redefined(&self) -> bool {
+        self.base
+            .as_ref()
+            .is_none_or(|base| !Arc::ptr_eq(base.table(), &self.table))
+    }
+
+    pub async fn begin(&self, operation: Operation, replaces_rows: bool) -> Result<Commit> {
+        let mut commit = Commit::new(operation, &self.log, self.base.as_ref());
+        if self.is_redefined() {
+            commit.set_table(self.table.as_ref().clone());
+        }
+        if self.is_new && !self.keys.is_empty() {
+            commit.extend([Action::DomainMetadata(self.table.clustering(&self.keys)?)]);
+        }
+        if replaces_rows || self.is_new {
+            commit.remove_all().await?;
+        }
+        Ok(commit)
+    }
+
+    /// The table's rules, and `rows` as it stores them. Columns are matched by name.
+    pub fn store(&self, context: &Context, rows: LogicalPlan) -> Result<(Rules, LogicalPlan)> {
+        let rules = Rules::new(context, &self.table)?.with_clustering(self.keys.clone());
+        let columns = rows
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| require_column(&self.table, field.name()))
+            .collect::<Result<Vec<_>>>()?;
+        let values = rules.store_columns(&rows, columns, StructMatch::ByNameOrNull)?;
+        let stored = rules.project_rows(rows, values)?;
+        Ok((rules, stored))
+    }
+
+    /// Writes the files of `rows`. Returns their actions, the number of rows, and the table with the
+    /// identity values that they took.
+    pub async fn write(
+        &self,
+        context: &Context<'_>,
+        rows: LogicalPlan,
+        driver: &Driver,
+    ) -> Result<(Vec<Action>, u64, Option<TableDescriptor>)> {
+        let (rules, stored) = self.store(context, rows)?;
+        let outcome = driver
+            .write(
+                &Sink::Write(rules.write_spec(self.log.location().url(), &driver.state)?)
+                    .over(stored)?,
+            )
+            .await?;
+        Ok((
+            outcome.actions,
+            outcome.counts.inserted,
+            rules.numbered_table()?,
+        ))
+    }
+
+    /// Gives a table that `first_commit` has just created its name, or else deletes it.
+    pub async fn publish<T>(&self, first_commit: Result<T>, driver: &Driver) -> Result<T> {
+        let (TableId::Named(name), None) = (&self.id, &self.base) else {
+            return first_commit;
+        };
+        let (warehouse, folder) = (
+            &driver.session.warehouse,
+            Folder {
+                location: self.log.location().url().clone(),
+                managed: true,
+            },
+        );
+        let outcome = match first_commit {
+            Ok(outcome) => outcome,
+            Err(error) => return warehouse.discard(&folder).await.and(Err(error)),
+        };
+        match warehouse
+            .catalog()?
+            .create(name, &Content::Delta(folder.clone()), warehouse.now_ms())
+            .await
+        {
+            Err(error) if matches!(error.class().kind(), Kind::AlreadyExists | Kind::NotFound) => {
+                warehouse.discard(&folder).await.and(Err(error.into()))
+            }
+            named => named.map(|()| outcome).map_err(Into::into),
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Cutting a table's history into batches: first the files of one version, then those that each
+//! later commit adds. The files of a version are taken in the order of their paths.
+
+use std::fmt;
+use std::fmt::Display;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use alluvium_engine::table::{Table, files_where};
+use alluvium_error::{Error, class, err};
+use alluvium_log::{Add, FollowedCommit, Snapshot};
+use datafusion::error::{DataFusionError, Result};
+use futures::TryStreamExt;
+use serde::{Deserialize, Deserializer, Serialize, de};
+
+use super::options::{Room, Start};
+use crate::format::{FORMAT, NEWER_FORMAT, decode};
+use crate::{StreamOptions, errors};
+
+/// An offset's number holds its version, a flag, and its count of files.
+const VERSION_SHIFT: u32 = 29;
+const IN_SNAPSHOT: i64 = 1 << (VERSION_SHIFT - 1);
+
+/// How far a stream has read. To keep it, store it through serde, or as the text of `to_string`, which `parse` reads.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Offset {
+    #[serde(deserialize_with = "known_format")]
+    format: u64,
+    table_id: String,
+    /// The version that is read next, of whose files so many are done.
+    pub(crate) version: i64,
+    files_done: usize,
+    /// Whether all files of that version are read, rather than those that its commit added.
+    pub(crate) in_snapshot: bool,
+}
+
+impl Offset {
+    /// A number that grows from batch to batch, and [to resume by](StreamOptions::resume_after_number).
+    /// Unlike the offset, it does not tell one table from another that took its name.
+    pub fn number(&self) -> i64 {
+        self.version << VERSION_SHIFT
+            | if self.in_snapshot { IN_SNAPSHOT } else { 0 }
+            | self.files_done as i64
+    }
+
+    pub(crate) async fn first(table: &Table, start: &Start) -> Result<Self> {
+        let version = match start {
+            Start::After(offset) => return Ok(offset.clone()),
+            Start::AfterNumber(number) => number >> VERSION_SHIFT,
+            Start::Snapshot => table.snapshot.version(),
+            Start::Latest => table.snapshot.version() + 1,
+            Start::Version(version) if *version > table.snapshot.version() + 1 => {
+                table.log.at_version(*version).await?.version()
+            }
+            Start::Version(version) => *version,
+            Start::Timestamp(millis) => table.log.first_version_from(*millis).await?,
+        };
+        let table_id = table.descriptor().metadata().id.clone();
+        let (files_done, in_snapshot) = match start {
+            Start::AfterNumber(number) => (
+                (number & (IN_SNAPSHOT - 1)) as usize,
+                number & IN_SNAPSHOT != 0,
+            ),
+            _ => (0, matches!(start, Start::Snapshot)),
+        };
+        Ok(Self {
+            format: FORMAT,
+            table_id,
+            version,
+            files_done,
+            in_snapshot,
+        })
+    }
+
+    /// Takes the version's next files, and moves on to the next version if they are its last.
+    fn take(&mut self, mut files: Vec<Add>, room: &mut Room) -> Vec<Add> {
+        files.sort_by_cached_key(|file| file.key().into_owned());
+        files.drain(..self.files_done.min(files.len()));
+        let (all, count) = (
+            files.len(),
+            files
+                .iter()
+                .take_while(|file| room.take(file.size.unsigned_abs()))
+                .count(),
+        );
+        files.truncate(count);
+        match count < all {
+            true => self.files_done += count,
+            false => self.next_version(),
+        }
+        files
+    }
+
+    fn next_version(&mut self) {
+        (self.version, self.files_done, self.in_snapshot) = (self.version + 1, 0, false);
+    }
+}
+
+fn known_format<'de, D: Deserializer<'de>>(stored: D) -> Result<u64, D::Error> {
+    match u64::deserialize(stored)? {
+        ..=FORMAT => Ok(FORMAT),
+        _ => Err(de::Error::custom(NEWER_FORMAT)),
+    }
+}
+
+impl fmt::Display for Offset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&serde_json::to_string(self).map_err(|_| fmt::Error)?)
+    }
+}
+
+impl FromStr for Offset {
+    type Err = DataFusionError;
+
+    fn from_str(text: &str) -> Result<Self> {
+        decode(text.as_bytes(), "the offset")
+    }
+}
+
+/// The next part of a table.
+pub(crate) struct Slice {
+    /// The new rows as a table of their own.
+    pub rows: Arc<Snapshot>,
+    pub is_empty: bool,
+    pub end: Offset,
+    /// When its first commit was made.
+    pub since: Option<i64>,
+}
+
+impl Slice {
+    /// With `reads_changes` and outside the snapshot, the slice is the versions before `end`.
+    pub async fn after(table: &Table, start: &Offset, options: &StreamOptions) -> Result<Self> {
+        let (latest, mut end, mut room) =
+            (table.snapshot.version(), start.clone(), Room::of(options));
+        if start.table_id != table.descriptor().metadata().id || start.version > latest + 1 {
+            return Err(source_replaced(&table.id).into());
+        }
+        let (mut files, mut since, mut has_changes) = (Vec::new(), None, false);
+        let mut written_as = Arc::clone(&table.snapshot);
+        if start.in_snapshot {
+            written_as = table.log.at_version(start.version).await.map_err(gone)?;
+            files = end.take(files_where(&written_as, |_| true).await?, &mut room);
+        }
+        let mut commits = table
+            .log
+            .follow(end.version..=if start.in_snapshot { -1 } else { latest });
+        while room.is_left()
+            && let Some(commit) = commits.try_next().await.map_err(gone)?
+        {
+            // The batch so far is delivered first: it has one schema, and holds nothing back.
+            let refusal = refusal(table, &commit, end.version, options);
+            if (commit.redefines_table || refusal.is_some()) && (has_changes || !files.is_empty()) {
+                break;
+            }
+            refusal.map_or(Ok(()), Err)?;
+            let before = files.len();
+            if options.reads_changes {
+                let sizes = commit
+                    .added
+                    .iter()
+                    .map(|file| file.size.unsigned_abs())
+                    .chain(std::iter::repeat_n(0, commit.removed_files));
+                has_changes |= sizes.filter(|size| room.take(*size)).count() > 0;
+                end.next_version();
+            } else if commit.removed_files > 0 {
+                end.next_version();
+            } else {
+                files.extend(end.take(commit.added, &mut room));
+            }
+            since = since.or(commit
+                .info
+                .timestamp
+                .filter(|_| has_changes || files.len() > before));
+        }
+        let last_read = end.version - i64::from(end.files_done == 0);
+        if !start.in_snapshot && !files.is_empty() && last_read < latest {
+            written_as = table.log.at_version(last_read).await.map_err(gone)?;
+        }
+        let descriptor = Some(table.descriptor())
+            .filter(|newest| written_as.table().is_readable_as(newest))
+            .unwrap_or(written_as.table());
+        let is_empty = files.is_empty() && !has_changes;
+        let rows = Snapshot::detached(table.log.location().clone(), Arc::clone(descriptor), files)?;
+        Ok(Self {
+            rows: Arc::new(rows),
+            is_empty,
+            end,
+            since,
+        })
+    }
+}
+
+/// Why the stream cannot go past this commit.
+fn refusal(
+    table: &Table,
+    commit: &FollowedCommit,
+    version: i64,
+    options: &StreamOptions,
+) -> Option<Error> {
+    let replaces = commit.info.operation.as_deref().is_some_and(|name| {
+        name.contains("REPLACE") && !name.contains("COLUMNS") || name == "CLONE"
+    });
+    if replaces && version > 0 {
+        return Some(source_replaced(&table.id));
+    }
+    (commit.removed_files > 0 && !options.reads_changes && !options.skips_change_commits).then(
+        || {
+            err!(
+                DELTA_SOURCE_TABLE_IGNORE_CHANGES,
+                "rows of {} were updated or deleted in version {version}, and a stream takes only \
+                 appends; pass over such commits with the option skipChangeCommits, or start \
+                 again with a FULL refresh",
+                table.id
+            )
+        },
+    )
+}
+
+fn gone(error: Error) -> DataFusionError {
+    let is_gone = error.is(class::DELTA_VERSION_NOT_FOUND)
+        || error.is(class::DELTA_VERSIONS_NOT_CONTIGUOUS)
+        || alluvium_log::errors::is_absent(&error);
+    match is_gone {
+        true => errors::source_gone(&error).into(),
+        false => error.into(),
+    }
+}
+
+fn source_replaced(source: impl Display) -> Error {
+    err!(
+        DIFFERENT_DELTA_TABLE_READ_BY_STREAMING_SOURCE,
+        "{source} was replaced since the stream last read it; start again with a FULL refresh"
+    )
+}

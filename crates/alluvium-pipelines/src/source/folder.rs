@@ -1,0 +1,200 @@
+//! A folder of plain files as the source of a streaming table.
+
+use alluvium_engine::Work;
+use alluvium_engine::bind::Context;
+use alluvium_engine::bind::files::{format_named, open};
+use alluvium_engine::rules::fits_without_loss;
+use alluvium_engine::table::schema_of_rows;
+use alluvium_files::{Purpose, ReadOptions, Retyped};
+use alluvium_log::{Evolution, StructType, TableLocation};
+use alluvium_spark::{Relation, StructMatch, store_assign};
+use alluvium_sql::Properties;
+use alluvium_warehouse::folders;
+use arrow::datatypes::Schema;
+use datafusion::common::{Column, ScalarValue};
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, lit};
+
+use super::ledger::{EMPTY, Ledger};
+use super::options::Room;
+use super::{Increment, Position, SCAN_PREFIX, StreamSource, files};
+use crate::format::OTHER_FOLDER;
+use crate::{StreamOptions, errors};
+
+pub(super) struct FolderSource {
+    pub path: String,
+    pub options: Properties,
+    /// The streaming table's own folder, which holds the ledgers.
+    pub ledgers: TableLocation,
+}
+
+impl StreamSource for FolderSource {
+    fn name(&self) -> String {
+        self.path.clone()
+    }
+
+    fn plan<'a>(
+        &'a self,
+        context: &'a Context<'a>,
+        start: Option<&'a Position>,
+    ) -> Work<'a, Increment> {
+        Box::pin(self.new_files(context, start))
+    }
+}
+
+impl FolderSource {
+    async fn new_files(
+        &self,
+        context: &Context<'_>,
+        start: Option<&Position>,
+    ) -> Result<Increment> {
+        let (path, mut options) = (&self.path, self.options.clone());
+        let (mut id, known_format, mut columns) = match start.cloned() {
+            Some(Position::Files {
+                ledger,
+                format,
+                columns,
+            }) => (ledger, Some(format), columns),
+            _ => (EMPTY, None, StructType::default()),
+        };
+        let mut take = |names: &[&str]| -> Properties {
+            options
+                .extract_if(.., |(key, _)| {
+                    names.iter().any(|name| key.eq_ignore_ascii_case(name))
+                })
+                .collect()
+        };
+        let limits = StreamOptions::parse(
+            context,
+            &take(&["maxFilesPerTrigger", "maxBytesPerTrigger"]),
+        )?;
+        let (format, pattern) = (
+            take(&["format"]).pop().map(|(_, name)| name),
+            take(&["pathGlobFilter", "fileNamePattern"]).pop(),
+        );
+        let mut list = files::list(context, path).await?;
+        pattern
+            .map(|(_, pattern)| list.retain_named(&pattern))
+            .transpose()?;
+        let format = format
+            .or(known_format)
+            .map_or_else(|| list.format(), |name| format_named(&name))?;
+        list.retain_format(format);
+        let mut options = ReadOptions::new(format, &options, context.env.time_zone)?;
+        if list.files.is_empty() && columns.fields.is_empty() && options.schema.is_none() {
+            return Err(alluvium_files::errors::no_columns(path).into());
+        }
+        let (ledger, name_of) = (
+            Ledger::open(&self.ledgers, id).await?,
+            files::ledger_names(&list),
+        );
+        let mut room = Room::of(&limits);
+        // Format 1 does not say where a relative path starts, but the ledger tells what was read.
+        if context.paths.depends_on_current_folder(path) && id != EMPTY {
+            let (folder, loaded) = (folders::real_url(list.folder.url()), ledger.files());
+            if !loaded.iter().any(|file| file.starts_with(folder.as_str())) {
+                return Err(errors::invalid_path(folder, OTHER_FOLDER));
+            }
+        }
+        let warning = files::retain_new(&mut list, &ledger);
+        let waiting = list.files.len();
+        list.files.retain(|file| room.take(file.object.size));
+        let (has_rows, has_more) = (!list.files.is_empty(), list.files.len() < waiting);
+        let times = list.files.iter().map(|file| file.object.last_modified);
+        let (since, mut new_ledger) = (times.min().map(|time| time.timestamp_millis()), None);
+        if has_rows {
+            let longer = ledger.with(list.files.iter().map(name_of).collect());
+            id = longer.id;
+            // Only with a batch, so that a watch does not repeat it in every round.
+            warning
+                .into_iter()
+                .for_each(|text| context.session.warn(text));
+            new_ledger = Some(longer);
+        }
+        if list.files.is_empty() && options.schema.is_none() {
+            options.schema = Some(columns.to_arrow().fields().clone());
+        }
+        options.text_columns = columns
+            .fields
+            .iter()
+            .map(|field| field.name.clone())
+            .collect();
+        let relation = open(context, format!("{SCAN_PREFIX}{path}"), list, options).await?;
+        let found = relation.plan.schema().fields().iter();
+        let shown = found.filter(|field| !relation.hidden.contains(field.name()));
+        for field in schema_of_rows(&Schema::new(shown.cloned().collect::<Vec<_>>()))?.fields {
+            match columns.index_of(&field.name) {
+                Some(index) => columns.fields[index].evolve(
+                    &field.data_type,
+                    Evolution {
+                        by_position: false,
+                        widens: false,
+                    },
+                ),
+                None => columns.fields.push(field),
+            }
+        }
+        Ok(Increment {
+            rows: with_columns(context, relation, &columns)?,
+            end: Position::Files {
+                ledger: id,
+                format: format.name().to_owned(),
+                columns,
+            },
+            ledger: new_ledger,
+            has_rows,
+            has_more,
+            since,
+        })
+    }
+}
+
+/// The rows in the columns that the files have had so far, whichever of them these files have.
+fn with_columns(context: &Context, relation: Relation, columns: &StructType) -> Result<Relation> {
+    let found = relation.plan.schema().fields().iter();
+    let types: Vec<_> = found
+        .map(|field| Some(columns.field(field.name())?.data_type.to_arrow()))
+        .collect();
+    let rows = Retyped::new(relation.plan, &types, Purpose::LoadAsInferred)?.into_plan()?;
+    let (schema, mut values) = (rows.schema().clone(), Vec::new());
+    let find = |name: &str| {
+        schema
+            .iter()
+            .find(|(_, field)| alluvium_spark::same_name(field.name(), name))
+    };
+    for field in columns.to_arrow().fields() {
+        let value = match find(field.name()) {
+            None => lit(ScalarValue::try_from(field.data_type())?),
+            Some((_, found))
+                if !found.data_type().is_string()
+                    && !fits_without_loss(found.data_type(), field.data_type()) =>
+            {
+                let change = format!(
+                    "{} is {} in the new files",
+                    field.name(),
+                    alluvium_spark::type_name(found.data_type())
+                );
+                return Err(errors::stream_schema("the files before them", change).into());
+            }
+            Some(found) => store_assign(
+                found.into(),
+                found.1.data_type(),
+                field,
+                StructMatch::ByNameOrNull,
+                context.env.time_zone,
+            )?,
+        };
+        values.push(value.alias(field.name()));
+    }
+    values.extend(
+        relation
+            .hidden
+            .iter()
+            .filter_map(|name| find(name))
+            .map(|hidden| Expr::Column(Column::from(hidden))),
+    );
+    Ok(Relation {
+        plan: LogicalPlanBuilder::from(rows).project(values)?.build()?,
+        hidden: relation.hidden,
+    })
+}

@@ -1,0 +1,118 @@
+//! The streams in a streaming table's query. Binding the query takes one batch from each.
+
+use std::collections::BTreeMap;
+
+use alluvium_engine::Work;
+use alluvium_engine::bind::table_functions::read_files_arguments;
+use alluvium_engine::bind::{Context, Found, Streams};
+use alluvium_log::TableLocation;
+use alluvium_spark::Relation;
+use alluvium_sql::{Properties, TableName, ast};
+use datafusion::error::Result;
+use futures::lock::Mutex;
+
+use super::folder::FolderSource;
+use super::ledger::NewLedger;
+use super::table::TableSource;
+use super::{Position, StreamSource};
+use crate::errors;
+
+#[derive(Default)]
+pub(crate) struct Taken {
+    /// By the source's full name or path.
+    pub positions: BTreeMap<String, Position>,
+    pub ledgers: Vec<NewLedger>,
+    pub has_rows: bool,
+    /// Whether a limit kept more from being taken.
+    pub has_more: bool,
+    /// When the oldest of the commits or files was made.
+    pub since: Option<i64>,
+    /// What each source was read with, as one position cannot serve two ways of reading.
+    readings: BTreeMap<String, (Properties, Relation)>,
+}
+
+pub(crate) struct Inputs {
+    /// The streaming table's own folder, which holds the ledgers.
+    table: TableLocation,
+    start: BTreeMap<String, Position>,
+    taken: Mutex<Taken>,
+}
+
+impl Inputs {
+    pub fn new(table: &TableLocation, start: BTreeMap<String, Position>) -> Self {
+        Self {
+            table: table.clone(),
+            start,
+            taken: Mutex::default(),
+        }
+    }
+
+    pub async fn taken(&self) -> Taken {
+        std::mem::take(&mut *self.taken.lock().await)
+    }
+
+    /// The source that `STREAM name` or `STREAM name(args)` stands for, and all its options.
+    async fn source(
+        &self,
+        context: &Context<'_>,
+        name: &TableName,
+        args: Option<&ast::TableFunctionArgs>,
+        options: &Properties,
+    ) -> Result<(Box<dyn StreamSource>, Properties)> {
+        match args {
+            Some(args) if name.to_string().eq_ignore_ascii_case("read_files") => {
+                let (path, own) = read_files_arguments(context, &args.args)?;
+                let options = [own, options.clone()].concat();
+                let source = FolderSource {
+                    path,
+                    options: options.clone(),
+                    ledgers: self.table.clone(),
+                };
+                Ok((Box::new(source), options))
+            }
+            None if let found @ Found::Delta { .. } = context.find(name).await? => {
+                let table = context.open_found(name, found).await?;
+                let source = TableSource {
+                    table,
+                    options: options.clone(),
+                };
+                Ok((Box::new(source), options.clone()))
+            }
+            _ => Err(errors::cannot_stream(format!(
+                "{name} is neither a Delta table nor read_files"
+            ))
+            .into()),
+        }
+    }
+}
+
+impl Streams for Inputs {
+    fn relation<'a>(
+        &'a self,
+        context: &'a Context<'a>,
+        name: &'a TableName,
+        args: Option<&'a ast::TableFunctionArgs>,
+        options: &'a Properties,
+    ) -> Work<'a, Relation> {
+        Box::pin(async move {
+            let (source, options) = self.source(context, name, args, options).await?;
+            let (name, taken) = (source.name(), &mut *self.taken.lock().await);
+            match taken.readings.get(&name) {
+                Some((known, rows)) if *known == options => return Ok(rows.clone()),
+                Some(_) => {
+                    let reason = format!("{name} is streamed twice, with different options");
+                    return Err(errors::cannot_stream(reason).into());
+                }
+                None => {}
+            }
+            let next = source.plan(context, self.start.get(&name)).await?;
+            taken.has_rows |= next.has_rows;
+            taken.has_more |= next.has_more;
+            taken.since = taken.since.into_iter().chain(next.since).min();
+            taken.ledgers.extend(next.ledger);
+            taken.positions.insert(name.clone(), next.end);
+            taken.readings.insert(name, (options, next.rows.clone()));
+            Ok(next.rows)
+        })
+    }
+}

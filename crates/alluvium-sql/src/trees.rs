@@ -1,0 +1,103 @@
+//! Syntax trees for callers that build a statement rather than parse one. A name or a value that
+//! is given here is never read as SQL.
+
+use sqlparser::ast::{
+    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, Query, TableAlias, TableFactor,
+    TableFunctionArgs, Value,
+};
+
+use crate::parser;
+
+pub fn integer(value: i64) -> Expr {
+    Expr::value(Value::Number(value.to_string(), false))
+}
+
+pub fn string(value: impl Into<String>) -> Expr {
+    Expr::value(Value::SingleQuotedString(value.into()))
+}
+
+/// A name of one or more parts.
+pub fn name(parts: &[String]) -> Expr {
+    match parts {
+        [only] => Expr::Identifier(quoted(only)),
+        _ => Expr::CompoundIdentifier(parts.iter().map(|part| quoted(part)).collect()),
+    }
+}
+
+pub fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
+    Expr::BinaryOp {
+        left: Box::new(left),
+        op,
+        right: Box::new(right),
+    }
+}
+
+/// That all `conditions` hold. `None` if there are none.
+pub fn all(conditions: Vec<Expr>) -> Option<Expr> {
+    // The parentheses are for the history, which shows the condition as text.
+    let is_alone = conditions.len() == 1;
+    let terms = conditions.into_iter().map(|term| match is_alone {
+        true => term,
+        false => Expr::Nested(Box::new(term)),
+    });
+    terms.reduce(|left, right| binary(left, BinaryOperator::And, right))
+}
+
+/// `name [AS alias]` in `FROM`.
+pub fn table(name: &str, alias: Option<&str>) -> TableFactor {
+    factor(name, None, alias)
+}
+
+/// `name(arguments)` in `FROM`.
+pub fn table_function(name: &str, arguments: impl IntoIterator<Item = Expr>) -> TableFactor {
+    let unnamed = |value| FunctionArg::Unnamed(FunctionArgExpr::Expr(value));
+    let args = arguments.into_iter().map(unnamed).collect();
+    factor(
+        name,
+        Some(TableFunctionArgs {
+            args,
+            settings: None,
+        }),
+        None,
+    )
+}
+
+/// `SELECT * FROM relation`
+pub fn select_all(relation: TableFactor) -> Box<Query> {
+    Box::new(Query {
+        with: None,
+        body: parser::select_all(relation),
+        order_by: None,
+        limit_clause: None,
+        fetch: None,
+        locks: Vec::new(),
+        for_clause: None,
+        settings: None,
+        format_clause: None,
+        pipe_operators: Vec::new(),
+    })
+}
+
+fn factor(name: &str, args: Option<TableFunctionArgs>, alias: Option<&str>) -> TableFactor {
+    TableFactor::Table {
+        name: vec![quoted(name)].into(),
+        alias: alias.map(|alias| TableAlias {
+            explicit: true,
+            name: quoted(alias),
+            columns: Vec::new(),
+            at: None,
+        }),
+        args,
+        with_hints: Vec::new(),
+        version: None,
+        with_ordinality: false,
+        partitions: Vec::new(),
+        json_path: None,
+        sample: None,
+        index_hints: Vec::new(),
+    }
+}
+
+fn quoted(name: &str) -> Ident {
+    Ident::with_quote('`', name)
+}

@@ -1,0 +1,120 @@
+//! Which settings are secret, and their removal from what a user gets to see.
+
+use std::sync::LazyLock;
+
+use alluvium_error::bail;
+use alluvium_sql::{Alteration, CatalogChange, Statement};
+use datafusion::error::Result;
+use object_store::Error as StoreError;
+use regex::Regex;
+
+use super::names::is_setting;
+use super::options::Config;
+
+const REDACTED: &str = "*********(redacted)";
+
+fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("a valid pattern")
+}
+
+static SECRET_WORD: LazyLock<Regex> = LazyLock::new(|| {
+    regex(
+        r"(?i)secret|password|token|(access|account|master|sas|private)[._]?key|connection_string|customer_key|encryption\.key",
+    )
+});
+/// A password or a signature in a URL.
+static IN_URL: LazyLock<Regex> = LazyLock::new(|| regex(r"\b[^/\s:@]+:[^/\s@]+@|\bsig=[^&\s]+"));
+
+/// Whether a key is that of a store's secret.
+pub fn is_secret(key: &str) -> bool {
+    is_setting(key) && SECRET_WORD.is_match(key)
+}
+
+/// A setting's value as output may have it. As in Spark, a word in its key or value hides it.
+pub fn shown<'a>(key: &str, value: &'a str) -> &'a str {
+    let in_url = is_setting(key) && IN_URL.is_match(value);
+    match in_url || SECRET_WORD.is_match(key) || SECRET_WORD.is_match(value) {
+        true => REDACTED,
+        false => value,
+    }
+}
+
+/// The name of a secret that `sql` seems to spell out, even if it does not parse.
+pub fn secret_in(sql: &str) -> Option<&str> {
+    static WORD: LazyLock<Regex> = LazyLock::new(|| regex(r"[\w.]+"));
+    // A connection string without quotes falls apart into statements.
+    static PART: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"(?i)\b(AccountKey|SharedAccessSignature)="));
+    let key = WORD.find_iter(sql).find(|word| is_secret(word.as_str()));
+    Some(key.or_else(|| PART.captures(sql)?.get(1))?.as_str())
+}
+
+/// Refuses a statement that would put a secret into a table's log or the catalog.
+pub fn check_records_no_secret(statement: &Statement) -> Result<()> {
+    let lists = match statement {
+        Statement::CreateTable(create) => vec![&create.properties, &create.options],
+        Statement::CreateView(create) => vec![&create.properties],
+        Statement::AlterTable(alter) => match &alter.change {
+            Alteration::SetProperties(properties) => vec![properties],
+            _ => Vec::new(),
+        },
+        Statement::Catalog(
+            CatalogChange::CreateNamespace { properties, .. }
+            | CatalogChange::SetNamespaceProperties(_, properties),
+        ) => vec![properties],
+        _ => Vec::new(),
+    };
+    match lists.into_iter().flatten().find(|(key, _)| is_secret(key)) {
+        Some((key, _)) => bail!(
+            UNSUPPORTED_FEATURE,
+            "{key} would be recorded for all to read; give it by SET or in the environment"
+        ),
+        None => Ok(()),
+    }
+}
+
+/// Whether a path is a URL with a signature in its query, whose `?` is thus no wildcard.
+pub fn is_signed(path: &str) -> bool {
+    static SIGNED: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"(?i)://.*[?&](sig|[\w-]*signature)="));
+    SIGNED.is_match(path)
+}
+
+/// What a store's errors must not show. Servers quote requests in their answers.
+#[derive(Clone)]
+pub(super) struct Secrets(Vec<String>);
+
+impl Secrets {
+    pub fn of(config: &Config) -> Self {
+        // A shorter text would also be found where it stands for something else.
+        const SHORTEST: usize = 6;
+        let secrets = config
+            .iter()
+            .filter(|(key, value)| is_secret(key) && value.len() >= SHORTEST);
+        Self(secrets.map(|(_, value)| value.clone()).collect())
+    }
+
+    pub fn scrub(&self, mut error: StoreError) -> StoreError {
+        use StoreError::*;
+        if let Generic { source, .. }
+        | NotFound { source, .. }
+        | NotSupported { source }
+        | AlreadyExists { source, .. }
+        | Precondition { source, .. }
+        | NotModified { source, .. }
+        | PermissionDenied { source, .. }
+        | Unauthenticated { source, .. } = &mut error
+        {
+            let text = source.to_string();
+            let clean = self
+                .0
+                .iter()
+                .fold(text.clone(), |text, secret| text.replace(secret, REDACTED));
+            let clean = IN_URL.replace_all(&clean, REDACTED);
+            if clean != text {
+                *source = clean.into();
+            }
+        }
+        error
+    }
+}

@@ -1,0 +1,72 @@
+//! Hands each statement to the module that knows it.
+
+use alluvium_commands::{ddl, dml, inspect, maintain};
+use alluvium_engine::bind::{Context, LoadedRelations, Request};
+use alluvium_engine::command::{Bound, plan_statement};
+use alluvium_pipelines::{copy_into, derived};
+use alluvium_spark::plain_intervals;
+use alluvium_sql::{Pipeline, Statement};
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+
+use crate::errors;
+
+/// Binds `statement` to the newest version of each table that it names. Nothing runs yet.
+pub(crate) async fn plan(
+    state: &SessionState,
+    statement: Statement,
+    request: Request,
+) -> Result<LogicalPlan> {
+    plan_statement(
+        state,
+        statement,
+        request,
+        |context, relations, statement| Box::pin(bind(context, relations, statement)),
+    )
+    .await
+}
+
+async fn bind(
+    context: &Context<'_>,
+    relations: &LoadedRelations,
+    statement: &Statement,
+) -> Result<Bound> {
+    use Statement as S;
+    Ok(match statement {
+        S::Query(query) => Bound::Rows(plain_intervals(context.binder(relations).query(query)?)?),
+        S::Show(sql) => Bound::Rows(inspect::show(context, sql).await?),
+        S::Describe(sql) => Bound::Rows(inspect::describe(context, relations, sql).await?),
+        S::Insert(sql) => dml::insert::bind(context, relations, sql).await?,
+        S::Delete(sql) => dml::delete::bind(context, relations, sql).await?.into(),
+        S::Update(sql) => dml::update::bind(context, relations, sql).await?.into(),
+        S::Merge(sql) => dml::merge::bind(context, relations, sql).await?.into(),
+        S::Truncate(table) => dml::truncate::bind(context, table).await?.into(),
+        S::Export(sql) => dml::export::bind(context, relations, sql)?.into(),
+        S::CreateTable(sql) => ddl::create::bind(context, relations, sql).await?,
+        S::AlterTable(sql) => ddl::alter::bind(context, sql).await?,
+        S::CreateView(sql) => ddl::view::bind(context, sql).await?.into(),
+        S::Catalog(sql) => ddl::catalog::bind(context, sql)?,
+        S::Use(sql) => ddl::catalog::bind_use(context, sql).await?.into(),
+        S::Set(sql) => ddl::set::Set(sql.clone()).into(),
+        S::SetTimeZone(sql) => ddl::set::bind_time_zone(sql)?.into(),
+        S::Reset(sql) => ddl::set::Reset(sql.key.clone()).into(),
+        S::Maintain(table, sql) => maintain::bind(context, table, sql).await?,
+        S::Pipeline(sql) => match sql.as_ref() {
+            Pipeline::CopyInto(sql) => copy_into::bind(context, sql).await?.into(),
+            Pipeline::Create(sql) => derived::bind_create(context, sql).await?,
+            Pipeline::Refresh { kind, name, full } => {
+                derived::bind_refresh(context, name, *kind, *full).await?
+            }
+            Pipeline::Drop {
+                kind,
+                name,
+                if_exists,
+            } => {
+                let drop = derived::as_drop_table(context, name, *kind, *if_exists).await?;
+                ddl::catalog::bind(context, &drop)?
+            }
+        },
+        S::Explain { .. } => return Err(errors::unsupported("EXPLAIN of EXPLAIN")),
+    })
+}
