@@ -94,7 +94,10 @@ fn refused(name: &str, error: Error) -> Error {
     let line = error.place().map_or(1, |place| place.line);
     Error::new(
         error.class(),
-        format!("{} (line {line})\nThe notebook is {name}.", error.message()),
+        format!(
+            "{} (line {line}, column 1)\nThe notebook is {name}.",
+            error.message()
+        ),
     )
 }
 

@@ -202,7 +202,7 @@ classes! {
     EXPECTATION_VIOLATION: Data, "23513";
     EXPECT_TABLE_NOT_VIEW: Statement, "42809";
     FAILED_FUNCTION_CALL: Statement, "38000";
-    FAILED_READ_FILE: Damaged, "KD001" {
+    FAILED_READ_FILE: Environment, "KD001" {
         FILE_NOT_EXIST,
         NO_HINT,
         PARQUET_COLUMN_DATA_TYPE_MISMATCH,
@@ -337,6 +337,7 @@ classes! {
     ORDER_BY_POS_OUT_OF_RANGE: Statement, "42805";
     OUTPUT_CLOSED: Environment, "58030";
     OUTPUT_FAILED: Environment, "58030";
+    PARAMETERS_PARTLY_APPLIED: Environment, "40003";
     PARAMETER_COUNT_MISMATCH: Statement, "07001";
     PARQUET_TYPE_ILLEGAL: Statement, "42846";
     PARSE_EMPTY_STATEMENT: Statement, "42617";

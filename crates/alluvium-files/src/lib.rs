@@ -38,20 +38,24 @@ pub use warnings::Warnings;
 
 /// Fails if two fields at any depth differ in case alone, as no name could tell them apart.
 fn check_names(fields: &[&Field]) -> Result<()> {
-    if let Some(field) = fields
-        .iter()
-        .duplicates_by(|field| field.name().to_lowercase())
-        .next()
-    {
-        bail!(
-            COLUMN_ALREADY_EXISTS,
-            "the column {} is named twice",
-            field.name()
-        );
-    }
+    check_distinct(fields.iter().copied())?;
     fields.iter().try_for_each(|field| match field.data_type() {
         DataType::Struct(inner) => check_names(&inner.iter().map(AsRef::as_ref).collect_vec()),
         DataType::List(inner) | DataType::Map(inner, _) => check_names(&[inner]),
         _ => Ok(()),
     })
+}
+
+fn check_distinct<'a>(fields: impl IntoIterator<Item = &'a Field>) -> Result<()> {
+    let mut twins = fields
+        .into_iter()
+        .duplicates_by(|field| field.name().to_lowercase());
+    match twins.next() {
+        Some(field) => bail!(
+            COLUMN_ALREADY_EXISTS,
+            "the column {} is named twice",
+            field.name()
+        ),
+        None => Ok(()),
+    }
 }

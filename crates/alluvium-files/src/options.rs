@@ -42,7 +42,8 @@ impl Unread {
         expected: &'static str,
         parse: impl Fn(&str) -> Option<T>,
     ) -> Result<Option<T>> {
-        let parse = |value: String| parse(&value).ok_or(invalid_option(names[0], value, expected));
+        let parse =
+            |value: String| parse(&value).ok_or_else(|| invalid_option(names[0], value, expected));
         Ok(self.text(names).map(parse).transpose()?)
     }
 

@@ -4,7 +4,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use alluvium_error::{Error, bail, err};
+use alluvium_error::{Error, err};
 use alluvium_log::{
     Add, DataType, FileLocation, Snapshot, StructField, StructType, TableDescriptor, encode_path,
     parse_partition_values,
@@ -15,7 +15,6 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
 use datafusion_datasource_parquet::Int96Coercer;
 use futures::{StreamExt, TryStreamExt, stream};
-use itertools::Itertools;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::{LogicalType, TimeUnit as ParquetTimeUnit};
@@ -214,18 +213,7 @@ async fn describe(
     let instants = Int96Coercer::new(stored, &columns, &TimeUnit::Microsecond)
         .with_timezone(Some("UTC".into()))
         .coerce();
-    if let Some(field) = columns
-        .fields()
-        .iter()
-        .duplicates_by(|field| field.name().to_lowercase())
-        .next()
-    {
-        bail!(
-            COLUMN_ALREADY_EXISTS,
-            "the column {} is named twice",
-            field.name()
-        );
-    }
+    crate::check_distinct(columns.fields().iter().map(AsRef::as_ref))?;
     let schema = StructType::nullable_from_arrow(instants.as_ref().unwrap_or(&columns))?;
     let schema = schema.with_spark_types(footer.file_metadata());
     let add = to_add(file);
@@ -237,13 +225,13 @@ async fn describe(
         false => add.with_num_records(footer.file_metadata().num_rows()),
     };
     let refusal = stored.columns().iter().find_map(|column| {
+let stored = unportable_type(column.logical_type_ref()?)?;
         Some(err!(
             PARQUET_TYPE_ILLEGAL,
-            "column `{}` of {} is stored as {}, which other engines cannot read in a Delta table; \
+            "column `{}` of {} is stored as {stored}, which other engines cannot read in a Delta table; \
              copy the rows with CREATE TABLE ... AS SELECT instead",
             column.path().string(),
-            list.url(&file.name),
-            unportable_type(column.logical_type_ref()?)?
+            list.url(&file.name)
         ))
     });
     Ok((add, schema, refusal))

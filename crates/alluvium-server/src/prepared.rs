@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use alluvium::front_end::Planned;
 use alluvium::{DeltaSessionExt, Description};
-use alluvium_error::err;
+use alluvium_error::{Error, class, err};
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
 use arrow::ipc::writer::IpcWriteOptions;
@@ -193,14 +193,33 @@ fn check_row_count(rows: usize, insert: &RowInsert, gate: &Gate) -> Result<()> {
     )))
 }
 
-/// Each run commits by itself, so the client must learn how far it got.
+/// Each run commits by itself, so the client must learn how far it got. After the first, it must
+/// not be told to try again.
 fn after_runs(runs: usize, error: &Status) -> Status {
-    let done = match runs {
-        0 => String::new(),
-        _ => format!(
-            " (row {} of the parameters; those before it were applied)",
-            runs + 1
-        ),
-    };
-    Status::new(error.code(), format!("{}{done}", error.message()))
+    if runs == 0 {
+        return error.clone();
+    }
+    let (cause, row) = (error.message(), runs + 1);
+    let message = format!("{cause} (row {row} of the parameters; those before it were applied)");
+    match Error::from_wire(cause).is_some_and(|cause| cause.class().is_retryable()) {
+        true => status(Error::new(class::PARAMETERS_PARTLY_APPLIED, message)),
+        false => Status::new(error.code(), message),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tonic::Code;
+
+    use super::*;
+
+    #[test]
+    fn a_conflict_invites_a_retry_only_while_no_row_was_applied() {
+        let conflict = status(err!(DELTA_CONCURRENT_APPEND, "lost"));
+        assert_eq!(after_runs(0, &conflict).code(), Code::Aborted);
+        let later = after_runs(2, &conflict);
+        assert_ne!(later.code(), Code::Aborted);
+        assert!(later.message().starts_with("[PARAMETERS_PARTLY_APPLIED]"));
+        assert!(later.message().contains("row 3"));
+    }
 }

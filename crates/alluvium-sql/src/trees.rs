@@ -2,8 +2,8 @@
 //! is given here is never read as SQL.
 
 use sqlparser::ast::{
-    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, Query, TableAlias, TableFactor,
-    TableFunctionArgs, Value,
+    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Query, TableAlias,
+    TableFactor, TableFunctionArgs, Value,
 };
 
 use crate::parser;
@@ -45,48 +45,34 @@ pub fn all(conditions: Vec<Expr>) -> Option<Expr> {
 
 /// `name [AS alias]` in `FROM`.
 pub fn table(name: &str, alias: Option<&str>) -> TableFactor {
-    factor(name, None, alias)
+    let alias = alias.map(|alias| TableAlias {
+        explicit: true,
+        name: quoted(alias),
+        columns: Vec::new(),
+        at: None,
+    });
+    reference(vec![quoted(name)].into(), None, alias)
 }
 
 /// `name(arguments)` in `FROM`.
 pub fn table_function(name: &str, arguments: impl IntoIterator<Item = Expr>) -> TableFactor {
-    let unnamed = |value| FunctionArg::Unnamed(FunctionArgExpr::Expr(value));
-    let args = arguments.into_iter().map(unnamed).collect();
-    factor(
-        name,
-        Some(TableFunctionArgs {
-            args,
-            settings: None,
-        }),
-        None,
-    )
+    reference(vec![quoted(name)].into(), Some(unnamed(arguments)), None)
 }
 
 /// `SELECT * FROM relation`
 pub fn select_all(relation: TableFactor) -> Box<Query> {
-    Box::new(Query {
-        with: None,
-        body: parser::select_all(relation),
-        order_by: None,
-        limit_clause: None,
-        fetch: None,
-        locks: Vec::new(),
-        for_clause: None,
-        settings: None,
-        format_clause: None,
-        pipe_operators: Vec::new(),
-    })
+    parser::plain_query(parser::select_all(relation))
 }
 
-fn factor(name: &str, args: Option<TableFunctionArgs>, alias: Option<&str>) -> TableFactor {
+/// A table reference with no other clause.
+pub(crate) fn reference(
+    name: ObjectName,
+    args: Option<TableFunctionArgs>,
+    alias: Option<TableAlias>,
+) -> TableFactor {
     TableFactor::Table {
-        name: vec![quoted(name)].into(),
-        alias: alias.map(|alias| TableAlias {
-            explicit: true,
-            name: quoted(alias),
-            columns: Vec::new(),
-            at: None,
-        }),
+        name,
+        alias,
         args,
         with_hints: Vec::new(),
         version: None,
@@ -95,6 +81,14 @@ fn factor(name: &str, args: Option<TableFunctionArgs>, alias: Option<&str>) -> T
         json_path: None,
         sample: None,
         index_hints: Vec::new(),
+    }
+}
+
+pub(crate) fn unnamed(arguments: impl IntoIterator<Item = Expr>) -> TableFunctionArgs {
+    let unnamed = |value| FunctionArg::Unnamed(FunctionArgExpr::Expr(value));
+    TableFunctionArgs {
+        args: arguments.into_iter().map(unnamed).collect(),
+        settings: None,
     }
 }
 

@@ -33,11 +33,11 @@ enum Step {
 
 type LineEditor = Editor<SqlHelper, DefaultHistory>;
 
-/// Call this before the session starts: it replaces any handler of Ctrl-C that is there already.
 fn terminal_failed(cause: ReadlineError) -> DataFusionError {
     err!(TERMINAL_FAILED, "Cannot use the terminal: {cause}").into()
 }
 
+/// Call this before the session starts: it replaces any handler of Ctrl-C that is there already.
 pub fn editor() -> Result<LineEditor> {
     let config = Config::builder()
         // Prompts go to the terminal even when results are redirected.

@@ -93,7 +93,7 @@ impl Marks {
                 let file = self
                     .files
                     .get(id as usize)
-                    .ok_or(errors::invalid_change())?;
+                    .ok_or_else(errors::invalid_change)?;
                 let (_, marks) = locked.get_or_insert_with(|| (id, file.lock()));
                 if !marks.mark(position, change) {
                     if self.allow_repeated_deletes && change == RowChange::Delete {

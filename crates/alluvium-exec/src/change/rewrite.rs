@@ -39,8 +39,7 @@ pub(super) async fn rewrite(run: &Run, file: &ChangedFile, updates: &Updates) ->
         return Ok(0);
     }
     let by_id = run.spec.write.table.column_mapping() == ColumnMappingMode::Id;
-    let copier = Copier::new(source, &run.data.layout.format, &reuse(run, &groups), by_id);
-    let copier = copier?;
+    let copier = Copier::new(source, &run.data.layout.format, &reuse(run, &groups), by_id)?;
     let mut copy = run.data.create(
         &run.spec.write.table.partition_texts(&file.add),
         copier.format(),

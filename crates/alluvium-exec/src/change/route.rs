@@ -72,7 +72,7 @@ pub(super) async fn route(
 fn record(run: &Run, batch: &RecordBatch, counts: &mut RowCounts) -> Result<Vec<RowChange>> {
     let codes = batch.column(CHANGE).as_primitive::<UInt8Type>().iter();
     let changes: Option<Vec<_>> = codes.map(|code| RowChange::from_code(code?)).collect();
-    let changes = changes.ok_or(errors::invalid_change())?;
+    let changes = changes.ok_or_else(errors::invalid_change)?;
     let file_ids = batch.column(FILE_ID).as_primitive::<UInt32Type>();
     let positions = batch.column(POSITION).as_primitive::<Int64Type>();
     run.marks.record(file_ids, positions, &changes, counts)?;

@@ -36,7 +36,7 @@ pub(crate) struct Segment {
 impl Spill {
     pub fn new(disk: &Arc<DiskManager>) -> Result<Self> {
         let file = disk.create_tmp_file("buffering rows for a Delta table")?;
-        file.path().ok_or(remote_spill())?;
+        file.path().ok_or_else(remote_spill)?;
         Ok(Self {
             writer: file.open_writer()?,
             file,
@@ -64,7 +64,7 @@ impl Spill {
 
 impl Segment {
     pub fn read(&self) -> Result<RecordBatch> {
-        let mut file = File::open(self.file.path().ok_or(remote_spill())?)?;
+        let mut file = File::open(self.file.path().ok_or_else(remote_spill)?)?;
         file.seek(SeekFrom::Start(self.offset))?;
         let mut bytes = Vec::with_capacity(self.length);
         file.take(self.length as u64).read_to_end(&mut bytes)?;

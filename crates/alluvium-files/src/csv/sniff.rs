@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use alluvium_error::bail;
 use datafusion::error::Result;
 
 use super::dialect::Dialect;
@@ -39,11 +40,10 @@ impl Framing for Csv {
             .map(str::len)
             .sum();
         if more && at == start.len() {
-            return Err(errors::unreadable(
-                url,
-                "skipRows can pass over no more than the first megabyte",
-            )
-            .into());
+            bail!(
+                INVALID_OPTIONS,
+                "skipRows can pass over no more than the first megabyte of {url}"
+            );
         }
         // Excel's way to name the separator.
         let first_line = start[at..].split_inclusive('\n').next().unwrap_or_default();

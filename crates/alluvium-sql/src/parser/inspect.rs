@@ -1,10 +1,12 @@
 //! `DESCRIBE` and `SHOW`.
 
 use alluvium_error::Result;
-use sqlparser::ast::{Expr, FunctionArg, Ident, TableFactor, TableFunctionArgs, Value};
+use sqlparser::ast::{Expr, Ident, TableFactor, Value};
 
 use super::Parser;
-use crate::{DESCRIBE_DETAIL, DESCRIBE_HISTORY, Describe, Listed, Namespace, Show, Statement};
+use crate::{
+    DESCRIBE_DETAIL, DESCRIBE_HISTORY, Describe, Listed, Namespace, Show, Statement, trees,
+};
 
 impl Parser<'_> {
     pub(super) fn describe(&mut self) -> Result<Statement> {
@@ -63,25 +65,9 @@ impl Parser<'_> {
         };
         let table = Expr::CompoundIdentifier(table.0.into_iter().map(Ident::new).collect());
         let limit = limit.map(|limit| Expr::value(Value::Number(limit.to_string(), false)));
-        let args = [table]
-            .into_iter()
-            .chain(limit)
-            .map(|arg| FunctionArg::Unnamed(arg.into()));
-        Ok(TableFactor::Table {
-            name: vec![Ident::new(function)].into(),
-            args: Some(TableFunctionArgs {
-                args: args.collect(),
-                settings: None,
-            }),
-            alias: self.table_alias()?,
-            with_hints: Vec::new(),
-            version: None,
-            with_ordinality: false,
-            partitions: Vec::new(),
-            json_path: None,
-            sample: None,
-            index_hints: Vec::new(),
-        })
+        let args = trees::unnamed([table].into_iter().chain(limit));
+        let name = vec![Ident::new(function)].into();
+        Ok(trees::reference(name, Some(args), self.table_alias()?))
     }
 
     pub(super) fn show(&mut self) -> Result<Statement> {

@@ -24,7 +24,7 @@ const SET_OPERATORS: [(&str, SetOperator); 4] = [
     ("INTERSECT", SetOperator::Intersect),
 ];
 
-pub(super) fn plain_query(body: Box<SetExpr>) -> Box<Query> {
+pub(crate) fn plain_query(body: Box<SetExpr>) -> Box<Query> {
     Box::new(Query {
         with: None,
         body,

@@ -16,10 +16,14 @@ pub(super) fn source_expr(text: &str) -> Result<SourceExpr> {
 /// That all `conditions` hold. `None` if there are none.
 pub(super) fn all_of(conditions: &[String]) -> Result<Option<SourceExpr>> {
     let parsed = conditions.iter().map(|text| parse_expr(text));
-    Ok(trees::all(parsed.try_collect()?).map(|expr| SourceExpr {
-        sql: expr.to_string(),
-        expr,
-    }))
+    let shown = match conditions {
+        [only] => only.trim().to_owned(),
+        _ => format!(
+            "({})",
+            conditions.iter().map(|text| text.trim()).join(") AND (")
+        ),
+    };
+    Ok(trees::all(parsed.try_collect()?).map(|expr| SourceExpr { expr, sql: shown }))
 }
 
 /// The parts of a caller's column name.
