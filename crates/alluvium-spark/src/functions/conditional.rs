@@ -19,6 +19,7 @@ use crate::operators::float::normalize;
 use crate::types::{Arg, is_string};
 
 pub(super) const FUNCTIONS: &[Function] = &[
+    // Only a CASE, which is also what datafusion-spark's `if` becomes.
     scalar(&["if", "iff"], 3..=3, |call| {
         if !matches!(call.type_of(0), BOOLEAN | DataType::Null) {
             return Err(call.wrong_type(0, "boolean"));

@@ -31,6 +31,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
             collect(hashes.into_iter().map(|hash| hash as i32), &INT)
         })
     }),
+    // datafusion-spark takes no intervals, and gives another hash than Spark for a DECIMAL(30, 2).
     scalar(&["xxhash64"], 1..=MANY, |call| {
         hashable(call)?.returns(BIGINT, |input| {
             let hashes = hash_rows(input, |bytes, seed| XxHash64::oneshot(seed, bytes))?;

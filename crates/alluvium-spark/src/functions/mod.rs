@@ -7,6 +7,8 @@
 //! A scalar function is usually one line: [`Call::cast`] gives the arguments their types, and
 //! [`Call::returns`] or [`Call::checked`] names the result's type and a kernel, which
 //! [`Input::map`](crate::columns::input::Input::map) makes from a closure over one row.
+//!
+//! A function that datafusion-spark 55 also has says beside it why that one is not used.
 
 mod aggregate;
 mod call;

@@ -14,6 +14,7 @@ use crate::operators::like::{LikeOptions, like};
 use crate::types::{Arg, timestamp};
 
 pub(super) const FUNCTIONS: &[Function] = &[
+    // datafusion-spark gives NaN for a double and a divisor of 0, where Spark fails.
     scalar(&["mod"], 2..=2, |call| arithmetic(call, Op::Remainder)),
     scalar(&["try_add"], 2..=2, |call| arithmetic(call, Op::Add)),
     scalar(&["try_subtract"], 2..=2, |call| {
@@ -24,6 +25,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     scalar(&["try_divide"], 2..=2, |call| arithmetic(call, Op::Divide)),
     scalar(&["try_mod"], 2..=2, |call| arithmetic(call, Op::Remainder)),
+    // datafusion-spark takes no day-time interval, which is a `Duration` here.
     scalar(&["negative"], 1..=1, |mut call| {
         Ok(negative(call.take(0), call.zone())?.expr)
     }),
@@ -46,6 +48,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         });
         Ok(unless_equal?.expr)
     }),
+    // datafusion-spark's `like` and `ilike` accept the pattern `\a`, which Spark refuses.
     scalar(&["like"], 2..=2, |call| matches(call, false)),
     scalar(&["ilike"], 2..=2, |call| matches(call, true)),
     scalar(&["boolean"], 1..=1, |call| convert(call, BOOLEAN)),

@@ -23,7 +23,9 @@ use crate::operators::float::{normalize, normalize_key};
 use crate::types::{Arg, array_of, is_datetime, is_interval, nested_type};
 
 pub(super) const FUNCTIONS: &[Function] = &[
+    // datafusion-spark ignores DISTINCT beside other aggregates.
     aggregate(&["collect_list", "array_agg"], 1..=1, collect_list).with_ignore_nulls(),
+    // datafusion-spark keeps both 0.0 and -0.0, which are one value to Spark.
     aggregate(&["collect_set"], 1..=1, |mut call| {
         call.require_orderable(&call.type_of(0))?;
         call.distinct = true;

@@ -28,7 +28,9 @@ use crate::types::{Arg, MAX_PRECISION, YEAR_MONTH, type_name};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     aggregate(&["sum"], 1..=1, sum),
+    // datafusion-spark takes no day-time intervals, and ignores DISTINCT beside other aggregates.
     aggregate(&["try_sum"], 1..=1, sum),
+    // datafusion-spark gives a double for decimals, and takes no day-time intervals.
     aggregate(&["avg", "mean"], 1..=1, avg),
     aggregate(&["try_avg"], 1..=1, avg),
 ];

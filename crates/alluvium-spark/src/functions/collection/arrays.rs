@@ -17,7 +17,9 @@ use crate::functions::{Call, Function, INT, MANY, STRING, scalar};
 use crate::types::{array_of, nested_type, struct_of};
 
 pub(super) const FUNCTIONS: &[Function] = &[
+    // datafusion-spark fails on a column of type VOID with several rows.
     scalar(&["array"], 0..=MANY, array),
+    // datafusion-spark gives -1 for NULL, where Spark in ANSI mode gives NULL.
     scalar(&["size", "cardinality"], 1..=1, |call| {
         match call.type_of(0) {
             DataType::Map(..) => call.returns(INT, size),
@@ -37,6 +39,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
             })
         })
     }),
+    // datafusion-spark fails on `slice(a, 2, 2147483647)`, which Spark takes.
     scalar(&["slice"], 3..=3, |call| {
         let (call, element) = array_first(call)?;
         call.cast_at(1, &INT)?
@@ -64,6 +67,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         insert(call.or_default(2, 1), true)
     }),
     scalar(&["array_insert"], 3..=3, |call| insert(call, false)),
+    // datafusion-spark tries to allocate 2147483647 elements, where Spark refuses so many.
     scalar(&["array_repeat"], 2..=2, |call| {
         let element = nested_type(&call.type_of(0));
         call.convert_at(0, &element)?

@@ -21,6 +21,8 @@ use crate::types::{Arg, array_of, map_of, map_types, struct_of};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     scalar(&["map"], 0..=MANY, map),
+    // datafusion-spark's `map_from_arrays` and `map_from_entries` take 0.0 and -0.0 for two keys,
+    // where Spark fails on the duplicate.
     scalar(&["map_from_arrays"], 2..=2, map_from_arrays),
     scalar(&["map_from_entries"], 1..=1, map_from_entries),
     scalar(&["map_concat"], 0..=MANY, |call| {

@@ -18,6 +18,7 @@ use crate::functions::{BIGINT, BOOLEAN, Call, Function, scalar};
 use crate::types::array_of;
 
 pub(super) const FUNCTIONS: &[Function] = &[
+    // datafusion-spark gives false for -0.0 in `array(0.0)`, where Spark gives true.
     scalar(&["array_contains"], 2..=2, |call| {
         if call.args.iter().any(|arg| arg.data_type.is_null()) {
             return Err(call.mismatch(

@@ -49,6 +49,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
             }),
         }
     }),
+    // datafusion-spark's `add_months` and `last_day` fail in the year 275760, which Spark's dates
+    // reach.
     scalar(&["add_months"], 2..=2, |call| {
         call.cast(&[DATE, INT])?.monotonic(DATE, |input| {
             input.map(|(date, months)| {
@@ -64,6 +66,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
             })
         })
     }),
+    // datafusion-spark gives NULL for an unknown day, where Spark in ANSI mode fails.
     scalar(&["next_day"], 2..=2, |call| {
         call.cast(&[DATE, STRING])?
             .checked(DATE, |input| input.map(next_day))
@@ -101,6 +104,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
         };
         call.cast(&[STRING, time])?.returns(BIGINT, timestamp_diff)
     }),
+    // datafusion-spark's `trunc` and `date_trunc` take no column as the unit, and fail on an
+    // unknown unit, where Spark gives NULL.
     scalar(&["trunc"], 2..=2, trunc),
     scalar(&["date_trunc"], 2..=2, date_trunc),
 ];

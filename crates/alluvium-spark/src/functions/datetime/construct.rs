@@ -41,6 +41,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
         call.cast(&[INT])?
             .monotonic(DATE, |input| input.map(|days: i32| days))
     }),
+    // datafusion-spark's `unix_seconds` and `unix_millis` give 0 just before 1970, where Spark
+    // gives -1.
     scalar(&["unix_seconds"], 1..=1, |call| {
         since_epoch(call, |input| {
             input.map(|time: i64| time.div_euclid(MICROS_PER_SECOND))
@@ -59,6 +61,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     scalar(&["timestamp_micros"], 1..=1, |call| {
         from_epoch(call, |input| times(input, 1))
     }),
+    // datafusion-spark's `from_utc_timestamp` and `to_utc_timestamp` refuse the zone 'GMT+1', and
+    // are an hour off in Paris in July 2100.
     scalar(&["from_utc_timestamp"], 2..=2, |call| {
         call.cast(&[timestamp(), STRING])?
             .checked(timestamp(), |input| {
@@ -121,6 +125,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
                 })
             })
     }),
+    // datafusion-spark gives NULL for 2,000,000 days, which fit.
     scalar(&["make_dt_interval"], 0..=4, |call| {
         with_zeros(call, 4)
             .cast(&[INT, INT, INT, SECONDS])?
@@ -131,6 +136,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
                 })
             })
     }),
+    // datafusion-spark gives NULL on overflow, where Spark in ANSI mode fails.
     scalar(&["make_interval"], 0..=7, |call| {
         let call = with_zeros(call, 7).cast(&[INT, INT, INT, INT, INT, INT, SECONDS])?;
         call.checked(CALENDAR_INTERVAL, |input| {

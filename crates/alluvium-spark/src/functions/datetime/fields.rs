@@ -44,6 +44,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     scalar(&["dayofweek"], 1..=1, |call| {
         of_date(call, |input| input.map(|days| (weekday(days) + 1) % 7 + 1))
     }),
+    // datafusion-spark's dates end before Spark's: in the year 275760 it gives Monday for a
+    // Saturday.
     scalar(&["weekday"], 1..=1, |call| {
         of_date(call, |input| input.map(weekday))
     }),
@@ -57,11 +59,14 @@ pub(super) const FUNCTIONS: &[Function] = &[
             input.map(|days| &WEEKDAYS[weekday(days) as usize][..3])
         })
     }),
+    // datafusion-spark gives NULL in the year 275760.
     scalar(&["monthname"], 1..=1, |call| {
         call.cast(&[DATE])?.returns(STRING, |input| {
             input.map(|days| &MONTHS[civil_from_days(days).1 as usize - 1][..3])
         })
     }),
+    // datafusion-spark's daylight saving time does not go on for ever: in July 2150 its `hour` is
+    // wrong in New York, and its `minute` on Lord Howe Island.
     scalar(&["hour"], 1..=1, |call| {
         any_timestamp(call, 0)?
             .returns(INT, |input| of_time(input, MICROS_PER_DAY, MICROS_PER_HOUR))
@@ -71,11 +76,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
             of_time(input, MICROS_PER_HOUR, MICROS_PER_MINUTE)
         })
     }),
+    // datafusion-spark gives NULL in the year 287168, which Spark's timestamps reach.
     scalar(&["second"], 1..=1, |call| {
         any_timestamp(call, 0)?.returns(INT, |input| {
             of_time(input, MICROS_PER_MINUTE, MICROS_PER_SECOND)
         })
     }),
+    // datafusion-spark gives the integer 3 for 3.5 seconds, where Spark gives 3.500000.
     scalar(&["date_part", "datepart"], 2..=2, date_part),
 ];
 

@@ -35,6 +35,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         let call = call.convert_at(0, &BIGINT)?;
         call.returns(INT, |input| input.map(|x: i64| x.count_ones() as i32))
     }),
+    // datafusion-spark's error for a position out of range lacks Spark's error class.
     scalar(&["bit_get", "getbit"], 2..=2, bit_get),
     scalar(&["bin"], 1..=1, |call| {
         call.cast(&[BIGINT])?

@@ -22,6 +22,9 @@ use crate::types::YEAR_MONTH;
 pub(super) const FUNCTIONS: &[&[Function]] = &[GENERAL, round::FUNCTIONS, bits::FUNCTIONS];
 
 /// A function from a double to a double.
+///
+/// datafusion-spark's `rint`, `expm1`, `sec` and `csc` give the same answers, but would save
+/// nothing: each is one line over the kernel that the others need.
 macro_rules! real {
     ($($name:literal),+ => $f:expr) => {
         scalar(&[$($name),+], 1..=1, |call| {
@@ -42,7 +45,9 @@ macro_rules! logarithm {
 }
 
 const GENERAL: &[Function] = &[
+    // datafusion-spark takes no intervals.
     scalar(&["abs"], 1..=1, abs),
+    // datafusion-spark gives NaN for a double and a divisor of 0, where Spark fails.
     scalar(&["pmod"], 2..=2, pmod),
     scalar(&["pi"], 0..=0, |_| Ok(lit(consts::PI))),
     scalar(&["e"], 0..=0, |_| Ok(lit(consts::E))),
@@ -82,6 +87,7 @@ const GENERAL: &[Function] = &[
             })
         }),
     }),
+    // datafusion-spark gives 1 for `pow(1, NaN)`, where Spark gives NaN.
     scalar(&["pow", "power"], 2..=2, |call| {
         call.cast(&[DOUBLE])?.returns(DOUBLE, |input| {
             // Java has no exception for a base of 1, as C has.
@@ -93,6 +99,7 @@ const GENERAL: &[Function] = &[
             )
         })
     }),
+    // datafusion-spark gives pi for `atan2(0.0, -0.0)`, where Spark gives 0.
     scalar(&["atan2"], 2..=2, |call| {
         call.cast(&[DOUBLE])?.returns(DOUBLE, |input| {
             input.map(|(y, x): (f64, f64)| (y + 0.0).atan2(x + 0.0))
@@ -111,6 +118,7 @@ const GENERAL: &[Function] = &[
             })
         })
     }),
+    // datafusion-spark gives NULL for an infinite value, which Spark puts in an outer bucket.
     scalar(&["width_bucket"], 4..=4, |call| {
         call.cast(&[DOUBLE, DOUBLE, DOUBLE, BIGINT])?
             .returns(BIGINT, |input| input.map(width_bucket))

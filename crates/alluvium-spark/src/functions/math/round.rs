@@ -17,12 +17,14 @@ use crate::functions::{BIGINT, Call, DOUBLE, Function, INT, scalar};
 use crate::types::{MAX_PRECISION, decimal_digits, type_name};
 
 pub(super) const FUNCTIONS: &[Function] = &[
+    // datafusion-spark keeps a decimal's type, so the 10.0 of `round(9.95, 1)` does not fit.
     scalar(&["round"], 1..=2, |call| {
         to_scale(call, |input| round(input, Mode::HalfUp))
     }),
     scalar(&["bround"], 1..=2, |call| {
         to_scale(call, |input| round(input, Mode::HalfEven))
     }),
+    // datafusion-spark's `ceil` and `floor` take no scale.
     scalar(&["ceil", "ceiling"], 1..=2, |call| {
         directed(call, |input| round(input, Mode::Ceiling))
     }),

@@ -18,7 +18,10 @@ use crate::functions::{BINARY, Call, Function, INT, MANY, STRING, scalar};
 use crate::types::array_of;
 
 pub(super) const FUNCTIONS: &[Function] = &[
+    // datafusion-spark joins two arrays as text: '[1][2]', where Spark gives [1, 2].
     scalar(&["concat"], 0..=MANY, concat),
+    // datafusion-spark panics if the arguments are only constants and scalar subqueries, and the
+    // batch has several rows.
     scalar(&["concat_ws"], 1..=MANY, |mut call| {
         for index in 0..call.args.len() {
             call = match call.type_of(index) {
@@ -28,6 +31,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         }
         call.returns(STRING, concat_ws)
     }),
+    // datafusion-spark reads binary values as text, and fails on X'FF'.
     scalar(&["elt"], 2..=MANY, |call| {
         let has_bytes = call.args[1..].iter().all(|arg| arg.data_type == BINARY);
         let kind = if has_bytes { BINARY } else { STRING };

@@ -18,10 +18,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
             .returns(STRING, |input| input.map(|x: i64| format!("{x:X}"))),
         false => any_bytes(call)?.returns(STRING, |input| input.map(hex)),
     }),
+    // Shares its kernel with `to_binary`, which datafusion-spark lacks.
     scalar(&["unhex"], 1..=1, |call| {
         call.cast(&[STRING])?
             .returns(BINARY, |input| input.map(unhex))
     }),
+    // datafusion-spark writes one line, where Spark breaks it after 76 characters.
     scalar(&["base64"], 1..=1, |call| {
         call.cast(&[BINARY])?.returns(STRING, |input| {
             // MIME's lines of 76 characters.
@@ -33,6 +35,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
             })
         })
     }),
+    // datafusion-spark fails on 'YW Jj', where Spark skips the space.
     scalar(&["unbase64"], 1..=1, |call| {
         call.cast(&[STRING])?.checked(BINARY, |input| {
             input.map(|text: &str| {

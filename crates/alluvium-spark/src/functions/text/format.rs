@@ -18,6 +18,7 @@ use crate::functions::{Call, DOUBLE, Function, INT, MANY, STRING, scalar};
 use crate::types::{decimal_digits, is_string, type_name};
 
 pub(super) const FUNCTIONS: &[Function] = &[
+    // datafusion-spark gives '2' for `%.0f` of 2.5, where Spark gives '3'.
     scalar(&["format_string", "printf"], 1..=MANY, |call| {
         call.cast_at(0, &STRING)?.checked(STRING, format_strings)
     }),

@@ -59,6 +59,8 @@ const GENERAL: &[Function] = &[
         call.cast(&[STRING])?
             .returns(STRING, |input| input.map(initcap))
     }),
+    // datafusion-spark does not declare that a prefix keeps the order, which skipping files needs.
+    // The slicing is shared with `left`, `right`, `lpad`, `rpad` and `overlay`, which it lacks.
     scalar(&["substring", "substr"], 2..=3, |call| {
         substring(call.or_default(2, i32::MAX))
     }),
@@ -97,6 +99,7 @@ const GENERAL: &[Function] = &[
             input.map(|text: &str| text.chars().next().map_or(0, |first| first as i32))
         })
     }),
+    // datafusion-spark fails on a constant NULL.
     scalar(&["char", "chr"], 1..=1, |call| {
         call.cast(&[BIGINT])?.returns(STRING, |input| {
             input.map(|code: i64| String::from_iter((code >= 0).then_some(code as u8 as char)))

@@ -93,6 +93,7 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
                 })
             })
     }),
+    // datafusion-spark takes the delimiters literally, where Spark takes regular expressions.
     scalar(&["str_to_map"], 1..=3, |call| {
         let call = call.or_default(1, ",").or_default(2, ":").cast(&[STRING])?;
         call.checked(map_of(&STRING, &STRING), str_to_map)

@@ -23,8 +23,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
             })
         })
     }),
+    // datafusion-spark fails on '%FF', or gives NULL under `try_`, where Spark gives U+FFFD.
     scalar(&["url_decode"], 1..=1, url_decode),
     scalar(&["try_url_decode"], 1..=1, url_decode),
+    // datafusion-spark, also under `try_`, gives 'example.com' for the host 'Example.COM' and '/b'
+    // for the path '/a/../b'. Spark changes neither.
     scalar(&["parse_url"], 2..=3, parse_url),
     scalar(&["try_parse_url"], 2..=3, parse_url),
 ];
