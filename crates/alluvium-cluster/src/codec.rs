@@ -1,4 +1,4 @@
-//! Plans as bytes: DataFusion's encoding, with our nodes and functions in it.
+//! Serializing physical plans: `datafusion-proto`, extended with Alluvium's nodes and functions.
 
 use std::sync::Arc;
 
@@ -27,7 +27,8 @@ use crate::subqueries::Subqueries;
 
 const OUR_FUNCTIONS: &[Kind] = &[Kind::of::<FitLength>()];
 
-/// A node of `alluvium-exec`, or else one of datafusion-distributed.
+/// An encoded extension node: one of `alluvium-exec` (`ours` and `exprs`), or else one of
+/// datafusion-distributed (`network`).
 #[derive(Message)]
 struct Node {
     #[prost(bytes, optional, tag = 1)]
@@ -40,7 +41,7 @@ struct Node {
 
 #[derive(Debug, Default)]
 pub(crate) struct Codec {
-    /// The number of the task for which plans are decoded.
+    /// The index of the task that will run the decoded plans.
     pub task: usize,
 }
 
@@ -139,14 +140,16 @@ impl PhysicalExtensionCodec for Codec {
     }
 }
 
-/// Carries a whole plan past datafusion-distributed as a single node.
+/// Sends a whole plan through datafusion-distributed as one opaque extension node, so that only
+/// [`Codec`] decodes it.
 ///
-/// Its list of codecs would never ask ours about a function: the first accepts each one, and
-/// sends only its name.
+/// The library's composed codec would never ask ours about a function: its first codec accepts
+/// every function, and sends only the name.
 #[derive(Debug)]
 pub(crate) struct Envelope(pub Codec);
 
-/// What DataFusion's `ComposedPhysicalExtensionCodec` reads.
+/// The message that DataFusion's `ComposedPhysicalExtensionCodec` reads: the position of a codec in
+/// its list, and the bytes for that codec.
 #[derive(Message)]
 struct Addressed {
     #[prost(uint32, tag = 1)]

@@ -1,4 +1,4 @@
-//! A session's view of its workers: which there are, and which of them answer.
+//! The coordinator's list of workers, and which of them are reachable.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::errors::invalid_cluster;
 use crate::link::Links;
 use crate::placement::Placement;
 
-/// A worker that did not answer is left alone this long, so that it does not delay each statement.
+/// How long a worker that did not answer is skipped, so that it does not delay every statement.
 const REST: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
@@ -27,11 +27,13 @@ pub(crate) struct Coordinator {
     pub workers: Vec<Url>,
     pub links: Links,
     pub min_bytes: u64,
-    /// For decoding plans on trial.
+    /// The context for the trial decoding in `portable::check`.
     pub context: TaskContext,
+    /// When each unreachable worker last failed to answer.
     lost: Mutex<HashMap<Url, Instant>>,
 }
 
+/// Makes a session run the large parts of its plans on the workers of `cluster`.
 pub fn install(
     cluster: &Cluster,
     mut state: SessionStateBuilder,
@@ -63,7 +65,7 @@ pub fn install(
         placement: Arc::clone(&placement) as _,
     }));
     let options = config.options_mut();
-    // A plan for one partition has no place at which it could be cut.
+    // A single-partition plan has no exchange at which it could be cut into stages.
     options.execution.target_partitions = options.execution.target_partitions.max(2);
     let least = &mut options.optimizer.repartition_file_min_size;
     *least = (*least).min(usize::try_from(min_bytes).unwrap_or(usize::MAX));
@@ -71,13 +73,17 @@ pub fn install(
 }
 
 impl Coordinator {
-    /// How many of so many `workers` it is worth giving `bytes` of files to.
+    /// The number of tasks for reading `bytes` of files: one per `min_bytes`, from 1 up to
+    /// `workers`.
     pub fn tasks(&self, bytes: u64, workers: usize) -> usize {
         let worthwhile = bytes.checked_div(self.min_bytes).unwrap_or(u64::MAX);
         worthwhile.clamp(1, workers as u64) as usize
     }
 
-    /// The workers that answer now, and why others do not. Fails if none does, or one refuses.
+    /// Probes the workers. Returns those that answer, and an error for each that does not. Recently
+    /// lost workers are probed only if no other answers.
+    ///
+    /// Fails if none answers, or if one refuses the request, for example over a wrong token.
     pub async fn roll_call(&self) -> Result<(Vec<Url>, Vec<DataFusionError>)> {
         let (resting, due): (Vec<_>, Vec<_>) = {
             let mut lost = self.lost.lock();

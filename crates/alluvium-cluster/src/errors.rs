@@ -1,4 +1,4 @@
-//! What can go wrong between processes, and how an error keeps its class on the way.
+//! Errors between coordinator and workers, and recovering the class of an error that a worker sent.
 
 use std::error::Error as StdError;
 use std::fmt::Display;
@@ -7,7 +7,7 @@ use alluvium_error::{Error, causes, err};
 use datafusion::error::DataFusionError;
 use tonic::{Code, Status};
 
-/// datafusion-distributed has no type for this error.
+/// Matched by its text, as datafusion-distributed has no type for this error.
 const NO_PLAN: &str = "Worker::execute_task timed-out while waiting for the plan";
 
 pub(crate) fn invalid_cluster(reason: impl Display) -> Error {
@@ -18,7 +18,8 @@ pub(crate) fn lost_worker(worker: &str, reason: impl Display) -> Error {
     err!(WORKER_LOST, "the worker {worker} does not answer: {reason}")
 }
 
-/// Both ends are the same version of Alluvium, so what one encodes, the other must decode.
+/// The error for a message that cannot be encoded or decoded. It is an internal error, since both
+/// ends run the same version of Alluvium.
 pub(crate) fn garbled(cause: impl Display) -> DataFusionError {
     err!(
         INTERNAL_ERROR,
@@ -27,7 +28,8 @@ pub(crate) fn garbled(cause: impl Display) -> DataFusionError {
     .into()
 }
 
-/// Makes sense of an error that came over the connection to `worker`.
+/// Classifies an error from the connection to `worker`: a refusal, a lost worker, or an Alluvium
+/// error that the worker raised, which gets its class back.
 pub(crate) fn received(error: DataFusionError, worker: &str) -> DataFusionError {
     if let Some(status) = causes(&error).find_map(|cause| cause.downcast_ref::<Status>()) {
         let reason = match status.source() {

@@ -2,8 +2,12 @@
 //!
 //! This crate is internal to Alluvium and has no stable API, except for [`Cluster`].
 //!
-//! A physical plan passes `placement`, which hands its large parts to `remote`. On each attempt
-//! `stages` cuts such a part up for the workers that answer, and `link` sends it in `codec`'s form.
+//! A physical plan goes through these modules in turn:
+//!
+//! - `placement`, an optimizer rule, replaces each large subtree by a `RemoteExec`.
+//! - `remote` executes that node, and retries if a worker is lost.
+//! - `stages` cuts the subtree into stages for the reachable workers, once per attempt.
+//! - `link` sends the stages, serialized by `codec`.
 
 mod codec;
 mod coordinator;
@@ -37,7 +41,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Each worker is given as `HOST:PORT`, under which the other workers must reach it too.
+    /// Each worker is given as `HOST:PORT`. The other workers must be able to reach that address
+    /// too.
     pub fn new(workers: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
             workers: workers.into_iter().map(Into::into).collect(),
@@ -54,7 +59,7 @@ impl Cluster {
         self
     }
 
-    /// Connects by TLS, and trusts the certificates that this authority, in PEM, has signed.
+    /// Connects over TLS, trusting the certificate authority whose PEM certificate is `authority`.
     pub fn with_tls(mut self, authority: impl Into<Vec<u8>>) -> Self {
         self.authority = Some(authority.into());
         self
@@ -66,8 +71,9 @@ impl Cluster {
         self
     }
 
-    /// The bytes of files that are worth a worker: 64 MiB by default. A statement that reads
-    /// less stays here. With 0, all that can go to the workers does, and to all of them.
+    /// The least input, in bytes of files, for each worker that is used: 64 MiB by default. A
+    /// statement that reads less runs locally. With 0, every plan that can run on workers uses all
+    /// of them.
     pub fn with_min_bytes(mut self, bytes: u64) -> Self {
         self.min_bytes = bytes;
         self

@@ -30,7 +30,7 @@ use crate::worker::{MAX_WINDOW, VERSION, VERSION_HEADER};
 use crate::{Cluster, Token};
 
 const STREAM_WINDOW: u32 = 2 << 20;
-/// So many pings go out in the time that one may take.
+/// The number of keep-alive pings that are sent within one timeout period.
 const PINGS_PER_TIMEOUT: u32 = 4;
 
 #[derive(Debug, Clone)]
@@ -38,7 +38,7 @@ pub(crate) struct Links {
     headers: HeaderMap,
     tls: Option<ClientTlsConfig>,
     timeout: Duration,
-    /// A channel connects when it is used, and again after a failure.
+    /// One channel per worker. Each connects on first use, and reconnects after a failure.
     channels: Arc<Mutex<HashMap<Url, Channel>>>,
 }
 
@@ -76,7 +76,7 @@ impl Links {
         self.endpoint(&url).map(|_| url)
     }
 
-    /// Fails unless the worker answers in time, and takes our token and version.
+    /// Fails unless the worker answers in time, and accepts our token and version.
     pub async fn probe(&self, url: &Url) -> Result<()> {
         let mut link = self.get_worker_client_for_url(url).await?;
         match tokio::time::timeout(self.timeout, link.get_worker_info(GetWorkerInfoRequest {}))
@@ -189,7 +189,8 @@ impl WorkerChannel for Link {
         context: &Arc<TaskContext>,
     ) -> Result<Vec<BoxStream<'static, Result<RecordBatch>>>> {
         let mut streams = Vec::new();
-        // In one request, a partition that nobody reads would fill the buffer and stall the others.
+        // Each partition gets its own request. If they shared one, a partition that nobody reads
+        // would fill the buffer and stall the others.
         for partition in request.target_partition_start..request.target_partition_end {
             let one = ExecuteTaskRequest {
                 target_partition_start: partition,
@@ -200,7 +201,8 @@ impl WorkerChannel for Link {
             let rows = (self.client).execute_task(headers.clone(), one, metrics.clone(), context);
             for rows in rows.await.map_err(self.naming())? {
                 let mut rows = rows.map_err(self.naming()).peekable();
-                // The first poll sends the request. A worker forgets a plan that waits ten minutes.
+                // Poll once to send the request now: a worker drops a plan that has not started
+                // within ten minutes.
                 Pin::new(&mut rows).peek().now_or_never();
                 streams.push(rows.boxed());
             }

@@ -39,11 +39,12 @@ impl PhysicalOptimizerRule for Placement {
 }
 
 impl Placement {
-    /// Sends each largest part that can travel. What cannot, and all above it, stays.
+    /// Replaces by a [`RemoteExec`] each maximal subtree that can run on workers and reads enough
+    /// data. A node that cannot run there stays on the coordinator, as do its ancestors.
     fn place(&self, plan: Plan, options: &ConfigOptions, has_parent: bool) -> Result<Plan> {
         let bytes = sum(&plan, file_bytes);
         let is_trivial = plan.children().is_empty() && file_bytes(plan.as_ref()).is_none();
-        // A recursive query runs its parts anew in each round.
+        // A recursive query executes its inputs again in each iteration, so it stays here.
         if bytes < self.0.min_bytes || is_trivial || plan.is::<RecursiveQueryExec>() {
             return Ok(plan);
         }
@@ -54,7 +55,8 @@ impl Placement {
             let children = children.collect::<Result<_>>()?;
             return replace_children_if_necessary(plan, children);
         }
-        // A write is divided among tasks, and awaited whole, only if it is the root.
+        // Unwrap a write node: only as the root of the remote plan is it split among tasks, and
+        // awaited until all of them finish.
         let plan = match plan.downcast_ref::<CooperativeExec>() {
             Some(wrapper) if write_spec(wrapper.input().as_ref()).is_some() => {
                 Arc::clone(wrapper.input())
@@ -75,7 +77,8 @@ impl Placement {
     }
 }
 
-/// Divides the rows from the workers as their reader was planned to get them.
+/// Repartitions the workers' single stream of rows to the `partitioning` that the parent node
+/// expects.
 fn restore(rows: Plan, partitioning: Partitioning) -> Result<Plan> {
     let is_by_keys = match &partitioning {
         Partitioning::Hash(keys, _) => {

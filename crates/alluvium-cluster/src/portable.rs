@@ -1,4 +1,4 @@
-//! Whether a plan means the same on a worker.
+//! Checking that a physical plan can be sent to a worker, and gives the same result there.
 
 use std::sync::Arc;
 
@@ -35,7 +35,7 @@ use crate::codec::Codec;
 use crate::subqueries;
 use crate::subqueries::Subqueries;
 
-/// Rows in memory travel inside the plan, up to this size.
+/// In-memory batches are serialized into the plan, up to this total size.
 const MAX_MEMORY_BYTES: usize = 64 << 20;
 
 /// Refuses the nodes that are not known to be safe on a worker.
@@ -47,8 +47,8 @@ pub(crate) fn check_nodes(plan: &Arc<dyn ExecutionPlan>) -> Result<()> {
     plan.apply(check).map(drop)
 }
 
-/// DataFusion's encoding drops some details without a word, such as a window's IGNORE NULLS. So
-/// a plan is sent only if decoding it here gives the same plan.
+/// Fails unless `plan` survives serialization. `datafusion-proto` silently drops some details, such
+/// as a window's IGNORE NULLS, so the plan is encoded, decoded and compared with the original.
 pub(crate) fn check(plan: &Arc<dyn ExecutionPlan>, context: &TaskContext) -> Result<()> {
     check_nodes(plan)?;
     let in_memory =
@@ -60,7 +60,8 @@ pub(crate) fn check(plan: &Arc<dyn ExecutionPlan>, context: &TaskContext) -> Res
     let copy = codec.decode(&codec.encode(plan, Subqueries::Pending)?, context)?;
     let mut pairs = vec![(plan, &copy)];
     while let Some((node, copy)) = pairs.pop() {
-        // A scan's text names its files by numbers, which change, and so does a subquery's.
+        // The display text of a scan or a subquery holds numbers that change in a round trip, so it
+        // is not compared.
         let has_text = !node.is::<DataSourceExec>() && !subqueries::are_read_by(node.as_ref());
         let outlines = (outline(node, has_text), outline(copy, has_text));
         if outlines.0 != outlines.1 {
@@ -75,13 +76,13 @@ fn is_known(node: &dyn ExecutionPlan) -> bool {
     macro_rules! is_any {
         ($($kind:ty),*) => { $(node.is::<$kind>())||* };
     }
-    // A shuffle keeps no order.
+    // A network shuffle cannot preserve order.
     let repartition = node.downcast_ref::<RepartitionExec>();
     repartition.is_some_and(|node| !node.preserve_order())
         || file_bytes(node).is_some()
         || write_spec(node).is_some()
         || memory_bytes(node).is_some()
-        // A `range` without its column would get that back.
+        // A `range` whose column was projected away would be decoded with that column again.
         || (node.is::<LazyMemoryExec>() && !node.schema().fields().is_empty())
         || node.is_network_boundary()
         || is_any!(
@@ -121,7 +122,8 @@ fn memory_bytes(node: &dyn ExecutionPlan) -> Option<usize> {
     )
 }
 
-/// What can be seen of a node from outside.
+/// A description of a node by which to compare it with its decoded copy: display text, window
+/// expressions, output types and partition count.
 fn outline(node: &Arc<dyn ExecutionPlan>, has_text: bool) -> String {
     let schema = node.schema();
     let types: Vec<_> = schema

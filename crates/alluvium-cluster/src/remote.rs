@@ -1,5 +1,7 @@
-//! The node that stands for a part of a plan that runs on workers, and runs it again on the
-//! others if one is lost before the first row.
+//! The plan node that runs a subtree on workers.
+//!
+//! If a worker is lost before the first row is returned, the subtree runs again on the remaining
+//! workers. After that, a lost worker is an error, since a retry could repeat rows.
 
 use std::fmt;
 use std::sync::Arc;
@@ -35,9 +37,10 @@ use url::Url;
 use crate::coordinator::Coordinator;
 use crate::{settings, stages};
 
-/// The workers' metrics have arrived when their rows end, unless a task never started.
+/// How long to wait for the workers' metrics. They have normally arrived by the last row, but a
+/// task that never started sends none.
 const METRICS_WAIT: Duration = Duration::from_millis(50);
-/// Few, since it may be the statement itself that ends the workers.
+/// Kept low, since the statement itself may be what crashes the workers.
 const RETRIES: usize = 2;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -45,7 +48,8 @@ type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 #[derive(Debug, Clone)]
 pub(crate) struct RemoteExec {
-    /// Not a child, as it never runs here.
+    /// The subtree for the workers. It is not reported as a child, as it never runs in this
+    /// process.
     plan: Plan,
     bytes: u64,
     coordinator: Arc<Coordinator>,
@@ -56,7 +60,7 @@ pub(crate) struct RemoteExec {
 }
 
 impl RemoteExec {
-    /// If `plan` has an order, it has one partition. It reads so many `bytes` of files.
+    /// An ordered `plan` must have one partition. `bytes` is the size of the files that it reads.
     pub fn new(
         plan: Plan,
         bytes: u64,
@@ -100,7 +104,8 @@ impl RemoteExec {
         }
     }
 
-    /// Ends when there is a row to return. A write returns none until all its tasks have ended.
+    /// Runs the plan on `workers` until it yields its first batch, up to which point a retry is
+    /// safe. A write yields nothing until all its tasks have finished.
     async fn attempt(&self, workers: Vec<Url>, context: &TaskContext) -> Result<Batches> {
         let (stages, mut config) = self.stages(workers)?;
         config.set_distributed_channel_resolver(self.coordinator.links.clone());
@@ -132,8 +137,8 @@ impl RemoteExec {
     }
 }
 
-/// Looks for one new file of each task. A worker with a disk of its own under the table's path
-/// would otherwise have files committed that nobody else can read.
+/// Checks that one new file from each task is visible to the coordinator. A worker that has its own
+/// local disk at the table's path would otherwise get files committed that nobody else can read.
 async fn check_shared(
     outcome: &[RecordBatch],
     spec: &WriteSpec,
@@ -216,7 +221,7 @@ impl ExecutionPlan for RemoteExec {
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let schema = self.schema();
-        // Fields lose their metadata on the way.
+        // Field metadata is lost in transit, so the planned schema is put back.
         let with_schema = move |batch: Result<RecordBatch>| {
             let (_, columns, rows) = batch?.into_parts();
             let options = RecordBatchOptions::new().with_row_count(Some(rows));

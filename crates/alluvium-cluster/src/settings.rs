@@ -1,5 +1,5 @@
-//! DataFusion's options of a session, as a header of its requests to workers. Spark's settings
-//! need none, as binding has put them into the plan.
+//! Sending a session's DataFusion options to workers in a request header. Spark's settings are not
+//! sent, as binding has already applied them to the plan.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::LazyLock;
@@ -13,7 +13,7 @@ use tonic::codegen::http::{HeaderMap, HeaderValue};
 use crate::errors::garbled;
 
 const HEADER: &str = "alluvium-options";
-/// These follow from a worker's own cores and memory.
+/// Options that are not sent, as each worker derives them from its own cores and memory.
 const LOCAL: [&str; 3] = [
     "datafusion.execution.planning_concurrency",
     "datafusion.execution.sort_spill_reservation_bytes",

@@ -1,5 +1,6 @@
-//! Cutting a plan into stages. datafusion-distributed does that; this tells it how our nodes
-//! divide, and mends the plan where its result would be wrong.
+//! Cutting a plan into stages with datafusion-distributed. This module tells the library how
+//! Alluvium's nodes split into tasks, and adjusts the plan where the library would give a wrong
+//! result.
 
 use std::sync::Arc;
 
@@ -34,11 +35,11 @@ use uuid::Uuid;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// What a reader takes from one partition ahead of its need. It counts against the memory limit.
+/// How much a reader buffers ahead for each partition. It counts against the memory limit.
 const BUFFER_BYTES: usize = 2 << 20;
 
-/// A `DistributedExec` that does all the work of `plan` on `workers`, in stages of at most so
-/// many `tasks`, and the configuration under which to run it.
+/// Builds a `DistributedExec` that runs all of `plan` on `workers`, with at most `tasks` tasks per
+/// stage. Also returns the configuration to execute it with.
 pub(crate) fn cut(
     plan: &Plan,
     workers: Vec<Url>,
@@ -54,11 +55,12 @@ pub(crate) fn cut(
     let options = DistributedConfig::from_config_options_mut(config.options_mut())?;
     options.max_tasks_per_stage = tasks;
     options.children_isolator_unions = false;
-    // Compressing takes longer than a data centre's network does.
+    // On a data centre's network, compressing costs more time than it saves.
     options.compression = "none".to_owned();
     options.worker_connection_buffer_budget_bytes = BUFFER_BYTES;
 
-    // The library plans only as a session's query planner, and never waits while it does.
+    // The library's planning is only available as a session's query planner, so `Planned` feeds it
+    // the finished plan. The future never has to wait, so one poll completes it.
     let state = SessionStateBuilder::new()
         .with_config(config)
         .with_query_planner(Arc::new(Planned(plan)))
@@ -81,7 +83,8 @@ fn prepare(plan: Plan, tasks: usize, partitions: usize) -> Result<Plan> {
         Some(change) if tasks > 1 => change.spread(tasks, partitions)?,
         _ => plan,
     };
-    // The library ends a stage below a node that gathers.
+    // The library puts a stage boundary below a node that merges partitions, so the root must be
+    // one.
     let plan = match gathers(&plan) {
         true => plan,
         false => Arc::new(CoalescePartitionsExec::new(plan)),
@@ -93,7 +96,9 @@ fn gathers(node: &Plan) -> bool {
     node.is::<CoalescePartitionsExec>() || node.is::<SortPreservingMergeExec>()
 }
 
-/// A shuffle's keys travel apart from the plan, where our functions have no encoding.
+/// Rewrites a hash repartition on expressions into one on columns, computed by a projection below
+/// it. The library serializes shuffle keys apart from the plan, without the codec for our
+/// functions.
 fn shuffle_by_columns(node: Plan) -> Result<Transformed<Plan>> {
     let Some(repartition) = node.downcast_ref::<RepartitionExec>() else {
         return Ok(Transformed::no(node));
@@ -143,7 +148,8 @@ fn task_count(node: &Plan, tasks: usize) -> Option<TaskCount> {
     } else if is_broadcast || write_spec(node.as_ref()).is_some() {
         None
     } else if node.output_partitioning().partition_count() == 1 {
-        // The optimizer took this for all the rows, and left out what would join shares of them.
+        // The optimizer assumed that this one partition has all the rows, and planned no step to
+        // combine partial results. So the node must run as one task.
         Some(TaskCount::maximum(1))
     } else if file_bytes(node.as_ref()).is_some() || node.is::<RepartitionExec>() {
         Some(TaskCount::desired(tasks))
@@ -163,8 +169,9 @@ fn divide_leaf(event: ScaleUpLeafNodeEvent) -> Option<Result<ScaleUpLeafNodeEven
     Some(leaf.map(ScaleUpLeafNodeEventResponse::new))
 }
 
-/// The library would run the last stage here. On a worker it takes none of this process's memory,
-/// and leaves no state in the plan that a second attempt would find.
+/// Moves the final stage, which the library would run on the coordinator, to a worker. There it
+/// uses none of the coordinator's memory, and leaves no execution state in the plan for a retry to
+/// find.
 fn move_to_worker(head: Plan) -> Result<Plan> {
     if gathers(&head) && head.children()[0].is_network_boundary() {
         return Ok(head);
@@ -186,6 +193,7 @@ fn move_to_worker(head: Plan) -> Result<Plan> {
     Ok(Arc::new(CoalescePartitionsExec::new(rows)))
 }
 
+/// The workers that answered the latest probe.
 struct Present(Vec<Url>);
 
 impl WorkerResolver for Present {
@@ -194,6 +202,7 @@ impl WorkerResolver for Present {
     }
 }
 
+/// A query planner that returns an existing physical plan, whatever it is asked to plan.
 #[derive(Debug)]
 struct Planned(Plan);
 

@@ -1,4 +1,5 @@
-//! An uncorrelated subquery runs before the plan that reads it, so workers get its value.
+//! Serializing uncorrelated scalar subqueries. The coordinator runs each one before the plan that
+//! uses it, so workers receive its value as a literal.
 
 use std::sync::Arc;
 
@@ -19,14 +20,16 @@ use datafusion_proto::physical_plan::{
 };
 use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalPlanNode};
 
-/// Encodes each subquery as a constant.
+/// A protobuf converter that encodes each scalar subquery as a literal.
 pub(crate) enum Subqueries {
+    /// The subqueries have run, and their values are encoded.
     Done,
-    /// For a trial while planning, in which a null stands in.
+    /// The subqueries have not run yet, so a null stands in. For the trial encoding during
+    /// planning.
     Pending,
 }
 
-/// Whether the node itself reads a subquery's value.
+/// Whether an expression of `node` itself, not of its inputs, uses a scalar subquery.
 pub(crate) fn are_read_by(node: &dyn ExecutionPlan) -> bool {
     let end = node.apply_expressions(&mut |expr| {
         Ok(

@@ -9,7 +9,7 @@ use subtle::ConstantTimeEq;
 pub struct Token(String);
 
 impl Token {
-    /// Refuses a text that a header could not carry as it is.
+    /// Refuses text that is empty, or that an HTTP header could not carry unchanged.
     pub fn new(text: impl Into<String>) -> Result<Self> {
         let text = text.into();
         if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
@@ -21,12 +21,12 @@ impl Token {
         Ok(Self(text))
     }
 
-    /// Takes the same time however much of `given` is right.
+    /// Compares in constant time, so that timing does not reveal how much of `given` is right.
     pub fn matches(&self, given: &str) -> bool {
         self.0.as_bytes().ct_eq(given.as_bytes()).into()
     }
 
-    /// The secret itself, for those who are to have it.
+    /// The token in clear text. `Debug` hides it.
     pub fn reveal(&self) -> &str {
         &self.0
     }

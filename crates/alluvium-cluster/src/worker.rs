@@ -1,4 +1,4 @@
-//! What `alluvium worker` serves.
+//! The worker service that `alluvium worker` runs.
 
 use std::future::ready;
 use std::sync::Arc;
@@ -21,13 +21,15 @@ use crate::{Cluster, portable, settings};
 
 /// The header in which every request names its [`VERSION`].
 pub const VERSION_HEADER: &str = "alluvium-version";
-/// Plans have no stable encoding, so both ends must have the same.
+/// Alluvium's version. Coordinator and workers must agree on it, as the plan encoding is not
+/// stable.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// The largest window of HTTP/2. With less, streams that wait for their reader could fill a
-/// connection, and stall the very stream that it waits for.
+/// The largest flow-control window of HTTP/2, used for whole connections. With a smaller one,
+/// unread streams could fill the window and stall the stream that their reader is waiting for.
 pub const MAX_WINDOW: u32 = u32::MAX >> 1;
 
-/// A worker with the stores and the memory pool of `host`. It reaches others as `peers` says.
+/// A worker that uses the stores and the memory pool of `host`. `peers` has the token, TLS and
+/// timeout settings for its connections to other workers.
 pub fn new(host: &SessionContext, peers: &Cluster) -> Result<Worker> {
     let (own, links) = (host.copied_config(), Links::new(peers)?);
     let stores: Arc<SessionStores> = own.get_extension().ok_or(errors::not_installed())?;
@@ -49,7 +51,8 @@ pub fn new(host: &SessionContext, peers: &Cluster) -> Result<Worker> {
         .with_version(VERSION))
 }
 
-/// DataFusion's own readers and writers of files would pass by the allowed paths.
+/// Checks a received plan, and adds the guards. Unknown nodes are refused, since DataFusion's own
+/// file readers and writers would bypass the allowed paths.
 fn admit(event: WorkerPlanRewriteEvent) -> Result<WorkerPlanRewriteEventResponse> {
     portable::check_nodes(&event.plan)?;
     guards::take_turns(guards::protect_joins(event.plan)?).map(WorkerPlanRewriteEventResponse::new)

@@ -1,9 +1,9 @@
-//! What every statement stands on: the session, the resolving of names, a table's rules, the
-//! driver of phases, and the transaction.
+//! The machinery that all statements share: the session, name resolution, the rules for a table's
+//! new rows, the driver that runs commands, and the transaction.
 //!
-//! This crate is internal to Alluvium and has no stable API. It knows no statement. Those in the
-//! crates above [bind] to a [`Command`](command::Command), which runs its phases through a
-//! [`Driver`](command::Driver) and stages a [`Commit`](transaction::Commit).
+//! This crate is internal to Alluvium and has no stable API. It implements no statement itself. The
+//! crates that depend on it [bind] each statement to a [`Command`](command::Command), which runs
+//! its plans through a [`Driver`](command::Driver) and stages a [`Commit`](transaction::Commit).
 
 pub mod bind;
 pub mod command;
@@ -19,6 +19,7 @@ pub mod transaction;
 
 pub use planner::DeltaPlanner;
 
-/// The future of a trait's method. It is spelled out, since under `async_trait`'s lifetime bounds
-/// rustc proves anew for each method that plans and syntax trees are `Send`, which takes seconds.
+/// The boxed future that async trait methods return. It replaces `async_trait`, under whose
+/// lifetime bounds rustc proves again for each method that plans and syntax trees are `Send`, which
+/// adds seconds to a build.
 pub type Work<'a, T> = futures::future::BoxFuture<'a, datafusion::error::Result<T>>;

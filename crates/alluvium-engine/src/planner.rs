@@ -1,4 +1,7 @@
-//! The query planner that knows Alluvium's logical nodes.
+//! The query planner for Alluvium's logical nodes.
+//!
+//! It also pins live tables to a snapshot, and applies the workarounds in `plan`. Those apply only
+//! to statements in Spark's dialect and to plans that read a Delta table.
 
 use std::sync::Arc;
 
@@ -30,11 +33,12 @@ use crate::rules::derive_partition_filters;
 use crate::session::Session;
 use crate::transaction::Transaction;
 
-/// Whether a state is that of a plan in the making. What is planned with it, such as a host's
-/// view, becomes a part of that plan and is optimized again.
+/// A session extension that is true while a plan is being built. Whatever is planned with such a
+/// state, such as a host's view, becomes part of the outer plan and is optimized again.
 struct Planning(bool);
 
-/// Plans what holds a node of ours, and leaves all else to the host's planner.
+/// Plans each query that contains one of Alluvium's nodes, and passes the rest to the host's
+/// planner.
 #[derive(Debug)]
 pub struct DeltaPlanner {
     host: Arc<dyn QueryPlanner + Send + Sync>,
@@ -89,7 +93,7 @@ impl QueryPlanner for DeltaPlanner {
         adjusted
             .config_mut()
             .set_extension(Arc::new(Planning(true)));
-        // A command plans its phases through here, so each is judged by itself.
+        // A command's phases come through here later, so these choices are made for each phase.
         if !is_command(&plan) {
             if optional_rules::are_off(state) {
                 plan = hide_from_sorts(optional_rules::apply_required_logical_rules(plan)?)?;
@@ -100,8 +104,8 @@ impl QueryPlanner for DeltaPlanner {
             }
         }
         let options = adjusted.config_mut().options_mut();
-        // The check refuses `CASE WHEN a = b THEN a ...`, which only the logical plan knows to
-        // be free of nulls.
+        // DataFusion's aggregate schema check rejects `CASE WHEN a = b THEN a ...`, which only the
+        // logical plan knows to be non-nullable.
         options.execution.skip_physical_aggregate_schema_check = true;
         let options = &mut options.optimizer;
         let plan = derive_partition_filters(plan, state)?;
@@ -119,7 +123,8 @@ impl QueryPlanner for DeltaPlanner {
     }
 }
 
-/// Whether DataFusion has rejected its own plan for the order of some rows, or would as it runs.
+/// Whether DataFusion lost track of a sort order: its sanity check rejected the plan, or a window
+/// would fail at run time because its input is not known to be sorted.
 fn has_lost_an_order(planned: &Result<Arc<dyn ExecutionPlan>>) -> Result<bool> {
     let is_unsorted = |node: &Arc<dyn ExecutionPlan>| {
         let bounded = node
@@ -137,7 +142,8 @@ fn has_lost_an_order(planned: &Result<Arc<dyn ExecutionPlan>>) -> Result<bool> {
     }
 }
 
-/// Rows then come in the same order each time.
+/// Plans for one partition and no workers, so that rows arrive in the same order on every run, as a
+/// seeded `rand` needs.
 fn on_one_thread(mut state: SessionState) -> SessionState {
     state.config_mut().options_mut().execution.target_partitions = 1;
     match Workers::of(&state) {

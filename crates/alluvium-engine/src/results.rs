@@ -47,7 +47,7 @@ pub fn from_json(schema: Schema, rows: &[Value]) -> Result<Vec<ArrayRef>> {
         .to_vec())
 }
 
-/// A schema from columns as SQL lists them.
+/// Parses a SQL column list, such as `name STRING, size BIGINT`. Panics if it is invalid.
 pub fn columns(list: &'static str) -> Schema {
     match parse_schema(list).map(|columns| alluvium_spark::arrow_type(&columns)) {
         Ok(Ok(DataType::Struct(fields))) => Schema::new(fields),
@@ -55,7 +55,7 @@ pub fn columns(list: &'static str) -> Schema {
     }
 }
 
-/// A time as [`from_json`] takes it.
+/// Converts epoch milliseconds to the microseconds that [`from_json`] expects for a timestamp.
 pub fn micros(millis: i64) -> i64 {
     millis.saturating_mul(1000)
 }

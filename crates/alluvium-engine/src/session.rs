@@ -27,10 +27,13 @@ pub type Views = BTreeMap<String, Arc<View>>;
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
     pub read_only: bool,
+    /// `SET` and `RESET` may not change store settings, such as credentials.
     pub fixes_stores: bool,
+    /// `SET` and `RESET` may not change DataFusion's own options.
     pub fixes_host_options: bool,
 }
 
+/// Alluvium's state for one DataFusion session, kept as a `SessionConfig` extension.
 #[derive(Debug)]
 pub struct Session {
     pub warehouse: Arc<Warehouse>,
@@ -63,7 +66,8 @@ impl Session {
         }
     }
 
-    /// A session that starts with this one's settings and schema, and shares its stores.
+    /// A new session that starts with this one's settings and current schema. It shares the
+    /// warehouse, and so may not change store settings.
     pub fn fork(&self, host: Weak<RwLock<SessionState>>) -> Self {
         let limits = Limits {
             fixes_stores: true,
@@ -75,7 +79,7 @@ impl Session {
         fork
     }
 
-    /// Whether `SET` and `RESET` must leave `key` alone.
+    /// Whether this session's limits forbid `SET` and `RESET` of `key`.
     pub fn fixes(&self, key: &str) -> bool {
         (self.limits.fixes_stores && (stores::is_setting(key) || key == INSTANCE_CREDENTIALS))
             || (self.limits.fixes_host_options && key.starts_with(HOST_PREFIX))
@@ -111,7 +115,8 @@ impl Session {
         change(host.write().config_mut().options_mut())
     }
 
-    /// A context like the host's for one statement, which shares no cache with it.
+    /// A copy of the host's context that uses `warehouse`. A statement run in it shares no cached
+    /// catalog or log with this session.
     pub fn on_other_warehouse(&self, warehouse: Warehouse) -> Result<SessionContext> {
         let host = self.host.upgrade().ok_or(errors::not_installed())?;
         let mut state = host.read().clone();
@@ -123,7 +128,7 @@ impl Session {
         Ok(SessionContext::new_with_state(state))
     }
 
-    /// Forgets the version of an idempotent write that is done, if `settings` ask for that.
+    /// Unsets `txnVersion` after an idempotent write, if `txnVersion.autoReset.enabled` is on.
     pub(crate) fn end_idempotent_write(&self, settings: &Settings) {
         if settings.is_on(TXN_AUTO_RESET) {
             self.change_settings(|settings| settings.reset(TXN_VERSION));
@@ -146,7 +151,8 @@ impl Session {
         }
     }
 
-    /// Sees to it that the user learns of a key that was set in vain.
+    /// Warns of a setting that has no effect. A variable is remembered instead, for a later warning
+    /// if no statement reads it.
     pub fn note_set(&self, key: &str, effect: Effect) {
         match effect {
             Effect::Honoured => {}
@@ -169,7 +175,7 @@ impl Session {
         }
     }
 
-    /// Reports the failure of work that must not fail its statement.
+    /// Turns a failure into a warning, for work that must not fail its statement.
     pub fn warn_of<T>(&self, what: &str, outcome: Result<T>) {
         if let Err(error) = outcome {
             self.warn(format!("{what}: {}", error.shown()));

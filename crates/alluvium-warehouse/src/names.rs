@@ -1,4 +1,4 @@
-//! From the names and paths in SQL to full names and URLs.
+//! Resolving the table names and paths in SQL to fully qualified names and URLs.
 
 use std::fmt;
 use std::path::Path;
@@ -11,10 +11,10 @@ use url::Url;
 
 use crate::errors;
 
-/// The schema in which a table's name is its path.
+/// The pseudo-schema that names a table by its path, as in ``delta.`/data/sales` ``.
 pub const PATH_SCHEMA: &str = "delta";
 pub const INFORMATION_SCHEMA: &str = "information_schema";
-/// Its information schema covers all catalogs.
+/// The catalog whose information schema covers all catalogs.
 pub const SYSTEM_CATALOG: &str = "system";
 /// Spark's name for its default catalog.
 const SPARK_CATALOG: &str = "spark_catalog";
@@ -26,7 +26,7 @@ pub enum TableId {
 }
 
 impl TableId {
-    /// The name that means this table in any statement, whatever the current schema.
+    /// The fully qualified name, which refers to this table whatever the current schema is.
     pub fn to_table_name(&self) -> TableName {
         TableName(match self.clone() {
             Self::Named(name) => vec![name.catalog, name.schema, name.table],
@@ -34,7 +34,7 @@ impl TableId {
         })
     }
 
-    /// Whether a path as users write it depends on the folder in which it starts.
+    /// Whether `path` is relative: neither a URL nor an absolute local path.
     pub fn is_relative(path: &str) -> bool {
         !is_url(path) && Path::new(path).is_relative()
     }
@@ -49,7 +49,7 @@ impl fmt::Display for TableId {
     }
 }
 
-/// The schema in which short names are looked for.
+/// The catalog and schema against which unqualified names are resolved. `USE` changes them.
 #[derive(Debug, Clone)]
 pub struct CurrentSchema {
     pub catalog: String,
@@ -87,7 +87,7 @@ impl CurrentSchema {
         )))
     }
 
-    /// For what only a catalog can hold.
+    /// Like [`table`](Self::table), but refuses a path. For statements that need a catalog entry.
     pub fn entry_name(&self, name: &TableName) -> Result<QualifiedName> {
         match self.table(name)? {
             TableId::Named(name) => Ok(name),
@@ -99,7 +99,7 @@ impl CurrentSchema {
         }
     }
 
-    /// Without a name, this schema itself.
+    /// Qualifies the name of a catalog or schema. `None` stands for the current schema.
     pub fn namespace(&self, name: Option<&alluvium_sql::Namespace>) -> Namespace {
         match name {
             None => Namespace::schema(&self.catalog, &self.schema),
@@ -121,7 +121,8 @@ fn own_name(catalog: &str) -> &str {
     }
 }
 
-/// Refuses a name whose tables could not be told from paths, or from the information schema.
+/// Refuses reserved catalog and schema names, such as `delta`, `csv` and `information_schema`.
+/// Their tables would be mistaken for paths or for the information schema.
 pub fn check_not_reserved(name: &Namespace) -> Result<()> {
     let is_reserved = match name.schema.as_deref() {
         None => name.catalog == SYSTEM_CATALOG,
@@ -146,7 +147,8 @@ fn is_url(text: &str) -> bool {
         || scheme.is_some_and(|scheme| scheme.chars().all(|c| c.is_ascii_alphanumeric()))
 }
 
-/// The URL of a path as users write it: absolute, relative to the current folder, or a URL.
+/// Converts a user's path (absolute, relative to the working directory, or a URL) to a URL that
+/// ends in `/`.
 pub fn folder_url(text: &str) -> Result<Url> {
     if !is_url(text) {
         return local_folder_url(Path::new(text));

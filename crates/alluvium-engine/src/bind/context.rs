@@ -1,4 +1,5 @@
-//! What stays fixed while one statement is bound.
+//! The context in which one statement is bound: its settings, current schema and snapshots, and the
+//! lookup of table names.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -33,7 +34,8 @@ use crate::table::Table;
 use crate::transaction::Transaction;
 use crate::{errors, live};
 
-/// All that gives a statement's text its meaning, apart from the tables.
+/// The settings, current schema and request under which a statement was issued. They are kept so
+/// that binding it again after a conflict changes only the table versions.
 #[derive(Clone)]
 pub struct Meaning {
     settings: Arc<Settings>,
@@ -51,28 +53,33 @@ impl Meaning {
     }
 }
 
-/// What a name stands for.
+/// What a table name resolved to.
 pub enum Found {
     Delta {
         id: TableId,
         managed: bool,
         log: Arc<DeltaLog>,
     },
+    /// A catalog table of plain files, such as CSV.
     Files(QualifiedName, Folder, Box<FileTable>),
-    /// A temporary one has no name in the catalog.
+    /// A view and its catalog name, which is `None` for a temporary view.
     View(Option<QualifiedName>, Arc<View>),
+    /// Plain files named by path, as in ``csv.`/data/in` ``.
     Path(FileFormat, String),
+    /// A table that the host application registered with DataFusion.
     Host(Arc<dyn TableProvider>),
 }
 
-/// What a statement has read, through views too.
+/// What a statement has read, directly or through views.
 #[derive(Default)]
 struct Seen {
-    /// The lasting views, by their full names.
+    /// The permanent views, by fully qualified name.
     views: Mutex<BTreeMap<String, Arc<View>>>,
     has_one_shot_input: AtomicBool,
 }
 
+/// Resolves the names of one statement. Every reference to a table's latest version gets the same
+/// snapshot.
 #[derive(Clone)]
 pub struct Context<'a> {
     pub state: &'a SessionState,
@@ -84,7 +91,7 @@ pub struct Context<'a> {
     /// Set while the query of a streaming table is bound.
     pub streams: Option<Arc<dyn Streams>>,
     given_rows: Option<LogicalPlan>,
-    /// A lasting view sees neither temporary views nor the host's tables.
+    /// False inside a permanent view, which may read neither temporary views nor the host's tables.
     sees_session: bool,
     transaction: Arc<Transaction>,
     seen: Arc<Seen>,
@@ -135,7 +142,8 @@ impl<'a> Context<'a> {
         )
     }
 
-    /// The context of a query that the catalog keeps, in a transaction of its own.
+    /// The context for a stored query, such as that of a materialized view. It has its own
+    /// transaction and cannot see temporary objects. Relative paths are resolved against `folder`.
     pub fn lasting(&self, current: CurrentSchema, folder: Option<&String>) -> Self {
         Self {
             current,
@@ -147,7 +155,7 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// The context of a view's own query.
+    /// The context for a view's query: the schema and folder in which the view was defined.
     pub fn within(&self, view: &View, is_temporary: bool) -> Self {
         let current = CurrentSchema {
             catalog: view.catalog.clone(),
@@ -166,7 +174,7 @@ impl<'a> Context<'a> {
         Binder::new(&self.env, relations, self.state)
     }
 
-    /// A binder that also knows the common table expressions in front of a command.
+    /// A binder that also knows the common table expressions of a command's leading `WITH` clause.
     pub fn binder_with<'b>(
         &'b self,
         relations: &'b LoadedRelations,
@@ -179,7 +187,7 @@ impl<'a> Context<'a> {
         Ok(binder)
     }
 
-    /// A binder for expressions that may name no table.
+    /// A binder for expressions that cannot refer to any table.
     pub fn expr_binder(&self) -> Binder<'_> {
         self.binder(&self.no_relations)
     }
@@ -188,7 +196,7 @@ impl<'a> Context<'a> {
         self.expr_binder().constant(expr)
     }
 
-    /// The newest snapshot, and the same one each time that this statement asks.
+    /// The table's latest snapshot. Later calls in the same statement return the same snapshot.
     pub async fn latest(&self, log: &DeltaLog) -> Result<Arc<Snapshot>> {
         self.transaction.snapshot(log).await
     }
@@ -198,13 +206,14 @@ impl<'a> Context<'a> {
         self.transaction.snapshots()
     }
 
-    /// The lasting views that were found, by their full names.
+    /// The permanent views resolved so far, by fully qualified name.
     pub fn views(&self) -> BTreeMap<String, Arc<View>> {
         self.seen.views.lock().clone()
     }
 
-    /// The request's rows, if `name` stands for them. The tables that they read are fixed at the
-    /// versions that this statement sees, so that a write notices a change to its own input.
+    /// The plan in [`Request::rows`], if `name` is [`GIVEN_ROWS`]. The Delta tables that it scans
+    /// are pinned to this statement's snapshots, so that a write detects a concurrent change to its
+    /// input.
     pub async fn given_rows(&self, name: &TableName) -> Result<Option<LogicalPlan>> {
         let Some(rows) = self.given_rows.as_ref().filter(|_| name.0 == [GIVEN_ROWS]) else {
             return Ok(None);
@@ -215,6 +224,8 @@ impl<'a> Context<'a> {
         live::pin(rows, &self.transaction).await.map(Some)
     }
 
+    /// Records that the statement reads an input that cannot be read twice, such as a stream. The
+    /// statement is then not retried after a conflict.
     pub fn note_one_shot_input(&self) {
         self.seen.has_one_shot_input.store(true, Ordering::Relaxed);
     }
@@ -223,6 +234,7 @@ impl<'a> Context<'a> {
         self.seen.has_one_shot_input.load(Ordering::Relaxed)
     }
 
+    /// Resolves `name`, trying in turn: temporary views, paths, the catalog, and the host's tables.
     pub async fn find(&self, name: &TableName) -> Result<Found> {
         if let Some(view) = self.temporary_view(name).filter(|_| self.sees_session) {
             return Ok(Found::View(None, view));
@@ -278,7 +290,7 @@ impl<'a> Context<'a> {
         })
     }
 
-    /// The Delta table that a command acts on.
+    /// Opens the Delta table that a command acts on. Fails for a view or any other kind of table.
     pub async fn open(&self, name: &TableName) -> Result<Table> {
         self.open_found(name, self.find(name).await?).await
     }

@@ -17,7 +17,7 @@ use super::Context;
 use super::relations::{delta_relation, scan};
 use crate::errors;
 
-/// The files at a path whose names fit `pattern`, of which there is at least one.
+/// Lists the files at `path` whose names match `pattern`. Fails if there are none.
 async fn list(
     context: &Context<'_>,
     path: &str,
@@ -25,6 +25,8 @@ async fn list(
     pattern: Option<&str>,
 ) -> Result<FileList> {
     let warehouse = &context.session.warehouse;
+    // `folder_url` refuses a signed URL without showing the signature. Otherwise its `?` would be
+    // read as a wildcard.
     if alluvium_warehouse::stores::is_signed(path) {
         folder_url(path)?;
     }
@@ -115,7 +117,7 @@ pub(super) async fn of_table(
         format_named(&table.format)?,
         StructType::from_json(&table.schema)?.to_arrow(),
     );
-    // Only `INSERT` writes to a managed folder, and it leaves no quote open.
+    // Only `INSERT` writes to a managed folder, and it closes every quote, so `multiLine` is safe.
     let is_ours = folder.managed && format == FileFormat::Csv;
     let multi_line = is_ours.then(|| ("multiLine".to_owned(), "true".to_owned()));
     let stated: Vec<_> = multi_line
@@ -131,7 +133,7 @@ pub(super) async fn of_table(
         options,
     )
     .await?;
-    // The folders may name more columns than the table has, or in another order.
+    // Partition folders may supply more columns than the table declares, or in another order.
     let found = plan.schema().columns();
     let column = |name: &String| {
         found
@@ -154,6 +156,8 @@ pub(super) async fn of_table(
     })
 }
 
+/// A relation over the files in `list`. Parquet files go through the Delta scan, as a snapshot
+/// without a log.
 pub async fn open(
     context: &Context<'_>,
     name: String,

@@ -1,5 +1,5 @@
-//! What the names in a statement stand for. Each table is loaded once, and then the binder of
-//! `alluvium-spark` makes the plan.
+//! Name resolution. Each table that a statement names is loaded once, and then the binder of
+//! `alluvium-spark` builds the logical plan.
 
 mod context;
 pub mod files;

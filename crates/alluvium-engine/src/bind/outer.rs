@@ -1,4 +1,5 @@
-//! The names in `FROM` that only the crates above this one can resolve.
+//! Traits for the names in `FROM` that this crate cannot resolve. The crates that depend on it
+//! implement them.
 
 use std::sync::Arc;
 
@@ -13,9 +14,10 @@ use datafusion::logical_expr::LogicalPlan;
 use super::Context;
 use crate::{Work, errors};
 
+/// Resolves metadata relations and the host application's tables.
 pub trait Resolver: Send + Sync {
-    /// The rows of a relation that tells about tables, such as `information_schema.columns`, or
-    /// with `args` of such a function, such as `table_files`. `None` for any other name.
+    /// The plan of a metadata relation such as `information_schema.columns`, or, with `args`, of a
+    /// metadata function such as `table_files`. `None` for any other name.
     fn report<'a>(
         &self,
         context: &'a Context<'a>,
@@ -23,7 +25,7 @@ pub trait Resolver: Send + Sync {
         args: Option<&'a ast::TableFunctionArgs>,
     ) -> Work<'a, Option<LogicalPlan>>;
 
-    /// A table that the host has registered itself.
+    /// Looks up a table that the host application registered with DataFusion.
     fn host_table<'a>(
         &self,
         state: &'a SessionState,
@@ -31,7 +33,7 @@ pub trait Resolver: Send + Sync {
     ) -> Work<'a, Option<Arc<dyn TableProvider>>>;
 }
 
-/// The extension of a session's configuration that holds its [`Resolver`].
+/// The `SessionConfig` extension that holds the session's [`Resolver`].
 pub struct OuterNames(pub Box<dyn Resolver>);
 
 impl OuterNames {
@@ -43,7 +45,7 @@ impl OuterNames {
     }
 }
 
-/// Gives each `STREAM` in the query of a streaming table the rows of its next batch.
+/// Resolves each `STREAM` in a streaming table's query to the rows of its next batch.
 pub trait Streams: Send + Sync {
     fn relation<'a>(
         &'a self,

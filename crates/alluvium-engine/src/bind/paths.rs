@@ -1,4 +1,5 @@
-//! The folder in which the relative paths of a statement start.
+//! Resolving a statement's relative paths: against the working directory, or, in a stored query,
+//! against the folder in which the query was defined.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,7 +12,8 @@ use crate::errors;
 
 #[derive(Default)]
 pub struct Paths {
-    /// The URL of the folder that a stored query was defined in. Without it, the current one.
+    /// The URL of the folder that a stored query was defined in. `None` means the working
+    /// directory.
     settled: Option<String>,
     has_used_current_folder: AtomicBool,
 }
@@ -24,7 +26,7 @@ impl Paths {
         })
     }
 
-    /// The URL of a path as users write it.
+    /// Resolves a user's path to a URL.
     pub fn url(&self, path: &str) -> Result<Url> {
         if self.depends_on_current_folder(path) {
             self.has_used_current_folder.store(true, Ordering::Relaxed);
@@ -41,7 +43,7 @@ impl Paths {
         self.settled.is_none() && TableId::is_relative(path)
     }
 
-    /// The current folder's URL, if some path has started there.
+    /// The URL of the working directory, if any path has been resolved against it.
     pub fn used_current_folder(&self) -> Result<Option<String>> {
         let is_used = self.has_used_current_folder.load(Ordering::Relaxed);
         is_used

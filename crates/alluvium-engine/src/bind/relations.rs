@@ -1,4 +1,5 @@
-//! Loading what a statement's `FROM` clauses name, ahead of the binder, which cannot wait.
+//! Loading the relations in a statement's `FROM` clauses. Loading is async and the binder is not,
+//! so all are loaded before binding starts.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
@@ -24,7 +25,7 @@ use crate::{errors, table};
 
 const NO_TABLE: Class = class::DELTA_MISSING_DELTA_TABLE;
 
-/// What tells two table references apart: all but alias and sample.
+/// The identity of a table reference: everything but its alias and `TABLESAMPLE`.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Reference {
     name: TableName,
@@ -55,7 +56,7 @@ impl Reference {
 #[derive(Default)]
 struct References {
     found: HashMap<Reference, Option<TimeTravel>>,
-    /// One for each reference, so a name can repeat.
+    /// The name in each reference, including repeats.
     names: Vec<TableName>,
 }
 
@@ -71,7 +72,8 @@ impl Visitor for References {
     }
 }
 
-/// A failure to load is kept, and raised only if the binder asks: the name may be a CTE's.
+/// The relations that a statement refers to. A failure to load one is stored, and raised only if
+/// the binder asks for that relation, since the name may turn out to be a CTE's.
 #[derive(Default)]
 pub struct LoadedRelations {
     loaded: HashMap<Reference, Result<Relation, Arc<DataFusionError>>>,
@@ -79,7 +81,7 @@ pub struct LoadedRelations {
 }
 
 impl LoadedRelations {
-    /// Only these rows, each under a name of one part.
+    /// A set of just these relations, each under an unqualified name.
     pub fn given<const N: usize>(relations: [(&str, Relation); N]) -> Result<Self> {
         let named = |(name, relation): (&str, Relation)| {
             let plan = LogicalPlanBuilder::from(relation.plan)
@@ -98,7 +100,7 @@ impl LoadedRelations {
         Ok(Self { loaded, names })
     }
 
-    /// Whether the statement reads something of this name in more than one place.
+    /// Whether the statement refers to the unqualified `name` more than once.
     pub fn is_reused(&self, name: &str) -> bool {
         let is_use = |used: &&TableName| matches!(&used.0[..], [own] if same_name(own, name));
         self.names.iter().filter(is_use).count() > 1
@@ -106,14 +108,15 @@ impl LoadedRelations {
 
     pub async fn of_statement(context: &Context<'_>, statement: &Statement) -> Self {
         let mut references = References::default();
-        // A view's query is loaded as the view will see it.
+        // The query of `CREATE VIEW` is loaded separately, in the view's own context.
         if !matches!(statement, Statement::CreateView(_)) {
             statement.walk(&mut references);
         }
         Self::load(context, references, &[]).await
     }
 
-    /// `open_views` are being expanded, outermost first.
+    /// Loads the relations of `query`. `open_views` names the views that are being expanded,
+    /// outermost first, so that cycles are detected.
     pub async fn of_query(
         context: &Context<'_>,
         query: &ast::Query,
@@ -194,6 +197,7 @@ async fn load(
     Ok(relation)
 }
 
+/// The relation for a resolved name, at the version `travel` if one is given.
 pub async fn relation_of(
     context: &Context<'_>,
     name: &TableName,
@@ -236,6 +240,7 @@ pub async fn relation_of(
     }
 }
 
+/// A scan of `snapshot`, with `_metadata` as a hidden column unless the table has its own.
 pub fn delta_relation(name: &str, snapshot: Arc<Snapshot>) -> Result<Relation> {
     let provider = DeltaScan::new(Arc::clone(&snapshot)).with_metadata_column();
     let has_own_column = table::column_index(snapshot.table(), METADATA_COLUMN).is_some();
@@ -254,6 +259,7 @@ pub(super) fn scan(name: String, provider: Arc<dyn TableProvider>) -> Result<Rel
     table::scan(name, provider)?.build().map(plain)
 }
 
+/// A relation without hidden columns.
 pub fn plain(plan: LogicalPlan) -> Relation {
     Relation {
         plan,

@@ -1,4 +1,4 @@
-//! What a caller gives beside a statement's text.
+//! What a caller supplies along with a statement: parameters, input rows and overrides.
 
 use std::sync::Arc;
 
@@ -15,15 +15,16 @@ pub const GIVEN_ROWS: &str = "given rows";
 #[derive(Clone, Default)]
 pub struct Request {
     pub parameters: Parameters,
+    /// Input rows, such as a DataFrame to write. The statement reads them as [`GIVEN_ROWS`].
     pub rows: Option<LogicalPlan>,
-    /// For this statement alone.
+    /// Settings that apply to this statement only.
     pub settings: Vec<(&'static str, String)>,
-    /// In place of the one that `USE` chose.
+    /// Overrides the session's current schema for this statement.
     pub current: Option<CurrentSchema>,
 }
 
 impl Request {
-    /// The session's `settings`, and over them the request's.
+    /// The session's `settings`, overridden by the request's.
     pub fn over(&self, mut settings: Arc<Settings>) -> Result<Arc<Settings>> {
         for (key, value) in &self.settings {
             Arc::make_mut(&mut settings).set(key, value)?;

@@ -1,4 +1,4 @@
-//! The functions in `FROM` that read tables or files.
+//! Table-valued functions in `FROM`, such as `read_files` and `table_changes`.
 
 use std::fmt::Display;
 
@@ -68,7 +68,7 @@ pub(super) async fn call(
     }
 }
 
-/// The arguments, or none if one of them has a name.
+/// The positional arguments of a call. Empty if any argument is named.
 pub fn unnamed_arguments(args: &ast::TableFunctionArgs) -> Vec<&ast::Expr> {
     let unnamed = args.args.iter().map(|arg| match arg {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
@@ -77,7 +77,7 @@ pub fn unnamed_arguments(args: &ast::TableFunctionArgs) -> Vec<&ast::Expr> {
     unnamed.collect::<Option<Vec<_>>>().unwrap_or_default()
 }
 
-/// Each end is a version or a timestamp.
+/// The change data feed between `from` and `to`, each of which is a version or a timestamp.
 async fn changes(
     context: &Context<'_>,
     name: &TableName,
@@ -90,7 +90,8 @@ async fn changes(
         Ok(version) => version,
         Err(_) => table.log.first_version_from(instant(from)?).await?,
     };
-    // The statement's snapshot ends an open range, so that all its parts agree.
+    // An open range ends at the statement's snapshot, so that it agrees with the statement's other
+    // reads of the table.
     let open_end = table.snapshot.version().max(from);
     let to = match to.map(|to| (to, version(context, to))) {
         None => open_end,
@@ -107,7 +108,7 @@ async fn changes(
     )
 }
 
-/// The path and the options.
+/// Evaluates the arguments of `read_files` to its path and its options.
 pub fn read_files_arguments(
     context: &Context,
     args: &[FunctionArg],
@@ -132,7 +133,7 @@ pub fn read_files_arguments(
     Ok((text(path)?, options))
 }
 
-/// A name, bare or in a string.
+/// A table name given as an identifier (`db.t`) or as a string (`'db.t'`).
 pub fn table_name(context: &Context, expr: &ast::Expr) -> Option<TableName> {
     identifier(expr).or_else(|| {
         identifier(&alluvium_sql::parse_expr(context.constant(expr).ok()?.try_as_str()??).ok()?)

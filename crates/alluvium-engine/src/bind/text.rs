@@ -1,4 +1,4 @@
-//! From a user's text to a statement: variables are filled in, and no error shows a secret.
+//! Parsing a user's SQL: `${key}` variables are substituted first, and no error shows a secret.
 
 use std::borrow::Cow;
 
@@ -53,7 +53,7 @@ fn substitute<'a>(session: &Session, sql: &'a str) -> Result<Cow<'a, str>> {
         );
     }
     substituted.map_err(|error| match error.place() {
-        // The line may hold the secret itself.
+        // Leave out the excerpt, as the line may hold the secret itself.
         Some(place) if names_secret => {
             let place = Place {
                 excerpt: None,
@@ -65,7 +65,7 @@ fn substitute<'a>(session: &Session, sql: &'a str) -> Result<Cow<'a, str>> {
     })
 }
 
-/// A parser's error quotes the line, which must not happen to a secret.
+/// A parse error quotes the offending line, so it is replaced if `sql` may hold a secret.
 fn parse_error(sql: &str, error: alluvium_error::Error) -> DataFusionError {
     match stores::secret_in(sql) {
         Some(key) => err!(

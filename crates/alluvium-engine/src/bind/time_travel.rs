@@ -1,4 +1,4 @@
-//! From `AS OF` clauses to versions.
+//! Time travel: resolving `VERSION AS OF` and `TIMESTAMP AS OF` to a snapshot.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -29,7 +29,8 @@ pub async fn snapshot(
     log.at_version(version).await.map_err(Into::into)
 }
 
-/// ``delta.`path@v3` `` or ``delta.`path@yyyyMMddHHmmssSSS` ``, where no table has that path.
+/// Time travel by path suffix: ``delta.`path@v3` `` or ``delta.`path@yyyyMMddHHmmssSSS` ``. Tried
+/// only if no table exists at the whole path.
 pub(super) async fn by_path_suffix(
     context: &Context<'_>,
     name: &TableName,
@@ -81,7 +82,8 @@ pub fn epoch_millis(context: &Context<'_>, expr: &ast::Expr) -> Result<i64> {
     }
 }
 
-/// A time that SQL cannot spell is out of any table's range, as is the nearest that it can.
+/// Converts `time`, clamped to years that a SQL timestamp can express. Both limits lie outside any
+/// table's history, so clamping does not change which version is chosen.
 pub fn instant(time: SystemTime) -> DateTime<Utc> {
     const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
     let epoch = SystemTime::UNIX_EPOCH;

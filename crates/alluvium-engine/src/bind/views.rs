@@ -1,4 +1,4 @@
-//! Views are kept as text, and bound afresh on each use.
+//! Expanding views. A view is stored as SQL text, and bound again on each use.
 
 use std::fmt::Display;
 
@@ -16,10 +16,11 @@ use itertools::Itertools;
 
 use super::{Context, LoadedRelations};
 
-/// Views may stand on views this deep.
+/// The greatest depth to which views may be nested.
 const MAX_DEPTH: usize = 32;
 
-/// A type as the catalog keeps it: unlike [`type_name`], this parses again whatever its fields' names.
+/// A type as the catalog stores it. Unlike [`type_name`], this quotes field names where needed, so
+/// the text always parses again.
 pub fn type_text(data_type: &DataType) -> String {
     let field = |field: &Field| {
         format!(
@@ -50,7 +51,8 @@ pub fn type_text(data_type: &DataType) -> String {
     }
 }
 
-/// The rows of a view's query, as they are now, and the current folder if they depend on it.
+/// Binds a view's query against the current tables. Also returns the working directory's URL, if a
+/// relative path was resolved against it.
 pub async fn bind_query(
     context: &Context<'_>,
     name: &str,
@@ -80,8 +82,8 @@ pub async fn bind_query(
     Ok((rows, context.paths.used_current_folder()?))
 }
 
-/// The rows of a view, in the columns that it was made with, whatever a `*` gives by now. A lasting
-/// view keeps their types too.
+/// The plan of a view, projected to the columns that it was created with, even if a `*` in its
+/// query now gives more. A permanent view also casts them to their original types.
 pub(super) async fn expand(
     context: &Context<'_>,
     name: &str,
@@ -98,7 +100,7 @@ pub(super) async fn expand(
     }
     let (found, mut columns) = (plan.schema().columns(), Vec::new());
     for (index, column) in view.columns.iter().enumerate() {
-        // Columns of one name are told apart by their order.
+        // Columns that share a name are matched by position.
         let namesakes = view
             .columns
             .iter()

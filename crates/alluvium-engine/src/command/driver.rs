@@ -1,4 +1,7 @@
-//! Runs one command: plans and executes its phases, and publishes its commits.
+//! Running one command: planning and executing its phases, and publishing its commits.
+//!
+//! A phase is one DataFusion plan that a command runs, such as the scan that finds the rows to
+//! change or the write of new files. Every phase and every commit goes through the [`Driver`].
 
 use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
@@ -20,11 +23,12 @@ use crate::session::Session;
 use crate::table::refuse_collated;
 use crate::transaction::{Commit, Transaction};
 
+/// A running command's handle for executing phases and publishing commits.
 #[derive(Clone)]
 pub struct Driver {
     pub state: Arc<SessionState>,
     pub session: Arc<Session>,
-    /// As they were when the command started.
+    /// The settings as they were when the command started.
     pub settings: Arc<Settings>,
     pub task: Arc<TaskContext>,
     pub(super) transaction: Arc<Transaction>,
@@ -34,7 +38,7 @@ pub struct Driver {
 /// One plan that a command runs.
 pub enum Phase<'a> {
     Logical(&'a LogicalPlan),
-    /// A node that needs no optimizer.
+    /// A ready physical plan, which skips the optimizers.
     Physical(Arc<dyn ExecutionPlan>),
 }
 
@@ -85,7 +89,8 @@ impl Driver {
         }
     }
 
-    /// A driver whose phases `EXPLAIN ANALYZE` does not show, and that go when it does.
+    /// A driver whose phases are hidden from `EXPLAIN ANALYZE`, and freed when it is dropped. A
+    /// long-running command uses it so that its plans do not pile up.
     pub fn unrecorded(&self) -> Self {
         Self {
             phases: Arc::default(),
@@ -115,8 +120,8 @@ impl Driver {
         Ok(version)
     }
 
-    /// For a commit whose entry in the history matters by itself. Every commit passes here, and so
-    /// passes the session's [hooks](super::CommitHook).
+    /// Commits even without actions, for an operation whose history entry matters by itself. Every
+    /// commit goes through here, and so through the session's [hooks](super::CommitHook).
     pub fn publish_even_if_empty(&self, commit: Commit) -> Work<'_, i64> {
         // The future is large, and a debug build would hold it on the stack of every caller.
         Box::pin(self.publish_with_hooks(commit))
@@ -139,7 +144,8 @@ impl Driver {
         Reports::send(&self.state, value);
     }
 
-    /// Runs a phase whose rows may be stored later.
+    /// Runs a phase and streams its rows, for a caller that may store them. The stream fails rather
+    /// than return text in which a scan replaced invalid bytes.
     pub async fn stream(&self, phase: &LogicalPlan) -> Result<SendableRecordBatchStream> {
         let (plan, rows) = self.start(phase.into()).await?;
         guard_replaced_text(&plan, rows)
@@ -154,7 +160,8 @@ impl Driver {
         WriteOutcome::from_batches(&self.collect(phase).await?)
     }
 
-    /// Every phase passes here, to be planned, offered to the workers, and recorded.
+    /// Plans a phase, places it on the workers if there are any, records it for `EXPLAIN ANALYZE`,
+    /// and starts it.
     async fn start(
         &self,
         phase: Phase<'_>,
@@ -185,8 +192,9 @@ impl Driver {
     }
 }
 
-/// The phases so far. They are the node's children, so that `EXPLAIN ANALYZE` shows their
-/// metrics; an append-only list can lend them out while the command adds more.
+/// The phases that have started. They are the children of the command's node, so that
+/// `EXPLAIN ANALYZE` shows their metrics. `children()` returns references, so this is an
+/// append-only linked list, which can be borrowed while the command adds to it.
 #[derive(Debug, Default)]
 pub(super) struct Phases(OnceLock<(Arc<dyn ExecutionPlan>, Box<Phases>)>);
 

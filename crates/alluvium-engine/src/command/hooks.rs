@@ -1,4 +1,4 @@
-//! What goes with every commit, whichever command staged it.
+//! Hooks that run before and after every commit, whichever command staged it.
 
 use std::sync::Arc;
 
@@ -10,13 +10,13 @@ use crate::transaction::Commit;
 use crate::{Work, errors};
 
 pub trait CommitHook: Send + Sync {
-    /// Refuses a commit, or adds the actions that it needs besides.
+    /// Runs before publishing. It may refuse the commit, or add actions to it.
     fn before(&self, _commit: &mut Commit) -> Result<()> {
         Ok(())
     }
 
-    /// The work that is to follow if the commit lands. It is chosen beforehand, since publishing
-    /// uses up the actions.
+    /// Returns the work to run if the commit succeeds. This is called before publishing, which
+    /// consumes the commit's actions.
     fn after<'a>(&self, _commit: &Commit, _driver: &'a Driver) -> Option<FollowUp<'a>> {
         None
     }
@@ -25,11 +25,11 @@ pub trait CommitHook: Send + Sync {
 /// Work after a commit. The commit stands whatever happens, so a failure is only a warning.
 pub struct FollowUp<'a> {
     pub work: Work<'a, ()>,
-    /// The start of that warning.
+    /// The text with which the warning starts if `work` fails.
     pub failure: &'static str,
 }
 
-/// The extension of a session's configuration that holds its hooks, in the order in which they run.
+/// The `SessionConfig` extension that holds the session's hooks, in the order in which they run.
 pub struct CommitHooks(pub Vec<Box<dyn CommitHook>>);
 
 impl CommitHooks {

@@ -28,7 +28,7 @@ use crate::Work;
 use crate::table::Table;
 use crate::transaction::Commit;
 
-/// `Display` gives the line that `EXPLAIN` shows.
+/// A bound statement that is not a query. `Display` gives the line that `EXPLAIN` shows.
 pub trait Command: fmt::Display + Send + Sync {
     fn result_schema(&self) -> Schema {
         Schema::empty()
@@ -39,25 +39,26 @@ pub trait Command: fmt::Display + Send + Sync {
         true
     }
 
-    /// The table that it changes, at the version that it was bound to.
+    /// The table that the command changes, at the snapshot that it was bound to.
     fn target(&self) -> Option<&Table> {
         None
     }
 
-    /// The main phase, for `EXPLAIN`. Making it must change nothing.
+    /// The plan of the main phase, for `EXPLAIN`. Building it must have no side effects.
     fn preview<'a>(&'a self, _state: &'a SessionState) -> Work<'a, Option<LogicalPlan>> {
         Box::pin(async { Ok(None) })
     }
 
-    /// Does the work. A command that changes one table once returns its commit, and leaves the
-    /// publishing to the transaction. One that must go on afterwards calls [`Driver::publish`].
+    /// Runs the command. One that makes a single commit returns it in the [`Outcome`], and the
+    /// driver publishes it. One that has more to do after committing calls [`Driver::publish`]
+    /// itself.
     fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Outcome>;
 }
 
-/// What a command leaves when it has run. The default has no result and changes nothing more.
+/// A command's result, and the commit that it staged. The default has neither.
 #[derive(Default)]
 pub struct Outcome {
-    /// The columns of the result, which counts once `commit` is published.
+    /// The columns of the result. They are returned only if `commit` is published.
     columns: Vec<ArrayRef>,
     commit: Option<Commit>,
 }

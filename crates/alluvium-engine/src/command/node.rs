@@ -22,7 +22,7 @@ use super::{Command, Driver};
 use crate::plan::compare_by_identity;
 
 impl dyn Command {
-    /// The command that `plan` consists of.
+    /// The command at the root of `plan`, or `None` if the plan is not a command.
     pub fn of(plan: &LogicalPlan) -> Option<&dyn Command> {
         let LogicalPlan::Extension(extension) = plan else {
             return None;

@@ -1,4 +1,5 @@
-//! Typed values from a running command to the caller that planned it, beside the rows of its result.
+//! A side channel by which a running command passes typed values to its caller, apart from its
+//! result rows.
 
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use parking_lot::Mutex;
 pub struct Reports<T>(Mutex<Vec<T>>);
 
 impl<T: Send + 'static> Reports<T> {
-    /// Gathers those of the statement that is planned with `state`.
+    /// Starts collecting the values of type `T` that a statement planned with `state` reports.
     pub fn listen(state: &mut SessionState) -> Arc<Self> {
         let reports = Arc::new(Self(Mutex::default()));
         state.config_mut().set_extension(Arc::clone(&reports));
@@ -23,7 +24,7 @@ impl<T: Send + 'static> Reports<T> {
         }
     }
 
-    /// Oldest first.
+    /// Removes and returns the values reported so far, oldest first.
     pub fn take(&self) -> Vec<T> {
         std::mem::take(&mut self.0.lock())
     }

@@ -1,4 +1,4 @@
-//! Running a statement again, on the newest versions, after it lost to another writer.
+//! Retrying a statement on the latest snapshots after its commit conflicts with another writer's.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,11 +13,13 @@ use crate::Work;
 use crate::table::Table;
 use crate::transaction::{Operation, Transaction};
 
-/// The longest pause doubles from the one to the other.
+/// The upper bound of the random pause before a retry starts here, and doubles up to `LAST_PAUSE`.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LAST_PAUSE: Duration = Duration::from_secs(2);
 
-/// Runs `first`, and after each conflict the command that `bind_again` gives in a new transaction.
+/// Runs `first`. After each conflict, runs the command that `bind_again` binds in a new
+/// transaction, up to `alluvium.transaction.maxRetries` times. Fails if the target table was
+/// replaced meanwhile.
 pub async fn run_until_committed<'a>(
     first: &dyn Command,
     bind_again: impl Fn(Arc<Transaction>) -> Work<'a, Box<dyn Command>>,
@@ -59,7 +61,7 @@ async fn was_replaced(old: &Table, new: Option<&Table>) -> Result<bool> {
     if Arc::ptr_eq(old.descriptor(), new.descriptor()) {
         return Ok(false);
     }
-    // `REPLACE TABLE` keeps the id.
+    // `REPLACE TABLE` keeps the table id, so only the history shows it.
     let since = new
         .log
         .commit_infos(old.snapshot.version() + 1..=new.snapshot.version())

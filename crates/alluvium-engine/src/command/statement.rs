@@ -1,4 +1,5 @@
-//! From a statement to its logical plan.
+//! Binding a parsed statement to a logical plan. A command keeps its statement, so that it can be
+//! bound again after a conflict.
 
 use std::fmt;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use crate::bind::{Context, LoadedRelations, Meaning, Request};
 use crate::session::Session;
 use crate::transaction::Transaction;
 
-/// What a statement has become.
+/// The result of binding a statement: a query's plan, or a command.
 pub enum Bound {
     Rows(LogicalPlan),
     Command(Box<dyn Command>),
@@ -29,7 +30,8 @@ impl<C: Command + 'static> From<C> for Bound {
     }
 }
 
-/// Binds a statement whose tables are loaded, by calling the module that knows it.
+/// A function that binds any statement once its relations are loaded. The caller supplies it, as
+/// this crate implements no statement.
 pub type Dispatch =
     for<'a> fn(&'a Context<'a>, &'a LoadedRelations, &'a Statement) -> Work<'a, Bound>;
 
@@ -58,7 +60,7 @@ pub async fn plan_statement(
     }
 }
 
-/// All that it takes to bind a statement, or to bind it again.
+/// Everything needed to bind a statement, at first and on each retry.
 struct Unbound {
     statement: Statement,
     meaning: Meaning,
@@ -92,7 +94,7 @@ impl Unbound {
 /// A command that keeps its statement, so that it can be bound again after a conflict.
 struct BoundStatement {
     first: Box<dyn Command>,
-    /// The one in which `first` was bound.
+    /// The transaction in which `first` was bound.
     transaction: Arc<Transaction>,
     can_run_again: bool,
     unbound: Unbound,

@@ -1,8 +1,8 @@
-//! Tells a `DROP` in the host's SQL from a `CREATE OR REPLACE`.
+//! Distinguishing `DROP TABLE` from `CREATE OR REPLACE TABLE` in DataFusion's own SQL.
 //!
-//! All that a schema sees is `deregister_table`, which `CREATE OR REPLACE` calls too, before it
-//! puts a memory table in the place. Only `DROP` checks the table's type between the lookup and
-//! that call, and it does so without yielding, which lets the thread tell the two apart.
+//! A `SchemaProvider` sees only `deregister_table`, which `CREATE OR REPLACE` also calls before it
+//! registers a memory table. Only `DROP` calls `table_type` between the lookup and that call, and
+//! it does not yield in between. So a thread-local record of those calls tells the two apart.
 
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
@@ -11,7 +11,7 @@ use datafusion::catalog::TableProvider;
 
 struct Lookup {
     name: String,
-    /// `DROP` holds on to it until it has deregistered the name.
+    /// Still alive during a `DROP`, which holds the provider until it has deregistered the name.
     table: Weak<dyn TableProvider>,
     type_was_checked: bool,
 }

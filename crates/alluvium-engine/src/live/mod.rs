@@ -1,4 +1,5 @@
-//! The table that the host holds. It may outlive many commits, in a view or a registration.
+//! The table provider that the host application holds. In a view or a registration it may outlive
+//! many commits, so it picks its snapshot each time a physical plan is made.
 
 pub mod drops;
 
@@ -24,11 +25,12 @@ use datafusion::physical_plan::ExecutionPlan;
 use crate::table::Table;
 use crate::transaction::Transaction;
 
-/// Plans are made against the schema that the table had when it was opened, and run against its
-/// newest rows.
+/// A Delta table that is planned against the schema it had when opened, and scanned at its latest
+/// snapshot.
 ///
-/// `delete_from` and `update` keep DataFusion's refusals: they get their filters from the
-/// optimized plan, which may have lost them. An analyzer rule of `install` does the work.
+/// `TableProvider::delete_from` and `update` are left unimplemented, because they take their
+/// filters from the optimized plan, which may have lost them. An analyzer rule that
+/// `alluvium::install` adds handles `DELETE` and `UPDATE` instead.
 #[derive(Debug, Clone)]
 pub struct LiveTable {
     opened: Table,
@@ -37,12 +39,14 @@ pub struct LiveTable {
 
 const OMITTED_KEY: &str = "alluvium.omitted";
 
-/// What DataFusion plans for a column that an INSERT leaves out. The table's rules then fill it.
+/// A marked null that serves as every column's default, so that a column which an INSERT omits can
+/// be recognised. The table's rules then supply the real value.
 static OMITTED: LazyLock<Expr> = LazyLock::new(|| {
     let mark = HashMap::from([(OMITTED_KEY.to_owned(), String::new())]);
     Expr::Literal(ScalarValue::Null, Some(mark.into()))
 });
 
+/// Whether `value` is DataFusion's placeholder for a column that an INSERT omits.
 pub fn is_omitted(value: &Expr) -> bool {
     value.exists(|part| Ok(*part == *OMITTED)).unwrap_or(false)
 }
@@ -75,7 +79,8 @@ impl LiveTable {
         &self.opened.log
     }
 
-    /// The table as `transaction` sees it.
+    /// The table at the snapshot of `transaction`. Fails if its columns or partitioning have
+    /// changed since it was opened.
     pub async fn current(&self, transaction: &Transaction) -> Result<Table> {
         let snapshot = transaction.snapshot(self.log()).await?;
         let (old, new) = (self.opened.descriptor(), snapshot.table());
@@ -96,7 +101,7 @@ impl LiveTable {
     }
 }
 
-/// `plan` with each live table fixed at the version that `transaction` sees.
+/// Replaces each [`LiveTable`] in `plan` by a scan of the snapshot that `transaction` sees.
 pub async fn pin(plan: &LogicalPlan, transaction: &Transaction) -> Result<LogicalPlan> {
     let mut live = Vec::new();
     plan.apply_with_subqueries(|node| {

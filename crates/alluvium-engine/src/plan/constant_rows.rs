@@ -1,4 +1,5 @@
-//! `INSERT ... VALUES` without the optimizers, which take longer than writing a few rows does.
+//! A fast path for `INSERT ... VALUES` that skips the optimizers, which take longer than writing a
+//! few rows.
 
 use std::sync::Arc;
 
@@ -12,10 +13,10 @@ use datafusion::physical_plan::ExecutionPlan;
 use super::SparkDialect;
 use super::sink::SinkNode;
 
-/// The physical plan of a phase that writes constants. `None` leaves any other phase, and any
-/// error, to the planner.
+/// The physical plan of a phase that writes only constants. Returns `None` for any other phase, and
+/// on any error, so that the regular planner handles it.
 pub(crate) fn plan(phase: &LogicalPlan, state: &SessionState) -> Option<Arc<dyn ExecutionPlan>> {
-    // Only the binder's plans are ready to run as they are.
+    // Only plans from Alluvium's binder can run without DataFusion's analyzer.
     if !SparkDialect::is_enabled(state.config_options()) {
         return None;
     }

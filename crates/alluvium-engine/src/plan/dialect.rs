@@ -1,4 +1,4 @@
-//! The mark on the options of a statement from `delta_sql`.
+//! The marker that identifies a statement in Spark's dialect, such as one from `delta_sql`.
 
 use std::any::Any;
 
@@ -8,14 +8,16 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
 
-/// It is kept among the options, since an optimizer rule sees nothing else of a session.
+/// Marks a statement as being in Spark's dialect. It is a `ConfigOptions` extension, since
+/// optimizer rules cannot see the rest of the session.
 #[derive(Debug)]
 pub struct SparkDialect;
 
 impl SparkDialect {
     pub fn enable(options: &mut ConfigOptions) {
         options.extensions.insert(Self);
-        // That rule mixes up columns when it moves a struct's field below an alias.
+        // Leaf expression pushdown mixes up columns when it moves a struct field access below an
+        // alias.
         options.optimizer.enable_leaf_expression_pushdown = false;
     }
 

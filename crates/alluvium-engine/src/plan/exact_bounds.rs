@@ -1,4 +1,7 @@
-//! Lets the log answer `min` and `max`, where no expression lies between the scan and them.
+//! Answering `min` and `max` from the file statistics in the log.
+//!
+//! This is safe only if nothing is computed between the scan and the aggregate: DataFusion casts a
+//! column's bounds along with it, which is wrong for a cast that changes the order.
 
 use std::sync::Arc;
 
@@ -9,6 +12,7 @@ use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
+/// Makes the Delta scans below each eligible ungrouped aggregate report exact bounds.
 pub(crate) fn offer(plan: LogicalPlan) -> Result<LogicalPlan> {
     let offered = plan.transform_down_with_subqueries(|node| match &node {
         LogicalPlan::Aggregate(all) if all.group_expr.is_empty() && is_plain(&node) => {

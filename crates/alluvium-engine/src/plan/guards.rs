@@ -1,10 +1,12 @@
-//! Guards around DataFusion's nodes.
+//! Wrappers that work around two problems in DataFusion's physical nodes.
 //!
-//! Out of memory, the nested loop join runs its left input again, which loses rows or panics, and
-//! then repeats the unmatched ones. It is made to fail instead, as a hash join does.
+//! When it runs out of memory, `NestedLoopJoinExec` executes its left input again, which loses rows
+//! or panics, and then repeats the unmatched rows. A guard makes it fail instead, as a hash join
+//! does.
 //!
 //! A task can be cancelled only when it yields, which scans do every 128 batches. With costly
-//! expressions, or joins that pair each row with each other, that takes minutes or hours.
+//! expressions or a cross join, that can take minutes or hours. A guard yields by elapsed time
+//! instead.
 
 use std::any::Any;
 use std::fmt;
@@ -35,6 +37,8 @@ type Plan = Arc<dyn ExecutionPlan>;
 /// How long a task may work before it yields at its next batch.
 const TURN: Duration = Duration::from_millis(50);
 
+/// Makes nested loop and cross joins yield regularly, and keeps a nested loop join from executing
+/// its left input twice.
 pub fn protect_joins(plan: Plan) -> Result<Plan> {
     let protect = |node: Plan| {
         let first = if node.is::<NestedLoopJoinExec>() {
@@ -50,7 +54,8 @@ pub fn protect_joins(plan: Plan) -> Result<Plan> {
     plan.transform_up(protect).data()
 }
 
-/// Only for a plan that is not optimized again, as a guard keeps rules from pushing things down.
+/// Makes the inputs of projections, filters and aggregates yield regularly. Use it only on a plan
+/// that will not be optimized again, as a guard blocks pushdown.
 pub fn take_turns(plan: Plan) -> Result<Plan> {
     let protect = |node: Plan| {
         if node.is::<ProjectionExec>() || node.is::<FilterExec>() || node.is::<AggregateExec>() {
@@ -88,8 +93,9 @@ fn yielding(rows: SendableRecordBatchStream) -> SendableRecordBatchStream {
 
 #[derive(Debug, Clone, Copy)]
 enum Guard {
-    /// Refuses to run a node of one partition twice.
+    /// Fails if the node, which must have one partition, is executed a second time.
     Once,
+    /// Yields to the runtime at the first batch after each [`TURN`].
     Yielding,
 }
 
@@ -103,7 +109,8 @@ impl Guard {
     }
 }
 
-/// Takes the place of a node. The plan keeps its shape, by which a worker's metrics are matched.
+/// Replaces a node, rather than becoming its parent. The plan thus keeps its shape, by which a
+/// worker's metrics are matched to nodes.
 #[derive(Debug)]
 struct Guarded {
     node: Plan,

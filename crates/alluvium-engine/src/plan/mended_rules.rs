@@ -1,6 +1,7 @@
-//! Those of DataFusion's logical rules that would change a result, each with a step before it.
+//! Wrappers for those of DataFusion's logical optimizer rules that can change a result. Each
+//! wrapper first rewrites the plan to avoid the bug.
 //!
-//! They keep their names and places, and a host's queries on its own tables are optimized as before.
+//! The rules keep their names and order, and a host's queries on its own tables are unaffected.
 
 use std::sync::Arc;
 
@@ -17,10 +18,13 @@ type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
 #[derive(Debug, Clone, Copy)]
 enum Fault {
-    /// It trusts the keys of the nodes that pass this test.
+    /// The rule relies on functional dependencies, which DataFusion can derive wrongly, at the
+    /// nodes that pass this test.
     TrustsKeys(fn(&LogicalPlan) -> bool),
-    /// It trusts keys, and drops the repeats of a row before each has drawn its random value.
+    /// Like `TrustsKeys`. The rule also removes duplicate rows before a volatile expression such as
+    /// `rand()` has been evaluated for each.
     DropsRepeats,
+    /// The rule merges comparisons by their spelling, so that `x = 3 AND 3 = x` becomes false.
     MergesComparisons,
 }
 

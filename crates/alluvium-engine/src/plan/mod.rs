@@ -1,4 +1,4 @@
-//! Alluvium's own nodes of a plan, and the repairs that keep DataFusion's plans right.
+//! Alluvium's own plan nodes, and workarounds for DataFusion plans that would give wrong results.
 
 pub(crate) mod constant_rows;
 mod dialect;
@@ -19,8 +19,8 @@ pub use self::sources::can_be_read_again;
 pub(crate) use self::sources::reads_delta;
 pub use self::workers::Workers;
 
-/// Gives a logical node the comparisons that DataFusion asks for. A node with side effects
-/// equals only itself, so the optimizer never takes two of them for one.
+/// Implements the comparison traits that DataFusion requires of a logical node, by the identity of
+/// its `$shared` field. The optimizer thus never merges two nodes that have side effects.
 macro_rules! compare_by_identity {
     ($node:ty, $shared:ident) => {
         impl PartialEq for $node {

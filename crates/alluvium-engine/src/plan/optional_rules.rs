@@ -1,7 +1,7 @@
 //! Planning without the rules that only make a plan faster.
 //!
-//! `SET datafusion.optimizer.max_passes = 0` asks for that. It gives a second opinion on a result,
-//! which the random queries in `checks/` rely on.
+//! `SET datafusion.optimizer.max_passes = 0` selects this mode. The random queries in `checks/` use
+//! it to compare optimized results with unoptimized ones.
 
 use std::sync::Arc;
 

@@ -1,8 +1,8 @@
-//! DataFusion moves a physical filter down a plan by the names of its columns. Where a join gives
-//! two columns of one name, as `s.id` and `t.id` are, the filter can land on the wrong one.
+//! A workaround for DataFusion's physical filter pushdown, which matches columns by name. If a join
+//! outputs two columns of one name, such as `s.id` and `t.id`, a filter can land on the wrong one.
 //!
-//! The binder's own columns all have different names. This protects MERGE, whose clauses name
-//! both sides, and the host's SQL.
+//! The binder gives all its columns distinct names. This protects MERGE, whose clauses name both
+//! sides, and the host's SQL.
 
 use datafusion::common::config::OptimizerOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -11,7 +11,7 @@ use datafusion::functions::math::expr_fn::random;
 use datafusion::logical_expr::{LogicalPlan, lit, when};
 use itertools::Itertools;
 
-/// Keeps filters from passing such joins.
+/// Keeps static and dynamic filters from being pushed into a join with repeated column names.
 pub(crate) fn protect(plan: LogicalPlan, options: &mut OptimizerOptions) -> Result<LogicalPlan> {
     let protected = plan.transform_up_with_subqueries(|mut node| {
         let pushes_filter = matches!(
@@ -26,7 +26,7 @@ pub(crate) fn protect(plan: LogicalPlan, options: &mut OptimizerOptions) -> Resu
         }
         match &mut node {
             LogicalPlan::Filter(filter) => {
-                // A volatile filter stays where it is.
+                // DataFusion does not push down a volatile filter, so make the predicate volatile.
                 let always = random().gt_eq(lit(0.0));
                 filter.predicate = when(always, std::mem::take(&mut filter.predicate)).end()?;
                 return Ok(Transformed::yes(node));

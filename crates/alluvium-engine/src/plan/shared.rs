@@ -1,4 +1,5 @@
-//! The physical node of [`Shared`]: the first copy to run spools its input, and all read that.
+//! The physical node of [`Shared`], a subplan that is computed once and read in several places. The
+//! first copy to execute spools its input, and every copy reads the spool.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -101,7 +102,8 @@ impl ExecutionPlan for SharedExec {
     }
 }
 
-/// Whichever reader is polled drives the work, so none waits for one that its parent has paused.
+/// The spooled rows, as a shared future. Whichever reader is polled drives the input, so no reader
+/// waits for another that its parent has stopped polling.
 #[derive(Debug)]
 struct Spooled {
     schema: SchemaRef,

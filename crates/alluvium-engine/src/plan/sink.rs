@@ -16,9 +16,10 @@ use super::compare_by_identity;
 
 #[derive(Debug)]
 pub enum Sink {
-    /// Takes whole rows.
+    /// Writes the input rows to new data files.
     Write(WriteSpec),
-    /// Takes row addresses, what happens to each row, and new values.
+    /// Changes existing files. Each input row has a row address (file and row index), the kind of
+    /// change, and the new values.
     Change(ChangeSpec),
 }
 

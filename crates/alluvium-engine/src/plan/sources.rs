@@ -1,4 +1,4 @@
-//! What the sources of a plan say about it as a whole.
+//! Properties of a plan that follow from the sources it scans.
 
 use alluvium_exec::{Rereading, Source};
 use alluvium_spark::{Shared, has_node};
@@ -12,8 +12,8 @@ pub(crate) fn reads_delta(plan: &LogicalPlan) -> Result<bool> {
     )
 }
 
-/// Whether a host's plan is known to give rows a second time. A stream may not, nor a node that
-/// only the host knows.
+/// Whether `plan` can safely be executed again, as a retry needs. A stream cannot, and an extension
+/// node of the host is assumed not to.
 pub fn can_be_read_again(plan: &LogicalPlan) -> Result<bool> {
     let is_used_up = |node: &LogicalPlan| match node {
         LogicalPlan::TableScan(scan) => Rereading::of(&scan.source) == Rereading::Never,

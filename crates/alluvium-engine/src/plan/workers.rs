@@ -5,10 +5,10 @@ use std::sync::Arc;
 use datafusion::execution::SessionState;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 
-/// An extension of the configuration of a session that has a cluster.
+/// The `SessionConfig` extension of a session that has a cluster.
 pub struct Workers {
     pub count: usize,
-    /// The session's rule that hands parts of a plan to them.
+    /// The optimizer rule that moves parts of a plan to the workers.
     pub placement: Arc<dyn PhysicalOptimizerRule + Send + Sync>,
 }
 

@@ -1,4 +1,7 @@
-//! `SET` lists: from assignments to columns and nested fields, to whole new column values.
+//! Binding the `SET` lists of UPDATE and MERGE to new values for whole columns.
+//!
+//! An assignment to a nested field, such as `address.city = 'Oslo'`, becomes a new `address` struct
+//! that keeps the other fields.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +17,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit, when};
 use super::Target;
 use crate::table::{column_index, column_list, require_column};
 
-/// Values by the index of their table column, each of exactly that column's type.
+/// New values, keyed by the index of their table column. Each has exactly that column's type.
 pub type NewValues = BTreeMap<usize, Expr>;
 
 /// What a `SET` list does to one column or field.
@@ -32,7 +35,7 @@ pub struct Assignments<'a> {
 impl Assignments<'_> {
     pub fn for_update(&self, binder: &Binder, list: &[Assignment]) -> Result<NewValues> {
         let values = self.bind(binder, list)?;
-        // `DEFAULT` leaves no trace among the values.
+        // Check the list itself, since `SET id = DEFAULT` on an identity column is not in `values`.
         for Assignment { path, .. } in list {
             let index = require_column(self.target.descriptor(), &self.unqualified(path)[0])?;
             self.target.rules.check_updatable(index)?;
@@ -54,7 +57,8 @@ impl Assignments<'_> {
         self.target.rules.complete_insert(self.bind(binder, list)?)
     }
 
-    /// `UPDATE SET *`. The columns and fields that an evolving source lacks keep their values.
+    /// `UPDATE SET *`. Under schema evolution, columns and fields that the source lacks keep their
+    /// values.
     pub fn update_all(&self) -> Result<NewValues> {
         let mut values = NewValues::new();
         for (index, value, from) in self.by_name()? {
@@ -123,7 +127,8 @@ impl Assignments<'_> {
         Ok(values)
     }
 
-    /// `value` as `field` stores it, with the nested fields that it lacks taken from `old`.
+    /// Converts `value` to the type of `field`. Under schema evolution, the nested fields that
+    /// `value` lacks are taken from `old`.
     fn overlay(&self, value: Expr, from: &DataType, old: Expr, field: &Field) -> Result<Expr> {
         let (DataType::Struct(given), true) =
             (from, self.target.evolves && lacks_fields(from, field))
@@ -165,7 +170,8 @@ impl Assignments<'_> {
         .end()
     }
 
-    /// An update that assigns nothing still rewrites and counts its rows.
+    /// Assigns a column to itself if `values` is empty, so that an update that assigns nothing
+    /// still rewrites and counts its rows.
     fn at_least_one(&self, mut values: NewValues) -> NewValues {
         let rules = &self.target.rules;
         let plain = (0..rules.fields().len())
@@ -248,7 +254,7 @@ fn struct_fields(field: &Field) -> &[arrow::datatypes::FieldRef] {
     }
 }
 
-/// Whether the struct `field` has a field, at any depth of structs, that `from` has not.
+/// Whether the struct `field` has a nested field, at any depth, that the type `from` lacks.
 fn lacks_fields(from: &DataType, field: &Field) -> bool {
     let DataType::Struct(given) = from else {
         return false;
@@ -263,7 +269,8 @@ fn lacks_fields(from: &DataType, field: &Field) -> bool {
         .any(|child| given(child).is_none_or(|given| lacks_fields(given.data_type(), child)))
 }
 
-/// Records `change` for the field at `rest` below `field`, which is entry `index` of `changes`.
+/// Records `change` in the tree `changes`. `field` is the entry at `index`, and `rest` is the path
+/// from there to the assigned field. `path` is the whole path, for errors.
 fn insert(
     changes: &mut BTreeMap<usize, Change>,
     index: usize,

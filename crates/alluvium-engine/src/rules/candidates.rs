@@ -1,4 +1,5 @@
-//! The files that a statement must read, and what other writers must leave alone meanwhile.
+//! Choosing the files that a DELETE, UPDATE or MERGE must read, and building the read set by which
+//! its commit detects conflicts.
 
 use std::sync::Arc;
 
@@ -19,12 +20,14 @@ use futures::FutureExt;
 
 use super::{Target, derived_filters};
 
+/// The files of a target that remain after pruning by a statement's condition.
 pub struct Candidates {
     pub files: Arc<[Add]>,
     target: Arc<Target>,
-    /// The part of the condition that depends on the table's columns alone.
+    /// The conjuncts of the condition that depend only on the table's columns.
     filters: Vec<Expr>,
     pruner: Arc<FilePruner>,
+    /// Whether `filters` has every conjunct of the condition.
     judges_whole_condition: bool,
 }
 
@@ -61,7 +64,8 @@ impl Target {
         })
     }
 
-    /// `conjunct` as a scan would receive it, if it depends on the table's columns alone.
+    /// `conjunct`, coerced and simplified as a scan would receive it. `None` if it is volatile, has
+    /// a subquery, or uses another relation's columns.
     fn file_filter(&self, conjunct: Expr, state: &SessionState) -> Result<Option<Expr>> {
         let row = self.descriptor().arrow_schema();
         let is_own = |column: &&Column| {
@@ -89,8 +93,9 @@ impl Target {
 }
 
 impl Candidates {
-    /// Splits into the files whose every row matches, and those that must be read to tell.
-    /// A file that does not record its row count is read, so that its rows are counted.
+    /// Splits the files into those in which every row is known to match, and those that must be
+    /// read. A file without a `numRecords` statistic is always read, so that its rows can be
+    /// counted.
     pub fn split_whole(&self) -> (Vec<Add>, Arc<[Add]>) {
         if !self.judges_whole_condition {
             return (Vec::new(), Arc::clone(&self.files));
@@ -106,12 +111,14 @@ impl Candidates {
         (whole, partial.into())
     }
 
-    /// The rows that the statement was looking for: another writer must not have added or deleted one.
+    /// The read set for conflict detection: a concurrent commit conflicts if it added or deleted a
+    /// row that matches the filters.
     pub fn read_set(&self, state: &SessionState) -> ReadSet {
         self.read_set_of(state, Ok)
     }
 
-    /// Only the rows that are left after `narrow` count.
+    /// Like [`read_set`](Self::read_set), but a row counts only if it also remains in the plan that
+    /// `narrow` builds over the matching rows.
     pub fn read_set_of(
         &self,
         state: &SessionState,
@@ -146,7 +153,7 @@ impl Candidates {
             );
             async move {
                 match query {
-                    // What cannot be read cannot be ruled out.
+                    // If the files cannot be read, assume that a row matches.
                     Some(query) => has_rows(query, &state).await.unwrap_or(true),
                     None => false,
                 }

@@ -1,4 +1,5 @@
-//! The constraints and generated columns that a column must stay as it is for.
+//! Finding the constraints and generated columns that depend on a column, and so forbid changing
+//! it.
 
 use std::ops::ControlFlow;
 
@@ -11,7 +12,8 @@ use datafusion::error::Result;
 
 use super::in_spark_dialect;
 
-/// Refuses the column or field at `path` if an expression uses it, a part of it or what holds it.
+/// Fails if a constraint or generated column uses the column or field at `path`, a field inside it,
+/// or a struct that contains it.
 pub fn check_unused(table: &TableDescriptor, path: &[String]) -> Result<()> {
     let uses = |sql: &str| -> Result<bool> {
         Ok(parse_expr(&in_spark_dialect(table, sql)?)?

@@ -1,7 +1,10 @@
-//! Filters on generated partition columns, derived from those on the columns that they follow.
+//! Deriving filters on generated partition columns from filters on their source columns.
 //!
-//! A writer generates values in its own session's time zone, which the table does not record. So
-//! instants are widened by the greatest offset that a zone can have.
+//! If the partition column `day` is generated as `CAST(ts AS DATE)`, a lower bound on `ts` implies
+//! one on `day`, which prunes partitions. This works only where the expression is monotonic.
+//!
+//! A writer evaluates the expression in its session's time zone, which the table does not record.
+//! So timestamp bounds are widened by 18 hours, the greatest offset that a zone can have.
 
 use std::sync::{Arc, LazyLock};
 
@@ -42,7 +45,7 @@ pub fn derive_partition_filters(plan: LogicalPlan, state: &SessionState) -> Resu
     Ok(derived.data)
 }
 
-/// Conditions on partitions that hold wherever all of `filters` do.
+/// The predicates on generated partition columns that are implied by the conjunction of `filters`.
 pub(super) fn derive(
     table: &TableDescriptor,
     filters: &[Expr],
@@ -68,7 +71,8 @@ pub(super) fn derive(
                 .and_then(|value| value.cast_to(&field.data_type.to_arrow()).ok());
             let bound = value.map(|value| binary_expr(ident(&field.name), operator, lit(value)));
             derived.extend(bound.map(|bound| match field.data_type {
-                // An empty value is stored as null.
+                // An empty partition value reads back as null
+                // (PROTOCOL.md, "Partition Value Serialization").
                 DataType::String | DataType::Binary => bound.or(ident(&field.name).is_null()),
                 _ => bound,
             }));
@@ -77,15 +81,17 @@ pub(super) fn derive(
     Ok(derived)
 }
 
-/// When a function of one column keeps the order of its values.
+/// The range over which a generation expression is monotonic in its source column.
 enum Order {
     Always,
-    /// Between two values whose years have four digits.
+    /// Between two values whose years have four digits, as for `date_format(ts, 'yyyy-MM')`.
     InCommonYears,
-    /// Between two values for which this SQL function's unit is the same, as months in one year.
+    /// Between two values for which this SQL expression is equal, with `?` standing for the column.
+    /// For example, `month(ts)` is monotonic only within one `year(?)`.
     Within(&'static str),
 }
 
+/// A partition column's generation expression, in a form that is known to be monotonic.
 struct Formula<'a> {
     context: &'a Context<'a>,
     row: DFSchema,
@@ -107,7 +113,7 @@ impl<'a> Formula<'a> {
         );
         let expr = context.expr_binder().expr(&parsed, &row).ok()?;
         let column = expr.column_refs().into_iter().next()?.name.clone();
-        // Text that is stored as another type, or cut or padded, does not keep its order.
+        // The order is lost if a value is converted to or from a string, truncated or padded.
         let is_text =
             DataType::try_from_arrow(&expr.get_type(&row).ok()?).ok()? == DataType::String;
         if is_text != (field.data_type == DataType::String) || field.char_varchar_type().is_some() {
@@ -182,7 +188,8 @@ pub fn evaluate(constant: Expr, state: &SessionState) -> Result<ScalarValue> {
     ScalarValue::try_from_array(&values.into_array(1)?, 0)
 }
 
-/// `sql` is in the parser's spelling, and `base` the type of the column in it.
+/// Recognises the monotonic generation expressions. `sql` is the expression as the parser prints
+/// it, and `base` is the type of its source column.
 fn order_of(sql: &str, base: &DataType) -> Option<Order> {
     const COLUMN: &str = r"(?:\w+|`[^`]+`)";
     static FORMS: LazyLock<[Regex; 7]> = LazyLock::new(|| {
@@ -213,7 +220,8 @@ fn order_of(sql: &str, base: &DataType) -> Option<Order> {
     })
 }
 
-/// The value that `term` keeps `column` at or above, or with `side` `<=` at or below.
+/// The lower bound that `term` puts on `column` if `side` is `>=`, or the upper bound if it is
+/// `<=`.
 fn bound_of<'a>(term: &'a Expr, column: &str, side: Operator) -> Option<&'a ScalarValue> {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = term else {
         return None;

@@ -1,4 +1,4 @@
-//! Automatic schema evolution: a target that has room for the rows of its statement.
+//! Automatic schema evolution: extending the target's schema to fit a statement's source.
 
 use std::sync::Arc;
 
@@ -12,14 +12,15 @@ use crate::table::declared;
 
 /// A column of the statement's source.
 pub struct Incoming {
-    /// The table's column that it goes to, if there is one yet.
+    /// The index of the target column that it is written to, or `None` for a new column.
     pub column: Option<usize>,
     pub name: String,
     pub data_type: ArrowType,
 }
 
 impl Target {
-    /// With `by_position`, the fields of structs are matched by their order.
+    /// Adds the columns and fields of `incoming` that the table lacks, and widens types where type
+    /// widening is enabled. With `by_position`, struct fields are matched by position, not by name.
     pub fn evolve(
         self,
         context: &Context,
@@ -35,7 +36,7 @@ impl Target {
         } in incoming
         {
             let data_type = DataType::try_from_arrow(&data_type);
-            // An earlier part of the statement may have added it.
+            // An earlier entry of `incoming` may already have added this column.
             let added = || {
                 edit.schema
                     .index_of(&name)
@@ -48,7 +49,8 @@ impl Target {
                     .push(StructField::new(name, data_type?, true)),
                 (Some(index), Ok(data_type)) => {
                     let field = &mut edit.schema.fields[index];
-                    // A wider type could change what an expression gives for the old rows.
+                    // Widening could change the result of a constraint or generation expression on
+                    // existing rows, so the columns involved keep their types.
                     let is_free = field.generation_expression().is_none()
                         && field.identity().is_none()
                         && check_unused(&old, std::slice::from_ref(&field.name)).is_ok();
@@ -71,7 +73,8 @@ impl Target {
     }
 }
 
-/// Whether each value of `from` is unchanged as a `to`, whose structs may have more fields.
+/// Whether every value of type `from` converts to `to` without loss. The structs in `to` may have
+/// extra fields.
 pub fn fits_without_loss(from: &ArrowType, to: &ArrowType) -> bool {
     match (from, to) {
         (ArrowType::Struct(from), ArrowType::Struct(to)) => from.iter().all(|field| {

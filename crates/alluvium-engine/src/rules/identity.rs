@@ -1,4 +1,7 @@
-//! The values of identity columns.
+//! Generating the values of identity columns.
+//!
+//! Values continue from the column's high-water mark, the commit records the new mark, and an
+//! overflow fails the write (PROTOCOL.md, "Identity Columns").
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -13,7 +16,8 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-/// Hands out one column's values during one statement. Its clones count together.
+/// A volatile function that generates one identity column's values during one statement. Its clones
+/// share a counter.
 #[derive(Debug, Clone)]
 pub(super) struct Numbering {
     column: String,
@@ -36,7 +40,7 @@ impl Numbering {
         ScalarUDF::new_from_impl(self.clone()).call(Vec::new())
     }
 
-    /// What the commit must record, if any value was taken.
+    /// The identity with its new high-water mark, for the commit. `None` if no value was generated.
     pub fn advanced(&self) -> Result<Option<Identity>> {
         let last = self
             .taken

@@ -1,5 +1,9 @@
-//! What a table demands of every new row: types, lengths, defaults, generated columns and
-//! constraints. Each statement that writes gets its values and its writer from here.
+//! The rules that every new row must follow: types, lengths, defaults, generated columns and
+//! constraints. Every statement that writes gets its column values and its `WriteSpec` from here.
+//!
+//! - An omitted column gets its default (PROTOCOL.md, "Default Columns").
+//! - A generated column must satisfy `value <=> expression` (PROTOCOL.md, "Generated Columns").
+//! - A constraint must be true; null fails too (PROTOCOL.md, "CHECK Constraints").
 
 use std::collections::btree_map::Entry;
 use std::fmt::Display;
@@ -34,7 +38,7 @@ const VIOLATION: Class = class::DELTA_VIOLATE_CONSTRAINT_WITH_VALUES;
 
 #[derive(Debug, Clone)]
 struct ColumnRule {
-    /// Set if the type limits the length of strings.
+    /// The declared type, if it contains a `CHAR(n)` or `VARCHAR(n)`.
     declared: Option<SqlType>,
     omitted: Omitted,
 }
@@ -44,7 +48,7 @@ struct ColumnRule {
 enum Omitted {
     Null,
     Default(Expr),
-    /// Over the unqualified columns of the same row.
+    /// The generation expression, over the unqualified columns of the same row.
     Generated(Expr),
     Identity(Numbering),
 }
@@ -53,10 +57,11 @@ enum Omitted {
 struct Check {
     class: Class,
     description: String,
-    /// Over unqualified columns. A row passes only if it is true.
+    /// Refers to unqualified columns. A row passes only if the predicate is true, not null.
     predicate: Expr,
 }
 
+/// A table's defaults, generated columns and constraints, bound for one statement.
 #[derive(Debug, Clone)]
 pub struct Rules {
     pub time_zone: Tz,
@@ -110,9 +115,11 @@ impl Rules {
         Ok(rules)
     }
 
-    /// Checks what must hold of a definition that a statement gives a table. Those of other
-    /// writers are taken as they are.
+    /// Validates the defaults, generated columns and constraints that a statement defines.
+    /// Definitions that other writers committed are not validated.
     pub fn check_definition(context: &Context, table: &Arc<TableDescriptor>) -> Result<()> {
+        // An expression that uses the current time, such as `current_date()`, binds differently at
+        // a later time.
         let mut later = context.clone();
         later.env.now += TimeDelta::days(400);
         let (rules, later) = (Self::new(context, table)?, Self::new(&later, table)?);
@@ -148,7 +155,7 @@ impl Rules {
         }
     }
 
-    /// Large writes are ordered by `keys`, if there are any.
+    /// Makes large writes cluster their rows by `keys`, if there are any.
     pub fn with_clustering(self, keys: Vec<Vec<String>>) -> Self {
         Self {
             clustering: (!keys.is_empty()).then_some(Clustering { keys, liquid: true }),
@@ -160,7 +167,8 @@ impl Rules {
         &self.table
     }
 
-    /// The table with the identity values that were taken so far, if there were any.
+    /// The table definition with the new high-water marks of its identity columns. `None` if no
+    /// identity value was generated.
     pub fn numbered_table(&self) -> Result<Option<TableDescriptor>> {
         let mut edit = None;
         for (index, column) in self.columns.iter().enumerate() {
@@ -184,7 +192,8 @@ impl Rules {
     ) -> Result<Expr> {
         let value = context.expr_binder().expr(&parse_expr(sql)?, scope)?;
         let (from, field) = (value.get_type(scope)?, &self.fields()[index]);
-        // Every engine checks that the stored value equals the expression's.
+        // Every writer checks that the stored value equals the expression's result, so the
+        // conversion must be lossless.
         let is_generated = self.table.schema().fields[index]
             .generation_expression()
             .is_some();
@@ -248,7 +257,7 @@ impl Rules {
         self.row.fields()
     }
 
-    /// Whether the table itself computes the column: it is generated, or an identity.
+    /// Whether the column is a generated or an identity column.
     pub fn is_computed(&self, index: usize) -> bool {
         matches!(
             self.columns[index].omitted,
@@ -256,7 +265,7 @@ impl Rules {
         )
     }
 
-    /// Refuses a value for a column that takes none.
+    /// Refuses an explicit value for a `GENERATED ALWAYS AS IDENTITY` column.
     pub fn check_explicit(&self, index: usize) -> Result<()> {
         match &self.columns[index].omitted {
             Omitted::Identity(numbering) if !numbering.identity.allows_explicit_values => {
@@ -283,7 +292,8 @@ impl Rules {
         }
     }
 
-    /// `value` as column `index` stores it.
+    /// Converts `value`, of type `from`, to the type of column `index`, and applies its length
+    /// limits.
     pub fn store(
         &self,
         index: usize,
@@ -295,7 +305,8 @@ impl Rules {
         Ok(self.fit(index, typed))
     }
 
-    /// The columns of `source`, stored in the table's `columns` in turn.
+    /// Applies [`store`](Self::store) to each column of `source`. `columns` gives the index of the
+    /// table column for each.
     pub fn store_columns(
         &self,
         source: &LogicalPlan,
@@ -311,7 +322,7 @@ impl Rules {
         source.schema().iter().zip(columns).map(store).collect()
     }
 
-    /// Whole rows from a source that has one column for each of the table's.
+    /// Converts `source`, which has one column for each of the table's, to rows of the table.
     pub fn store_rows(&self, source: LogicalPlan, structs: StructMatch) -> Result<LogicalPlan> {
         let values = self.store_columns(&source, 0..self.columns.len(), structs)?;
         self.project_rows(source, values)
@@ -337,7 +348,7 @@ impl Rules {
         }
     }
 
-    /// Adds a value for every column that `values` lacks.
+    /// Adds the default, identity or generated value of every column that `values` lacks.
     pub fn complete_insert(&self, mut values: NewValues) -> Result<NewValues> {
         for index in 0..self.columns.len() {
             match (values.entry(index), &self.columns[index].omitted) {
@@ -351,12 +362,13 @@ impl Rules {
         self.generate(values, |_| true, |index| self.null_value(index))
     }
 
-    /// Whole rows under the table's column names, from `values` over the columns of `source`.
+    /// Projects `source` to complete rows of the table. `values` refer to the columns of `source`,
+    /// and omitted columns are filled in.
     pub fn project_rows(&self, source: LogicalPlan, values: NewValues) -> Result<LogicalPlan> {
         self.project_complete(source, self.complete_insert(values)?)
     }
 
-    /// Like [`project_rows`](Self::project_rows), with a value for every column.
+    /// Like [`project_rows`](Self::project_rows), for `values` that already cover every column.
     pub fn project_complete(&self, source: LogicalPlan, values: NewValues) -> Result<LogicalPlan> {
         let named = values
             .into_values()
@@ -365,7 +377,8 @@ impl Rules {
         Shared::project(source, named)
     }
 
-    /// Adds the generated columns that depend on `values`; `old` gives the rest of the row.
+    /// Adds new values for the generated columns that depend on an assigned column. `old` gives the
+    /// current value of a column that is not assigned.
     pub fn complete_update(
         &self,
         values: NewValues,
@@ -384,6 +397,8 @@ impl Rules {
         self.generate(values, depends, |index| Ok(old(index)))
     }
 
+    /// Adds each missing generated column whose expression passes `wanted`. The expression reads
+    /// its inputs from `values`, or else from `other`.
     fn generate(
         &self,
         mut values: NewValues,

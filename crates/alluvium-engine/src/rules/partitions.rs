@@ -1,4 +1,5 @@
-//! Partitions by value: one value has several spellings in the log.
+//! Partition values as typed scalars. They are not compared as text, since the log can spell one
+//! value in several ways (PROTOCOL.md, "Partition Value Serialization").
 
 use std::sync::Arc;
 
@@ -39,7 +40,8 @@ pub fn partitions_of(
     (0..files.len()).map(row).collect()
 }
 
-/// `plan`, reading partition values that have no zone in `zone`, whichever session runs it.
+/// Makes the Delta scans in `plan` read timestamp partition values that have no offset in `zone`,
+/// whichever session runs the plan.
 pub fn in_time_zone(plan: LogicalPlan, zone: Tz) -> Result<LogicalPlan> {
     let fix = |mut node: LogicalPlan| {
         let LogicalPlan::TableScan(scan) = &mut node else {
@@ -90,7 +92,8 @@ pub fn partition_values(
     Ok(values)
 }
 
-/// Here, unlike in a row of values, a string converts to any type.
+/// Casts one value of a `PARTITION` clause to its column's type. Unlike in `VALUES`, a string
+/// converts to any type.
 fn partition_value(context: &Context, field: &StructField, value: &ast::Expr) -> Result<Expr> {
     let value = match context.constant(value)? {
         // The log cannot tell an empty partition value from null.
@@ -105,7 +108,7 @@ fn partition_value(context: &Context, field: &StructField, value: &ast::Expr) ->
     })
 }
 
-/// True in the partitions that have all of `values`.
+/// The predicate that selects the partitions with all of `values`. `None` if there are no values.
 pub fn partition_condition(table: &TableDescriptor, values: &NewValues) -> Option<Condition> {
     let equals = |(&index, value): (&usize, &Expr)| {
         binary_expr(

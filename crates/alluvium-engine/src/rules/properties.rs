@@ -14,7 +14,8 @@ pub fn session_properties(context: &Context) -> impl Iterator<Item = (String, St
         .map(|(key, value)| (canonical_property_key(&key), value))
 }
 
-/// Spark gives these keys the meaning of clauses, or refuses them.
+/// Refuses the property keys that Spark reserves: it treats them as clauses, such as `LOCATION`, or
+/// rejects them.
 pub fn check_no_reserved_property(entries: &[(String, String)]) -> Result<()> {
     const RESERVED: [&str; 5] = ["comment", "external", "location", "owner", "provider"];
     match entries

@@ -1,4 +1,7 @@
-//! A random value that a column and a generated column both use must be computed once.
+//! Computing a volatile value only once when a generated column depends on it.
+//!
+//! If `a` is set to `rand()` and `b` is generated as `a * 2`, inlining `a` would draw two numbers.
+//! So the value is marked, and moved into a projection below the one that uses it.
 
 use std::collections::BTreeMap;
 
@@ -10,17 +13,18 @@ use uuid::Uuid;
 
 const PREFIX: &str = "__alluvium_shared_";
 
-/// The values that were taken out of expressions, to be computed below them.
+/// The marked values that were extracted from expressions, by the name of their temporary column.
 #[derive(Default)]
 pub struct Shared(BTreeMap<String, Expr>);
 
 impl Shared {
-    /// All copies of the result stand for one value.
+    /// Marks `value`, so that all copies of the returned expression share one evaluation.
     pub(super) fn mark(value: Expr) -> Expr {
         value.alias(format!("{PREFIX}{}", Uuid::new_v4().simple()))
     }
 
-    /// Replaces the marked parts of `value` by columns, which are computed as `guard` says.
+    /// Replaces the marked parts of `value` by column references. `guard` wraps each extracted
+    /// part, for example in a `CASE` that limits it to the rows of one MERGE clause.
     pub fn take_from(&mut self, value: Expr, guard: impl Fn(Expr) -> Expr) -> Result<Expr> {
         let taken = value.transform_down(|part| match part {
             Expr::Alias(marked) if marked.name.starts_with(PREFIX) => {
@@ -32,6 +36,7 @@ impl Shared {
         Ok(taken.data)
     }
 
+    /// Adds the extracted values to `rows` as columns.
     pub fn add_to(self, rows: LogicalPlan) -> Result<LogicalPlan> {
         if self.0.is_empty() {
             return Ok(rows);
@@ -45,7 +50,7 @@ impl Shared {
         )
     }
 
-    /// A projection of `values`, which may have marked parts.
+    /// Projects `rows` to `values`, computing each marked part once.
     pub(super) fn project(
         rows: LogicalPlan,
         values: impl IntoIterator<Item = Expr>,

@@ -1,4 +1,5 @@
-//! The SQL of a table's constraints, invariants and generated columns, whose dialect is not recorded.
+//! Interpreting the SQL of a table's constraints, invariants and generated columns, whose dialect
+//! the log does not record.
 //!
 //! `deltalake` stores `"Name" != 'bad'` for the column `Name`. In Spark's dialect that compares two
 //! strings, and lets every row pass.
@@ -13,7 +14,8 @@ use datafusion::error::Result;
 
 type Token = (Piece, Range<usize>);
 
-/// `sql` in Spark's dialect, or an error if it has a meaning in both.
+/// Rewrites `sql` to Spark's dialect, putting double-quoted column names in backticks. Fails if the
+/// expression is plausible in both dialects with different meanings.
 pub fn in_spark_dialect<'a>(table: &TableDescriptor, sql: &'a str) -> Result<Cow<'a, str>> {
     let (schema, pieces) = (table.schema(), pieces(sql));
     let double_quoted = |(piece, bytes): &Token| {
@@ -33,7 +35,8 @@ pub fn in_spark_dialect<'a>(table: &TableDescriptor, sql: &'a str) -> Result<Cow
     let Some((first, _)) = quoted.iter().find(|(_, name)| may_be_column(name)) else {
         return Ok(sql.into());
     };
-    // `deltalake` stores no name that the table lacks, so beside one, all are Spark's strings.
+    // `deltalake` double-quotes only names that exist. So if any quoted text is not such a name,
+    // the expression is Spark's, and all of them are strings.
     let is_no_name = |(bytes, name): &(Range<usize>, String)| {
         schema.field(name).is_none() && !sql[..bytes.start].trim_end().ends_with('.')
     };
@@ -49,7 +52,8 @@ pub fn in_spark_dialect<'a>(table: &TableDescriptor, sql: &'a str) -> Result<Cow
         }
         piece => piece == Piece::QuotedName,
     };
-    // Nobody means a condition that reads no column. So one that has only quoted names settles it.
+    // Nobody writes a condition that reads no column. So if the only possible columns in a term are
+    // double-quoted, the expression is from `deltalake`.
     let has_only_quoted_names = |term: &[Token]| {
         let mut names = term.iter().filter_map(double_quoted);
         names.any(|(_, name)| may_be_column(&name))

@@ -1,4 +1,6 @@
-//! The table that a statement writes to: its files, its rows with their addresses, its commit.
+//! The table that a statement writes to: scans of its rows with their addresses, and the
+//! specifications for writing and changing its files. A row's address is its file and its index in
+//! that file.
 
 use std::sync::Arc;
 
@@ -25,7 +27,8 @@ pub struct Target {
     pub rules: Rules,
     /// The name under which expressions see the table's columns.
     pub qualifier: TableReference,
-    /// Whether the statement may change the schema. The rules and the scan have the changed one.
+    /// Whether schema evolution is on. If so, `rules` and the scan use the evolved schema, while
+    /// `table` keeps the original.
     pub evolves: bool,
     pub(super) scan: DeltaScan,
 }
@@ -64,7 +67,8 @@ impl Target {
         })
     }
 
-    /// Gives `commit` the evolved schema, and the identity values that its rows have taken.
+    /// Adds to `commit` the evolved schema and the new high-water marks of identity columns, if
+    /// any.
     pub fn complete(&self, commit: &mut Commit) -> Result<()> {
         let has_evolved = !Arc::ptr_eq(self.descriptor(), self.table.descriptor());
         let evolved = || has_evolved.then(|| self.descriptor().as_ref().clone());
@@ -74,7 +78,7 @@ impl Target {
         Ok(())
     }
 
-    /// How structs are stored by their fields' names.
+    /// How struct fields are matched by name: under schema evolution, a missing field becomes null.
     pub fn by_name(&self) -> StructMatch {
         if self.evolves {
             StructMatch::ByNameOrNull
@@ -97,7 +101,8 @@ impl Target {
         self.rules.table()
     }
 
-    /// The columns that the statement's expressions may name: not those that it adds.
+    /// The columns that the statement's expressions may refer to. Columns added by schema evolution
+    /// are left out.
     pub fn scope(&self) -> Result<DFSchema> {
         let (rows, added) = (
             self.plan(self.scan.clone())?,
@@ -156,7 +161,8 @@ impl Target {
         sql.map(bind).transpose()
     }
 
-    /// The input of a change that does the same to each row for which `condition` is true.
+    /// The input of a [`Sink::Change`](crate::plan::Sink::Change) that applies the same `change`
+    /// and `values` to each row of `files` that matches `condition`.
     pub fn changed_rows(
         &self,
         files: &Arc<[Add]>,
@@ -171,7 +177,7 @@ impl Target {
         Shared::project(rows, self.change_columns(change, values))
     }
 
-    /// The input of a change: each row's address, what happens to it, and its new values.
+    /// The input columns of a change: the row's address, the kind of change, and the new values.
     pub fn change_columns(&self, change: Expr, values: NewValues) -> Vec<Expr> {
         let address = [FILE_ID, ROW_INDEX].map(|name| self.named(name).alias(name));
         let values = (values.into_iter()).map(|(index, value)| value.alias(format!("new_{index}")));
@@ -187,7 +193,7 @@ impl Target {
             .write_spec(self.table.snapshot.location().url(), state)
     }
 
-    /// A change to `files` that carries no values.
+    /// The specification of a change to `files` that assigns no columns, as for DELETE.
     pub fn change_spec(&self, files: &Arc<[Add]>, state: &SessionState) -> Result<ChangeSpec> {
         Ok(ChangeSpec {
             write: self

@@ -59,7 +59,8 @@ pub fn mark_char_columns(
     }
 }
 
-/// Pads or refuses the strings of `value` as the column's declared type demands.
+/// Wraps `value` in the length check of its `declared` type: `CHAR(n)` values are padded, and
+/// strings that are too long fail.
 pub(crate) fn fit_length(value: Expr, column: &str, declared: SqlType) -> Expr {
     ScalarUDF::new_from_impl(FitLength {
         column: column.to_owned(),
@@ -69,6 +70,7 @@ pub(crate) fn fit_length(value: Expr, column: &str, declared: SqlType) -> Expr {
     .call(vec![value])
 }
 
+/// The scalar function that enforces `CHAR(n)` and `VARCHAR(n)` lengths, at any depth of a column.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FitLength {
     column: String,
@@ -154,7 +156,8 @@ impl FitLength {
     }
 }
 
-/// Spaces beyond the length are cut; anything else beyond it does not fit.
+/// Fits `text` to `length` characters, trimming excess trailing spaces. `None` if it is still too
+/// long.
 fn fit_text(text: &str, length: usize, pad: bool) -> Option<Cow<'_, str>> {
     match text.char_indices().nth(length) {
         Some((end, _)) => {

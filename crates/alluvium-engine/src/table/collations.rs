@@ -1,8 +1,8 @@
-//! Refuses to use a collated column for anything but showing it, since all our operators compare
-//! strings by their bytes.
+//! Refusing any use of a collated column other than returning it, since Alluvium's operators
+//! compare strings by their bytes.
 //!
-//! This comes before the optimizer, which would simplify `name = 'a' AND name = 'A'` to false,
-//! although a collation that ignores case makes it true.
+//! The check runs before the optimizer, which would simplify `name = 'a' AND name = 'A'` to false,
+//! although a case-insensitive collation can make it true.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::{AnalyzerRule, Optimizer, OptimizerContext};
 
-/// Lets a query read a collated column only to put it into its result as it is.
+/// An analyzer rule that lets a query read a collated column only to return it unchanged.
 #[derive(Debug)]
 pub struct RefuseCollations;
 

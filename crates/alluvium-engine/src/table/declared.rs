@@ -1,7 +1,8 @@
-//! The types of columns as SQL declared them.
+//! Column types as declared in SQL, including the `CHAR(n)` and `VARCHAR(n)` length limits that
+//! Delta's types lack.
 //!
-//! A column that holds `CHAR` or `VARCHAR` at any depth spells its whole type in its metadata. A
-//! nested field may spell its own, which then counts.
+//! A column that contains either at any depth stores its whole declared type in its metadata, such
+//! as `array<varchar(5)>`. A nested field may store its own, which takes precedence.
 
 use alluvium_log::{DataType, StructField, StructType};
 use alluvium_spark::same_name;
@@ -21,7 +22,7 @@ pub fn sql_type(field: &StructField) -> Result<SqlType> {
     field_type(field, None)
 }
 
-/// As `DESCRIBE` shows it.
+/// The field's type as `DESCRIBE` shows it.
 pub fn type_text(field: &StructField) -> Result<String> {
     Ok(declared_type(field)?.map_or_else(
         || alluvium_spark::type_name(&field.data_type.to_arrow()),
@@ -34,7 +35,7 @@ fn field_type(field: &StructField, inherited: Option<&SqlType>) -> Result<SqlTyp
     with_limits(&field.data_type, own.as_ref().or(inherited))
 }
 
-/// `data_type` with the limits of `declared`, which may lack some of its fields.
+/// `data_type` with the length limits of `declared`, which may lack some of its struct fields.
 fn with_limits(data_type: &DataType, declared: Option<&SqlType>) -> Result<SqlType> {
     let inner = |data_type, name| {
         with_limits(
@@ -84,7 +85,7 @@ pub fn part<'a>(whole: &'a SqlType, name: &str) -> Option<&'a SqlType> {
     }
 }
 
-/// `whole` with another type at the end of `path`, which leads through arrays and maps.
+/// `whole` with the type at `path` replaced by `new`. The path leads through arrays and maps only.
 pub fn with_part(whole: &SqlType, path: &[String], new: &SqlType) -> SqlType {
     let replaced = |part: &SqlType| Box::new(with_part(part, &path[1..], new));
     match (whole, path.first()) {
@@ -97,7 +98,8 @@ pub fn with_part(whole: &SqlType, path: &[String], new: &SqlType) -> SqlType {
     }
 }
 
-/// Makes `declared` the only source of the field's limits.
+/// Stores `declared` in the field's metadata, and removes the length limits that nested fields
+/// store themselves.
 pub fn declare(field: &mut StructField, declared: &SqlType) {
     fn forget(data_type: &mut DataType) {
         for field in data_type
@@ -116,7 +118,8 @@ pub fn declare(field: &mut StructField, declared: &SqlType) {
     );
 }
 
-/// Moves each limit down to the innermost field around it, so that fields can be changed singly.
+/// Copies each length limit into the metadata of the nested fields that it applies to, so that they
+/// can be altered one by one.
 pub fn spread(schema: &mut StructType) -> Result<()> {
     fn push_down(data_type: &mut DataType, declared: &SqlType) {
         match (data_type, declared) {
@@ -147,7 +150,7 @@ pub fn spread(schema: &mut StructType) -> Result<()> {
     Ok(())
 }
 
-/// Undoes [`spread`]: Spark enforces what a column's own metadata says.
+/// Undoes [`spread`], moving the limits back to the top-level columns, where Spark enforces them.
 pub fn gather(schema: &mut StructType) -> Result<()> {
     for field in &mut schema.fields {
         declare(field, &sql_type(field)?);
@@ -155,13 +158,14 @@ pub fn gather(schema: &mut StructType) -> Result<()> {
     Ok(())
 }
 
-/// Gives a field of a [spread](spread) schema the limits of `declared`, whatever lies around it.
+/// Sets the declared type of a field in a schema after [`spread`]. It overrides what the enclosing
+/// column declares, even if it has no length limit.
 pub fn redeclare(field: &mut StructField, declared: &SqlType) {
     declare(field, declared);
     field.set_metadata(StructField::CHAR_VARCHAR_TYPE, Some(spell(declared)));
 }
 
-/// Whether every string that fits `from` is unchanged as a `to`.
+/// Whether every string that is valid in type `from` is stored unchanged in type `to`.
 pub fn keeps_strings(from: &SqlType, to: &SqlType) -> bool {
     match (from, to) {
         (SqlType::Char(old) | SqlType::Varchar(old), SqlType::Varchar(new)) => new >= old,

@@ -39,7 +39,7 @@ impl Table {
         self.snapshot.table()
     }
 
-    /// Refuses a table whose rows may not be changed or deleted.
+    /// Fails if the table is append-only (PROTOCOL.md, "Append-only Tables").
     pub fn check_removable(&self) -> Result<()> {
         self.descriptor().check_removable().map_err(Into::into)
     }
@@ -50,7 +50,7 @@ impl Table {
     }
 }
 
-/// A bound condition, with its text for the history.
+/// A bound predicate, with its SQL text for the table's history.
 #[derive(Debug, Clone)]
 pub struct Condition {
     pub expr: Expr,
@@ -98,7 +98,7 @@ pub fn check_distinct<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<()
     }
 }
 
-/// How `EXPLAIN` ends the line of a command with an optional condition.
+/// The ` WHERE ...` suffix of a command's `EXPLAIN` line. Empty without a condition.
 pub fn where_clause(condition: Option<&Condition>) -> String {
     condition.map_or_else(String::new, |condition| format!(" WHERE {}", condition.sql))
 }

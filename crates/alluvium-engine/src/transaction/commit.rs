@@ -23,13 +23,14 @@ use super::{FileCounts, Metric, Operation};
 use crate::session::{Session, user_name};
 use crate::table::{Condition, Table};
 
-/// A commit that has landed.
+/// The version and metrics of a published commit.
 #[derive(Debug)]
 pub struct Receipt {
     pub version: i64,
     pub metrics: BTreeMap<Metric, u64>,
 }
 
+/// A staged commit to one table. Nothing is written to the log until the driver publishes it.
 pub struct Commit {
     operation: Operation,
     log: Arc<DeltaLog>,
@@ -37,7 +38,7 @@ pub struct Commit {
     new_table: Option<TableDescriptor>,
     actions: Vec<Action>,
     transaction: Transaction,
-    /// The files that only this commit would name.
+    /// The files written for this commit, to be deleted if it is known to have failed.
     written: Vec<FileLocation>,
     parameters: BTreeMap<String, String>,
     metrics: BTreeMap<Metric, u64>,
@@ -69,8 +70,9 @@ impl Commit {
         self.new_table = Some(table);
     }
 
-    /// Records the application and version of an idempotent write. Returns false if the table
-    /// has that write already, so that the statement must do nothing.
+    /// Adds the `txn` action of an idempotent write, if `txnAppId` and `txnVersion` are set
+    /// (PROTOCOL.md, "Transaction Identifiers"). Returns false if the table already has that
+    /// version or a later one, in which case the statement must write nothing.
     pub fn claim_version(&mut self, session: &Session, settings: &Settings) -> Result<bool> {
         let (app_id, version) = match (settings.get(TXN_APP_ID), settings.count(TXN_VERSION)) {
             (Some(app_id), Some(version)) => (app_id, version),
@@ -97,11 +99,13 @@ impl Commit {
         Ok(is_new)
     }
 
-    /// Makes any other commit since the base a conflict.
+    /// Makes this commit conflict with any other commit since its base snapshot.
     pub fn exclude_others(&mut self) {
         self.transaction.set_exclusive();
     }
 
+    /// Lets a rewrite commit although rows of its files were deleted concurrently. `relocator`
+    /// finds those rows in the new files.
     pub fn set_relocator(&mut self, relocator: Relocator) {
         self.transaction.set_relocator(relocator);
     }
@@ -110,7 +114,8 @@ impl Commit {
         self.actions.extend(actions);
     }
 
-    /// For the files of an exclusive commit, which may be millions. Call it after `set_table`.
+    /// Like [`extend`](Self::extend), for an exclusive commit with up to millions of file actions.
+    /// Call [`set_table`](Self::set_table) first.
     pub fn extend_in_bulk(&mut self, actions: Vec<Action>) -> Result<()> {
         let Some(table) = &self.new_table else {
             self.extend(actions);
@@ -120,7 +125,8 @@ impl Commit {
         self.transaction.extend_in_bulk(actions).map_err(Into::into)
     }
 
-    /// Adds the actions of a phase that wrote files, which go again if the commit is refused.
+    /// Adds the actions of a phase that wrote files. The files are deleted if the commit is
+    /// refused.
     pub fn add_written(&mut self, actions: Vec<Action>) {
         let table = self.log.location();
         self.written
@@ -142,6 +148,7 @@ impl Commit {
         self.actions.extend(removes.map(Action::Remove));
     }
 
+    /// Removes every file of the base snapshot, and records a read of the whole table.
     pub async fn remove_all(&mut self) -> Result<()> {
         let Some(base) = self.base.clone() else {
             return Ok(());
@@ -154,6 +161,7 @@ impl Commit {
         Ok(())
     }
 
+    /// Records what the command read, for conflict detection.
     pub fn read(&mut self, read: ReadSet) {
         self.transaction.record_read(read);
     }
@@ -162,8 +170,8 @@ impl Commit {
         self.read(ReadSet::default());
     }
 
-    /// Records a read of the whole table if `plan` scans it: a write that depends on the
-    /// table's own rows is no blind append.
+    /// Records a read of the whole table if `plan` scans it: a write that depends on the table's
+    /// own rows is not a blind append.
     pub fn read_through(&mut self, plan: &LogicalPlan) -> Result<()> {
         let Some(base) = &self.base else {
             return Ok(());
@@ -202,6 +210,7 @@ impl Commit {
         Ok(())
     }
 
+    /// Sets an entry of `operationParameters` in the commit's `commitInfo`.
     pub fn parameter(&mut self, name: &str, value: impl ToString) {
         self.parameters.insert(name.to_owned(), value.to_string());
     }
@@ -219,7 +228,8 @@ impl Commit {
         self.started.elapsed().as_millis() as u64
     }
 
-    /// The times of a command that chose its files by `scanned_ms`, and has rewritten them since.
+    /// Records the execution, scan and rewrite times. `scanned_ms` is the elapsed time at which the
+    /// command had chosen its files; the rest counts as rewriting.
     pub fn time_metrics(&mut self, scanned_ms: u64) {
         let total = self.elapsed_ms();
         self.metrics([
@@ -241,7 +251,7 @@ impl Commit {
         &self.log
     }
 
-    /// The snapshot that it was staged on. `None` if it creates the table.
+    /// The snapshot that the commit is based on. `None` if it creates the table.
     pub fn base(&self) -> Option<&Arc<Snapshot>> {
         self.base.as_ref()
     }
@@ -257,12 +267,12 @@ impl Commit {
             .or(self.base().map(|base| base.table().as_ref()))
     }
 
-    /// Without those of [`extend_in_bulk`](Self::extend_in_bulk).
+    /// The staged actions, except those that [`extend_in_bulk`](Self::extend_in_bulk) added.
     pub fn actions(&self) -> &[Action] {
         &self.actions
     }
 
-    /// Whether publishing it would make a version for nothing.
+    /// Whether the commit has neither actions nor a new table definition.
     pub(crate) fn is_empty(&self) -> bool {
         self.actions.is_empty() && self.new_table.is_none()
     }
@@ -294,7 +304,8 @@ impl Commit {
     }
 }
 
-/// Deletes the files of a commit that is known not to have landed. VACUUM finds any that stay.
+/// Deletes the written files if `cause` proves that the commit failed. After any other error, such
+/// as a timeout, it may have succeeded, so they stay. VACUUM removes any that are left over.
 async fn discard(files: Vec<FileLocation>, cause: &Error) {
     const CONCURRENT_DELETES: usize = 16;
     if cause.class().kind() == Kind::Conflict

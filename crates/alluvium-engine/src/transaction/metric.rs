@@ -7,9 +7,9 @@ macro_rules! metrics {
         #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
         pub enum Metric {
             $($metric,)+
-            /// The rows that met the pipeline's expectation of this name.
+            /// The number of rows that passed the pipeline expectation of this name.
             Passed(String),
-            /// The rows that broke it.
+            /// The number of rows that failed the pipeline expectation of this name.
             Failed(String),
         }
 

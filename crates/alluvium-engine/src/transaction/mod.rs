@@ -26,7 +26,8 @@ pub struct Transaction {
 }
 
 impl Transaction {
-    /// The table's newest snapshot when it is first asked for, and from then on the same one.
+    /// The table's snapshot in this transaction: the latest on the first call, and the same one
+    /// until the transaction commits to that table.
     pub async fn snapshot(&self, log: &DeltaLog) -> Result<Arc<Snapshot>> {
         let url = log.location().url();
         if let Some(snapshot) = self.snapshots.lock().get(url) {
@@ -38,7 +39,7 @@ impl Transaction {
         ))
     }
 
-    /// The snapshots that were asked for, by the location of their table.
+    /// The snapshots taken so far, by table URL.
     pub fn snapshots(&self) -> HashMap<Url, Arc<Snapshot>> {
         self.snapshots.lock().clone()
     }

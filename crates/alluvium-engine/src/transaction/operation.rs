@@ -1,4 +1,4 @@
-//! What a commit does, under the name that Delta's history has for it.
+//! The operation names that commits record in `commitInfo`, and `DESCRIBE HISTORY` shows.
 
 use std::fmt;
 
@@ -16,7 +16,8 @@ macro_rules! operations {
                 }
             }
 
-            /// The operation of a commit in a log. Other writers have more than these.
+            /// The operation that `commit` records. `None` if it has none, or one that only other
+            /// writers use.
             pub fn of(commit: &alluvium_log::CommitInfo) -> Option<Self> {
                 match commit.operation.as_deref()? {
                     $($name => Some(Self::$operation),)+
@@ -72,8 +73,8 @@ operations! {
 }
 
 impl Operation {
-    /// Whether it writes a statement's rows. Only such a commit uses up the version of an
-    /// idempotent write, and is followed by auto compaction.
+    /// Whether the operation changes rows on a statement's behalf, unlike maintenance or DDL. Only
+    /// such a commit consumes the version of an idempotent write, and triggers auto compaction.
     pub fn writes_rows(self) -> bool {
         matches!(
             self,
@@ -93,7 +94,7 @@ impl Operation {
         )
     }
 
-    /// Whether it puts another table in the place of any that was there. The table's id stays.
+    /// Whether the operation replaces any existing table at its location. The table id is kept.
     pub fn replaces_table(self) -> bool {
         matches!(
             self,

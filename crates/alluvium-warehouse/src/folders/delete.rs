@@ -1,4 +1,4 @@
-//! Deleting files and folders. What is gone already is no error.
+//! Deleting files and folders. It is not an error if one has already been deleted.
 
 use std::fs;
 
@@ -11,6 +11,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::paths::{below, local_path, path_in};
 use super::{FILES_PER_TASK, if_found, on_disk, unless_gone};
 
+/// Deletes the files `names`, which are relative to `folder`. Local files are deleted without going
+/// through the store, so the names must come from a listing.
 pub async fn delete(folder: &TableLocation, names: Vec<String>) -> Result<()> {
     if let Some(root) = local_path(folder.url()) {
         return on_disk(names, FILES_PER_TASK, move |name| {
@@ -22,7 +24,8 @@ pub async fn delete(folder: &TableLocation, names: Vec<String>) -> Result<()> {
     delete_by_store(folder, &names).await
 }
 
-/// For names that no listing gave: the store knows where a symbolic link must not lead.
+/// Like [`delete`], for names that did not come from a listing. Each deletion goes through the
+/// store, which refuses to follow a symbolic link out of the allowed folders.
 pub async fn delete_by_store(folder: &TableLocation, names: &[String]) -> Result<()> {
     let paths: Vec<_> = names
         .iter()
@@ -36,13 +39,14 @@ pub async fn delete_by_store(folder: &TableLocation, names: &[String]) -> Result
     Ok(())
 }
 
-/// Removes those of the folders `names` that are empty by now, the last first.
+/// Removes each of the folders `names` that is now empty. They are tried in reverse order, so list
+/// a parent before its children.
 pub async fn delete_empty(
     folder: &TableLocation,
     names: Vec<impl AsRef<str> + Send + 'static>,
 ) -> Result<()> {
     if let Some(root) = local_path(folder.url()) {
-        // Only an empty folder can be removed, so the failure is the test.
+        // `remove_dir` fails on a folder that is not empty, so no separate check is needed.
         let remove = move || {
             names
                 .iter()

@@ -1,4 +1,5 @@
-//! What lies below a folder, and which tables lie around it.
+//! Listing the files below a folder without entering other Delta tables, and finding the table that
+//! encloses a folder.
 
 use std::collections::HashSet;
 use std::fs::{self, Metadata};
@@ -21,20 +22,21 @@ const CONCURRENT_REQUESTS: usize = 64;
 
 #[derive(Debug, Clone)]
 pub struct File {
-    /// Its path below the folder.
+    /// The path relative to the listed folder, such as `day=1/part-0.parquet`.
     pub name: String,
     pub size: u64,
+    /// Milliseconds since the Unix epoch.
     pub modified: i64,
 }
 
 #[derive(Debug, Default)]
 pub struct Listing {
     pub files: Vec<File>,
-    /// Only a local disk has any. Each comes after its parent.
+    /// The subfolders, each after its parent. Empty for an object store, which has no folders.
     pub folders: Vec<File>,
-    /// Whether Delta tables lie further down. Nothing of them is listed.
+    /// Whether any subfolder is itself a Delta table. Such a table's contents are not listed.
     pub has_tables: bool,
-    /// The files and folders below the folder that its symbolic links lead to.
+    /// The targets of the symbolic links that were found, where they lie inside the listed folder.
     pub link_targets: Vec<String>,
 }
 
@@ -66,14 +68,14 @@ impl File {
     }
 }
 
-/// Whether the folder has a Delta log, sound or not.
+/// Whether the folder has a `_delta_log`. The log is not read, so it may be corrupt.
 pub async fn has_log(folder: &TableLocation) -> Result<bool> {
     has_log_in(folder, "").await
 }
 
 async fn has_log_in(folder: &TableLocation, inner: &str) -> Result<bool> {
     if let Some(path) = local_path(folder.url()) {
-        // A link counts wherever it leads, which may be outside the allowed folders.
+        // A symbolic link counts as a log. It is not followed, as it may leave the allowed folders.
         let log = path.join(inner).join(LOG_FOLDER).symlink_metadata();
         return Ok(log.is_ok_and(|log| !log.is_file()));
     }
@@ -87,7 +89,8 @@ async fn has_log_in(folder: &TableLocation, inner: &str) -> Result<bool> {
     }
 }
 
-/// The nearest folder with a Delta log, of `folder` and those above it that may be reached.
+/// The Delta table that encloses `folder`: the folder itself, or its nearest ancestor with a log.
+/// The search stops at the edge of the allowed folders.
 pub async fn table_around(folder: &TableLocation) -> Result<Option<Url>> {
     let mut next = Some(folder.clone());
     while let Some(folder) = next {
@@ -99,7 +102,7 @@ pub async fn table_around(folder: &TableLocation) -> Result<Option<Url>> {
     Ok(None)
 }
 
-/// What lies below `folder`, without the files and folders whose own name `is_hidden`.
+/// Lists `folder` recursively, skipping each file or folder whose own name passes `is_hidden`.
 pub async fn list(folder: &TableLocation, is_hidden: fn(&str) -> bool) -> Result<Listing> {
     let Some(root) = local_path(folder.url()) else {
         return list_remote(folder, is_hidden).await;
@@ -122,7 +125,8 @@ pub async fn list(folder: &TableLocation, is_hidden: fn(&str) -> bool) -> Result
     Ok(listing)
 }
 
-/// What lies in one folder itself, unless that is another table's.
+/// Lists the direct children of one local folder. For a nested Delta table, only `has_tables` is
+/// set.
 fn read_folder(
     root: &FsPath,
     folder: Option<&File>,
@@ -201,7 +205,8 @@ async fn list_remote(folder: &TableLocation, is_hidden: fn(&str) -> bool) -> Res
     })
 }
 
-/// Those of `paths` that are there, in no other table, and that no symbolic link leads to.
+/// Looks up `paths` without listing `folder`. Leaves out each file that does not exist, belongs to
+/// a nested Delta table, or is reached through a symbolic link.
 pub async fn find(folder: &TableLocation, paths: Vec<Path>) -> Result<Vec<File>> {
     let mut files = find_any(folder, paths).await?;
     let inner = files.iter().flat_map(|file| parents(&file.name)).unique();
@@ -254,10 +259,10 @@ async fn find_any(folder: &TableLocation, paths: Vec<Path>) -> Result<Vec<File>>
         .collect())
 }
 
-/// The URLs of those `files` that are not there.
+/// The URLs of the `files` that do not exist.
 pub async fn missing(files: Vec<FileLocation>) -> Result<Vec<Url>> {
-    // The disk answers quickly for a plain file. For the rest, the store knows where a symbolic
-    // link must not lead.
+    // A local file whose path has no symbolic link is checked directly, which is fast. Any other
+    // goes through the store, which refuses to follow a link out of the allowed folders.
     let unless_plain = |file: FileLocation| {
         let is_plain = |path: PathBuf| path.canonicalize().is_ok_and(|real| real == path);
         Ok((!local_path(&file.url).is_some_and(is_plain)).then_some(file))

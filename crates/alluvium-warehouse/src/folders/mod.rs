@@ -1,7 +1,7 @@
 //! Listing and deleting below a folder.
 //!
-//! The local disk is reached directly: its store would follow symbolic links, hide half-written
-//! files and leave empty folders behind.
+//! Local folders are accessed through the file system rather than `ObjectStore`, because the local
+//! store follows symbolic links, hides half-written files and leaves empty folders behind.
 
 mod delete;
 mod list;
@@ -24,7 +24,8 @@ pub use self::paths::{below, contains, is_gone, may_be_same, parents, path_in, r
 const LOCAL_TASKS: usize = 8;
 const FILES_PER_TASK: usize = 512;
 
-/// Does `work` for each item off the async threads, and gives the results in order.
+/// Runs `work` on each item on blocking threads, `per_task` items to a task, and returns the
+/// results in order.
 async fn on_disk<I: Send + 'static, T: Send + 'static>(
     items: Vec<I>,
     per_task: usize,

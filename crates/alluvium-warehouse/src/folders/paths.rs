@@ -1,4 +1,4 @@
-//! Where a file or a folder lies, relative to others.
+//! Comparing paths and URLs, allowing for symbolic links and other aliases of one folder.
 
 use std::path::{Path as FsPath, PathBuf};
 
@@ -10,7 +10,7 @@ use url::Url;
 /// As many symbolic links as Linux follows in one path.
 const MAX_LINKS: usize = 40;
 
-/// The name of a file that lies in `folder`.
+/// `path` relative to `folder`, which must contain it.
 pub fn below<'a>(folder: &TableLocation, path: &'a Path) -> &'a str {
     path.as_ref()
         .strip_prefix(folder.root().as_ref())
@@ -18,7 +18,7 @@ pub fn below<'a>(folder: &TableLocation, path: &'a Path) -> &'a str {
         .trim_start_matches('/')
 }
 
-/// `None` for a name that a store cannot have.
+/// The store path of `name`, which is relative to `folder`. `None` if it is not a valid path.
 pub fn path_in(folder: &TableLocation, name: &str) -> Option<Path> {
     Path::parse(format!("{}/{name}", folder.root())).ok()
 }
@@ -27,7 +27,7 @@ pub(super) fn local_path(url: &Url) -> Option<PathBuf> {
     (url.scheme() == "file").then(|| url.to_file_path().ok())?
 }
 
-/// One spelling for a folder that symbolic links or another scheme give several names.
+/// The canonical URL of a folder: symbolic links are resolved, and `s3a:` becomes `s3:`.
 pub fn real_url(url: &Url) -> Url {
     let real = |path: PathBuf| {
         let mut links_left = MAX_LINKS;
@@ -40,8 +40,8 @@ pub fn real_url(url: &Url) -> Url {
         .unwrap_or_else(|| url.clone())
 }
 
-/// Where `path` leads, whether or not anything is there. A link to nothing is followed too, so
-/// that the answer does not tell a confined session what exists outside its folders.
+/// Resolves the symbolic links in `path`, which need not exist. A dangling link is followed too, so
+/// that a confined session cannot learn from the result what exists outside its allowed folders.
 fn real_path(path: &FsPath, links_left: &mut usize) -> PathBuf {
     if let Ok(real) = path.canonicalize() {
         return real;
@@ -61,8 +61,8 @@ fn real_path(path: &FsPath, links_left: &mut usize) -> PathBuf {
     }
 }
 
-/// Whether two URLs may be spellings of one folder: by their scheme, by naming an Azure account or
-/// not, or by their case.
+/// Whether two URLs may name the same folder. Only the bucket or container and the path are
+/// compared, ignoring case; the scheme and the Azure account may differ.
 pub fn may_be_same(one: &Url, other: &Url) -> bool {
     let key = |url: &Url| {
         let url = real_url(url);
@@ -74,7 +74,7 @@ pub fn may_be_same(one: &Url, other: &Url) -> bool {
     key(one) == key(other)
 }
 
-/// Whether this is a folder on the disk that is not there.
+/// Whether `folder` is local and does not exist. Always false for an object store.
 pub fn is_gone(folder: &Url) -> bool {
     local_path(folder).is_some_and(|path| !path.exists())
 }
@@ -86,7 +86,7 @@ pub fn contains(outer: &Url, inner: &Url) -> bool {
         .starts_with(real_url(outer).as_str())
 }
 
-/// The folders on the way to a file, outermost first.
+/// The ancestors of a relative path, outermost first: `a/b/c` gives `a` and `a/b`.
 pub fn parents(name: &str) -> impl Iterator<Item = &str> {
     name.match_indices('/').map(|(end, _)| &name[..end])
 }

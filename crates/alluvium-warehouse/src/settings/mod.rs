@@ -1,4 +1,8 @@
-//! Session settings under Spark's names: which are honoured, refused or without effect.
+//! Session settings, under Spark's names.
+//!
+//! Each key is honoured, refused, accepted without effect, or kept as a variable for `${key}`. A
+//! Spark setting that could change a result is never ignored: if Alluvium does not implement the
+//! value, `SET` fails.
 
 mod unknown;
 
@@ -37,14 +41,15 @@ const AUTOCOMMIT: &str = "autocommit";
 const OVERWRITE_MODE: &str = "spark.sql.sources.partitionOverwriteMode";
 const PROPERTY_DEFAULTS: &str = "spark.databricks.delta.properties.defaults.";
 
+/// The values that a known setting accepts.
 #[derive(Clone, Copy)]
 enum Values {
-    /// Those that Alluvium implements, the default first. Accepting another would give an answer
-    /// that the user did not ask for.
+    /// The values that Alluvium implements, the default first. Any other is refused, since ignoring
+    /// it would give a result that the user did not ask for.
     OneOf(&'static [&'static str]),
-    /// Unless one is set, a table's property decides.
+    /// Like `OneOf`, but with no default: while the setting is unset, a table property decides.
     Override(&'static [&'static str]),
-    /// With its default.
+    /// A non-negative integer, with its default if it has one.
     Count(Option<&'static str>),
     Size,
     Text,
@@ -122,12 +127,13 @@ const KNOWN: &[(&str, Values)] = &[
     ),
 ];
 
+/// What setting a key achieves.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Effect {
     Honoured,
-    /// A setting of Spark or Delta that means nothing here.
+    /// A Spark or Delta setting that is accepted but has no effect in Alluvium.
     None,
-    /// No setting: only `${key}` reads it.
+    /// Not a setting but a user's variable, which only `${key}` reads.
     Variable,
 }
 
@@ -158,7 +164,7 @@ impl Settings {
         Ok(effect)
     }
 
-    /// What `${key}` stands for.
+    /// The value to substitute for `${key}`. Fails if the key is unset or holds a store's secret.
     pub fn variable(&self, key: &str) -> Result<&str, Error> {
         let is_secret = |value| {
             stores::is_secret(key)
@@ -207,7 +213,7 @@ impl Settings {
         parse_size(self.get(key)?)
     }
 
-    /// The settings that were set, by key.
+    /// The settings that were set explicitly, sorted by key.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         (self.values.iter()).map(|(key, value)| (key.as_str(), value.as_str()))
     }
@@ -224,7 +230,8 @@ impl Settings {
         (self.get(OVERWRITE_MODE)).is_some_and(|mode| mode.eq_ignore_ascii_case("dynamic"))
     }
 
-    /// The `delta.*` properties that new tables get unless they say otherwise.
+    /// The default `delta.*` properties of new tables, from the settings that start with
+    /// `spark.databricks.delta.properties.defaults.`.
     pub fn property_defaults(&self) -> impl Iterator<Item = (String, String)> {
         self.iter().filter_map(|(key, value)| {
             let property = key.strip_prefix(PROPERTY_DEFAULTS)?;
@@ -233,7 +240,7 @@ impl Settings {
     }
 }
 
-/// The key that one of Databricks SQL's own names stands for, or `key` itself.
+/// Maps a Databricks SQL alias, such as `ansi_mode`, to its Spark key. Any other key is unchanged.
 pub fn spark_key(key: &str) -> &str {
     match key.to_ascii_lowercase().as_str() {
         "autocommit" => AUTOCOMMIT,

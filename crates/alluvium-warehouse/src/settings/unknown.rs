@@ -5,8 +5,8 @@ use datafusion::error::Result;
 use super::Effect;
 use crate::errors;
 
-/// The families of settings that bear on SQL or on Delta tables. Spark's others are about its
-/// cluster, such as `spark.executor.memory`.
+/// The prefixes of settings that affect SQL or Delta tables. Spark's other settings, such as
+/// `spark.executor.memory`, configure its cluster and are safe to ignore.
 const SQL_FAMILIES: &[&str] = &[
     "alluvium.",
     "spark.databricks.",
@@ -16,7 +16,8 @@ const SQL_FAMILIES: &[&str] = &[
     "spark.sql.",
 ];
 
-/// The beginnings of those keys in them that only tune speed, the sizes of files, or displays.
+/// The prefixes within [`SQL_FAMILIES`] that are safe to ignore, as they only tune speed, file
+/// sizes or display.
 const TUNING: &[&str] = &[
     "spark.databricks.adaptive.",
     "spark.databricks.delta.merge.enableLowShuffle",

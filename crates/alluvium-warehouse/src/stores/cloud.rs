@@ -1,7 +1,8 @@
 //! Building the stores of S3, Azure and Google Cloud.
 //!
-//! Given no credentials, `object_store` asks the machine's metadata service, and off a cloud waits
-//! long for it. Here that needs a setting, and the lack of credentials is reported at once.
+//! Without credentials, `object_store` asks the instance metadata service, and outside a cloud it
+//! waits a long time for an answer. Alluvium does so only if `alluvium.stores.instanceCredentials`
+//! is set, and otherwise reports the missing credentials at once.
 
 use std::sync::Arc;
 
@@ -28,12 +29,13 @@ pub(super) fn build(
     }))
 }
 
-/// Gives a builder its options, and checks that one of the lists of keys is complete.
+/// Builds a store from `$config`. `$credentials` lists the alternative sets of keys that can
+/// authenticate; one set must be complete, unless instance credentials are allowed.
 macro_rules! configured {
     ($builder:ty, $url:expr, $config:expr, $may_ask_machine:expr, $credentials:expr, $advice:literal) => {{
         check($url, $config)?;
         let mut builder = <$builder>::new().with_url($url.as_str());
-        // An endpoint that is spelled with `http` says as much as `allow_http` would.
+        // An `http://` endpoint implies `allow_http`.
         if endpoint($config).is_some_and(|endpoint| endpoint.starts_with("http://")) {
             builder = builder.with_config(Key::Client(ClientConfigKey::AllowHttp), "true");
         }
@@ -77,8 +79,9 @@ fn s3(url: &Url, config: &Config, may_ask_machine: bool) -> Result<object_store:
     )
 }
 
-/// For virtual hosts, `object_store` expects an endpoint that names the bucket already. Given
-/// another, it would take each path's first folder for the bucket.
+/// Puts the bucket into the endpoint's host name when virtual-hosted requests are on:
+/// `https://s3.example` becomes `https://sales.s3.example`. `object_store` expects that form, and
+/// otherwise the first folder of each path would be taken for the bucket.
 #[cfg(feature = "aws")]
 fn with_virtual_host(url: &Url, config: &Config) -> Config {
     use super::names::S3_VIRTUAL_HOSTS;
@@ -101,7 +104,7 @@ fn with_virtual_host(url: &Url, config: &Config) -> Config {
                 endpoint.as_str().trim_end_matches('/').to_owned(),
             );
         } else {
-            // An IP address has no names below it.
+            // An IP address has no subdomains, so fall back to path-style requests.
             config.remove(S3_VIRTUAL_HOSTS);
         }
     }
@@ -179,7 +182,7 @@ fn endpoint(config: &Config) -> Option<&String> {
         .find_map(|name| config.get(name))
 }
 
-/// `object_store` panics on what it cannot put into a request's address or headers.
+/// Refuses values that are invalid in a request's URL or headers, on which `object_store` panics.
 fn check(url: &Url, config: &Config) -> Result<()> {
     let is_name = |text: &str| {
         !text.is_empty()

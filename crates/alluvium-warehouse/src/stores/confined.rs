@@ -1,4 +1,4 @@
-//! Keeping a session inside the folders that it was given.
+//! Confining a session to its allowed folders, by a store wrapper that checks each request's path.
 
 use std::fmt;
 use std::future::ready;
@@ -28,7 +28,7 @@ impl Roots {
         Self(folders.into_iter().map(real_url).collect())
     }
 
-    /// Follows symbolic links, so it is where `url` leads that counts.
+    /// Fails unless `url` lies in an allowed folder once its symbolic links are resolved.
     pub fn check(&self, url: &Url) -> alluvium_error::Result<()> {
         let real = real_url(url);
         match self.0.iter().any(|root| lies_in(root, &real)) {
@@ -40,7 +40,7 @@ impl Roots {
         }
     }
 
-    /// `store`, which serves `url`, without the files that lie outside.
+    /// Wraps `store`, the store of `url`, so that it refuses paths outside the allowed folders.
     pub fn confine(&self, store: Arc<dyn ObjectStore>, url: &Url) -> Arc<dyn ObjectStore> {
         let mut top = url.clone();
         top.set_path("/");
@@ -61,6 +61,7 @@ fn lies_in(root: &Url, url: &Url) -> bool {
         && (path(url).zip(path(root))).is_some_and(|(path, root)| path.prefix_matches(&root))
 }
 
+/// Checks the paths of one store against the allowed folders.
 #[derive(Debug, Clone)]
 struct Fence {
     roots: Roots,
@@ -84,7 +85,8 @@ impl Fence {
         self.check(folder.unwrap_or(&Path::default()))
     }
 
-    /// A link that leads outside fails the listing: leaving it out would lose rows unnoticed.
+    /// Checks `folder` and each listed file. A symbolic link that leaves the allowed folders fails
+    /// the listing, because skipping it would silently lose rows.
     fn listing(
         &self,
         folder: Option<&Path>,

@@ -1,4 +1,8 @@
-//! A remote store whose errors hold no secrets, and that takes no commit which it could lose.
+//! A wrapper for remote stores that removes secrets from errors, and refuses unsafe commits.
+//!
+//! A commit must never overwrite another (PROTOCOL.md, "Creation of New Log Entries"), so it is
+//! written by put-if-absent. Some S3-compatible servers ignore that condition. An S3 store is
+//! therefore probed before its first conditional put, and takes no commits if it fails the probe.
 
 use std::fmt;
 use std::future::ready;
@@ -29,7 +33,7 @@ pub(super) struct Guarded {
 
 impl Guarded {
     pub fn new(root: &str, inner: Arc<dyn ObjectStore>, secrets: Secrets) -> Self {
-        // Only servers that imitate S3 are known to ignore the condition.
+        // Only S3-compatible servers are known to ignore put-if-absent, so others need no probe.
         let honours_conditions = OnceCell::new_with((!root.starts_with("s3")).then_some(true));
         Self {
             root: root.to_owned(),
@@ -43,7 +47,9 @@ impl Guarded {
         Arc::ptr_eq(&self.inner, store)
     }
 
-    /// Creates one hidden file twice, beside `path` as the credentials may reach no further.
+    /// Whether the store honours put-if-absent: creates one hidden file twice, and expects the
+    /// second put to fail. The file lies beside `path`, as the credentials may cover no other
+    /// folder.
     async fn probe(&self, path: &Path) -> Result<bool> {
         let probe = path
             .parent()
@@ -65,7 +71,7 @@ impl Guarded {
                 Err(error) => return Err(error),
             }
         }
-        // Writers need not be allowed to delete, and readers pass over the file.
+        // A writer may lack permission to delete. That is harmless, as readers ignore the file.
         let _ = self.inner.delete(&probe).await;
         Ok(was_refused)
     }
@@ -146,7 +152,7 @@ impl ObjectStore for Guarded {
         offset: &Path,
     ) -> BoxStream<'static, Result<ObjectMeta>> {
         let (files, offset) = (self.inner.list_with_offset(prefix, offset), offset.clone());
-        // Azurite ignores the offset.
+        // Azurite, the Azure emulator, ignores the offset, so it is applied again here.
         self.scrubbed_stream(
             files
                 .try_filter(move |file| ready(file.location > offset))

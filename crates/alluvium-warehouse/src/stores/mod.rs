@@ -1,5 +1,5 @@
-//! A session's object stores: the local disk, those that the host registered, and those of the
-//! clouds, which are built from the environment and from `SET`.
+//! A session's object stores: the local disk, stores that the host application registered with
+//! DataFusion, and cloud stores, which are configured by environment variables and `SET`.
 
 #[cfg(any(feature = "aws", feature = "azure", feature = "gcp"))]
 mod cloud;
@@ -28,11 +28,13 @@ pub use self::options::StoreOptions;
 use self::secrets::Secrets;
 pub use self::secrets::{check_records_no_secret, is_secret, is_signed, secret_in, shown};
 
+/// Finds the store for a URL, and caches it. A store that the host registered takes precedence over
+/// building one, except for `file:` URLs.
 pub struct Stores {
     runtime: Arc<RuntimeEnv>,
     local: Arc<dyn ObjectStore>,
     remote: Mutex<Remote>,
-    /// `None` allows everything.
+    /// The allowed folders. `None` allows every path.
     roots: Option<Roots>,
     moves: RwLock<Vec<Move>>,
 }
@@ -40,7 +42,7 @@ pub struct Stores {
 #[derive(Default)]
 struct Remote {
     options: StoreOptions,
-    /// By the URL of their root.
+    /// The stores opened so far, by root URL such as `s3://bucket`.
     open: HashMap<String, Arc<Guarded>>,
 }
 
@@ -55,12 +57,14 @@ impl Stores {
         }
     }
 
-    /// Makes shallow clones find their files in the folders' new places.
+    /// Records the folders that have moved, so that the absolute paths in a shallow clone's log are
+    /// redirected to the new locations.
     pub fn set_moves(&self, moves: Vec<Move>) {
         *self.moves.write() = moves;
     }
 
-    /// Returns whether the options differ from those before, so that stores must be opened again.
+    /// Sets the options, and returns whether they changed. If so, the cached stores are dropped,
+    /// and the caller must drop whatever still holds one.
     pub fn configure(&self, options: StoreOptions) -> bool {
         let mut remote = self.remote.lock();
         let differs = remote.options != options;

@@ -1,4 +1,5 @@
-//! The names of stores' settings: `object_store`'s, Hadoop's, and the parts of a connection string.
+//! Translating store settings to `object_store`'s option names. A setting may use that name,
+//! Hadoop's key, or an Azure connection string.
 
 use datafusion::error::Result;
 
@@ -15,10 +16,11 @@ pub(super) const AZURE_SAS: &str = "azure_storage_sas_key";
 const CONNECTION_STRING: &str = "azure_storage_connection_string";
 
 const NATIVE_PREFIXES: [&str; 3] = ["aws_", "azure_", "google_"];
-/// A URL names its bucket, so these could have no effect.
+/// Options that are not accepted, because the bucket always comes from the table's URL.
 const BUCKETS: [&str; 3] = ["aws_bucket", "azure_container_name", "google_bucket"];
 
-/// Those that end in a dot go on with the host name of an Azure account.
+/// Hadoop's keys and their `object_store` options. A key that ends in a dot is followed by an Azure
+/// account's host name, as in `fs.azure.account.key.acme.dfs.core.windows.net`.
 const HADOOP_KEYS: [(&str, &str); 9] = [
     ("fs.s3a.access.key", "aws_access_key_id"),
     ("fs.s3a.secret.key", "aws_secret_access_key"),
@@ -42,7 +44,8 @@ const CONNECTION_PARTS: [(&str, &str); 5] = [
     ("UseDevelopmentStorage", "azure_storage_use_emulator"),
 ];
 
-/// Whether a key is meant for a store, even if no store knows it.
+/// Whether `key` has the prefix of a store setting, such as `aws_` or `fs.`. It may still be
+/// unknown: see [`check_setting`].
 pub fn is_setting(key: &str) -> bool {
     let lower = key.to_ascii_lowercase();
     NATIVE_PREFIXES
@@ -58,7 +61,7 @@ pub fn check_setting(key: &str) -> Result<()> {
     }
 }
 
-/// The Azure account that a key is for, if it is for one alone.
+/// The Azure account that a Hadoop key names, if the key applies to only one account.
 pub(super) fn account_of(key: &str) -> Option<&str> {
     from_hadoop(key)?
         .1
@@ -67,7 +70,8 @@ pub(super) fn account_of(key: &str) -> Option<&str> {
         .filter(|account| !account.is_empty())
 }
 
-/// What a setting says, with one name for all the spellings of each option.
+/// The options that one setting stands for, under their canonical names. A connection string gives
+/// several, and an unknown key none.
 pub(super) fn translate(key: &str, value: &str) -> Vec<(String, String)> {
     let own = |value: String, name: &str| vec![(name.to_owned(), value)];
     match from_hadoop(key).map(|(name, _)| name) {
@@ -93,7 +97,7 @@ pub(super) fn translate(key: &str, value: &str) -> Vec<(String, String)> {
     }
 }
 
-/// `object_store`'s name for a key, and the host name that follows it.
+/// The `object_store` option for a Hadoop key, and the Azure host name that ends the key, if any.
 fn from_hadoop(key: &str) -> Option<(&'static str, &str)> {
     let key = key.trim_start_matches("spark.hadoop.");
     HADOOP_KEYS.iter().find_map(|(hadoop, native)| {
@@ -146,7 +150,7 @@ fn canonical(key: &str) -> Option<String> {
             .map(|key: object_store::gcp::GoogleConfigKey| key.as_ref().to_owned()),
         _ => None,
     };
-    // The options of the HTTP client come back without their prefix.
+    // `object_store` names HTTP client options without a prefix (`timeout` for `aws_timeout`).
     let name = format!("{prefix}{}", name?.trim_start_matches(prefix));
     (!BUCKETS.contains(&name.as_str())).then_some(name)
 }

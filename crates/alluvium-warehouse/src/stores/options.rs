@@ -1,4 +1,5 @@
-//! Which options a store gets: the environment's, and over them the session's own.
+//! Resolving a store's options from three layers, each overriding the one before: environment
+//! variables, the session's general settings, and its settings for one Azure account.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +14,8 @@ use super::names::{
 /// One store's options, under `object_store`'s names.
 pub(super) type Config = BTreeMap<String, String>;
 
-/// These come from one place, lest a key be paired with another key's token.
+/// Options that are never mixed across layers: a layer that sets one discards all of them from the
+/// layers below. Otherwise an access key could be paired with another key's session token.
 const CREDENTIALS: [&str; 16] = [
     "aws_access_key_id",
     "aws_secret_access_key",
@@ -40,7 +42,7 @@ pub struct StoreOptions {
 }
 
 impl StoreOptions {
-    /// `settings` may hold other keys too.
+    /// Picks the store settings out of `settings`, and ignores the rest.
     pub(crate) fn new<'a>(
         settings: impl Iterator<Item = (&'a str, &'a str)>,
         instance_credentials: bool,
@@ -83,7 +85,8 @@ impl StoreOptions {
                     ![AZURE_ACCOUNT, AZURE_ENDPOINT, AZURE_KEY, AZURE_SAS].contains(&name.as_str())
                 });
             }
-            // `object_store` ranks these pairs whichever layer they come from.
+            // `object_store` has a fixed precedence between the two names for the endpoint, and for
+            // the region. Reduce each pair to one name, so that the later layer wins.
             if let Some(endpoint) = layer.remove("aws_endpoint_url_s3") {
                 layer.insert(S3_ENDPOINT.to_owned(), endpoint);
             }
@@ -99,7 +102,8 @@ impl StoreOptions {
         Ok(config)
     }
 
-    /// Settings keep no order, so two that disagree are refused.
+    /// The options from the settings whose keys pass `includes`. Settings do not record which was
+    /// set last, so two spellings of one option must agree.
     fn layer(&self, prefix: &str, includes: impl Fn(&str) -> bool) -> Result<Config> {
         let mut given = BTreeMap::new();
         for (key, value) in self.stated.iter().filter(|(key, _)| includes(key)) {
@@ -127,7 +131,8 @@ pub(super) fn misconfigured(reason: String) -> Error {
     }
 }
 
-/// `SET` keeps the quotes around a value, and a file of variables from Windows a carriage return.
+/// The options that one setting gives the store with this `prefix`. The value is trimmed, since
+/// `SET` keeps its quotes and an environment file from Windows leaves a carriage return.
 fn options(prefix: &str, key: &str, value: &str) -> Vec<(String, String)> {
     let mut options = translate(key, value.trim().trim_matches(['\'', '"']).trim());
     options.extend(account_of(key).map(|account| (AZURE_ACCOUNT.to_owned(), account.to_owned())));
@@ -156,7 +161,7 @@ mod tests {
 
     use super::*;
 
-    /// Each list is `KEY=VALUE` between spaces. No store is built.
+    /// `variables` and `stated` are space-separated `KEY=VALUE` pairs. No store is built.
     fn resolved(url: &str, variables: &str, stated: &str) -> String {
         let pairs = |list: &str| -> Vec<_> {
             let pairs = list

@@ -1,4 +1,4 @@
-//! Which settings are secret, and their removal from what a user gets to see.
+//! Recognising secret settings, and keeping them out of results, errors and table metadata.
 
 use std::sync::LazyLock;
 
@@ -25,12 +25,13 @@ static SECRET_WORD: LazyLock<Regex> = LazyLock::new(|| {
 /// A password or a signature in a URL.
 static IN_URL: LazyLock<Regex> = LazyLock::new(|| regex(r"\b[^/\s:@]+:[^/\s@]+@|\bsig=[^&\s]+"));
 
-/// Whether a key is that of a store's secret.
+/// Whether `key` is a store setting that holds a secret.
 pub fn is_secret(key: &str) -> bool {
     is_setting(key) && SECRET_WORD.is_match(key)
 }
 
-/// A setting's value as output may have it. As in Spark, a word in its key or value hides it.
+/// A setting's value for display. As in Spark, it is redacted if the key or the value contains a
+/// word such as `secret` or `password`.
 pub fn shown<'a>(key: &str, value: &'a str) -> &'a str {
     let in_url = is_setting(key) && IN_URL.is_match(value);
     match in_url || SECRET_WORD.is_match(key) || SECRET_WORD.is_match(value) {
@@ -39,10 +40,12 @@ pub fn shown<'a>(key: &str, value: &'a str) -> &'a str {
     }
 }
 
-/// The name of a secret that `sql` seems to spell out, even if it does not parse.
+/// The name of a secret setting that `sql` mentions. This searches the text, so it also works on
+/// SQL that does not parse.
 pub fn secret_in(sql: &str) -> Option<&str> {
     static WORD: LazyLock<Regex> = LazyLock::new(|| regex(r"[\w.]+"));
-    // A connection string without quotes falls apart into statements.
+    // An unquoted connection string is split into statements at its semicolons, so its secret parts
+    // can appear without the setting's key.
     static PART: LazyLock<Regex> =
         LazyLock::new(|| regex(r"(?i)\b(AccountKey|SharedAccessSignature)="));
     let key = WORD.find_iter(sql).find(|word| is_secret(word.as_str()));
@@ -73,20 +76,21 @@ pub fn check_records_no_secret(statement: &Statement) -> Result<()> {
     }
 }
 
-/// Whether a path is a URL with a signature in its query, whose `?` is thus no wildcard.
+/// Whether `path` is a signed URL, such as one with an Azure SAS. Its `?` starts the query, and is
+/// not a glob wildcard.
 pub fn is_signed(path: &str) -> bool {
     static SIGNED: LazyLock<Regex> =
         LazyLock::new(|| regex(r"(?i)://.*[?&](sig|[\w-]*signature)="));
     SIGNED.is_match(path)
 }
 
-/// What a store's errors must not show. Servers quote requests in their answers.
+/// The secret values to redact from a store's errors, as a server may quote the request it rejects.
 #[derive(Clone)]
 pub(super) struct Secrets(Vec<String>);
 
 impl Secrets {
     pub fn of(config: &Config) -> Self {
-        // A shorter text would also be found where it stands for something else.
+        // Redacting a shorter value would also hit unrelated text in the message.
         const SHORTEST: usize = 6;
         let secrets = config
             .iter()

@@ -1,7 +1,12 @@
-//! Which of a table's files its shallow clones read.
+//! Finding the files of a table that its shallow clones still read, so that `VACUUM` and the
+//! purging of dropped tables spare them.
 //!
-//! A clone is known by a loan in its warehouse's catalog, and by a note in the lender's folder.
-//! Either one is enough, and where they leave a doubt the files are kept.
+//! A shallow clone (the *borrower*) refers to files in the folder of its source (the *lender*). It
+//! is recorded twice: by a [`Loan`] in its own warehouse's catalog, and by a [`Note`] in the
+//! lender's folder. Until the clone has committed, its loan holds a [`Pin`] on the source's
+//! version.
+//!
+//! Either record is enough to protect the files, and in case of doubt they are kept.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -18,20 +23,23 @@ use uuid::Uuid;
 use super::notes::{Note, moved_along};
 use crate::{Warehouse, errors, folders};
 
-/// A pin that is older belongs to a statement that has crashed.
+/// A pin older than this is assumed to belong to a statement that crashed, and is ignored.
 const PIN_LIFE: Duration = Duration::from_hours(24);
 
-/// For a clone's folder, the time after which its versions count. Without one, its own retention does.
+/// Maps a clone's folder to its retention cutoff, in epoch milliseconds: files that the clone read
+/// after that time are kept. With `None`, the clone's own `delta.deletedFileRetentionDuration`
+/// applies.
 pub type Cutoffs<'a> = &'a (dyn Fn(&Url) -> Option<i64> + Sync);
 
-/// Whether one of `entries` is the table whose own folder this is.
+/// Whether `location` is the folder of a managed table among `entries`.
 pub fn manages(entries: &[Entry], location: &Url) -> bool {
     let mut folders = entries.iter().filter_map(|entry| entry.content.folder());
     folders.any(|folder| folder.managed && folder.location == *location)
 }
 
 impl Warehouse {
-    /// The tables whose folders hold the files of `snapshot`, its own first.
+    /// The root folders of the tables that hold the data files and deletion vectors of `snapshot`.
+    /// The snapshot's own table comes first; a shallow clone's sources follow.
     pub async fn owners_of_files(&self, snapshot: &Snapshot, loans: &[Loan]) -> Result<Vec<Url>> {
         let table = snapshot.location();
         let (mut owners, mut seen) = (vec![table.url().clone()], HashSet::new());
@@ -59,7 +67,8 @@ impl Warehouse {
         Ok(owners)
     }
 
-    /// A purged table and a folder of plain files have no log, but are known by their loans.
+    /// The root of the innermost table that contains `folder`. A purged table and a folder of plain
+    /// files have no Delta log, so the lenders in `loans` are candidates too.
     async fn owner_of(&self, folder: &Url, loans: &[Loan]) -> Result<Option<Url>> {
         let lenders = loans.iter().map(|loan| &loan.lender);
         let around = lenders.filter(|lender| folder.as_str().starts_with(lender.as_str()));
@@ -75,8 +84,8 @@ impl Warehouse {
             .max_by_key(|url| url.as_str().len()))
     }
 
-    /// Adds the files in `lender` that clones read, or read after their cutoffs. Returns a warning
-    /// for each clone that could not be asked.
+    /// Adds to `names` the files in `lender` that shallow clones read now, or have read since their
+    /// cutoffs. Returns a warning for each clone that has a note but cannot be read.
     pub async fn add_lent_files(
         &self,
         lender: &TableLocation,
@@ -93,17 +102,20 @@ impl Warehouse {
             versions: HashSet::new(),
             doubts: Vec::new(),
         };
-        // While one clone is looked at, it may hand its files on to another.
+        // While the search runs, a clone may itself be cloned, so repeat until nothing new is
+        // found.
         while search.follow_new_loans().await? | search.follow_new_notes().await? {}
         Ok(search.doubts)
     }
 
-    /// Takes back the notes of the table in `folder`, as its catalog is about to forget it. An
-    /// external table keeps its folder, and so its notes.
+    /// Deletes the notes that the clone in `folder` left with its lenders, as the catalog is about
+    /// to forget the clone. An external table keeps its folder, so its notes stay while it is
+    /// readable.
     pub(super) async fn end_loans(&self, folder: &Folder) -> Result<()> {
         let loans = self.loans().await?;
         for loan in loans.iter().filter(|loan| loan.borrower == folder.location) {
-            // A note that stays only keeps files, and its lender's VACUUM tells of it.
+            // A failure is ignored: a leftover note only keeps files, and the lender's VACUUM warns
+            // of it.
             _ = (self.delete_notes_of(&folder.location, folder.managed, &loan.lender)).await;
         }
         Ok(())
@@ -117,7 +129,7 @@ impl Warehouse {
         since_ms.cast_signed() > before(self.clock.now_millis(), PIN_LIFE)
     }
 
-    /// Whether the catalog has dropped the table in this folder, and no other has the folder.
+    /// Whether the table in `location` is among the catalog's dropped or purged tables.
     async fn is_dropped(&self, location: &Url) -> Result<bool> {
         let Some(catalog) = self.undropping()? else {
             return Ok(false);
@@ -129,13 +141,13 @@ impl Warehouse {
     }
 }
 
-/// The search for the clones of one folder.
+/// The state of one search for the clones of `lender`.
 struct Search<'a> {
     warehouse: &'a Warehouse,
     lender: &'a TableLocation,
     cutoffs: Cutoffs<'a>,
     names: &'a mut FileNames,
-    /// What has been looked at.
+    /// The loans, notes and clone versions that have already been visited.
     loans: HashSet<Uuid>,
     notes: HashSet<Path>,
     versions: HashSet<(Url, i64)>,
@@ -143,7 +155,7 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Returns whether there were any.
+    /// Follows the loans that have not been visited yet, and returns whether there were any.
     async fn follow_new_loans(&mut self) -> Result<bool> {
         let (warehouse, own) = (self.warehouse, self.lender.url());
         let Some(catalog) = warehouse.lending()? else {
@@ -154,10 +166,11 @@ impl Search<'_> {
         let is_own = |lender: &Url| {
             let is_same_table =
                 managed_table_id(own).is_some_and(|id| managed_table_id(lender) == Some(id));
-            // A folder of plain files may have lent them before it became a partition of this table.
+            // The lender may be a subfolder: plain files that were cloned, and whose folder later
+            // became a partition of this table.
             is_same_table || folders::may_be_same(lender, own) || folders::contains(own, lender)
         };
-        // An external folder that is gone may have become this one.
+        // An external lender whose folder no longer exists may have been moved here.
         let may_be_own =
             |lender: &Url| managed_table_id(lender).is_none() && folders::is_gone(lender);
         loans.retain(|loan| {
@@ -175,7 +188,7 @@ impl Search<'_> {
                     .map_err(|error| errors::unreadable_clone(&loan.borrower, error.shown()))?;
                 continue;
             }
-            // Such a clone is most likely another table's, so it must not hold this one up.
+            // This clone most likely belongs to another table, so a failure to read it is ignored.
             let moved = moved_along(&loan.borrower, &loan.lender, own);
             for place in moved.into_iter().chain([loan.borrower]) {
                 if let Ok(log) = warehouse.log(&place)
@@ -203,13 +216,13 @@ impl Search<'_> {
             {
                 log.latest().await?
             }
-            // Whether it was deleted or moved is left to its note.
+            // The clone was deleted or moved. `follow_note` decides which.
             None => return Ok(()),
         };
         self.add_retained(&latest).await
     }
 
-    /// Returns whether there were any.
+    /// Follows the notes that have not been visited yet, and returns whether there were any.
     async fn follow_new_notes(&mut self) -> Result<bool> {
         let mut paths = Note::list(self.lender).await?;
         paths.retain(|path| self.notes.insert(path.clone()));
@@ -225,7 +238,7 @@ impl Search<'_> {
     async fn follow_note(&mut self, note: &Note) -> Result<()> {
         let warehouse = self.warehouse;
         let places = warehouse.places(note).await?;
-        // Between two tables of this warehouse, the catalog knows better.
+        // If both tables are managed by this warehouse, the loan is authoritative, not the note.
         if let Some(catalog) = warehouse.lending()? {
             let is_managed = |url: &Url| url.as_str().starts_with(catalog.managed_root().as_str());
             if is_managed(self.lender.url()) && note.is_between_neighbours() {
@@ -243,7 +256,8 @@ impl Search<'_> {
                     return Ok(());
                 }
             }
-            // An external table outlives its name, and may have been moved since.
+            // Only a managed clone ends when it is dropped. An external one keeps its files, and
+            // may have been moved since.
             None if managed_table_id(&note.claim.borrower).is_some()
                 && warehouse.is_dropped(&note.claim.borrower).await? =>
             {
@@ -251,11 +265,14 @@ impl Search<'_> {
             }
             _ => self.doubts.push(note.doubt()),
         }
+        // The clone cannot be read or has not committed yet, so keep every file that the note
+        // lists.
         self.names.extend_unplaced(note.files()?);
         Ok(())
     }
 
-    /// Adds the files of a clone's `latest` version, and of those after its cutoff.
+    /// Adds the files that a clone's `latest` snapshot reads, and those it has read since its
+    /// cutoff.
     async fn add_retained(&mut self, latest: &Snapshot) -> Result<()> {
         let folder = latest.location().url();
         let version = (folder.clone(), latest.version());

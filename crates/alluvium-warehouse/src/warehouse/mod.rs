@@ -1,4 +1,5 @@
-//! The catalog, the stores and the Delta logs of a session, and the files that clones borrow.
+//! A session's catalog, stores and cached Delta logs. The submodules track the files that shallow
+//! clones read, and purge dropped tables.
 
 mod clones;
 mod needed;
@@ -30,12 +31,15 @@ use crate::stores::{StoreOptions, Stores};
 /// Past this many, the cached snapshots of tables that no statement is using are dropped.
 const MAX_IDLE_LOGS: usize = 256;
 
+/// Resolves table names and URLs to Delta logs, and caches one log per table.
 #[derive(Debug)]
 pub struct Warehouse {
+    /// The folder of the catalog and the managed tables. Without it, tables can only be named by
+    /// path.
     pub root: Option<Url>,
     pub clock: Arc<dyn Clock>,
     stores: Arc<Stores>,
-    /// Opened on first use, so that `SET` can give credentials before.
+    /// Opened on first use, so that `SET` can supply credentials first.
     catalog: Mutex<Option<Arc<dyn Catalog>>>,
     logs: Mutex<HashMap<Url, Arc<DeltaLog>>>,
 }
@@ -51,6 +55,7 @@ impl Warehouse {
         }
     }
 
+    /// Applies store options. If they changed, the catalog and the logs are reopened on next use.
     pub fn configure_stores(&self, options: StoreOptions) {
         if self.stores.configure(options) {
             *self.catalog.lock() = None;
@@ -58,7 +63,7 @@ impl Warehouse {
         }
     }
 
-    /// The time as the catalog records it.
+    /// The current time in epoch milliseconds, as the catalog records it.
     pub fn now_ms(&self) -> u64 {
         self.clock.now_millis().unsigned_abs()
     }
@@ -71,6 +76,7 @@ impl Warehouse {
         ))?)
     }
 
+    /// The catalog, or `None` if the session has no warehouse folder.
     pub fn try_catalog(&self) -> Result<Option<Arc<dyn Catalog>>> {
         let mut catalog = self.catalog.lock();
         if let (None, Some(root)) = (&*catalog, &self.root) {
@@ -80,12 +86,12 @@ impl Warehouse {
         Ok(catalog.clone())
     }
 
-    /// The catalog, if it keeps dropped tables.
+    /// The catalog, if it supports `UNDROP`.
     pub fn undropping(&self) -> Result<Option<Arc<dyn Undropping>>> {
         Ok(self.try_catalog()?.and_then(Catalog::undropping))
     }
 
-    /// The tables that can be brought back, the last dropped first.
+    /// The tables that `UNDROP` can restore, the most recently dropped first.
     pub async fn dropped(&self) -> Result<Vec<Entry>> {
         match self.undropping()? {
             Some(catalog) => Ok(catalog.dropped(self.now_ms()).await?),
@@ -98,7 +104,7 @@ impl Warehouse {
         Ok(self.try_catalog()?.and_then(Catalog::lending))
     }
 
-    /// What shallow clones have borrowed, as far as the catalog knows.
+    /// The catalog's records of which shallow clones read files in which folders.
     pub async fn loans(&self) -> Result<Vec<Loan>> {
         match self.lending()? {
             Some(catalog) => Ok(catalog.loans().await?),
@@ -106,7 +112,8 @@ impl Warehouse {
         }
     }
 
-    /// What a name stands for. A path is always a Delta table's, whether or not one is there.
+    /// Looks up the table or view `id`. A path always resolves to a Delta table, without checking
+    /// that one exists there.
     pub async fn content(&self, id: &TableId) -> Result<Option<Content>> {
         let name = match id {
             TableId::Path(url) => {
@@ -127,9 +134,11 @@ impl Warehouse {
         Ok(entry.map(|entry| entry.content))
     }
 
-    /// Lets the shallow clones of a warehouse that has moved find their sources' files.
+    /// Tells the stores which folders have moved, so that shallow clones still find their sources'
+    /// files after the warehouse is relocated.
     async fn follow_moves(&self, catalog: &dyn Loans) {
-        // A failed read leaves the catalog with no state, and so must not unsettle a running scan.
+        // After a failed read the catalog has no state, and gives `None`. The known moves are then
+        // kept, as a running scan may rely on them.
         if let Some(moves) = catalog.moves().await {
             self.stores.set_moves(moves);
         }
@@ -142,7 +151,8 @@ impl Warehouse {
         }
     }
 
-    /// Refuses a table that would go when a managed one is dropped.
+    /// Refuses an external table inside the folder of the managed tables, where dropping a managed
+    /// table could delete it.
     pub fn check_apart(&self, folder: &Folder) -> Result<()> {
         let managed = self
             .root
@@ -161,7 +171,7 @@ impl Warehouse {
         }
     }
 
-    /// The name below `folder` of the folder of the managed tables, if it lies there.
+    /// The path of the managed tables' folder relative to `folder`, if `folder` contains it.
     pub fn managed_folder_below(&self, folder: &Url) -> Option<String> {
         let managed = folders::real_url(&self.root.as_ref()?.join("tables/").ok()?);
         let name = managed
@@ -178,7 +188,7 @@ impl Warehouse {
         TableLocation::new(url.clone(), Arc::clone(&self.stores) as _).map_err(Into::into)
     }
 
-    /// The session's one log of the table at `url`, which keeps its newest snapshot.
+    /// The session's shared log of the table at `url`. The log caches its latest snapshot.
     pub fn log(&self, url: &Url) -> Result<Arc<DeltaLog>> {
         let mut logs = self.logs.lock();
         if let Some(log) = logs.get(url) {
@@ -192,10 +202,11 @@ impl Warehouse {
         Ok(log)
     }
 
-    /// Lets go of a table that the catalog does not name, deleting its folder if it is managed.
+    /// Cleans up after a table that is not, or no longer, in the catalog: a managed table's folder
+    /// is deleted, and an external one is left alone.
     pub async fn discard(&self, folder: &Folder) -> Result<()> {
         if folder.managed {
-            // Room on the disk matters more than a note that stays.
+            // Freeing the disk space matters more than a leftover note, so a failure is ignored.
             _ = self.end_loans(folder).await;
             self.logs.lock().remove(&folder.location);
             folders::delete_all(&self.location(&folder.location)?).await?;

@@ -1,8 +1,10 @@
-//! Tells the listed files that a table or a clone needs, although a log may spell them otherwise.
+//! Matching listed files against those that a table or its shallow clones need, where the log and
+//! the listing may spell a path differently.
 //!
-//! A disk that ignores case, or normalises Unicode, keeps the partitions `p=Paris` and `p=PARIS` in
-//! one folder, and lists it under one name. No rule tells which disks do. But the listing then
-//! lacks a needed file, so every file with the same last name is kept in its place.
+//! A file system that ignores case or normalises Unicode keeps the partitions `p=Paris` and
+//! `p=PARIS` in one folder, and lists it under one name. Such a file system cannot be recognised in
+//! advance, but its listing then lacks a needed path. In that case every file with the same file
+//! name is kept, whatever its folder.
 
 use std::collections::HashSet;
 
@@ -10,14 +12,15 @@ use alluvium_log::{FileNames, TableLocation};
 
 use crate::folders;
 
+/// The files below one folder that must not be deleted.
 pub struct Needed<'a> {
     exact: HashSet<&'a str>,
-    /// The loose names of the files whose folder is in doubt.
+    /// The [`loose_name`] of each needed file whose folder is uncertain.
     anywhere: HashSet<String>,
 }
 
 impl<'a> Needed<'a> {
-    /// `is_listed` tells the names below `folder` that its listing has.
+    /// `is_listed` says whether the listing has a path, given relative to `folder`.
     pub fn new(
         folder: &TableLocation,
         names: &'a FileNames,
@@ -38,8 +41,8 @@ impl<'a> Needed<'a> {
     }
 }
 
-/// The last part of a name, in a form that no disk changes. Writers name their files in ASCII, so
-/// all other names may count as one.
+/// The file name of a path, in lower case, so that no file system can change it. Writers give their
+/// files ASCII names, so all other names can share the empty string.
 fn loose_name(name: &str) -> String {
     let last = name.rsplit('/').next().filter(|last| last.is_ascii());
     last.unwrap_or_default().to_ascii_lowercase()

@@ -1,7 +1,8 @@
-//! The note that a shallow clone leaves in each folder whose files it reads.
+//! Notes: the marker files that a shallow clone writes into `_clones/` in each folder whose data
+//! files it reads.
 //!
-//! Unlike a loan in the catalog, it is found by whoever reaches that folder: from any warehouse,
-//! by any URL, and after a move. `docs/catalog.md` specifies it.
+//! Unlike a loan in the catalog, a note is found by anyone who reaches that folder: from any
+//! warehouse, by any URL, and after a move. `docs/catalog.md` specifies the format.
 
 use std::sync::Arc;
 
@@ -19,21 +20,23 @@ use uuid::Uuid;
 
 use crate::{Warehouse, errors, folders};
 
-/// Other engines pass over a folder whose name starts with an underscore.
+/// Other engines ignore a folder whose name starts with an underscore.
 pub(super) const NOTES_FOLDER: &str = "_clones";
 const EXTENSION: &str = "jsonl";
 const FORMAT: u64 = 1;
 
-/// The first line of a note. Each other line is the last name of a file that the clone took.
+/// The first line of a note, which identifies the clone. Each further line is the name of a file
+/// that the clone reads.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Claim {
     format: u64,
-    /// The id in the clone's metadata.
+    /// The table id in the clone's `metaData` action.
     table_id: String,
+    /// The clone's URL when the note was written.
     pub borrower: Url,
-    /// The folder of the note, as it was spelled then.
+    /// The URL of the folder that holds the note, when the note was written.
     lender: Url,
-    /// The clone's version from which its own log names the files.
+    /// The version of the clone that adds the files. From then on, its own log lists them.
     pub version: i64,
     pub since_ms: u64,
 }
@@ -50,12 +53,13 @@ impl Claim {
         }
     }
 
-    /// What the names of all notes of one clone start with.
+    /// The file name prefix that all notes of this clone share.
     fn prefix(&self) -> String {
         format!("{:032x}", XxHash3_128::oneshot(self.table_id.as_bytes()))
     }
 }
 
+/// A shallow clone's marker file in its source's folder, which protects the files that it lists.
 pub struct Note {
     pub claim: Claim,
     lender: TableLocation,
@@ -64,8 +68,9 @@ pub struct Note {
 }
 
 impl Note {
-    /// The lines that name the files of `version`. They leave out folders, whose names are
-    /// partition values and would outlast an erasure.
+    /// The body of a note: one line for each data file and deletion vector file of `version`.
+    /// Folders are left out, because their names hold partition values, which would stay in the
+    /// note after the rows were erased.
     pub async fn files_of(version: &Snapshot) -> Result<Bytes> {
         let mut lines = Vec::new();
         let mut add = |path: &str| {
@@ -111,7 +116,7 @@ impl Note {
         Ok(paths.filter(is_note).collect())
     }
 
-    /// `None` if it was deleted meanwhile.
+    /// Reads the note at `path`. `None` if it was deleted after the listing.
     pub async fn read(lender: &TableLocation, path: Path) -> Result<Option<Self>> {
         let mut files = match lender.store().get(&path).await {
             Err(StoreError::NotFound { .. }) => return Ok(None),
@@ -134,12 +139,13 @@ impl Note {
         Ok(names.map_err(|_| unreadable(&self.lender, &self.path))?)
     }
 
-    /// Whether the clone and its lender lay in one folder, as two tables of a warehouse do.
+    /// Whether the clone and its source had the same parent folder, as the managed tables of one
+    /// warehouse do.
     pub fn is_between_neighbours(&self) -> bool {
         self.claim.borrower.join("..") == self.claim.lender.join("..")
     }
 
-    /// Tells the user what is kept for a clone that cannot be read, and how to end that.
+    /// The warning for a clone that cannot be read: its files are kept until the note is deleted.
     pub fn doubt(&self) -> String {
         format!(
             "The shallow clone at {} cannot be read there, so the files that it took are kept. If \
@@ -165,14 +171,15 @@ fn unreadable(lender: &TableLocation, path: &Path) -> Error {
     errors::unreadable_clone(url_of(lender, path), cause)
 }
 
-/// Where `folder` would be, had it moved along when another went from `from` to `to`.
+/// Where `folder` would be if it had moved together with the folder that went from `from` to `to`.
+/// For example, a move from `/old/a/` to `/new/a/` takes `/old/b/` to `/new/b/`.
 pub(super) fn moved_along(folder: &Url, from: &Url, to: &Url) -> Option<Url> {
-    // Relative to a folder, a URL parser would take a first name with a colon for a scheme.
+    // Without `./`, the URL parser would read a first segment such as `a:b` as a scheme.
     to.join(&format!("./{}", from.make_relative(folder)?)).ok()
 }
 
 impl Warehouse {
-    /// Where the note's clone may be, the likeliest place first.
+    /// The possible locations of the note's clone, the likeliest first.
     pub(super) async fn places(&self, note: &Note) -> Result<Vec<Url>> {
         let Claim {
             borrower, lender, ..
@@ -186,7 +193,7 @@ impl Warehouse {
         Ok(places)
     }
 
-    /// The latest version of the note's clone, if it can be read in one of `places`.
+    /// The latest snapshot of the note's clone, from the first of `places` that has its table id.
     pub(super) async fn find_clone(&self, note: &Note, places: &[Url]) -> Option<Arc<Snapshot>> {
         for place in places {
             if let Ok(log) = self.log(place)
@@ -199,7 +206,7 @@ impl Warehouse {
         None
     }
 
-    /// Deletes the notes that the clone left in the same folder before `newest`.
+    /// Deletes the same clone's earlier notes in the folder of `newest`, which replaces them.
     pub async fn delete_older_notes(&self, newest: &Note) -> Result<()> {
         let (claim, prefix) = (&newest.claim, newest.claim.prefix());
         let mut paths = Note::list(&newest.lender).await?;
@@ -213,7 +220,7 @@ impl Warehouse {
             let Some(note) = Note::read(&newest.lender, path).await? else {
                 continue;
             };
-            // A copy of the clone's folder has the same id, and needs a note of its own.
+            // A copy of the clone's folder has the same table id, and must keep its own note.
             let found = self.find_clone(&note, &self.places(&note).await?).await;
             if (note.claim.version, note.claim.since_ms) < (claim.version, claim.since_ms)
                 && found.is_none_or(|found| *found.location().url() == claim.borrower)
@@ -224,7 +231,8 @@ impl Warehouse {
         Ok(())
     }
 
-    /// Deletes the notes in `lender` of the clone in `folder`, if that is gone or `is_doomed`.
+    /// Deletes the notes that the clone in `folder` left in `lender`, if the clone can no longer be
+    /// found, or is about to be deleted (`is_doomed`).
     pub(super) async fn delete_notes_of(
         &self,
         folder: &Url,

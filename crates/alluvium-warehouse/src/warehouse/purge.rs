@@ -1,4 +1,7 @@
-//! Deleting the files of dropped tables that can no longer come back.
+//! Deleting the files of dropped tables that `UNDROP` can no longer restore.
+//!
+//! Files that a shallow clone reads are spared. The catalog remembers a purged table until all its
+//! files are gone, so a later sweep can finish the work.
 
 use std::collections::HashSet;
 
@@ -13,18 +16,20 @@ use crate::folders::Listing;
 use crate::{Needed, Warehouse, folders, is_out_of_space};
 
 impl Warehouse {
-    /// Files that shallow clones read stay until a later call. One table's failure does not hold
-    /// up the others.
+    /// Deletes the files of all purged tables. Files that shallow clones read stay until a later
+    /// call. A failure on one table does not stop the others.
     pub async fn sweep(&self) -> Result<()> {
         self.sweep_with(&|_| None).await
     }
 
+    /// Like [`sweep`](Self::sweep), with `cutoffs` overriding the retention period of clones.
     pub async fn sweep_with(&self, cutoffs: Cutoffs<'_>) -> Result<()> {
         let Some(catalog) = self.undropping()? else {
             return Ok(());
         };
         let purged = match catalog.purged(self.now_ms()).await.map_err(Into::into) {
-            // A table whose time is up cannot come back, even before that is recorded.
+            // A full disk cannot record the purge. Deleting is safe all the same, since a table
+            // past its retention period cannot be restored.
             Err(error) if is_out_of_space(&error) => {
                 catalog.purged_now(self.now_ms()).await.map_err(Into::into)
             }
@@ -41,7 +46,8 @@ impl Warehouse {
         outcome
     }
 
-    /// Returns whether nothing is left.
+    /// Deletes a purged table's files, except those that shallow clones read. Returns whether
+    /// nothing is left to delete, so that the catalog can forget the table.
     pub async fn delete_unlent(&self, entry: &Entry, cutoffs: Cutoffs<'_>) -> Result<bool> {
         let Some(folder) = entry.content.folder() else {
             return Ok(true);
@@ -49,7 +55,8 @@ impl Warehouse {
         if !folder.managed {
             return self.end_loans(folder).await.map(|()| true);
         }
-        // A clone that is being made needs the log too.
+        // A clone that is still being created needs its source's log too, so nothing is deleted
+        // yet.
         let loans = self.loans().await?;
         if loans
             .iter()
@@ -61,8 +68,9 @@ impl Warehouse {
         let location = self.location(&folder.location)?;
         let notes = Note::list(&location).await?;
         let unlent = self.unlent_files(&location, cutoffs).await?;
-        // A clone in another warehouse leaves its note and then looks for the log, so either it
-        // finds none, or its note is found here.
+        // A clone that is being created from another warehouse writes its note, then checks that
+        // the log exists. Here the log is deleted, then the notes are listed again. So either the
+        // clone finds no log, or its note is seen here.
         let log = location.recorded_url(LOG_FOLDER)?;
         folders::delete_all(&self.location(&log)?).await?;
         if (Note::list(&location).await?.iter()).any(|note| !notes.contains(note)) {
@@ -78,6 +86,7 @@ impl Warehouse {
         Ok(false)
     }
 
+    /// Whether a shallow clone still reads any file in `lender`.
     pub async fn has_lent_files(&self, lender: &Url) -> Result<bool> {
         let unlent = self
             .unlent_files(&self.location(lender)?, &|_| None)
@@ -85,8 +94,9 @@ impl Warehouse {
         Ok(unlent.is_some())
     }
 
-    /// Whether a clone may read files of `listing`, which is that of a folder of plain files. The
-    /// clone's source may be this folder, one further down, or one that this is a partition of.
+    /// Whether a shallow clone may read files in `folder`, a folder of plain files with this
+    /// `listing`. The clone's source may be the folder itself, a subfolder, or an ancestor of which
+    /// it is a partition.
     pub async fn holds_lent_files(
         &self,
         folder: &TableLocation,
@@ -120,7 +130,8 @@ impl Warehouse {
         Ok(false)
     }
 
-    /// What no clone needs of a folder, or `None` if they need nothing of it.
+    /// The files in `lender` that no shallow clone needs. `None` if clones need none of its files,
+    /// so that the whole folder can go.
     async fn unlent_files(
         &self,
         lender: &TableLocation,

@@ -1,4 +1,5 @@
-//! Telling a full disk, on which the statements that make room must delete before they write.
+//! Recognising a full disk. A statement that frees space must then delete before it writes
+//! anything.
 
 use std::io::{self, ErrorKind};
 
