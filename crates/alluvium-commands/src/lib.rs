@@ -1,5 +1,6 @@
-//! One module for each statement. Its `bind` turns the syntax into a
-//! [`Command`](alluvium_engine::command::Command), or for `SHOW` and `DESCRIBE` into rows.
+//! Alluvium's SQL commands, one module per statement. A module's `bind` turns the parsed statement
+//! into a [`Command`](alluvium_engine::command::Command). `SHOW` and `DESCRIBE` become query plans
+//! instead.
 //!
 //! This crate is internal to Alluvium and has no stable API.
 

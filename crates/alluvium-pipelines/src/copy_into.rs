@@ -1,7 +1,9 @@
-//! `COPY INTO`: loads each file once.
+//! `COPY INTO`: loads files into a table, and skips those that were loaded before.
 //!
-//! The table's [ledger](crate::source::ledger) is named by a `txn` action, which needs no table
-//! feature, and over which two loads at once conflict.
+//! The loaded files are recorded in a ledger beside the log (`source/ledger.rs`). The commit that
+//! adds the rows also stores the ledger's id, as the version of a `txn` action
+//! (PROTOCOL.md, "Transaction Identifiers"). That needs no table feature, and makes two concurrent
+//! loads conflict, so no file is loaded twice.
 
 use std::fmt;
 
@@ -37,7 +39,8 @@ const APP_ID: &str = "alluvium.loadedFiles";
 const PREVIEW_ROWS: usize = 50;
 
 fn ledger_action(id: i64) -> Action {
-    // An entry that was last updated at the end of time outlives any retention.
+    // With `lastUpdated` at its maximum, the action never expires, whatever the table's
+    // `delta.setTransactionRetentionDuration`.
     Action::Txn(Txn {
         app_id: APP_ID.to_owned(),
         version: id,
@@ -45,7 +48,7 @@ fn ledger_action(id: i64) -> Action {
     })
 }
 
-/// The action by which a table that has loaded files forgets them.
+/// The action that resets the table's ledger to empty. `None` if it is empty already.
 pub(crate) fn forget_files(table: &Snapshot) -> Option<Action> {
     table
         .txn_version(APP_ID)
@@ -57,6 +60,7 @@ pub struct CopyInto {
     target: Target,
     /// `None` if no file is new.
     load: Option<Load>,
+    /// `Some` for `VALIDATE`, with the number of rows to check if that is limited.
     validate: Option<Option<usize>>,
 }
 
@@ -66,6 +70,8 @@ struct Load {
     ledger: NewLedger,
 }
 
+/// Binds `COPY INTO`: lists the source, and plans a read of the files that the ledger lacks, or of
+/// all files with the option `force`.
 pub async fn bind(context: &Context<'_>, sql: &alluvium_sql::CopyInto) -> Result<CopyInto> {
     let (mut force, mut merges_schema) = (false, false);
     for (key, value) in &sql.copy_options {
@@ -211,8 +217,10 @@ fn source_rows(
         .build()
 }
 
-/// The column that each of the source's goes to. Those of files without a header go by position,
-/// to the columns that no folder and no option names.
+/// The name of the table column that each source column goes to.
+///
+/// The columns of a CSV file without a header (`_c0`, `_c1`, ...) are matched by position. They
+/// skip the table columns that the source supplies by name, such as those from partition folders.
 fn column_names(
     sql: &alluvium_sql::CopyInto,
     has_header: bool,
@@ -247,7 +255,7 @@ fn column_names(
 }
 
 impl CopyInto {
-    /// Checks the rows as a write would, and returns the first of them.
+    /// `VALIDATE`: checks the rows as a write would, writes nothing, and returns the first few.
     async fn validate(
         &self,
         load: &Load,

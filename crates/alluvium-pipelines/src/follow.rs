@@ -1,4 +1,4 @@
-//! A table as a stream of batches.
+//! Reading a Delta table as a stream of batches, as commits arrive.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,24 +20,25 @@ use tokio::time::{Instant, sleep};
 use crate::source::{Slice, Start};
 use crate::{Offset, StreamOptions};
 
-/// An idle reader asks only for the next commit. This often it looks at the whole table again,
-/// which might have been replaced.
+/// An idle reader only polls for the next commit file. At this interval it also looks the table up
+/// again, in case another table has taken its name.
 pub(crate) const FULL_LOOK_INTERVAL: Duration = Duration::from_secs(30);
 
-/// One step of a stream.
+/// One batch of a stream.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Batch {
-    /// Read only when the frame is executed, and the same each time.
+    /// The batch's rows. They are read when the frame is executed, and are the same each time.
     pub rows: DataFrame,
-    /// Where to [resume](StreamOptions::resume_after) once these rows are dealt with.
+    /// Where to [resume](StreamOptions::resume_after) once these rows have been processed.
     pub offset: Offset,
 }
 
-/// Finds the followed table anew, since another may have taken its name.
+/// Opens the followed table. It is called for each batch, since another table may have taken its
+/// name.
 type Open = Box<dyn Fn() -> Work<'static, Table> + Send + Sync>;
 
-/// The rows of a table in batches, each row once. The stream ends after an error.
+/// Streams the rows of the table that `open` gives, each row once. The stream ends after an error.
 pub fn follow(
     ctx: SessionContext,
     open: Open,
@@ -98,6 +99,7 @@ impl Follower {
         if !self.options.reads_changes {
             return rows.build();
         }
+        // The initial snapshot has no change feed, so present its rows as inserts at its version.
         let snapshot = table.log.at_version(start.version).await?;
         let committed = snapshot.timestamp().await?.saturating_mul(1000);
         let marks = [

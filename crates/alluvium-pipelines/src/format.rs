@@ -1,21 +1,22 @@
-//! The versions of what pipelines store. `docs/pipelines.md` specifies them.
+//! Format versions of the records that pipelines store. `docs/pipelines.md` specifies them.
 
 use datafusion::error::Result;
 use serde::de::DeserializeOwned;
 
 use crate::errors;
 
-/// The first version of all that pipelines store. Each record has its own as its member `format`.
+/// The original format version. Each stored record gives its version in its `format` field.
 pub(crate) const FORMAT: u64 = 1;
 
-/// The highest version that is read. Only a record that needs it has it.
+/// The newest format version that can be read. A record is written with it only if it uses a field
+/// that the original format lacks.
 pub(crate) const NEWEST_FORMAT: u64 = 2;
 
 pub(crate) const OTHER_FOLDER: &str = "from here, the query's relative path leads elsewhere than it did; define the table again in the folder that it was refreshed from, or with an absolute path";
 
 pub(crate) const NEWER_FORMAT: &str = "it has a newer format; upgrade Alluvium";
 
-/// Reads a stored record, which `what` names in errors.
+/// Parses a stored JSON record, and refuses a newer format. `what` names the record in errors.
 pub(crate) fn decode<T: DeserializeOwned>(text: &[u8], what: &str) -> Result<T> {
     let unreadable = |cause: &dyn std::fmt::Display| errors::unreadable_state(what, cause);
     let record: serde_json::Value =

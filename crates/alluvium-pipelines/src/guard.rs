@@ -1,4 +1,4 @@
-//! Holds the commits of all other statements against what pipelines keep in a table.
+//! Protects a table's pipeline state from the commits of other statements.
 
 use alluvium_engine::command::CommitHook;
 use alluvium_engine::transaction::{Commit, Operation};
@@ -10,8 +10,11 @@ use datafusion::error::Result;
 use crate::copy_into;
 use crate::derived::{DOMAIN, Derivation};
 
-/// Refuses a change that a refresh could not follow. A replaced table also forgets the files that
-/// `COPY INTO` has loaded.
+/// The commit hook that refuses changes which would break a later refresh: replacing or restoring a
+/// derived table, and changing the rows or columns of a materialized view.
+///
+/// When any other table is replaced, the hook also resets its record of the files that `COPY INTO`
+/// has loaded.
 pub struct GuardPipelines;
 
 impl CommitHook for GuardPipelines {

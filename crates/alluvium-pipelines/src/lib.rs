@@ -1,9 +1,9 @@
-//! Tables that are loaded or derived step by step: `COPY INTO`, streaming tables and materialized
-//! views. Each step's progress is in the same commit as its rows, so a step happens once, whatever
-//! crashes or runs beside it.
+//! Incremental loading: `COPY INTO`, streaming tables and materialized views. Each batch commits
+//! its progress together with its rows, so it takes effect exactly once, despite crashes and
+//! concurrent runs.
 //!
-//! This crate is internal to Alluvium and has no stable API, except for what `alluvium::stream`
-//! exports of it.
+//! This crate is internal to Alluvium and has no stable API, except for the items that
+//! `alluvium::stream` re-exports.
 
 pub mod copy_into;
 pub mod derived;

@@ -9,13 +9,14 @@ use alluvium_log::Clock;
 use datafusion::error::Result;
 use serde_json::json;
 
-/// One table's part in a [round](crate::Refresher::refresh).
+/// The outcome for one table of a call to [`Refresher::refresh`](crate::Refresher::refresh).
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Refresh {
-    /// Its full name, as SQL spells it.
+    /// The table's full name, as written in SQL.
     pub table: String,
-    /// If a table that it reads has failed, the error has the class `UPSTREAM_FAILED`.
+    /// The metrics or the error. If the table was skipped because one that it reads failed, the
+    /// error has the class `UPSTREAM_FAILED`.
     pub outcome: Result<RefreshMetrics>,
 }
 
@@ -25,11 +26,11 @@ pub struct Refresh {
 pub struct RefreshMetrics {
     /// How the table was brought up to date.
     pub method: RefreshMethod,
-    /// Why in that way, for people to read.
+    /// A human-readable explanation of the method.
     pub reason: String,
     /// The number of rows that were written or deleted.
     pub affected_rows: u64,
-    /// How long the oldest commit or file that it took in had waited.
+    /// The age, at the end of the refresh, of the oldest source commit or file that it processed.
     pub lag: Option<Duration>,
 }
 
@@ -37,11 +38,11 @@ pub struct RefreshMetrics {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RefreshMethod {
-    /// It was so already.
+    /// The table was already up to date.
     None,
-    /// From what has changed.
+    /// Only the sources' changes were processed.
     Incremental,
-    /// From all of its sources' rows.
+    /// The table was recomputed from all of its sources' rows.
     Full,
 }
 
@@ -55,7 +56,7 @@ impl fmt::Display for RefreshMethod {
     }
 }
 
-/// The columns of a `REFRESH`.
+/// The result columns of a `REFRESH`.
 pub(crate) const RESULT: &str =
     "method STRING, reason STRING, num_affected_rows BIGINT, lag_seconds DOUBLE";
 
@@ -66,7 +67,8 @@ impl RefreshMetrics {
         Some(Duration::from_millis(waited.max(0).unsigned_abs()))
     }
 
-    /// Reports them to a [`Refresher`](crate::Refresher), and gives them as the statement's row.
+    /// Reports the metrics to a listening [`Refresher`](crate::Refresher), and returns them as the
+    /// statement's result row.
     pub(crate) fn into_outcome(self, driver: &Driver) -> Result<Outcome> {
         let row = json!({
             "method": self.method.to_string(),

@@ -1,4 +1,4 @@
-//! Refreshing streaming tables and materialized views in the order in which they depend on each other.
+//! Refreshes streaming tables and materialized views in dependency order.
 
 use std::fmt;
 use std::sync::Arc;
@@ -22,20 +22,24 @@ use crate::derived::Derivation;
 use crate::follow::FULL_LOOK_INTERVAL;
 use crate::{Refresh, RefreshMetrics, derived, errors};
 
-/// Runs the streaming tables and materialized views of a warehouse. Keep it between rounds: it
-/// then asks each idle source only whether it has a new commit.
+/// Refreshes the streaming tables and materialized views of a warehouse, one round per call to
+/// [`refresh`](Self::refresh).
+///
+/// Reuse it across rounds. It remembers which tables are up to date, and for those only checks
+/// whether a source has a new commit.
 #[must_use]
 #[non_exhaustive]
 pub struct Refresher {
     ctx: SessionContext,
     names: Vec<String>,
-    /// Each after those that it reads.
+    /// In dependency order: each table comes after those that it reads.
     steps: Vec<Step>,
     unreadable: Vec<Unreadable>,
     planned: Option<Instant>,
 }
 
-/// A table that may need a refresh, for all that can be told. It fails each round.
+/// A table whose state could not be read. It may be a derived table, so each round reports it as
+/// failed.
 struct Unreadable {
     name: QualifiedName,
     error: Arc<DataFusionError>,
@@ -64,7 +68,7 @@ impl Step {
 }
 
 impl Refresher {
-    /// For all streaming tables and materialized views.
+    /// A refresher for all streaming tables and materialized views in the warehouse.
     pub fn new(ctx: &SessionContext) -> Self {
         Self {
             ctx: ctx.clone(),
@@ -75,15 +79,16 @@ impl Refresher {
         }
     }
 
-    /// Only for the table of this `name`, as SQL spells it, and those of other such calls.
+    /// Limits the refresher to the table `name`, written as in SQL. Call it again to add more
+    /// tables.
     pub fn with_table(mut self, name: impl Into<String>) -> Self {
         self.names.push(name.into());
         self.planned = None;
         self
     }
 
-    /// One round, with an entry for each table that was run. A table that fails holds up only
-    /// those that read it.
+    /// Runs one round, and returns an entry for each table that was refreshed or failed. A failure
+    /// blocks only the tables downstream of it.
     pub async fn refresh(&mut self) -> Result<Vec<Refresh>> {
         if self
             .planned
@@ -212,7 +217,7 @@ impl Refresher {
     }
 }
 
-/// Runs the statement `REFRESH`, which is bound again after a conflict like any other.
+/// Runs a `REFRESH` statement through the normal planner, so that it is retried after a conflict.
 async fn refresh(
     ctx: &SessionContext,
     name: &QualifiedName,

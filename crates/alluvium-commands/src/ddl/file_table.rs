@@ -1,4 +1,5 @@
-//! `CREATE TABLE ... USING` Parquet, CSV or JSON: a folder of plain files, with its columns in the catalog.
+//! `CREATE TABLE ... USING` Parquet, CSV or JSON: a folder of plain files without a Delta log. The
+//! catalog stores its schema.
 
 use std::fmt;
 use std::sync::Arc;
@@ -72,7 +73,7 @@ pub(super) async fn bind_create(
         } else if list.files.is_empty() && options.schema.is_none() {
             return Err(alluvium_files::errors::no_columns(&folder.location).into());
         }
-        // Folders and options can add columns to those that are stated.
+        // Partition folders and read options can add columns to those that the statement lists.
         let Relation { plan, hidden } =
             files::open(context, name.to_string(), list, options).await?;
         let is_new = |field: &&FieldRef| {

@@ -14,9 +14,12 @@ use arrow::datatypes::Schema;
 use datafusion::common::config::ConfigField;
 use datafusion::error::Result;
 
-/// The options that give SQL its meaning in `ctx.sql` alone.
+/// Prefixes of the DataFusion options that affect only the host's own SQL (`ctx.sql`). Setting one
+/// gives a warning, since Spark SQL ignores them.
 const HOST_DIALECT: [&str; 2] = ["datafusion.execution.time_zone", "datafusion.sql_parser."];
 
+/// Binds `SET TIME ZONE` as an assignment to the time zone setting. `LOCAL` means the `TZ`
+/// environment variable, or else the machine's zone.
 pub fn bind_time_zone(zone: &SetTimeZone) -> Result<Set> {
     let value = match zone {
         SetTimeZone::Zone(zone) => zone.clone(),
@@ -34,6 +37,7 @@ pub fn bind_time_zone(zone: &SetTimeZone) -> Result<Set> {
     Ok(Set(alluvium_sql::Set::Assign { key, value }))
 }
 
+/// `SET`: lists all settings, shows one, or assigns one.
 pub struct Set(pub alluvium_sql::Set);
 
 impl fmt::Display for Set {

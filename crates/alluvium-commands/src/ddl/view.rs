@@ -19,12 +19,15 @@ enum Name {
     Lasting(QualifiedName),
 }
 
+/// `CREATE VIEW`, or with `CreateMode::Replace`, `ALTER VIEW ... AS`.
 pub struct CreateView {
     name: Name,
     mode: CreateMode,
     view: View,
 }
 
+/// Binds the view's query to validate it and learn its columns. The view stores the query as text,
+/// with the current schema and time zone in which it is to be read.
 pub async fn bind(context: &Context<'_>, sql: &alluvium_sql::CreateView) -> Result<CreateView> {
     let parameters = &context.env.parameters;
     if !parameters.named.is_empty() || !parameters.positional.is_empty() {
@@ -115,7 +118,7 @@ impl CreateView {
             let Content::View(old) = content else {
                 return Err(alluvium_catalog::errors::already_exists(name));
             };
-            // `ALTER VIEW` changes the query alone.
+            // `ALTER VIEW ... AS` keeps the old comment and properties.
             let notes = if self.mode == CreateMode::Replace {
                 &old.notes
             } else {

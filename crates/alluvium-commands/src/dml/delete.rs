@@ -1,4 +1,8 @@
-//! `DELETE`: files that match as a whole leave the log unread; the rest lose single rows.
+//! `DELETE`.
+//!
+//! If partition values or statistics prove that every row of a file matches the predicate, the file
+//! is removed from the log without being read. The other candidate files are scanned, and lose
+//! their matching rows by a deletion vector or a rewrite.
 
 use std::fmt;
 use std::sync::Arc;
@@ -35,10 +39,12 @@ pub struct Delete {
     pub condition: Option<Condition>,
 }
 
-/// The files from which a statement deletes.
+/// The files that a `DELETE` or a `REPLACE WHERE` deletes from.
 pub(super) struct Deletion {
     pub candidates: Candidates,
+    /// Files in which every row matches. They are removed without being read.
     pub whole: Vec<Add>,
+    /// Files that must be scanned to find the matching rows.
     pub partial: Arc<[Add]>,
 }
 
@@ -50,7 +56,9 @@ impl Deletion {
     ) -> Result<Self> {
         let candidates = target.candidates(condition.map(|c| &c.expr), state).await?;
         let (mut whole, mut partial) = candidates.split_whole();
-        // Once a commit has a change file, its feed is read from change files alone.
+        // Scanning some files writes `cdc` actions, and change data readers then ignore the
+        // commit's `remove` actions (PROTOCOL.md, "Reader Requirements for AddCDCFile"). So the
+        // fully matching files must be scanned too, or their rows would be missing from the feed.
         if target.descriptor().config().change_data_feed && !partial.is_empty() {
             (whole, partial) = (Vec::new(), Arc::clone(&candidates.files));
         }
@@ -61,7 +69,7 @@ impl Deletion {
         })
     }
 
-    /// Removes the whole files, and returns how many rows they held.
+    /// Records the read set and removes the `whole` files. Returns how many live rows they held.
     pub fn begin(&self, commit: &mut Commit, state: &SessionState) -> u64 {
         commit.read(self.candidates.read_set(state));
         commit.remove(&self.whole);

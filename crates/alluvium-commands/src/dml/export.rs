@@ -1,4 +1,7 @@
-//! `COPY ... TO` and `INSERT OVERWRITE DIRECTORY`: a query's rows as plain files.
+//! `COPY ... TO` and `INSERT OVERWRITE DIRECTORY`: write a query's rows as plain files.
+//!
+//! Both refuse a folder in which writing could damage a Delta table, the warehouse or a shallow
+//! clone. Old files are deleted only after all new ones are written.
 
 use std::fmt;
 
@@ -21,7 +24,7 @@ use percent_encoding::percent_decode_str;
 
 use crate::errors;
 
-/// Rows on their way to files.
+/// A write of plain files: the plan that gives the rows, and where and how to store them.
 pub(crate) struct FileWrite {
     pub export: Export,
     pub rows: LogicalPlan,
@@ -88,8 +91,11 @@ impl FileWrite {
         })
     }
 
-    /// Returns the number of rows. Once all are written, `replaces` is given the names of the new
-    /// files, and the old ones that its result picks go.
+    /// Writes the rows, deletes the `old` files that they replace, and returns the row count.
+    ///
+    /// `replaces` is called with the names of the new files, and returns a predicate that says
+    /// which old files to delete. A dynamic partition overwrite uses this to pick the partitions it
+    /// wrote.
     pub async fn run<P: Fn(&str) -> bool>(
         &self,
         old: folders::Listing,
@@ -133,7 +139,7 @@ pub(crate) async fn check_outside(warehouse: &Warehouse, folder: &TableLocation)
 
 const LENT: &str = "holds files that a shallow clone reads, until that is dropped with PURGE";
 
-/// Refuses to write over a file in a folder that a shallow clone reads.
+/// Refuses to overwrite the file `name` in `folder` if a shallow clone reads it.
 async fn check_replaceable(
     warehouse: &Warehouse,
     folder: &TableLocation,
@@ -149,7 +155,8 @@ async fn check_replaceable(
     }
 }
 
-/// What is in a folder whose files may be replaced.
+/// Lists a folder whose files are about to be replaced. Fails if it contains a warehouse, a Delta
+/// table, or files that a shallow clone reads.
 pub(crate) async fn list_replaceable(
     warehouse: &Warehouse,
     folder: &TableLocation,
@@ -223,6 +230,7 @@ pub fn bind(
     })
 }
 
+/// `COPY ... TO` or `INSERT OVERWRITE DIRECTORY`.
 pub struct Copy {
     write: FileWrite,
     overwrites_folder: bool,

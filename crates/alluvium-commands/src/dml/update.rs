@@ -1,4 +1,5 @@
-//! `UPDATE`: finds the rows, and computes only the assigned columns.
+//! `UPDATE`: scans the candidate files for matching rows, and computes only the assigned columns.
+//! The sink, `Sink::Change`, takes the other columns from the old rows.
 
 use std::fmt;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! What any table or view is, in one form.
+//! A common description of Delta tables, tables of plain files and views, from which `DESCRIBE`,
+//! `SHOW` and the information schema take their rows.
 
 use std::collections::BTreeMap;
 
@@ -18,13 +19,14 @@ pub(super) struct Column {
     pub name: String,
     pub data_type: String,
     pub comment: Option<String>,
-    /// A view's columns have none.
+    /// The Delta field, with its nullability and metadata. `None` for a column of a view or a
+    /// query.
     pub field: Option<StructField>,
 }
 
 #[derive(Default)]
 pub(super) struct Definition {
-    /// `None` for a path, and for what only the session has.
+    /// `None` if it is not in the catalog: a path, a temporary view or a table of the host.
     pub name: Option<QualifiedName>,
     pub columns: Vec<Column>,
     pub partition_columns: Vec<String>,
@@ -78,7 +80,8 @@ impl Definition {
             Found::View(name, view) => Self::of_view(name.clone(), view),
             Found::Path(..) | Found::Host(_) => Self::default(),
         };
-        // A temporary view's types are those that its query has now.
+        // Bind the relation to get its current column types, which for a view may have changed
+        // since it was created.
         let relation = relation_of(context, name, found, None, &[]).await?;
         let mut comments = std::mem::take(&mut definition.columns)
             .into_iter()
@@ -173,7 +176,8 @@ impl Definition {
     }
 }
 
-/// The stored properties, and those that stand for the protocol.
+/// The table's properties as Spark shows them: the stored ones, plus `delta.minReaderVersion`,
+/// `delta.minWriterVersion` and `delta.feature.*`, which come from the protocol.
 pub(crate) fn shown_properties(table: &TableDescriptor) -> BTreeMap<String, String> {
     let (mut shown, protocol) = (table.metadata().configuration.clone(), table.protocol());
     let versions = [

@@ -17,6 +17,7 @@ const COLUMNS: &str = "col_name STRING, data_type STRING, comment STRING";
 const FACTS: &str = "info_name STRING, info_value STRING";
 const SCHEMA_FACTS: &str = "database_description_item STRING, database_description_value STRING";
 
+/// The result of a `DESCRIBE` statement, as a scan of in-memory rows.
 pub async fn describe(
     context: &Context<'_>,
     relations: &LoadedRelations,

@@ -39,7 +39,8 @@ pub(crate) async fn commits(table: &Table, limit: Option<usize>) -> Result<Logic
 }
 
 fn history_row(entry: &HistoryEntry) -> Value {
-    // Other writers may put any JSON in these fields.
+    // Other writers may put any JSON in `commitInfo`
+    // (PROTOCOL.md, "Commit Provenance Information").
     let text = |value: &Value| match value {
         Value::Null | Value::String(_) => value.clone(),
         other => other.to_string().into(),

@@ -1,4 +1,4 @@
-//! The information schema of each catalog, and that of `system`, which covers them all.
+//! The `information_schema` of each catalog. That of the `system` catalog covers all catalogs.
 
 use alluvium_catalog::{Content, Entry, Namespace, QualifiedName};
 use alluvium_engine::bind::Context;

@@ -1,5 +1,7 @@
-//! Statements and relations that tell about tables and the catalog. Their rows are gathered when
-//! they are bound, and then scanned like any others.
+//! `SHOW`, `DESCRIBE`, the information schema, and table functions such as `table_files`.
+//!
+//! These are queries rather than commands: their rows are computed at bind time, and the plan is a
+//! scan of an in-memory table.
 
 mod definition;
 mod describe;
@@ -26,7 +28,8 @@ pub use self::relations::relation;
 pub use self::show::show;
 pub(crate) use self::show_create::{column_definition, filling};
 
-/// `rows` has an array or an object for each row. `title` names the scan in plans.
+/// An in-memory scan of `rows`, with the columns that `column_list` declares in SQL. Each row is a
+/// JSON array (by position) or a JSON object (by name). `title` is the scan's name in plans.
 fn report(
     title: impl ToString,
     column_list: &'static str,

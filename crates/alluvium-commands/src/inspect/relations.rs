@@ -1,4 +1,5 @@
-//! The relations and functions in `FROM` that tell about tables.
+//! The metadata relations that can appear in `FROM`: the information schema, `table_files`, and
+//! `DESCRIBE HISTORY` or `DESCRIBE DETAIL` used as a subquery.
 
 use alluvium_engine::bind::Context;
 use alluvium_engine::bind::table_functions::{table_name, unnamed_arguments, wrong_arguments};
@@ -11,7 +12,7 @@ use super::{history, information_schema};
 
 const TABLE_FILES: &str = "table_files(table [, version])";
 
-/// `None` if `name` is none of them.
+/// Resolves `name`, or the call `name(args)`, as a metadata relation. `None` if it is not one.
 pub async fn relation(
     context: &Context<'_>,
     name: &TableName,

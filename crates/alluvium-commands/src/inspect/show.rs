@@ -1,4 +1,4 @@
-//! `SHOW`.
+//! `SHOW`: catalogs, schemas, tables, views, columns, partitions and properties.
 
 use std::cmp::Ordering;
 use std::collections::HashSet;
@@ -25,6 +25,7 @@ use super::{information_schema, report, scan, show_create};
 
 const DROPPED: &str = "catalogName STRING, schemaName STRING, tableName STRING, tableId STRING, tableType STRING, deletedAt TIMESTAMP, createdAt TIMESTAMP";
 
+/// The result of a `SHOW` statement, as a scan of in-memory rows.
 pub async fn show(context: &Context<'_>, sql: &Show) -> Result<LogicalPlan> {
     let warehouse = &context.session.warehouse;
     match sql {
@@ -184,8 +185,8 @@ async fn relations(
     )
 }
 
-/// As in Spark: alternatives are regular expressions with `*` for any text, and a faulty one
-/// matches nothing.
+/// Matches a `SHOW ... LIKE` pattern such as `sales*|orders`, as Spark does. Each alternative is a
+/// case-insensitive regular expression in which `*` means any text; an invalid one matches nothing.
 fn matches(name: &str, pattern: &Option<String>) -> bool {
     pattern
         .as_deref()

@@ -19,7 +19,9 @@ pub(super) async fn statement(context: &Context<'_>, name: &TableName) -> Result
         found @ Found::Delta { .. } => {
             let table = context.open_found(name, found).await?;
             let (mut definition, descriptor) = (Definition::of_table(&table)?, table.descriptor());
-            // What the writer keeps for itself cannot be stated, and CLUSTER BY stands for its feature.
+            // Leave out what `CREATE TABLE` would refuse: properties that the writer maintains,
+            // such as `delta.columnMapping.maxColumnId`, and the clustering feature, which
+            // `CLUSTER BY` implies.
             let stated = descriptor.stated_properties();
             let is_kept = |key: &String| {
                 descriptor.metadata().configuration.contains_key(key) && !stated.contains_key(key)
@@ -131,7 +133,7 @@ fn column(column: &Column) -> Result<String> {
     Ok(text)
 }
 
-/// The clause that makes a column generated, an identity or defaulted; empty if it is none.
+/// A column's `GENERATED ...` or `DEFAULT ...` clause, with a leading space. Empty if it has none.
 pub(crate) fn filling(field: &StructField) -> String {
     match (
         field.default_expression(),

@@ -1,5 +1,8 @@
-//! `ANALYZE TABLE ... COMPUTE DELTA STATISTICS`: gives each file the statistics that the table's
-//! properties now ask for.
+//! `ANALYZE TABLE ... COMPUTE DELTA STATISTICS`: recomputes each file's statistics for the columns
+//! that the table's properties now select.
+//!
+//! No data is rewritten. Adding a file again replaces its statistics
+//! (PROTOCOL.md, "Add File and Remove File").
 
 use std::fmt;
 use std::sync::Arc;

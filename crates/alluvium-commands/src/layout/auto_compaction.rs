@@ -1,4 +1,4 @@
-//! Compaction after a write, in the partitions that it touched.
+//! Auto compaction: after a write, merges the small files in the partitions that it added to.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use super::rewrite::Rewrite;
 
 const DEFAULT_TARGET_BYTES: u64 = 128 << 20;
 
-/// The hook that compacts, if the table or the session asks for it.
+/// The commit hook that runs auto compaction, if the table or the session enables it.
 pub struct AutoCompaction;
 
 impl CommitHook for AutoCompaction {
@@ -40,7 +40,8 @@ struct Compaction {
 }
 
 impl Compaction {
-    /// `None` if the commit of `actions` is to be followed by none.
+    /// The compaction to run after committing `actions`. `None` if auto compaction is off, or the
+    /// commit adds no file.
     fn after(table: &TableDescriptor, actions: &[Action], settings: &Settings) -> Option<Self> {
         if !settings
             .flag(AUTO_COMPACT)
@@ -64,7 +65,7 @@ impl Compaction {
             .or(table.config().target_file_size)
             .unwrap_or(DEFAULT_TARGET_BYTES);
         let smallest = settings.size(AUTO_COMPACT_MIN).unwrap_or(target / 2);
-        // Joining clustered files would undo their clustering.
+        // Skip clustered files: merging them would undo their clustering.
         let is_wanted = |file: &Add| {
             file.clustering_provider.is_none()
                 && self.partitions.contains(&table.partition_texts(file))
@@ -99,7 +100,8 @@ impl Compaction {
         };
         let bins = crowded.flat_map(|files| bins::small_files(files, target));
         match rewrite.run(bins.collect(), driver).await {
-            // Another writer has compacted or changed the files, and the next write looks again.
+            // A conflict is harmless: another writer compacted or changed these files, and the next
+            // write will try again.
             Err(error) if error.winning_version().is_some() => Ok(()),
             outcome => outcome.map(drop),
         }

@@ -1,4 +1,8 @@
-//! Which files are rewritten together. Each rule leaves its own result alone in a second run.
+//! Chooses which files to rewrite, and groups them into bins.
+//!
+//! Compaction, Z-ordering and liquid clustering are each idempotent: run again on its own output,
+//! the rule chooses nothing. A *cube* is a set of files that were clustered together in one
+//! rewrite; they share a cube tag.
 
 use std::collections::BTreeMap;
 
@@ -8,21 +12,25 @@ use alluvium_exec::layout::{
 use alluvium_log::{Add, TableDescriptor};
 use itertools::Itertools;
 
+/// Files of one partition that are rewritten together.
 pub(super) type Bin = Vec<Add>;
 
-/// The tag that gives the modification time of the newest file that a compaction considered.
+/// A tag on compacted files: the modification time of the newest file that the compaction
+/// considered. See `has_news`.
 pub(super) const HORIZON_TAG: &str = "OPTIMIZE_HORIZON";
 
-/// A file that has lost more of its rows than this is rewritten whatever its size.
+/// A file whose deletion vector covers more than this fraction of its rows is rewritten, whatever
+/// its size.
 const DELETED_SHARE: f64 = 0.05;
-/// Files are joined with those that are smaller, if they are at most so many times their total.
-/// So a row is rewritten a number of times that grows with the logarithm of the table's size.
+/// A file or cube is merged with the smaller ones only if it is at most this many times their total
+/// size. So the number of times that a row is rewritten is logarithmic in the table's size.
 const ALIKE: f64 = 1.25;
-/// Cubes that are joined take larger ones along, so that they can grow without becoming alike.
+/// The looser ratio for a cube whose smaller cubes are all being merged already. It lets a merge
+/// take in the next larger cube too, rather than leave two cubes of similar size.
 const NEARLY_ALIKE: f64 = 1.9;
-/// A cube of this size is clustered well enough for good.
+/// Incremental clustering never merges a cube of this size or larger with others.
 const FULL_CUBE_BYTES: u64 = 100 << 30;
-/// A cube below this size costs next to nothing to rewrite.
+/// A cube up to this size is so cheap to rewrite that the size ratios do not apply to it.
 const TINY_CUBE_BYTES: u64 = 1 << 20;
 
 /// The files of each partition, in the order in which their rows were written.
@@ -55,7 +63,7 @@ fn is_within(size: u64, times: f64, other: u64) -> bool {
     size as f64 <= times * other as f64
 }
 
-/// Runs of neighbouring files, each of at most `target` bytes or else one file.
+/// Packs consecutive files into bins of at most `target` bytes. A larger file gets its own bin.
 pub(super) fn pack(files: Vec<Add>, target: u64) -> Vec<Bin> {
     let (mut bins, mut filled) = (Vec::<Bin>::new(), 0);
     for file in files {
@@ -72,7 +80,8 @@ pub(super) fn pack(files: Vec<Add>, target: u64) -> Vec<Bin> {
     bins
 }
 
-/// Joins a partition's files below `smallest` bytes, and applies deletion vectors.
+/// The bins for a plain `OPTIMIZE` of one partition: its files below `smallest` bytes, and those
+/// with many deleted rows. A bin of one file is chosen only if that file has a deletion vector.
 pub(super) fn compaction(mut files: Vec<Add>, smallest: u64, target: u64) -> Vec<Bin> {
     files.retain(|file| file.size.unsigned_abs() < smallest || is_worn(file));
     let mut bins = pack(files, target);
@@ -80,7 +89,7 @@ pub(super) fn compaction(mut files: Vec<Add>, smallest: u64, target: u64) -> Vec
         return Vec::new();
     }
     let mut chosen = Vec::new();
-    // The files that are left become neighbours, and may fit together in turn.
+    // Once the chosen bins are taken out, the leftover files become adjacent and may fit together.
     loop {
         let (useful, left): (Vec<_>, Vec<_>) = bins
             .into_iter()
@@ -93,7 +102,11 @@ pub(super) fn compaction(mut files: Vec<Add>, smallest: u64, target: u64) -> Vec
     }
 }
 
-/// Whether a bin is due to more than the shrinking of the files that an earlier run joined.
+/// Whether `bin` has work that an earlier compaction did not already decline.
+///
+/// Merged files usually come out smaller than their inputs, so the outputs of one run may fit into
+/// a bin again. That alone does not count, or `OPTIMIZE` would not be idempotent. What counts is a
+/// deletion vector, two files that are not such outputs, or one that is newer than their horizon.
 fn has_news(bin: &[Add], target: u64) -> bool {
     let target = target.to_string();
     let horizon = |file: &Add| {
@@ -115,7 +128,8 @@ fn has_news(bin: &[Add], target: u64) -> bool {
     bin.iter().any(has_vector) || others.len() > 1 || others.into_iter().any(is_unseen)
 }
 
-/// Joins a partition's small files, but for any that is larger than all smaller ones together.
+/// The bins for auto compaction of one partition. The largest files are left out for as long as
+/// each exceeds `ALIKE` times the total of the rest: of sizes 1, 1 and 50, only 1 and 1 are merged.
 pub(super) fn small_files(mut files: Vec<Add>, target: u64) -> Vec<Bin> {
     let mut sizes = files.iter().map(live_bytes).sorted().collect_vec();
     let mut total: u64 = sizes.iter().sum();
@@ -130,7 +144,8 @@ pub(super) fn small_files(mut files: Vec<Add>, target: u64) -> Vec<Bin> {
         .collect()
 }
 
-/// All of a partition's files, unless they were ordered together by these keys.
+/// One bin with all of a partition's files, or none if they already form one cube with these keys
+/// and this target size, and have no deletion vectors.
 pub(super) fn zorder(files: Vec<Add>, clustering: &Clustering, target: u64) -> Vec<Bin> {
     let (keys, target) = (clustering.tag(), target.to_string());
     let is_ordered = |file: &Add| {
@@ -144,8 +159,9 @@ pub(super) fn zorder(files: Vec<Add>, clustering: &Clustering, target: u64) -> V
     }
 }
 
-/// The files that are not clustered or have lost many rows, and the cubes that are alike in size.
-/// Files clustered by other keys, or by another provider, stay as they are.
+/// The bins for incremental liquid clustering: files that are not clustered yet or have many
+/// deleted rows, plus the cubes that `cubes_to_join` picks. Cubes that were clustered by other
+/// keys, and files of another clustering provider, are left alone.
 pub(super) fn liquid(files: Vec<Add>, clustering: &Clustering, target: u64) -> Vec<Bin> {
     let (keys, tiny) = (clustering.tag(), TINY_CUBE_BYTES.min(target / 2));
     let (mut chosen, mut cubes) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
@@ -172,7 +188,8 @@ pub(super) fn liquid(files: Vec<Add>, clustering: &Clustering, target: u64) -> V
     cubes_of(chosen)
 }
 
-/// How many of the cubes with these ascending `sizes` join each other and the `new` bytes.
+/// How many of the smallest cubes to merge with each other and with `new` bytes of unclustered
+/// data. `sizes` are the cubes' sizes in ascending order.
 fn cubes_to_join(new: u64, sizes: &[u64], tiny: u64) -> usize {
     let (mut joined, mut smaller) = (0, new);
     for (index, &size) in sizes.iter().enumerate() {
@@ -208,7 +225,7 @@ mod tests {
         }
     }
 
-    /// Compacts files that shrink to a third when joined, and tells whether there was any work.
+    /// Simulates a compaction whose output is a third of its input. Returns whether it had work.
     fn compact(files: &mut Vec<Add>, smallest: u64, now: &mut i64) -> bool {
         let tags = [
             (TARGET_TAG, TARGET.to_string()),

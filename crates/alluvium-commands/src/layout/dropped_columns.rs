@@ -1,4 +1,4 @@
-//! Finding the files that still hold what a table no longer shows.
+//! Finds the files that `REORG TABLE ... APPLY (PURGE)` must rewrite.
 
 use alluvium_files::stored_columns;
 use alluvium_log::{Add, CHANGE_TYPE, ColumnMappingMode, DataType, Snapshot, StructType};
@@ -8,7 +8,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 const CONCURRENT_FOOTERS: usize = 32;
 
-/// Those of `files` that have deleted rows, or columns that the table has not.
+/// The `files` that still store soft-deleted data: rows under a deletion vector, or dropped
+/// columns. The latter are found by reading each Parquet footer.
 pub(super) async fn files_to_purge(snapshot: &Snapshot, files: Vec<Add>) -> Result<Vec<Add>> {
     let table = snapshot.table();
     let hidden = [
@@ -34,6 +35,7 @@ pub(super) async fn files_to_purge(snapshot: &Snapshot, files: Vec<Add>) -> Resu
     Ok(checked.into_iter().flatten().collect())
 }
 
+/// Whether the file schema `stored` has a field, at any depth, that the table's schema lacks.
 fn has_more(stored: &StructType, shown: &StructType, mapping: ColumnMappingMode) -> bool {
     stored.fields.iter().any(|field| {
         let own = shown

@@ -1,4 +1,4 @@
-//! What a rewrite did, in the forms of Spark's result and history.
+//! The metrics of `OPTIMIZE` and `REORG`, in the layouts of Spark's result row and commit history.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -42,7 +42,7 @@ pub(super) struct Totals {
 }
 
 impl Totals {
-    /// Of one batch.
+    /// The totals of one committed batch of bins.
     pub fn of(table: &TableDescriptor, bins: &[Arc<[Add]>], actions: &[Action]) -> Self {
         let old = || bins.iter().flat_map(|bin| bin.iter());
         let added = actions.iter().filter_map(|action| match action {
@@ -73,7 +73,8 @@ impl Totals {
         self.deleted_rows += other.deleted_rows;
     }
 
-    /// For one batch, whose sizes are in order.
+    /// The commit's `operationMetrics`. Valid only for a single batch, as the quartiles need
+    /// `added` to be sorted.
     pub fn for_history(&self) -> [(Metric, u64); 10] {
         let quartile = |index: usize| {
             self.added
@@ -156,7 +157,8 @@ impl Totals {
         })
     }
 
-    /// The number and size of the files in cubes, of the others, and of those that were rewritten.
+    /// File count and total size for each of: input files in cubes, other input files, and
+    /// rewritten files. `count` is the JSON key for the file count.
     fn files(&self, considered: &[Add], count: &str) -> [Value; 3] {
         let sizes = |in_cube: bool| {
             let files = considered

@@ -1,5 +1,5 @@
-//! The commands that move rows between files and change none: OPTIMIZE, REORG and auto compaction.
-//! [`bins`] chooses the files, and [`rewrite`] replaces them.
+//! Commands that change how rows are stored but not the rows themselves: `OPTIMIZE`, `REORG`,
+//! `ANALYZE` and auto compaction. `bins.rs` chooses the files, and `rewrite.rs` replaces them.
 
 mod analyze;
 mod auto_compaction;

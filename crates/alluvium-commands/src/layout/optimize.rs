@@ -1,4 +1,7 @@
 //! `OPTIMIZE` and `REORG TABLE ... APPLY (PURGE)`.
+//!
+//! Both list the files of the chosen partitions, group those worth rewriting into bins by the rule
+//! of their `Method`, and rewrite the bins. A large run makes several commits.
 
 use std::fmt;
 use std::sync::Arc;

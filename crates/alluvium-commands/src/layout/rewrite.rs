@@ -1,4 +1,7 @@
-//! Replacing bins of files by new files, and committing that in batches.
+//! Rewrites bins of files, and commits them in batches, so that a failed run keeps its progress.
+//!
+//! The rows stay the same, so the actions have `dataChange = false`
+//! (PROTOCOL.md, "Add File and Remove File").
 
 use std::sync::Arc;
 
@@ -33,9 +36,9 @@ pub(super) struct Rewrite<'a> {
     pub operation: Operation,
     pub parameters: Vec<(&'static str, String)>,
     pub write: WriteSpec,
-    /// Whether encoded row groups may be copied.
+    /// Whether Parquet row groups may be copied to the new files without being decoded.
     pub copies: bool,
-    /// For the new files' [`HORIZON_TAG`].
+    /// The value for the new files' [`HORIZON_TAG`].
     pub horizon: Option<i64>,
 }
 
@@ -43,7 +46,8 @@ impl Rewrite<'_> {
     pub async fn run(&self, bins: Vec<Bin>, driver: &Driver) -> Result<Totals> {
         let stated = driver.settings.size(OPTIMIZE_BATCH);
         let batch_bytes = stated.unwrap_or(DEFAULT_BATCH_BYTES);
-        // A bin that is only joined occupies one core, so a batch needs as many as there are cores.
+        // An unclustered bin is rewritten on one core, so a batch needs a bin per core to use them
+        // all. A clustered bin can keep a whole worker busy.
         let workers = Workers::of(&driver.state).map_or(1, |workers| workers.count);
         let fewest = match stated {
             Some(_) => 1,
@@ -76,7 +80,9 @@ impl Rewrite<'_> {
             commit.parameter(name, value);
         }
         let mut actions = driver.write(Phase::Physical(node)).await?.actions;
-        // Rows that are deleted meanwhile can only be taken out of the new files by a vector.
+        // If a concurrent commit deletes rows from the old files, the commit can avoid a conflict
+        // by deleting them from the new files too. That needs deletion vectors, and a complete
+        // record of where each row went.
         if table.config().deletion_vectors && origins.is_complete() {
             commit.set_relocator(Box::new(move |rows| origins.find(rows).ok()));
         }
@@ -94,7 +100,8 @@ impl Rewrite<'_> {
     }
 }
 
-/// Writes the live rows of `files` as the table `new` stores them, and commits nothing.
+/// Rewrites the live rows of `files` under the table definition `new`, for example without column
+/// mapping. Returns the actions, and leaves committing them to the caller.
 pub(crate) async fn rewrite_files(
     table: &Table,
     new: &Arc<TableDescriptor>,

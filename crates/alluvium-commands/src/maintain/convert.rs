@@ -1,4 +1,5 @@
-//! `CONVERT TO DELTA`: gives a folder of Parquet files a log, in place.
+//! `CONVERT TO DELTA`: turns a folder of Parquet files into a Delta table in place, by committing a
+//! version 0 that adds the existing files. No data is rewritten.
 
 use std::fmt;
 use std::sync::Arc;
@@ -53,7 +54,8 @@ impl ParquetSource {
         }
     }
 
-    /// The files under one schema. Without `partitioned_by`, the folders tell the partitioning.
+    /// Lists the files and determines their schema. The partition columns come from the folder
+    /// names; `partitioned_by`, if given, must name the same columns, and supplies their types.
     pub async fn open(
         &self,
         context: &Context<'_>,
@@ -119,7 +121,8 @@ pub(super) async fn bind(
     }
     let source = match context.find(name).await? {
         Found::Delta { log, .. } => {
-            // Without its log, a table's folder holds deleted rows that look like any other.
+            // Fail if the log is missing. Converting such a folder would bring back deleted rows,
+            // because removed files look like live ones.
             context.latest(&log).await?;
             let location = log.location().url().clone();
             ParquetSource {
@@ -132,7 +135,8 @@ pub(super) async fn bind(
         }
         other => ParquetSource::of(name, other)?,
     };
-    // The types of a path's partition columns are the user's to say, as they will last.
+    // For a bare path, partition columns must be declared. Their types become permanent, so they
+    // are not inferred from folder names.
     let partitioned_by = partitioned_by.or(source.entry.is_none().then(Vec::new));
     Ok(Convert {
         name: name.to_string(),

@@ -1,5 +1,7 @@
-//! `ALTER TABLE ... TRUNCATE HISTORY`. The log holds values too: in statistics, in the names of
-//! partitions and in the conditions of past statements.
+//! `ALTER TABLE ... TRUNCATE HISTORY`: deletes the log's old versions.
+//!
+//! Erasing data for good takes this as well as VACUUM, because the log holds values too: in file
+//! statistics, in partition values, and in the predicates of past statements.
 
 use std::fmt;
 
@@ -23,7 +25,8 @@ impl Command for TruncateHistory {
 
     fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Outcome> {
         Box::pin(async move {
-            // The last commit stays, so it must be one that tells nothing.
+            // The newest commit survives the truncation, so first make an empty one that reveals no
+            // values.
             let version = driver
                 .publish_even_if_empty(Commit::to(&self.0, Operation::TruncateHistory))
                 .await?;

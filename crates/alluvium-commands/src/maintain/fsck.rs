@@ -1,5 +1,5 @@
-//! `FSCK REPAIR TABLE`: takes the files that cannot be read any more out of the log, and gives
-//! a shallow clone the new paths of those that have moved.
+//! `FSCK REPAIR TABLE`: removes the log's references to files that no longer exist. For a shallow
+//! clone whose source has moved, it updates the files' paths instead.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -27,10 +27,10 @@ pub(super) struct Fsck {
     pub dry_run: bool,
 }
 
-/// An entry of the log whose data file, or deletion vector, is gone or has moved.
+/// An `add` action whose data file or deletion vector is missing or has moved.
 struct Damage {
     file: Add,
-    /// The entry with the paths that its files have now.
+    /// The same action with the current paths of any files that have moved.
     mended: Add,
     vector: Option<Url>,
     lacks_data: bool,
@@ -43,7 +43,7 @@ impl Damage {
     }
 }
 
-/// Tells where the files of one batch of a table's entries are.
+/// Locates the files of one batch of `add` actions.
 struct Finder<'a, 'w> {
     table: &'a TableLocation,
     missing: HashSet<Url>,
@@ -51,7 +51,8 @@ struct Finder<'a, 'w> {
 }
 
 impl Finder<'_, '_> {
-    /// Returns whether `file` is there. If it is borrowed and has moved, `path` follows it.
+    /// Returns whether `file` can be found. If it lies outside the table's folder, as a shallow
+    /// clone's files do, and has moved, `path` is set to its new URL.
     async fn follow(
         &mut self,
         file: &FileLocation,
@@ -121,7 +122,8 @@ async fn damaged(
 }
 
 impl Fsck {
-    /// A source that is gone altogether has most likely moved, and a repair would empty the clone.
+    /// Refuses to repair a shallow clone whose source has vanished entirely. The source has most
+    /// likely moved to where it was not found, and the repair would empty the clone.
     async fn check_lenders_exist(&self, damages: &[Damage], driver: &Driver) -> Result<()> {
         let (table, mut seen) = (self.table.log.location(), HashSet::new());
         for damage in damages.iter().filter(|damage| damage.lacks_data) {
@@ -187,7 +189,8 @@ impl Fsck {
                 );
             }
         }
-        // To combine this with another change of a file, its lost vector would have to be read.
+        // Any concurrent commit is a conflict: reconciling with another change to the same file
+        // would need the deletion vector that is lost.
         commit.exclude_others();
         commit.metrics([(Metric::NumRemovedFiles, removed)]);
         driver.publish(commit).await?;

@@ -1,9 +1,15 @@
-//! Keeps the files of a version from being deleted while a RESTORE or a CLONE takes them up.
+//! Protects a version's files from VACUUM and `DROP TABLE ... PURGE` while a RESTORE or a CLONE
+//! commits references to them.
 //!
-//! Each side first makes itself known and then looks for the other. A VACUUM commits its start,
-//! and a purge is recorded in the catalog. A borrower pins the version there and leaves a note with
-//! the lender, and a table's own VACUUM makes an exclusive commit fail. So at least one of the two
-//! sees the other.
+//! A *borrower* is a table whose log refers to files in the folder of another table, the *lender*.
+//! The catalog records that as a *loan*. There is no lock. Instead each side first announces itself
+//! and then checks for the other, so at least one of the two sees the other:
+//!
+//! - A VACUUM announces itself with a `VACUUM START` commit, and a purge with a catalog record.
+//! - A borrower pins the version in the catalog. It also writes a *note* into the lender's folder,
+//!   for VACUUMs that run from another warehouse.
+//! - When a table restores its own files, the commit is exclusive, so a `VACUUM START` that lands
+//!   first makes it fail.
 
 use std::time::Duration;
 
@@ -22,18 +28,19 @@ use url::Url;
 use super::vacuum::cutoff_of;
 use crate::errors;
 
-/// A VACUUM that began earlier and has not ended is taken to have crashed.
+/// A VACUUM that started longer ago than this and has not ended is assumed to have crashed.
 const LONGEST_VACUUM: Duration = Duration::from_hours(24);
 
-/// The table that comes to read the files of others.
+/// A table that is about to refer to files in other tables' folders.
 pub(crate) struct Borrower<'a> {
     pub folder: &'a Url,
     pub table_id: &'a str,
-    /// Its version that first names the files.
+    /// The borrower's first version that refers to the files.
     pub version: i64,
 }
 
-/// Makes a shallow clone known to its lenders, whoever made it and wherever it was before.
+/// Records the loans of an existing shallow clone, which another engine may have made or which may
+/// have moved. Does nothing for a table that owns all its files. A failure is only a warning.
 pub(crate) async fn record_loans(clone: &Snapshot, driver: &Driver) {
     let borrower = Borrower {
         folder: clone.location().url(),
@@ -46,7 +53,9 @@ pub(crate) async fn record_loans(clone: &Snapshot, driver: &Driver) {
     );
 }
 
-/// Runs `commit`, by which `borrower` comes to read the files of `version`, and records the loans.
+/// Runs `commit`, which makes `borrower` refer to the files of `version`, while those files are
+/// protected. The loans are recorded and the lenders checked first; if a check fails, `commit` is
+/// not run.
 pub(crate) async fn while_holding<T>(
     version: &Snapshot,
     borrower: Borrower<'_>,
@@ -72,7 +81,8 @@ pub(crate) async fn while_holding<T>(
     };
     let notes = leave_notes(&borrower, &lenders, &files, driver).await;
     let checked = check_lenders(catalog.as_deref(), &lenders, &pin, driver).await;
-    // After a failure the commit may have landed, and a needless loan costs little.
+    // Keep the loans even if the commit fails: it may have landed all the same, and an unneeded
+    // loan only keeps some files for longer.
     let (is_kept, result) = match checked {
         Ok(()) => (true, commit.await),
         Err(error) => (false, Err(error)),
@@ -83,7 +93,8 @@ pub(crate) async fn while_holding<T>(
         driver.session.warn_of(what, settled);
     }
     for note in notes {
-        // A note that stays only keeps files, and its lender's VACUUM tells of it.
+        // Errors are ignored. A leftover note only keeps files alive, and the lender's VACUUM warns
+        // about it.
         _ = match &result {
             Ok(_) => warehouse.delete_older_notes(&note).await,
             Err(error) if error.is(class::DELTA_COMMIT_OUTCOME_UNKNOWN) => Ok(()),
@@ -93,7 +104,7 @@ pub(crate) async fn while_holding<T>(
     result
 }
 
-/// A lender that cannot be written to gets none.
+/// Writes a note into each lender's folder. If one is not writable, warns and goes on.
 async fn leave_notes(
     borrower: &Borrower<'_>,
     lenders: &[Url],
@@ -121,6 +132,7 @@ async fn leave_notes(
     notes
 }
 
+/// Fails if a running VACUUM or a purge of one of the `lenders` may delete the pinned files.
 async fn check_lenders(
     catalog: Option<&dyn Loans>,
     lenders: &[Url],
@@ -144,7 +156,8 @@ async fn check_lenders(
             .await?;
             continue;
         }
-        // Any sweep deletes what no living clone has read within its own retention.
+        // The lender was purged. Its files survive only while an existing clone has read them
+        // within that clone's own retention period, so the pinned table must be such a clone.
         let is_tables = |loan: &Loan| {
             loan.pin.is_none() && (&loan.borrower, &loan.lender) == (&pin.table, lender)
         };
@@ -171,13 +184,15 @@ async fn check_lenders(
     Ok(())
 }
 
-/// Fails while a VACUUM of `vacuumed` runs, unless it spares the `needed` version of some table.
+/// Fails if a VACUUM of `vacuumed` is running and may delete files of `needed`, a table and one of
+/// its versions. Without `needed`, any running VACUUM is a failure.
 pub(crate) async fn check_no_vacuum(
     vacuumed: &DeltaLog,
     needed: Option<(&DeltaLog, i64)>,
     driver: &Driver,
 ) -> Result<()> {
-    // Every VACUUM spares the latest version, which saves the look at a day's commits.
+    // No VACUUM deletes the files of a latest version. Checking that first saves reading a day's
+    // worth of commits.
     if driver.settings.is_on(ASSUME_VACUUM_ENDED) || !is_at_risk(needed, i64::MAX).await? {
         return Ok(());
     }
@@ -201,7 +216,8 @@ async fn is_at_risk(needed: Option<(&DeltaLog, i64)>, cutoff: i64) -> Result<boo
     }
 }
 
-/// Whether `version` was followed by another by `cutoff`. A folder of plain files has no other.
+/// Whether `version` had been superseded by the time `cutoff`, so that a VACUUM with that cutoff
+/// may delete its files. Never true for a folder of plain files, which has no log.
 async fn has_expired(table: &DeltaLog, version: i64, cutoff: i64) -> Result<bool> {
     let latest = table.try_latest().await?;
     let Some(latest) = latest.filter(|latest| version < latest.version()) else {
@@ -211,7 +227,7 @@ async fn has_expired(table: &DeltaLog, version: i64, cutoff: i64) -> Result<bool
     Ok(!retained.contains(&(version + 1)))
 }
 
-/// The latest cutoff of a VACUUM that has not ended.
+/// The latest retention cutoff among the VACUUMs that have started but not ended, if there are any.
 async fn running_cutoff(log: &DeltaLog) -> alluvium_error::Result<Option<i64>> {
     let Some(latest) = log.try_latest().await? else {
         return Ok(None);
@@ -226,7 +242,8 @@ async fn running_cutoff(log: &DeltaLog) -> alluvium_error::Result<Option<i64>> {
     {
         match Operation::of(&commit) {
             Some(Operation::VacuumStart) => running.push(cutoff_of(&commit)),
-            // An end does not say of which, so the one that deletes least is taken.
+            // A `VACUUM END` does not say which start it belongs to. To be safe, assume that the
+            // VACUUM with the earliest cutoff, which deletes least, has ended.
             Some(Operation::VacuumEnd) => {
                 _ = running
                     .iter()

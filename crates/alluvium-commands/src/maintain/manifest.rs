@@ -1,4 +1,5 @@
-//! Symlink manifests: for each partition a list of its data files, for engines that read no log.
+//! Symlink manifests: for each partition, a text file that lists its data files, for engines that
+//! cannot read a Delta log. `GENERATE` writes them once, and `KeepManifests` after each commit.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -20,7 +21,8 @@ use percent_encoding::percent_decode_str;
 const FOLDER: &str = "_symlink_format_manifest";
 const CONCURRENT_WRITES: usize = 16;
 
-/// Refuses a version whose files would be misread without its log.
+/// Refuses a snapshot whose files would be misread as plain Parquet, for example because they have
+/// deletion vectors.
 pub(crate) async fn check_manifest_allowed(snapshot: &Snapshot) -> Result<()> {
     snapshot.table().check_plain_files()?;
     match files_where(snapshot, |file| file.deletion_vector.is_some())
@@ -32,7 +34,7 @@ pub(crate) async fn check_manifest_allowed(snapshot: &Snapshot) -> Result<()> {
     }
 }
 
-/// The hook that keeps the manifests up to date, for a table that asks for it.
+/// The commit hook that keeps a table's symlink manifests up to date, if the table enables that.
 pub struct KeepManifests;
 
 impl CommitHook for KeepManifests {
@@ -45,7 +47,7 @@ impl CommitHook for KeepManifests {
     }
 }
 
-/// The manifests to write, by their names below the table; `None` for all.
+/// The manifests to write, as paths relative to the table's root. `None` means all of them.
 struct Manifests(Option<BTreeSet<String>>);
 
 fn manifest_of(table: &TableDescriptor, file: &Add) -> String {
@@ -61,7 +63,8 @@ fn manifest_of(table: &TableDescriptor, file: &Add) -> String {
 }
 
 impl Manifests {
-    /// Those that a commit must be followed by, if the table keeps its manifests by itself.
+    /// The manifests that `commit` makes stale: those of the partitions it touches, or all if it
+    /// sets the table's definition. `None` if there are none, or automatic manifests are off.
     fn outdated_by(commit: &Commit) -> Option<Self> {
         let table = commit
             .table()
@@ -77,7 +80,8 @@ impl Manifests {
         .filter(|Self(names)| names.as_ref().is_none_or(|names| !names.is_empty()))
     }
 
-    /// Goes on until no commit came in between, so that a slow writer leaves no old list behind.
+    /// Writes the manifests of the latest version, and repeats if a commit landed meanwhile.
+    /// Otherwise a slow writer could overwrite a newer manifest with an older one.
     async fn write(&self, log: &DeltaLog) -> Result<()> {
         let mut snapshot = log.latest().await?;
         loop {
@@ -136,7 +140,8 @@ impl Manifests {
             .map(Ok)
             .try_for_each_concurrent(CONCURRENT_WRITES, put)
             .await?;
-        // The name of a partition that is gone may be a value that is to be erased.
+        // Delete the emptied folders too: their names hold partition values, which may be data that
+        // must be erased.
         let parents = stale.iter().flat_map(|name| folders::parents(name));
         let parents: Vec<_> = parents.map(str::to_owned).collect();
         folders::delete_by_store(location, &stale).await?;

@@ -1,4 +1,5 @@
-//! Delta's commands on a table's versions and files.
+//! Commands that maintain a table's versions and files: `VACUUM`, `RESTORE`, `FSCK`,
+//! `CONVERT TO DELTA`, `GENERATE` and `TRUNCATE HISTORY`.
 
 mod convert;
 mod erase;
@@ -25,6 +26,8 @@ pub(crate) use self::versions::{
 };
 use crate::layout;
 
+/// Binds a maintenance statement on the table `name`. This includes `OPTIMIZE`, `REORG` and
+/// `ANALYZE`, which are implemented in [`crate::layout`].
 pub async fn bind(context: &Context<'_>, name: &TableName, sql: &Maintenance) -> Result<Bound> {
     let open = async || -> Result<_> {
         let table = context.open(name).await?;

@@ -1,7 +1,8 @@
-//! The search for the files of a shallow clone whose source has moved.
+//! Finds the files of a shallow clone after its source has moved.
 //!
-//! Tables mostly move together, with their warehouse or a folder above them. So the end of a file's
-//! old path is looked for below each folder that lies above the clone, or above the warehouse.
+//! Tables usually move together, with their warehouse or a common parent folder. So each suffix of
+//! a file's old path is tried below each ancestor of the clone and of the warehouse. If the clone
+//! is now at `/new/clone`, then `/old/source/a.parquet` is found at `/new/source/a.parquet`.
 
 use std::collections::HashMap;
 
@@ -16,7 +17,7 @@ use url::Url;
 pub(super) struct MovedFiles<'a> {
     warehouse: &'a Warehouse,
     bases: Vec<Url>,
-    /// For an old folder, those that it may have become.
+    /// A cache: for each old folder, the folders that it may have moved to.
     folders: HashMap<Url, Vec<TableLocation>>,
 }
 
@@ -33,7 +34,8 @@ impl<'a> MovedFiles<'a> {
         }
     }
 
-    /// The new URL of a file that is `lost`. It must have the same name, and the `size` if known.
+    /// The new URL of the file `lost`. A match has the same file name, and the same `size` if
+    /// given.
     pub async fn find(&mut self, lost: &FileLocation, size: Option<u64>) -> Option<Url> {
         let (old, name) = (
             lost.url.join(".").ok()?,
@@ -54,7 +56,7 @@ impl<'a> MovedFiles<'a> {
         None
     }
 
-    /// The folders with files whose paths end as `old` does, those that share most of it first.
+    /// The non-empty folders whose paths end in a suffix of `old`, longest suffix first.
     async fn namesakes(&self, old: &Url) -> Vec<TableLocation> {
         let mut folders = Vec::new();
         for (slash, _) in old.path().trim_end_matches('/').match_indices('/') {

@@ -1,4 +1,6 @@
-//! `RESTORE`: one new commit that makes the table what it was at an earlier version.
+//! `RESTORE`: one new commit that returns the table to the files and the definition of an earlier
+//! version. History is kept. The statement fails if a needed file is gone, or a running VACUUM may
+//! delete it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -65,8 +67,8 @@ pub(super) struct Restore {
 }
 
 impl Restore {
-    /// Whether the wanted version's row ids are still unique. Dropping the feature forgets the
-    /// high-water mark, so the same ids are handed out again afterwards.
+    /// Whether the restored files can keep their row ids. They cannot if row tracking was dropped
+    /// since: that discards the high-water mark, so the same ids may have been assigned again.
     async fn keeps_row_ids(&self) -> Result<bool> {
         let (now, feature) = (&self.table.snapshot, Feature::ROW_TRACKING);
         if !self.wanted.table().protocol().supports(feature) {
@@ -91,7 +93,8 @@ impl Restore {
         if let Some(timestamp) = &self.timestamp {
             commit.parameter("timestamp", timestamp);
         }
-        // So a VACUUM that begins after the next line makes this commit fail.
+        // The check below sees a VACUUM that has already started. One that starts later commits
+        // `VACUUM START`, which conflicts with this exclusive commit.
         commit.exclude_others();
         check_no_vacuum(&table.log, Some((&table.log, wanted.version())), driver).await?;
         check_files_exist(wanted).await?;

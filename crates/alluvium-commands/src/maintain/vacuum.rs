@@ -1,7 +1,16 @@
-//! `VACUUM`: deletes the files that no version within the retention needs, and no clone.
+//! `VACUUM`: deletes the files that neither a version within the retention period nor a shallow
+//! clone needs.
 //!
-//! It commits its start and then looks again at what is needed. So a RESTORE or a CLONE has either
-//! made itself known by then, or will see that start. Only a full disk makes it delete before that.
+//! 1. List the table's folder for files older than the retention period. `VACUUM LITE` takes them
+//!    from the log instead.
+//! 2. Drop the files that are still needed from that list. `DRY RUN` stops here.
+//! 3. Commit `VACUUM START`.
+//! 4. Check again which files are needed, and delete the rest.
+//! 5. Commit `VACUUM END`.
+//!
+//! The second check makes a concurrent RESTORE or CLONE safe: either it has announced itself by
+//! then, or it will see the `VACUUM START` (see `holding.rs`). Files are deleted before step 3 only
+//! if the disk is too full for that commit.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -50,7 +59,9 @@ pub(super) fn bind(context: &Context, table: Table, sql: alluvium_sql::Vacuum) -
     })
 }
 
-/// A store's clock may be ahead of ours, and no retention still means that no past version counts.
+/// The time before which superseded versions are no longer retained. Zero retention gives
+/// `i64::MAX` rather than `now`, so that it retains no old version even if the store's clock is
+/// ahead of ours.
 fn log_cutoff(now: i64, retention: Duration) -> i64 {
     if retention.is_zero() {
         i64::MAX
@@ -59,7 +70,8 @@ fn log_cutoff(now: i64, retention: Duration) -> i64 {
     }
 }
 
-/// The cutoff of the VACUUM that made this commit, or a later time.
+/// The cutoff of the VACUUM that made the commit `start`. It errs on the late side, which assumes
+/// that more is deleted.
 pub(super) fn cutoff_of(start: &CommitInfo) -> i64 {
     let retention = [SPECIFIED_RETENTION, DEFAULT_RETENTION]
         .iter()
@@ -70,7 +82,8 @@ pub(super) fn cutoff_of(start: &CommitInfo) -> i64 {
     )
 }
 
-/// As in Spark, but Hadoop's checksum files are listed so that they can go with their data files.
+/// Whether the listing skips a file or folder of this name. The rule is Spark's, except that
+/// Hadoop's `.crc` files are listed, so that they can be deleted with their data files.
 fn is_hidden(name: &str) -> bool {
     match name.as_bytes().first() {
         Some(b'_') => name != CHANGE_FOLDER && !name.contains('='),
@@ -79,8 +92,10 @@ fn is_hidden(name: &str) -> bool {
     }
 }
 
-/// Whether the file, or the one that it is the checksum of, is hidden. Of the names that start
-/// with an underscore and hold a `=`, only the table's partitions are not.
+/// Whether the path `name` is hidden, and so not VACUUM's to delete (PROTOCOL.md, "Data Files").
+///
+/// A path is hidden if a segment starts with `_` or `.`, other than `_change_data` and the table's
+/// partition folders, such as `_col=1`. A `.crc` file is judged by the file that it belongs to.
 fn is_foreign(name: &str, partition_columns: &[String]) -> bool {
     let is_partition = |part: &str| {
         let column = part
@@ -93,7 +108,8 @@ fn is_foreign(name: &str, partition_columns: &[String]) -> bool {
     subject(name).split('/').any(hides)
 }
 
-/// The file that `name` is, or that it is Hadoop's checksum of.
+/// For a Hadoop checksum file, the file that it belongs to: `a/.b.parquet.crc` gives `a/b.parquet`.
+/// Any other name is returned as it is.
 fn subject(name: &str) -> String {
     let (folders, own) = name.split_at(name.rfind('/').map_or(0, |slash| slash + 1));
     let checked = own
@@ -102,7 +118,7 @@ fn subject(name: &str) -> String {
     format!("{folders}{}", checked.unwrap_or(own))
 }
 
-/// What a dry run [reports](Driver::report): the URLs of the files that would go.
+/// What `VACUUM ... DRY RUN` [reports](Driver::report): the URLs of the files it would delete.
 pub struct DeletableFiles(pub Vec<String>);
 
 /// What a VACUUM may delete.
@@ -119,7 +135,7 @@ pub(super) struct Vacuum {
 }
 
 impl Vacuum {
-    /// The files that the log has let go of, in place of a listing.
+    /// For `VACUUM LITE`: takes the expired files from the log, instead of listing the folder.
     async fn released_files(&self, now: i64, driver: &Driver) -> Result<Listing> {
         let (log, cutoff) = (&self.table.log, log_cutoff(now, self.retention));
         let mut released = FileNames::below(log.location());
@@ -145,7 +161,8 @@ impl Vacuum {
         };
         let names = listing.files.iter().map(|file| file.name.clone());
         let listed = (!self.sql.lite).then(|| names.collect());
-        // The log may know a link's target by the link's name, and a warehouse is no orphan.
+        // Never delete the target of a symbolic link, as the log may refer to it by the link's
+        // name. Nor are the files of a warehouse inside the table's folder orphans of the table.
         let mut spared: HashSet<_> = listing.link_targets.drain(..).collect();
         spared.extend(
             driver
@@ -168,8 +185,9 @@ impl Vacuum {
         Ok(Candidates { listing, listed })
     }
 
-    /// Takes out the files that `snapshot` and the versions before it need, or a clone. Returns
-    /// warnings of the clones that could not be asked.
+    /// Removes from `candidates` the files that a shallow clone needs and, given a `snapshot`,
+    /// those that it or a retained earlier version needs. Returns a warning for each clone that
+    /// could not be checked.
     async fn spare(
         &self,
         candidates: &mut Candidates,
@@ -200,8 +218,11 @@ impl Vacuum {
         Ok(doubts)
     }
 
-    /// Commits the start. While the disk has no room for that, it deletes as few files as it can,
-    /// the largest first. Returns the version, unless no room came of it, and the files deleted.
+    /// Commits `VACUUM START`. While the disk is too full for that, deletes the largest candidates,
+    /// twice as many each time, and tries again.
+    ///
+    /// Returns the commit's version, or `None` if there was never room, and the number of files
+    /// that were deleted early.
     async fn start_with_room(
         &self,
         candidates: &mut Candidates,
@@ -258,7 +279,8 @@ impl Vacuum {
         driver.publish_even_if_empty(commit).await
     }
 
-    /// Returns the number of files that it deleted.
+    /// Deletes the candidates that are still unneeded at version `started`, and returns their
+    /// count.
     async fn delete(
         &self,
         mut candidates: Candidates,
@@ -274,7 +296,7 @@ impl Vacuum {
         self.spare(&mut candidates, overtaken.as_deref(), now, driver)
             .await?;
         let mut listing = candidates.listing;
-        // A young folder that is empty may be about to get a writer's file.
+        // Keep a recent folder unless this VACUUM empties it: a writer may be about to use it.
         let emptied = listing
             .files
             .iter()
@@ -290,7 +312,8 @@ impl Vacuum {
         )
         .await?;
         folders::delete_empty(location, listing.folders).await?;
-        // What this table borrowed from a purged one has no other VACUUM to wait for.
+        // If this is a shallow clone of a purged table, the source can no longer be vacuumed. So
+        // delete the source's files that this clone has stopped needing, by this VACUUM's cutoff.
         let (own, cutoff) = (
             folders::real_url(location.url()),
             log_cutoff(now, self.retention),
@@ -359,7 +382,8 @@ impl Command for Vacuum {
         Box::pin(async move {
             let (log, now) = (&self.table.log, self.table.log.clock().now_millis());
             if !self.sql.dry_run {
-                // Ends the loans of clones whose time is up. The later sweep reports any failure.
+                // End the loans of dropped clones that can no longer be undropped. A failure is
+                // reported by the second sweep, in `delete`.
                 _ = driver.session.warehouse.sweep().await;
             }
             let mut candidates = self.old_files(now, driver).await?;

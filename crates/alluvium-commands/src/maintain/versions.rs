@@ -1,4 +1,4 @@
-//! What RESTORE and CLONE share: making a table's files those of some version.
+//! Shared by RESTORE and CLONE: the actions that give a table the files of a given snapshot.
 
 use std::collections::HashSet;
 
@@ -27,14 +27,16 @@ impl FileCount {
     }
 }
 
-/// A million names would take many times the memory of their digests.
+/// Sets of files hold this 128-bit hash instead of the name, to save memory on millions of files.
 fn digest(name: &str) -> u128 {
     XxHash3_128::oneshot(name.as_bytes())
 }
 
-/// The files that a table has, and that the wanted version has not been seen to have.
+/// Computes the actions that turn the files of the snapshot `present` into those of another. Call
+/// `add_wanted` and then `remove_rest`.
 pub(crate) struct Difference<'a> {
     present: Option<&'a Snapshot>,
+    /// Digests of the present files that `add_wanted` has not found in the wanted snapshot.
     unwanted: HashSet<u128>,
 }
 
@@ -50,8 +52,8 @@ impl<'a> Difference<'a> {
         Ok(Self { present, unwanted })
     }
 
-    /// Adds the files of `wanted` that the table lacks, each as `take` gives it.
-    /// Counts all files of `wanted`, and those added.
+    /// Maps each file of `wanted` through `take`, and adds it to `commit` unless the table has it.
+    /// Returns the totals of all wanted files, and of the added ones.
     pub async fn add_wanted(
         &mut self,
         commit: &mut Commit,
@@ -106,7 +108,8 @@ impl<'a> Difference<'a> {
     }
 }
 
-/// A table with row tracking gives such a file new ids.
+/// Clears a file's row tracking fields, so that a table with row tracking assigns new ones when the
+/// file is committed.
 pub(crate) fn without_row_ids(file: Add) -> Add {
     Add {
         base_row_id: None,
@@ -127,7 +130,8 @@ pub(crate) fn clustering_change(present: Option<&Snapshot>, wanted: &Snapshot) -
     }))
 }
 
-/// Fails with the names of those files of `version`, and of their vectors, that are gone.
+/// Checks that all data files and deletion vectors of `version` exist. The error names the first
+/// few that do not.
 pub(crate) async fn check_files_exist(version: &Snapshot) -> Result<()> {
     let (location, listed) = (version.location(), listed_if_many(version).await?);
     let is_listed = |file: &FileLocation| {
@@ -163,7 +167,8 @@ pub(crate) async fn check_files_exist(version: &Snapshot) -> Result<()> {
     )
 }
 
-/// The files in the folder of a large table in a remote store, where one request lists a thousand.
+/// For a large table in a remote store, the digests of all files in its folder; otherwise empty.
+/// One list request covers a thousand files, so it is far cheaper than checking them one by one.
 async fn listed_if_many(version: &Snapshot) -> Result<HashSet<u128>> {
     let table = version.location();
     if table.url().scheme() == "file" || version.totals().await?.num_files < FILES_AT_ONCE as i64 {

@@ -1,7 +1,8 @@
-//! Keeping a grouped query up to date from the rows that came and went.
+//! Incremental refresh of a materialized view that aggregates.
 //!
-//! Each group's running totals are kept in a file beside the view. The part of the query above the
-//! aggregation, with its `HAVING`, order and limit, is run on those again each time.
+//! Each group's running totals are stored in a file beside the view's log. A refresh adds the
+//! totals of the inserted rows and subtracts those of the deleted rows. The part of the query above
+//! the aggregation (`HAVING`, `ORDER BY`, `LIMIT`) is then run again on all the totals.
 
 use std::sync::Arc;
 
@@ -32,7 +33,8 @@ use uuid::Uuid;
 
 use crate::source::ledger::OWN_FOLDER;
 
-/// Larger totals are not kept, as they are held in memory.
+/// Totals are loaded into memory, so larger ones are not stored, and each refresh is then a full
+/// one.
 const MAX_TOTALS_BYTES: usize = 256 << 20;
 const WHOLE_NUMBER: DataType = DataType::Decimal256(76, 0);
 const ROWS: &str = "rows";
@@ -45,15 +47,18 @@ enum Kind {
     Extreme,
 }
 
+/// One aggregate call of the query, and how it is maintained.
 #[derive(Clone)]
 struct Measure {
     kind: Kind,
-    /// What is totalled for it, besides the count of its values.
+    /// The aggregate that is stored, such as `sum(x)` for `avg(x)`. A count of the non-null values
+    /// is always stored with it.
     total: AggregateFunction,
-    /// Whether a row can be taken out of the total again, exactly.
+    /// Whether a deleted row can be subtracted exactly. Not so for `min`, `max` and sums of floats.
     is_reversible: bool,
 }
 
+/// An aggregation whose calls can all be maintained incrementally.
 #[derive(Clone)]
 pub(super) struct Grouping {
     aggregate: Aggregate,
@@ -61,7 +66,7 @@ pub(super) struct Grouping {
 }
 
 impl Grouping {
-    /// Fails with what keeps the aggregation from being kept up to date.
+    /// The error names what cannot be maintained incrementally, such as "grouping sets".
     pub fn new(aggregate: &Aggregate) -> Result<Self, String> {
         if aggregate
             .group_expr
@@ -92,7 +97,7 @@ impl Grouping {
         (0..self.aggregate.group_expr.len()).map(|index| format!("key_{index}"))
     }
 
-    /// Each group's totals over `rows`, which are like those of [`Self::input`].
+    /// Each group's totals over `rows`, which must have the schema of [`Self::input`].
     pub fn totals(&self, rows: LogicalPlan) -> Result<LogicalPlan> {
         let mut calls = vec![count(lit(1)).alias(ROWS)];
         for (index, Measure { total, .. }) in self.measures.iter().enumerate() {
@@ -117,7 +122,8 @@ impl Grouping {
             .build()
     }
 
-    /// The totals after those of `added` rows have joined `old`, and those of `removed` have left.
+    /// The `old` totals, plus the totals of the `added` rows, minus those of the `removed` rows.
+    /// Groups that have no rows left are dropped.
     pub fn merged(
         &self,
         old: LogicalPlan,
@@ -168,7 +174,7 @@ impl Grouping {
         }
     }
 
-    /// `query` with its aggregation answered from `totals`.
+    /// `query` with its `Aggregate` node replaced by a projection of `totals`.
     pub fn answer(&self, query: &LogicalPlan, totals: LogicalPlan) -> Result<LogicalPlan> {
         let mut values = self.keys().map(ident).collect_vec();
         for (index, measure) in self.measures.iter().enumerate() {
@@ -285,7 +291,7 @@ pub(super) async fn save_totals(view: &TableLocation, totals: &Spool) -> Result<
     Ok(Some(name))
 }
 
-/// One that stays behind does no harm.
+/// Errors are ignored, since a leftover file only takes space.
 pub(super) async fn delete_totals(view: &TableLocation, name: Option<&str>) {
     if let Some(name) = name {
         let _ = view.store().delete(&path(view, name)).await;

@@ -1,4 +1,8 @@
-//! `CREATE STREAMING TABLE` and `CREATE MATERIALIZED VIEW`. Each ends with a first refresh.
+//! `CREATE STREAMING TABLE` and `CREATE MATERIALIZED VIEW`.
+//!
+//! Binding checks the query, refuses dependency cycles and derives the table's schema. Running
+//! creates the quarantine table if an expectation needs one, commits the definition, and does the
+//! first refresh. For a materialized view, the definition and the first rows are one commit.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -27,7 +31,8 @@ use crate::errors;
 use crate::format::FORMAT;
 use crate::metrics::RESULT;
 
-/// Tables further down the pipeline read the change feed, and the log holds the progress.
+/// The default properties: the change data feed is for downstream tables to read, and domain
+/// metadata holds the query and its progress.
 const PROPERTIES: [(&str, &str); 2] = [
     ("delta.enableChangeDataFeed", "true"),
     ("delta.feature.domainMetadata", "supported"),
@@ -129,7 +134,8 @@ fn derivation(
     }
 }
 
-/// Binds the query and its expectations, and settles its paths. The progress stays as it is.
+/// Validates the query and its expectations by binding them, and records in `derivation` the tables
+/// it reads and the base folder of its relative paths. The progress is not advanced.
 async fn check_query(
     context: &Context<'_>,
     derivation: &mut Derivation,
@@ -143,7 +149,7 @@ async fn check_query(
             (inner, rows)
         }
         DerivedKind::StreamingTable => {
-            // A new table has no ledger to read, so any folder will do.
+            // A new table has no folder yet. It has no ledger to read either, so any will do.
             let folder = old.map_or_else(
                 || warehouse.location(warehouse.catalog()?.managed_root()),
                 |old| Ok(old.log.location().clone()),
@@ -163,6 +169,8 @@ async fn check_query(
     Ok(rows)
 }
 
+/// Fails if the new query reads `old` or its quarantine table, directly or through other derived
+/// tables. A table that does not exist yet cannot be part of a cycle.
 async fn check_no_cycle(
     context: &Context<'_>,
     name: &QualifiedName,
@@ -226,7 +234,8 @@ fn definition(
 }
 
 impl Output {
-    /// The table with the comment and the properties that `CREATE OR REFRESH` gives it.
+    /// For `CREATE OR REFRESH` on an existing table: applies the statement's comment and
+    /// properties. The rows are kept, so columns, partitioning and clustering must match `stated`.
     fn with_statement(mut self, sql: &CreateDerived, stated: &Self) -> Result<Self> {
         let (old, new) = (&self.table, &stated.table);
         let same_columns = sql.columns.is_empty() || old.arrow_schema() == new.arrow_schema();
@@ -256,7 +265,7 @@ impl Output {
 struct Create {
     name: QualifiedName,
     kind: DerivedKind,
-    /// `None` if the statement leaves a table that is there as it is.
+    /// `None` for `IF NOT EXISTS` when the table exists.
     change: Option<Box<Change>>,
 }
 

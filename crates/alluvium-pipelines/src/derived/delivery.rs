@@ -1,4 +1,5 @@
-//! One batch on its way into a derived table: expectations, the write, and the commit.
+//! Writes one batch to a derived table: evolves the schema, applies the expectations, writes the
+//! files, and commits them together with the new progress.
 
 use alluvium_engine::bind::Context;
 use alluvium_engine::command::Driver;
@@ -16,7 +17,7 @@ use super::{Derivation, Output};
 pub(super) struct Delivery<'a> {
     pub context: &'a Context<'a>,
     pub output: Output,
-    /// With the progress that the batch makes.
+    /// The state to commit, with its progress already advanced past this batch.
     pub derivation: Derivation,
     pub operation: Operation,
     pub parameters: Vec<(&'static str, String)>,
@@ -24,7 +25,7 @@ pub(super) struct Delivery<'a> {
 }
 
 impl Delivery<'_> {
-    /// Returns the number of rows that the table got. Without `rows`, only the progress is recorded.
+    /// Returns the number of rows written. If `rows` is `None`, only the progress is committed.
     pub async fn run(mut self, rows: Option<LogicalPlan>, driver: &Driver) -> Result<u64> {
         if let Some(rows) = rows
             .as_ref()

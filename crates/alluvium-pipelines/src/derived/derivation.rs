@@ -1,7 +1,9 @@
-//! What a streaming table or a materialized view keeps in its own log: its query and its progress.
+//! The state that a streaming table or a materialized view keeps in its own log: its query and its
+//! progress.
 //!
-//! Both are one metadata domain, so two refreshes at once conflict. `docs/pipelines.md` gives the
-//! format, which later versions must go on reading.
+//! Both are stored in one metadata domain, so two concurrent refreshes conflict
+//! (PROTOCOL.md, "Domain Metadata"). `docs/pipelines.md` specifies the format, which later releases
+//! must keep reading.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -22,17 +24,19 @@ use crate::source::{Inputs, Position};
 
 pub(crate) const DOMAIN: &str = "alluvium.pipeline";
 
+/// The content of the [`DOMAIN`] metadata domain.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Derivation {
     pub(super) format: u64,
     pub(super) query: Query,
     /// The locations of the Delta tables that the query read when it last ran.
     pub reads: BTreeSet<String>,
-    /// The location of the side table.
+    /// The location of the side table, which gets the quarantined rows.
     pub quarantine: Option<String>,
-    /// Counts the commits that set this, and never starts again.
+    /// The number of the last batch. It grows with each commit of this record, and is not reset by
+    /// a full refresh or a redefinition.
     pub(super) batch: i64,
-    /// What the side table must get for that batch.
+    /// The rows of that batch that must be moved to the side table.
     pub(super) quarantined: Option<Quarantined>,
     pub(super) progress: Progress,
 }
@@ -43,7 +47,8 @@ pub(super) struct Query {
     pub catalog: String,
     pub schema: String,
     pub time_zone: String,
-    /// The URL of the folder in which the query's relative paths start, if it has any. Format 2.
+    /// The URL against which the query's relative paths are resolved, if it has any. Needs format
+    /// 2.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub folder: Option<String>,
     /// Whether the statement listed the table's columns, rather than leaving them to the query.
@@ -71,9 +76,11 @@ enum Violation {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Quarantined {
     pub files: Vec<Add>,
+    /// Whether these rows replace the side table's, as after a full refresh.
     pub replaces: bool,
-    /// The columns of `files`, which wait in the main table's folder. Format 2; in format 1 the
-    /// files lie in the side table's folder, ready to be committed.
+    /// The schema of `files`, which are staged in the main table's folder. Needs format 2. In
+    /// format 1 it is `None`, and the files are already in the side table's folder, ready to be
+    /// committed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub columns: Option<StructType>,
 }
@@ -88,9 +95,10 @@ pub(super) enum Progress {
 /// What a materialized view's rows were computed from.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Basis {
-    /// A digest of the bound query, or none if running it again could give other rows.
+    /// A digest of what the query meant (see `digest.rs`). `None` if the query could give other
+    /// rows from the same table versions, for example with `rand()`.
     pub meaning: Option<String>,
-    /// By location, the id and the version of each table.
+    /// For each source table's location, its table id and the version that was read.
     pub versions: BTreeMap<String, (String, i64)>,
     /// The name of the file that has each group's running totals.
     pub totals: Option<String>,
@@ -114,7 +122,9 @@ impl Derivation {
         }
     }
 
-    /// The commit of each source that would make a refresh worth while, unless some source has none.
+    /// The location of each source and its next unread version. Until one of those commits exists,
+    /// a refresh has nothing to do. `None` if commits alone cannot tell, as for a folder of files
+    /// or a query that is not repeatable.
     pub fn awaited_commits(&self) -> Option<Vec<(String, i64)>> {
         match &self.progress {
             Progress::MaterializedView(basis) => basis.meaning.as_ref().map(|_| {
@@ -141,6 +151,7 @@ impl Derivation {
             .quarantined
             .as_ref()
             .is_some_and(|batch| batch.columns.is_some());
+        // Write the oldest format that can hold the record, so that older releases can read it.
         let is_newest = self.query.folder.is_some() || has_waiting_rows;
         let stored = Self {
             format: if is_newest { NEWEST_FORMAT } else { FORMAT },
@@ -153,7 +164,8 @@ impl Derivation {
         }))
     }
 
-    /// Names, paths and times mean what they did when the table was defined, whoever refreshes it.
+    /// The context in which to bind the stored query. It has the current schema, base folder and
+    /// time zone from when the table was defined, whichever session refreshes it.
     pub(super) fn context<'a>(
         &self,
         outer: &Context<'a>,
@@ -182,7 +194,9 @@ impl Derivation {
             .map(ToString::to_string)
             .collect();
         let rows = context.binder(&relations).query(&query)?;
-        // Format 1 does not say where a relative path starts, but it tells what was read.
+        // Format 1 stores no base folder, so a relative path is resolved against the current one.
+        // If the query then no longer reads the tables that it read before, that is the wrong
+        // folder.
         if let Some(folder) = context.paths.used_current_folder()?
             && !self.reads.is_subset(&reads)
         {

@@ -1,7 +1,8 @@
-//! Tells whether a stored query still means what it did at the last refresh.
+//! Detects whether a stored query still means what it did at the last refresh. It may not: a view
+//! that it reads was redefined, a column changed type, or `current_date()` has moved on.
 //!
-//! The digest is stored, so it covers what went into the plan and not the plan itself, whose form
-//! changes with DataFusion. A digest that differs without cause costs one full refresh.
+//! The digest is stored, so it hashes the inputs of planning rather than the plan, whose form
+//! changes between DataFusion versions. A needless mismatch only costs one full refresh.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,14 +16,14 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use serde_json::json;
 use twox_hash::XxHash3_128;
 
-/// `tables` and `views` are those that `query` reads. The query's own text is left out, since a
-/// new one always starts afresh.
+/// The digest of `query`, which reads `tables` and `views`. The SQL text is left out, since
+/// changing it resets the view's progress anyway.
 pub(super) fn of(
     query: &LogicalPlan,
     tables: &[Arc<Snapshot>],
     views: &BTreeMap<String, Arc<View>>,
 ) -> Result<String> {
-    // In their order, as two tables may have swapped their names.
+    // Keep the scan order, so that the digest changes if two tables swap names.
     let tables = tables.iter().map(|table| {
         let fields = table.table().schema().fields.iter();
         let columns = fields.map(|field| json!([field.name, field.data_type.to_string()]));
@@ -52,7 +53,8 @@ pub(super) fn of(
     ))
 }
 
-/// The time and the user enter a plan as constants, wherever the query asks for them.
+/// All literals in the plan. Functions for the current time and user are bound to literals, so this
+/// captures their values.
 fn constants(query: &LogicalPlan) -> Result<BTreeSet<String>> {
     let mut found = BTreeSet::new();
     query.apply_with_subqueries(|node| {

@@ -1,4 +1,5 @@
-//! Which rows of a batch break which expectation.
+//! Expectations (`CONSTRAINT ... EXPECT`): finds which rows of a batch violate which. Depending on
+//! its `ON VIOLATION` clause, a violation warns, drops the row, quarantines it or fails the batch.
 
 use std::sync::Arc;
 
@@ -23,11 +24,12 @@ use itertools::Itertools;
 use super::derivation::Expectation;
 use super::quarantine::RULE_COLUMN;
 
-/// A batch's rows, each with a flag for every expectation, computed once.
+/// A batch's rows, spooled with one violation flag per expectation. The kept and the quarantined
+/// rows are both read from the spool, so the query runs only once.
 pub(super) struct Judged {
     rows: LogicalPlan,
     names: Vec<String>,
-    /// What the table gets of a row that is kept.
+    /// The expressions that give a kept row's values, cast to the table's types.
     stored: Vec<Expr>,
     pub rules: Vec<Expectation>,
     pub total: u64,
@@ -140,7 +142,8 @@ impl Judged {
         )
     }
 
-    /// `None` if no expectation asks for a quarantine.
+    /// The rows to quarantine, with a column that names the expectations they violate. `None` if no
+    /// expectation quarantines rows.
     pub fn quarantined(&self) -> Result<Option<LogicalPlan>> {
         let flags = || self.flags(&[OnViolation::Quarantine]);
         let names = flags()

@@ -1,12 +1,14 @@
-//! Whether a query can be run on a part of its input at a time: its result for all rows must be the
-//! union of its results for the parts.
+//! Checks whether a query can be run on its input one batch at a time. That requires it to be
+//! linear: `Q(a UNION ALL b) = Q(a) UNION ALL Q(b)`. Filters and projections are; aggregations,
+//! windows and limits are not.
 
 use alluvium_spark::Shared;
 use datafusion::common::JoinType;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 
-/// Returns whether `plan` reads a scan that `is_input`, or else what keeps it from being run in parts.
+/// `Ok(true)` if `plan` is linear in the scans that `is_input` selects, and `Ok(false)` if it has
+/// no such scan. Otherwise the error names the operation that is not linear.
 pub(super) fn check(
     plan: &LogicalPlan,
     is_input: &impl Fn(&TableScan) -> bool,

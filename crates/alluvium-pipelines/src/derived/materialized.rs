@@ -1,4 +1,9 @@
-//! `REFRESH MATERIALIZED VIEW`. How it will go is decided when it is bound, so `EXPLAIN` can tell.
+//! `REFRESH MATERIALIZED VIEW`. The method is chosen at bind time, so `EXPLAIN` shows it:
+//!
+//! - None, if the source tables and the query's meaning are unchanged.
+//! - Incremental, if the query reads one table once, is linear or an aggregation of linear input,
+//!   and the table's changes since the last refresh can still be read.
+//! - Full otherwise. The result's `reason` says why.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -34,11 +39,12 @@ use crate::{RefreshMethod, RefreshMetrics};
 
 const OPERATION: Operation = Operation::RefreshMaterializedView;
 
+/// What a refresh does to the view's rows.
 enum Step {
-    /// The rows are right, and at most the versions need recording.
+    /// The rows are up to date. At most the new source versions are committed.
     Keep,
     Replace(LogicalPlan),
-    /// New totals, from which the query's rows follow.
+    /// Computes each group's new totals with this plan, and replaces the rows from them.
     Total(Box<Grouping>, LogicalPlan),
     Append(LogicalPlan),
     Change {
@@ -50,7 +56,7 @@ enum Step {
 pub(super) struct Refresh {
     output: Output,
     stored: Derivation,
-    /// With the versions that the query was bound to.
+    /// The basis to commit: the source versions that the query was bound to.
     basis: Basis,
     derivation: Derivation,
     query: LogicalPlan,
@@ -60,7 +66,7 @@ pub(super) struct Refresh {
     since: Option<i64>,
 }
 
-/// What a query reads, and whether the same tables must give it the same rows.
+/// The Delta snapshots that a query scans, and whether they alone determine its result.
 struct Sources {
     scans: Vec<Arc<Snapshot>>,
     is_repeatable: bool,
@@ -78,7 +84,8 @@ impl Sources {
         query.apply_with_subqueries(|node| {
             sources.is_repeatable &= !node.expressions().iter().any(Expr::is_volatile);
             if let LogicalPlan::TableScan(scan) = node {
-                // Plain files and old versions are scanned alike, but are not the statement's newest.
+                // A `DeltaScan` may also read plain files or an old version by time travel. Only a
+                // scan of the table's latest snapshot can be tracked.
                 let newest = source_as::<DeltaScan>(&scan.source)
                     .map(|scan| Arc::clone(scan.snapshot()))
                     .filter(|read| latest.values().any(|latest| Arc::ptr_eq(latest, read)));
@@ -106,12 +113,15 @@ impl Sources {
     }
 }
 
-/// How a query that reads one table once can follow its changes.
+/// How a query that scans a single table once can be maintained incrementally.
 enum Shape {
+    /// The query is linear, so it is run on just the changed rows.
     Rows,
+    /// The query aggregates linear input, so its groups' totals are updated.
     Groups(Box<Grouping>),
 }
 
+/// The inner error says why the query cannot be maintained incrementally.
 fn shape(
     context: &Context,
     derivation: &Derivation,
@@ -171,7 +181,8 @@ fn reads_metadata(optimized: &LogicalPlan) -> Result<bool> {
     Ok(end == TreeNodeRecursion::Stop)
 }
 
-/// With `full`, the reason for which the view is to be computed afresh.
+/// Binds the stored query and chooses the refresh method. `full` forces a full refresh, and gives
+/// the reason to report.
 pub(super) async fn bind(
     outer: &Context<'_>,
     output: Output,
@@ -244,7 +255,8 @@ impl Refresh {
         }
     }
 
-    /// Chooses the step that takes in the changes of `source`, or returns why there is none.
+    /// Plans an incremental refresh from the changes of `source`, and sets `self.step`. Returns
+    /// `None` on success, or the reason why a full refresh is needed.
     async fn follow(
         &mut self,
         context: &Context<'_>,
@@ -389,6 +401,7 @@ impl Refresh {
         ]
     }
 
+    /// Runs [`Step::Change`]: inserts and deletes single rows of the view, and returns their count.
     async fn change(
         &self,
         context: &Context<'_>,

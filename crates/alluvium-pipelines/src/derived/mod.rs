@@ -1,4 +1,7 @@
-//! Streaming tables and materialized views: tables whose rows a stored query derives.
+//! Streaming tables and materialized views: Delta tables whose rows come from a stored query.
+//!
+//! A streaming table processes each source row once, and appends the results. A materialized view
+//! always equals its query's result as of the last refresh.
 
 mod aggregates;
 mod create;
@@ -25,6 +28,8 @@ pub(crate) use self::derivation::{DOMAIN, Derivation};
 use self::output::Output;
 use crate::errors;
 
+/// Binds `REFRESH STREAMING TABLE` or `REFRESH MATERIALIZED VIEW`. With `full`, the rows are
+/// recomputed from the start.
 pub async fn bind_refresh(
     context: &Context<'_>,
     name: &TableName,
@@ -44,7 +49,8 @@ pub async fn bind_refresh(
     })
 }
 
-/// The plain `DROP TABLE` that drops `name`, unless that is a table of another kind.
+/// Turns `DROP STREAMING TABLE` or `DROP MATERIALIZED VIEW` into a plain `DROP TABLE`. Fails if
+/// `name` is a table of another kind.
 pub async fn as_drop_table(
     context: &Context<'_>,
     name: &TableName,

@@ -1,4 +1,5 @@
-//! The table that a refresh writes to. It may not exist yet, and its columns follow the query's.
+//! The table that a refresh writes to. It may not exist yet, and its schema can evolve with the
+//! query's.
 
 use std::sync::Arc;
 
@@ -29,7 +30,7 @@ pub(super) struct Output {
     pub base: Option<Arc<Snapshot>>,
     pub table: Arc<TableDescriptor>,
     keys: Vec<ColumnPath>,
-    /// Whether `table` was defined anew, and so takes none of the old files.
+    /// Whether `table` is a new definition, so that the next commit removes all old files.
     is_new: bool,
 }
 
@@ -46,7 +47,8 @@ impl Output {
         })
     }
 
-    /// Plain files with these columns in the folder of `log`, which is never committed to.
+    /// An output that writes Parquet files with `columns` into the folder of `log`. Nothing is ever
+    /// committed to that log.
     pub fn unlogged(log: Arc<DeltaLog>, columns: StructType) -> Result<Self> {
         Ok(Self {
             id: TableId::Path(log.location().url().clone()),
@@ -58,7 +60,7 @@ impl Output {
         })
     }
 
-    /// The table as it is now.
+    /// The same table at its latest version.
     pub async fn reopened(&self) -> Result<Self> {
         let snapshot = self.log.latest().await?;
         Self::of(Table {
@@ -69,7 +71,7 @@ impl Output {
         })
     }
 
-    /// A table in a new managed folder, or in place of `old`.
+    /// A newly defined table: in a new managed folder, or replacing `old`.
     pub fn define(
         context: &Context,
         name: QualifiedName,
@@ -111,7 +113,7 @@ impl Output {
         })
     }
 
-    /// For a commit that replaces all rows: the table with exactly these columns.
+    /// For a commit that replaces all rows: redefines the table with `schema`, if that differs.
     pub fn with_columns(self, schema: StructType) -> Result<Self> {
         if schema.to_arrow() == *self.table.arrow_schema() {
             return Ok(self);
@@ -127,7 +129,8 @@ impl Output {
         Self::defined(self.id, self.log, self.base, definition, self.keys)
     }
 
-    /// For a commit that adds rows: the table with their new columns and fields.
+    /// For a commit that appends `rows`: evolves the schema to include their new columns and
+    /// fields. Fails if they lack a column of the table, or a type would not fit without loss.
     pub fn with_room_for(self, rows: &LogicalPlan) -> Result<Self> {
         let (incoming, mut edit) = (schema_of_rows(rows.schema().as_arrow())?, self.table.edit());
         let misfit = |reason| Err(errors::stream_schema(&self.id, reason).into());
@@ -200,7 +203,7 @@ impl Output {
         Ok(commit)
     }
 
-    /// The table's rules, and `rows` as it stores them. Columns are matched by name.
+    /// The table's rules, and `rows` converted to the table's columns, which are matched by name.
     pub fn store(&self, context: &Context, rows: LogicalPlan) -> Result<(Rules, LogicalPlan)> {
         let rules = Rules::new(context, &self.table)?.with_clustering(self.keys.clone());
         let columns = rows
@@ -214,8 +217,8 @@ impl Output {
         Ok((rules, stored))
     }
 
-    /// Writes the files of `rows`. Returns their actions, the number of rows, and the table with the
-    /// identity values that they took.
+    /// Writes `rows` to data files. Returns the `add` actions, the row count and, if identity
+    /// values were generated, the table definition with the new high-water marks.
     pub async fn write(
         &self,
         context: &Context<'_>,
@@ -236,7 +239,9 @@ impl Output {
         ))
     }
 
-    /// Gives a table that `first_commit` has just created its name, or else deletes it.
+    /// Finishes creating a table: registers its name in the catalog if `first_commit` succeeded,
+    /// and otherwise deletes its folder. For a table that existed before, just returns
+    /// `first_commit`.
     pub async fn publish<T>(&self, first_commit: Result<T>, driver: &Driver) -> Result<T> {
         let (TableId::Named(name), None) = (&self.id, &self.base) else {
             return first_commit;

@@ -1,9 +1,14 @@
-//! The side table of a derived table.
+//! The side table `<name>_quarantine`, which gets the rows that a derived table quarantines.
 //!
-//! Quarantined rows belong to another table, and no commit spans two. So they are written to a
-//! hidden folder of the main table, where no VACUUM looks, and the batch's own commit names those
-//! files. Only then does the side table get the rows and any new columns, in one commit under the
-//! batch's number. Whoever refreshes next finishes that if it is left undone.
+//! No commit can span two tables, so the rows reach the side table exactly once in three steps:
+//!
+//! 1. They are staged in a hidden folder of the main table, which VACUUM skips.
+//! 2. The batch's commit to the main table lists the staged files.
+//! 3. One commit adds the rows and any new columns to the side table, with the batch's number in a
+//!    `txn` action (PROTOCOL.md, "Transaction Identifiers").
+//!
+//! If the process dies before step 3, the next refresh sees from that number that it is still to
+//! do.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,13 +31,13 @@ use crate::errors;
 use crate::source::ledger::OWN_FOLDER;
 
 const OPERATION: Operation = Operation::Quarantine;
-/// A waiting file that no commit has named by then was left by a refresh that failed.
+/// A staged file older than this is assumed to be left over from a failed refresh, and is deleted.
 const LONGEST_BATCH: Duration = Duration::from_hours(7 * 24);
 
 /// The side table's column that names the expectations which a row broke.
 pub(super) const RULE_COLUMN: &str = "_rule";
 
-/// `None` if there is none, or if it was dropped and its files are gone.
+/// Opens the side table. `None` if there is none, or it was dropped and its files are gone.
 async fn side_table(derivation: &Derivation, driver: &Driver) -> Result<Option<Output>> {
     let Some(location) = &derivation.quarantine else {
         return Ok(None);
@@ -53,7 +58,7 @@ async fn side_table(derivation: &Derivation, driver: &Driver) -> Result<Option<O
     .map(Some)
 }
 
-/// Where the rows of a batch wait until the side table has them.
+/// The hidden folder in which quarantined rows are staged until the side table has them.
 fn waiting_room(main: &Output, columns: StructType, driver: &Driver) -> Result<Output> {
     let folder = main
         .log
@@ -67,7 +72,8 @@ fn waiting_room(main: &Output, columns: StructType, driver: &Driver) -> Result<O
     Output::unlogged(log, columns)
 }
 
-/// The side table with the columns of `rows`.
+/// The side table with its schema evolved to hold `rows`. If they do not fit but replace all old
+/// rows, it takes their schema.
 fn fitted(side: Output, rows: &LogicalPlan, replaces: bool) -> Result<Output> {
     match side.clone().with_room_for(rows) {
         Err(_) if replaces => side.with_columns(schema_of_rows(rows.schema().as_arrow())?),
@@ -75,7 +81,8 @@ fn fitted(side: Output, rows: &LogicalPlan, replaces: bool) -> Result<Output> {
     }
 }
 
-/// Writes the `rows` that a batch quarantines, and returns what its commit must say of them.
+/// Stages the `rows` that a batch quarantines, and returns the record of them for the batch's
+/// commit. `None` if the side table needs no change.
 pub(super) async fn hold_quarantined(
     batch: &Delivery<'_>,
     rows: LogicalPlan,
@@ -115,7 +122,8 @@ pub(super) async fn hold_quarantined(
     Ok((replaces || has_new_columns || !held.files.is_empty()).then_some(held))
 }
 
-/// Gives the side table the rows of the last batch, unless it has them.
+/// Moves the last batch's staged rows to the side table, unless its `txn` action shows that this
+/// was done already.
 pub(super) async fn settle_quarantine(
     main: &Output,
     derivation: &Derivation,
@@ -137,7 +145,8 @@ pub(super) async fn settle_quarantine(
             .and_then(|base| base.txn_version(&receipt.app_id))
             < Some(receipt.version)
     {
-        // It counts only now: another refresh may have moved the rows, and deleted their files.
+        // Report a failure only after checking again that the rows are still missing. A concurrent
+        // refresh may have moved them and deleted the staged files.
         if let Some(error) = failure {
             return Err(error);
         }
@@ -226,7 +235,8 @@ pub(super) async fn prepare_quarantine(
             .map(|_| location.to_string())
             .ok_or_else(|| errors::table_exists(&side_name).into());
     }
-    // The rows bring the other columns, in the types that they have before the table's casts.
+    // Start with only the rule column. The first batch adds the others, with the query's types
+    // rather than the main table's, since a quarantined row may fail those casts.
     let rule = StructField::new(RULE_COLUMN, alluvium_log::DataType::String, true);
     let mapping = main
         .table

@@ -1,4 +1,5 @@
-//! A query of filters and projections over the rows that came to its table and went from it.
+//! Incremental refresh from a table's change feed: runs a linear query over the inserted rows and
+//! over the deleted rows, and applies the two results to a materialized view.
 
 use std::sync::Arc;
 
@@ -28,11 +29,13 @@ pub(super) struct Changes {
     table: Arc<TableDescriptor>,
     pub is_empty: bool,
     pub only_appends: bool,
+    /// The timestamp of the first commit that changed rows, in milliseconds.
     pub since: Option<i64>,
 }
 
 impl Changes {
-    /// `None` if they cannot all be read any more, or not in the columns of `now`.
+    /// The changes after `version`, up to the snapshot `now`. `None` if a needed commit or file is
+    /// gone, or the feed's schema differs from that of `now`.
     pub async fn since(
         log: &DeltaLog,
         version: i64,
@@ -71,7 +74,8 @@ impl Changes {
             }))
     }
 
-    /// What `query`, which has one scan, makes of the rows that came, and of those that went.
+    /// Two copies of `query`, which must have a single scan: one over the inserted rows, and one
+    /// over the deleted rows, if there are any. An update counts as a delete and an insert.
     pub fn through(&self, query: &LogicalPlan) -> Result<(LogicalPlan, Option<LogicalPlan>)> {
         let removed =
             (!self.only_appends).then(|| self.replace_scan(query, ["delete", "update_preimage"]));
@@ -116,15 +120,19 @@ impl Changes {
     }
 }
 
-/// A new input may allow nulls where the old one did not.
+/// Recomputes each node's schema after an input was replaced, since the new input may be nullable
+/// where the old one was not.
 pub(super) fn with_new_schemas(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(plan
         .transform_up(|node| node.recompute_schema().map(Transformed::yes))?
         .data)
 }
 
-/// The phase that gives a view the rows `added`, and takes one equal row from it for each of
-/// `removed`. A row that is among both stays as it is.
+/// The plan that inserts `added` into `view`, and deletes one equal row for each row of `removed`.
+///
+/// A view has no key and may hold duplicates, so this counts copies. A row that is added three
+/// times and removed once is inserted twice, and one that is added and removed equally often is
+/// left alone.
 pub(super) async fn apply(
     context: &Context<'_>,
     view: &Target,

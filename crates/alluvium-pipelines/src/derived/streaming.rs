@@ -1,4 +1,7 @@
-//! `REFRESH STREAMING TABLE`: batch after batch, until the sources have nothing new.
+//! `REFRESH STREAMING TABLE`: runs batches until the sources have nothing new.
+//!
+//! Each batch commits its rows together with the sources' new positions. After a conflict, the
+//! table is opened again and the refresh continues from the stored positions.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -24,7 +27,8 @@ use crate::metrics::RESULT;
 use crate::source::{Inputs, SCAN_PREFIX, Taken};
 use crate::{RefreshMethod, RefreshMetrics, errors};
 
-/// The query over the next batch of each of its streams. The derivation gets the positions after it.
+/// Binds the query to the next batch of each of its streams, and advances the positions in
+/// `derivation` past that batch. Fails if the query cannot be run one batch at a time.
 pub(super) async fn next_batch<'a>(
     outer: &Context<'a>,
     table: &TableLocation,
@@ -110,7 +114,7 @@ impl Refresh {
     async fn run_batch(&self, starts_again: bool, driver: &Driver) -> Result<(u64, Taken)> {
         let output = self.output.reopened().await?;
         let stored = self.derivation(&output)?;
-        // A full refresh replaces the side table's rows, those that it still waits for included.
+        // A full refresh replaces all of the side table's rows, so staged ones need not be moved.
         if !starts_again {
             settle_quarantine(&output, &stored, driver).await?;
         }

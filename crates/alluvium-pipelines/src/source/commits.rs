@@ -1,5 +1,8 @@
-//! Cutting a table's history into batches: first the files of one version, then those that each
-//! later commit adds. The files of a version are taken in the order of their paths.
+//! Splits a table's history into batches: first the files of an initial snapshot, then the files
+//! that each later commit adds.
+//!
+//! A version's files are taken in path order, so an offset can point into the middle of a version
+//! with just a count.
 
 use std::fmt;
 use std::fmt::Display;
@@ -17,27 +20,32 @@ use super::options::{Room, Start};
 use crate::format::{FORMAT, NEWER_FORMAT, decode};
 use crate::{StreamOptions, errors};
 
-/// An offset's number holds its version, a flag, and its count of files.
+/// The layout of `Offset::number`: the version in the high bits, then one bit for `in_snapshot`,
+/// then 28 bits for `files_done`.
 const VERSION_SHIFT: u32 = 29;
 const IN_SNAPSHOT: i64 = 1 << (VERSION_SHIFT - 1);
 
-/// How far a stream has read. To keep it, store it through serde, or as the text of `to_string`, which `parse` reads.
+/// How far a stream has read.
+///
+/// To persist it, use serde, or `to_string` and `parse`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Offset {
     #[serde(deserialize_with = "known_format")]
     format: u64,
     table_id: String,
-    /// The version that is read next, of whose files so many are done.
+    /// The version to read next. Its first `files_done` files have been read already.
     pub(crate) version: i64,
     files_done: usize,
-    /// Whether all files of that version are read, rather than those that its commit added.
+    /// Whether the stream is still in its initial snapshot, and so reads all files of `version`
+    /// rather than only those that its commit added.
     pub(crate) in_snapshot: bool,
 }
 
 impl Offset {
-    /// A number that grows from batch to batch, and [to resume by](StreamOptions::resume_after_number).
-    /// Unlike the offset, it does not tell one table from another that took its name.
+    /// The offset as one number that grows from batch to batch, for
+    /// [`StreamOptions::resume_after_number`]. It lacks the table's id, so a stream that resumes
+    /// from it cannot detect that another table has taken the name.
     pub fn number(&self) -> i64 {
         self.version << VERSION_SHIFT
             | if self.in_snapshot { IN_SNAPSHOT } else { 0 }
@@ -73,7 +81,8 @@ impl Offset {
         })
     }
 
-    /// Takes the version's next files, and moves on to the next version if they are its last.
+    /// Takes as many of this version's unread `files` as `room` allows, and advances the offset: to
+    /// the next version if none is left.
     fn take(&mut self, mut files: Vec<Add>, room: &mut Room) -> Vec<Add> {
         files.sort_by_cached_key(|file| file.key().into_owned());
         files.drain(..self.files_done.min(files.len()));
@@ -118,18 +127,20 @@ impl FromStr for Offset {
     }
 }
 
-/// The next part of a table.
+/// The next batch of a table.
 pub(crate) struct Slice {
-    /// The new rows as a table of their own.
+    /// A detached snapshot that holds just the batch's files.
     pub rows: Arc<Snapshot>,
     pub is_empty: bool,
     pub end: Offset,
-    /// When its first commit was made.
+    /// The timestamp of the first commit that contributed rows, in milliseconds.
     pub since: Option<i64>,
 }
 
 impl Slice {
-    /// With `reads_changes` and outside the snapshot, the slice is the versions before `end`.
+    /// Plans the batch that follows `start`. When reading the change feed after the initial
+    /// snapshot, `rows` is empty: the caller reads the feed from `start.version` to just before
+    /// `end.version`.
     pub async fn after(table: &Table, start: &Offset, options: &StreamOptions) -> Result<Self> {
         let (latest, mut end, mut room) =
             (table.snapshot.version(), start.clone(), Room::of(options));
@@ -148,7 +159,8 @@ impl Slice {
         while room.is_left()
             && let Some(commit) = commits.try_next().await.map_err(gone)?
         {
-            // The batch so far is delivered first: it has one schema, and holds nothing back.
+            // End the batch before a commit that redefines the table or must be refused. So a batch
+            // has one schema, and all earlier rows are delivered before the error.
             let refusal = refusal(table, &commit, end.version, options);
             if (commit.redefines_table || refusal.is_some()) && (has_changes || !files.is_empty()) {
                 break;
@@ -191,7 +203,8 @@ impl Slice {
     }
 }
 
-/// Why the stream cannot go past this commit.
+/// The error to raise if the stream cannot pass `commit`: it replaced the table, or it removed rows
+/// from a stream that takes only appends.
 fn refusal(
     table: &Table,
     commit: &FollowedCommit,

@@ -1,4 +1,4 @@
-//! Finding the files that are new to a table.
+//! Lists source files, and finds those that a table has not loaded yet.
 
 use alluvium_engine::bind::Context;
 use alluvium_files::{FileList, ListedFile};
@@ -8,8 +8,8 @@ use datafusion::error::Result;
 
 use super::ledger::Ledger;
 
-/// The files at a path. There may be none, but their folder must be there. Only a disk can tell:
-/// in an object store, a folder goes with its last file.
+/// Lists the files at `path`. An empty list is fine, but a missing local folder is an error. An
+/// object store cannot tell the two apart, since a folder there disappears with its last file.
 pub(crate) async fn list(context: &Context<'_>, path: &str) -> Result<FileList> {
     let locate = |path: &str| {
         context
@@ -28,14 +28,15 @@ pub(crate) async fn list(context: &Context<'_>, path: &str) -> Result<FileList> 
     Ok(list)
 }
 
-/// Gives each file of `list` the name under which a ledger has it, however its path was spelled.
+/// A function that gives a file of `list` its name in the ledger: its canonical URL, however the
+/// statement spelled the path.
 pub(crate) fn ledger_names(list: &FileList) -> impl Fn(&ListedFile) -> String + use<> {
     let folder = folders::real_url(list.folder.url());
     move |file| format!("{folder}{}", encode_path(&file.name))
 }
 
-/// Keeps the files that `ledger` lacks. An empty one is left for later, as it may be about to get
-/// its rows. Returns a warning if one that it has was changed since.
+/// Keeps only the files that `ledger` lacks. An empty file is left for a later load, as it may
+/// still be being written. Returns a warning if a loaded file has been modified since.
 pub(crate) fn retain_new(list: &mut FileList, ledger: &Ledger) -> Option<String> {
     let (loaded, name_of, mut changed) = (ledger.files(), ledger_names(list), None);
     list.files.retain(|file| {

@@ -89,7 +89,8 @@ impl FolderSource {
             files::ledger_names(&list),
         );
         let mut room = Room::of(&limits);
-        // Format 1 does not say where a relative path starts, but the ledger tells what was read.
+        // Format 1 stores no base folder for a relative path. If no loaded file lies where the path
+        // leads now, it is being resolved against the wrong folder.
         if context.paths.depends_on_current_folder(path) && id != EMPTY {
             let (folder, loaded) = (folders::real_url(list.folder.url()), ledger.files());
             if !loaded.iter().any(|file| file.starts_with(folder.as_str())) {
@@ -105,7 +106,7 @@ impl FolderSource {
         if has_rows {
             let longer = ledger.with(list.files.iter().map(name_of).collect());
             id = longer.id;
-            // Only with a batch, so that a watch does not repeat it in every round.
+            // Warn only when there is a batch, so that idle polling does not repeat the warning.
             warning
                 .into_iter()
                 .for_each(|text| context.session.warn(text));
@@ -149,7 +150,8 @@ impl FolderSource {
     }
 }
 
-/// The rows in the columns that the files have had so far, whichever of them these files have.
+/// Projects the batch to `columns`, the schema of all files so far. A column that this batch's
+/// files lack is null.
 fn with_columns(context: &Context, relation: Relation, columns: &StructType) -> Result<Relation> {
     let found = relation.plan.schema().fields().iter();
     let types: Vec<_> = found

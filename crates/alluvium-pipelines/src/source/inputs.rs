@@ -1,4 +1,5 @@
-//! The streams in a streaming table's query. Binding the query takes one batch from each.
+//! Resolves the `STREAM` relations in a streaming table's query. Binding the query plans one batch
+//! from each source.
 
 use std::collections::BTreeMap;
 
@@ -17,17 +18,19 @@ use super::table::TableSource;
 use super::{Position, StreamSource};
 use crate::errors;
 
+/// What binding the query took from all of its sources.
 #[derive(Default)]
 pub(crate) struct Taken {
-    /// By the source's full name or path.
+    /// Each source's position after the batch, by the source's full name or path.
     pub positions: BTreeMap<String, Position>,
     pub ledgers: Vec<NewLedger>,
     pub has_rows: bool,
-    /// Whether a limit kept more from being taken.
+    /// Whether a batch limit left rows for a later batch.
     pub has_more: bool,
-    /// When the oldest of the commits or files was made.
+    /// The timestamp of the oldest commit or file in the batch, in milliseconds.
     pub since: Option<i64>,
-    /// What each source was read with, as one position cannot serve two ways of reading.
+    /// Each source's options and rows. A source has one position, so a second `STREAM` of it must
+    /// have the same options, and gets the same rows.
     readings: BTreeMap<String, (Properties, Relation)>,
 }
 

@@ -1,8 +1,11 @@
-//! The record of the files that a table has loaded.
+//! The ledger: the record of the files that a table has loaded.
 //!
-//! It lies beside the log, in segments that never change, and a commit names only the newest. So
-//! it costs the table's readers nothing, and a segment counts once that commit has landed. A new
-//! segment takes in those that are not much larger, which keeps them few.
+//! It is stored outside the log, so it costs the table's readers nothing. It consists of immutable
+//! segments under `_alluvium/loaded/`. A commit stores only the id of the newest segment, which
+//! lists the earlier ones, so a segment takes effect only when its commit lands.
+//!
+//! A new segment absorbs each preceding one that is at most twice its size, which keeps the number
+//! of segments logarithmic in the number of files.
 
 use std::collections::HashSet;
 
@@ -19,7 +22,8 @@ use uuid::Uuid;
 use crate::errors;
 use crate::format::{FORMAT, decode};
 
-/// Hidden from VACUUM and from other engines.
+/// The folder for pipeline state inside a table. The underscore hides it from VACUUM and from other
+/// engines.
 pub(crate) const OWN_FOLDER: &str = "_alluvium";
 /// The id of a ledger without files.
 pub(crate) const EMPTY: i64 = 0;
@@ -27,16 +31,17 @@ pub(crate) const EMPTY: i64 = 0;
 #[derive(Clone, Serialize, Deserialize)]
 struct Segment {
     format: u64,
-    /// All the other segments, oldest first.
+    /// The ids of the ledger's other segments, oldest first.
     earlier: Vec<i64>,
     files: Vec<String>,
 }
 
 pub(crate) struct Ledger {
     table: TableLocation,
-    /// With their ids, oldest first.
+    /// The segments with their ids, oldest first.
     segments: Vec<(i64, Segment)>,
-    /// When the newest segment was written, and so by when all the files had been taken.
+    /// When the newest segment was written. A file modified after that has changed since it was
+    /// loaded.
     pub saved: Option<DateTime<Utc>>,
 }
 
@@ -89,7 +94,7 @@ impl Ledger {
             .collect()
     }
 
-    /// The ledger that has `files` too. It must be saved before its id is committed.
+    /// A new ledger that also has `files`. It must be saved before its id is committed.
     pub fn with(&self, mut files: Vec<String>) -> NewLedger {
         let mut kept = self.segments.as_slice();
         while let [rest @ .., (_, last)] = kept

@@ -1,5 +1,5 @@
-//! What a streaming table reads from. A source plans its next batch from the position that the
-//! table has stored, and only then is the query bound to those rows.
+//! The sources of a streaming table: Delta tables and folders of files. A source first plans its
+//! next batch from the stored position, and the query is then bound to that batch.
 
 mod commits;
 pub(crate) mod files;
@@ -22,15 +22,16 @@ use self::ledger::NewLedger;
 pub(crate) use self::options::Start;
 pub use self::options::StreamOptions;
 
-/// Begins the name of each scan of a stream.
+/// The prefix of the table name in a stream's scan, which tells it apart from a static table's
+/// scan.
 pub(crate) const SCAN_PREFIX: &str = "STREAM ";
 
 trait StreamSource: Send + Sync {
     /// The full name or the path under which the position is stored.
     fn name(&self) -> String;
 
-    /// Chooses the rows that come after `start`, or without it the first ones. It stores nothing,
-    /// so planning again gives the same rows, or more.
+    /// Plans the batch after `start`, or the first batch if `start` is `None`. It stores nothing,
+    /// so planning again gives the same rows, plus any that have arrived since.
     fn plan<'a>(
         &'a self,
         context: &'a Context<'a>,
@@ -41,14 +42,14 @@ trait StreamSource: Send + Sync {
 /// The next batch of one source.
 struct Increment {
     rows: Relation,
-    /// To be committed with the rows.
+    /// The position after this batch, to be committed with the rows.
     end: Position,
-    /// What `end` refers to, which must be saved before that commit.
+    /// The new ledger that `end` refers to. It must be saved before that commit.
     ledger: Option<NewLedger>,
     has_rows: bool,
-    /// Whether a limit kept more from being taken.
+    /// Whether a batch limit left rows for a later batch.
     has_more: bool,
-    /// When the oldest of its commits or files was made.
+    /// The timestamp of the oldest commit or file in the batch, in milliseconds.
     since: Option<i64>,
 }
 
@@ -60,7 +61,7 @@ pub(crate) enum Position {
         location: String,
         offset: Offset,
     },
-    /// With the format and the columns that the files have had so far.
+    /// A folder: the id of its ledger, and the file format and the schema of the files so far.
     Files {
         ledger: i64,
         format: String,

@@ -20,7 +20,7 @@ pub(crate) enum Start {
     AfterNumber(i64),
 }
 
-/// How `follow` reads a table.
+/// Options for reading a table as a stream: where to start, what to read, and how large a batch is.
 #[derive(Debug, Clone)]
 #[must_use]
 #[non_exhaustive]
@@ -30,7 +30,7 @@ pub struct StreamOptions {
     pub(crate) skips_change_commits: bool,
     pub(crate) max_files: usize,
     pub(crate) max_bytes: u64,
-    /// `None` ends the stream where the table does.
+    /// `None` ends the stream once it has caught up with the table.
     pub(crate) poll_interval: Option<Duration>,
 }
 
@@ -48,13 +48,13 @@ impl Default for StreamOptions {
 }
 
 impl StreamOptions {
-    /// The table's present rows and then each new one, without end, in batches of up to 1,000
-    /// files and about 1 GiB.
+    /// The defaults: read the table's current rows, then wait for new ones indefinitely. A batch
+    /// has up to 1,000 files and about 1 GiB.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Goes on after the batch that had this offset, whatever starting version or time is given.
+    /// Resumes after the batch that had this offset. Overrides any starting version or time.
     pub fn resume_after(self, offset: Offset) -> Self {
         Self {
             start: Start::After(offset),
@@ -62,7 +62,8 @@ impl StreamOptions {
         }
     }
 
-    /// Goes on after the batch whose offset had this [number](Offset::number), if there is one.
+    /// Resumes after the batch whose offset had this [number](Offset::number). `None` changes
+    /// nothing.
     pub fn resume_after_number(self, number: Option<i64>) -> Self {
         Self {
             start: number.map_or(self.start, Start::AfterNumber),
@@ -70,7 +71,7 @@ impl StreamOptions {
         }
     }
 
-    /// Starts with what this commit added, rather than with the present rows.
+    /// Starts with the rows that this version added, rather than with the table's current rows.
     pub fn with_starting_version(self, version: i64) -> Self {
         self.starting(Start::Version(version))
     }
@@ -80,7 +81,7 @@ impl StreamOptions {
         self.starting(Start::Timestamp(instant(time.into()).timestamp_millis()))
     }
 
-    /// A stream that is resumed has started long ago, and must not give its rows again.
+    /// Sets the start, unless the stream is being resumed: starting over would deliver rows twice.
     fn starting(self, start: Start) -> Self {
         match self.start {
             Start::After(_) | Start::AfterNumber(_) => self,
@@ -88,7 +89,8 @@ impl StreamOptions {
         }
     }
 
-    /// Gives the change feed, with its three columns. A commit is then never split.
+    /// Reads the change data feed, which adds the columns `_change_type`, `_commit_version` and
+    /// `_commit_timestamp`. One commit's changes are never split across batches.
     pub fn with_changes(self, reads_changes: bool) -> Self {
         Self {
             reads_changes,
@@ -96,7 +98,7 @@ impl StreamOptions {
         }
     }
 
-    /// Passes over the commits that update or delete rows, at which the stream would fail.
+    /// Skips the commits that update or delete rows. Without this, such a commit fails the stream.
     pub fn with_skip_change_commits(self, skips_change_commits: bool) -> Self {
         Self {
             skips_change_commits,
@@ -104,7 +106,7 @@ impl StreamOptions {
         }
     }
 
-    /// The most files in a batch.
+    /// The maximum number of files in a batch.
     pub fn with_max_files(self, files: usize) -> Self {
         Self {
             max_files: files.max(1),
@@ -112,7 +114,7 @@ impl StreamOptions {
         }
     }
 
-    /// A batch ends with the file that brings it to this size.
+    /// A soft limit on a batch's size: the batch ends with the file that reaches it.
     pub fn with_max_bytes(self, bytes: u64) -> Self {
         Self {
             max_bytes: bytes.max(1),
@@ -136,7 +138,7 @@ impl StreamOptions {
         }
     }
 
-    /// From options under Spark's names.
+    /// Parses options with Spark's names, such as `maxFilesPerTrigger`.
     pub(crate) fn parse(context: &Context, options: &[(String, String)]) -> Result<Self> {
         const KNOWN: &str = "a stream takes skipChangeCommits, startingVersion, startingTimestamp, maxFilesPerTrigger and maxBytesPerTrigger";
         options.iter().try_fold(Self::new(), |known, (key, value)| {
@@ -193,7 +195,8 @@ impl Room {
         self.files > 0 && self.bytes > 0
     }
 
-    /// Returns whether there was room for a file of this size.
+    /// Counts a file of this size against the limits, and returns whether it belongs in the batch.
+    /// The file that crosses the byte limit still does.
     pub fn take(&mut self, bytes: u64) -> bool {
         let was_left = self.is_left();
         (self.files, self.bytes) = (

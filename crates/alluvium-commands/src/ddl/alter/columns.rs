@@ -24,6 +24,8 @@ pub(super) fn change(old: &TableDescriptor, sql: &Alteration) -> Result<Change> 
         edit: old.edit(),
         row_tasks: Vec::new(),
     };
+    // `CHAR` and `VARCHAR` lengths are stored in the metadata of the top-level column. While
+    // editing, each nested field carries its own; `gather` moves them back below.
     declared::spread(&mut editor.edit.schema)?;
     let (operation, parameters) = match sql {
         Alteration::AddColumns(columns) => {
@@ -117,6 +119,7 @@ fn place(position: &Position) -> Place<'_> {
     }
 }
 
+/// Applies column changes to a table's schema, and collects the checks that the existing rows need.
 struct Editor<'a> {
     old: &'a TableDescriptor,
     edit: TableEdit<'a>,
@@ -239,7 +242,9 @@ impl Editor<'_> {
         }
     }
 
-    /// Makes `columns` the fields of the struct at `parent`. Fields are told by their names.
+    /// `REPLACE COLUMNS`: makes `columns` the fields of the struct at `parent`. Old and new fields
+    /// are matched by name. Dropping one field while adding another is refused: it looks like a
+    /// rename, but would lose the values.
     fn replace(&mut self, parent: &[String], columns: &[ColumnDefinition]) -> Result<()> {
         check_distinct(columns.iter().map(|column| column.name.as_str()))?;
         let old_names = self.field_names(parent)?;

@@ -1,8 +1,11 @@
-//! `DROP FEATURE`, in two commits: one ends its use, rewriting files where they depend on it, and
-//! one takes it out of the protocol.
+//! `ALTER TABLE ... DROP FEATURE`, in two commits:
 //!
-//! Readers that lack a dropped feature must never replay the versions that had it. So both commits
-//! get a checkpoint, and `checkpointProtection` keeps other writers from removing just those.
+//! 1. The table stops using the feature, and the data files that depend on it are rewritten.
+//! 2. The feature is removed from the protocol.
+//!
+//! A reader that lacks a dropped reader feature must never replay the versions that had it. So both
+//! versions get a checkpoint, and the `checkpointProtection` feature keeps other writers from
+//! deleting those checkpoints while older commits remain.
 
 use std::fmt;
 use std::sync::Arc;
@@ -84,6 +87,8 @@ pub(super) fn bind(table: Table, name: &str, truncates_history: bool) -> Result<
     )
 }
 
+/// `table` with `feature` removed from its protocol. With `protected_before`, the checkpoints
+/// before that version come under `checkpointProtection`.
 fn without(
     table: &TableDescriptor,
     feature: Feature,
@@ -94,7 +99,8 @@ fn without(
     edit.finish().map_err(Into::into)
 }
 
-/// Rewrites the files that depend on `feature` as the table `unused` stores them.
+/// Rewrites the data files that depend on `feature`, and adds the actions to `commit`. The new
+/// files are written for `unused`, the table's definition with the feature turned off.
 pub(super) async fn free_files(
     table: &Table,
     feature: Feature,
@@ -112,7 +118,8 @@ pub(super) async fn free_files(
     };
     let files = files_where(snapshot, depends).await?;
     commit.add_written(rewrite_files(table, unused, files, driver).await?);
-    // The keys are named by their physical paths, which column mapping decides.
+    // Clustering columns are stored by physical name, and those names change when column mapping
+    // ends (PROTOCOL.md, "Writer Requirements for Column Mapping").
     let keys = snapshot.clustering_columns()?;
     if feature == Feature::COLUMN_MAPPING && !keys.is_empty() {
         commit.extend([Action::DomainMetadata(unused.clustering(&keys)?)]);
@@ -123,12 +130,13 @@ pub(super) async fn free_files(
 pub(super) struct DropFeature {
     table: Table,
     feature: Feature,
-    /// The table once it no longer uses the feature.
+    /// The table's definition with the feature turned off, but still listed in the protocol.
     unused: Arc<TableDescriptor>,
 }
 
 impl DropFeature {
-    /// Returns the table's version after that.
+    /// Makes the first commit, which turns the feature off, and returns its version. If there is
+    /// nothing to change, returns the current version.
     async fn end_use(&self, driver: &Driver) -> Result<i64> {
         let (old, snapshot) = (self.table.descriptor(), &self.table.snapshot);
         let mut commit = Commit::to(&self.table, Operation::DisableFeature);

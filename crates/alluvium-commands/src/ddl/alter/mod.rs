@@ -1,5 +1,7 @@
-//! `ALTER TABLE`. The new definition is made when the statement is bound, and checked against the
-//! rows when it runs.
+//! `ALTER TABLE`: changes a table's columns, properties, constraints, clustering or features.
+//!
+//! Binding computes and validates the new definition without reading data. Running does what needs
+//! the rows, such as checking a new constraint against them, and stages the commit.
 
 mod columns;
 mod features;
@@ -32,6 +34,8 @@ use crate::maintain::check_manifest_allowed;
 
 const MAPPING_MODE: &str = "delta.columnMapping.mode";
 
+/// Binds `ALTER TABLE`. On a view or a table of plain files, only the comment and the properties
+/// can change.
 pub async fn bind(context: &Context<'_>, sql: &AlterTable) -> Result<Bound> {
     if let Alteration::SetProperties(entries) = &sql.change {
         check_no_reserved_property(entries)?;
@@ -43,7 +47,8 @@ pub async fn bind(context: &Context<'_>, sql: &AlterTable) -> Result<Bound> {
         other => context.open_found(&sql.table, other).await?,
     };
     let is_changeable = match sql.change {
-        // These mend a property that does not parse. The commit refuses any that do not.
+        // These statements must work on a table with an invalid property, as they are the way to
+        // fix it. The commit is still refused if an invalid property remains.
         Alteration::SetProperties(_) | Alteration::UnsetProperties { .. } => {
             table.descriptor().check_writer_features()
         }
@@ -62,6 +67,7 @@ pub async fn bind(context: &Context<'_>, sql: &AlterTable) -> Result<Bound> {
     Ok(Alter { table, change }.into())
 }
 
+/// The effect of an `ALTER TABLE` on a Delta table, as computed at bind time.
 struct Change {
     operation: Operation,
     parameters: Vec<(&'static str, String)>,
@@ -171,13 +177,16 @@ impl Change {
             .with("newClusteringColumns", listed(keys)))
     }
 
-    /// Then the files must be written anew, under the names that the columns have now.
+    /// Whether the change turns column mapping off. Every data file must then be rewritten, because
+    /// readers will look columns up by display name instead of physical name
+    /// (PROTOCOL.md, "Reader Requirements for Column Mapping").
     fn ends_mapping(&self, old: &TableDescriptor) -> bool {
         old.column_mapping() != ColumnMappingMode::None
             && self.new.column_mapping() == ColumnMappingMode::None
     }
 
-    /// The table's expressions and clustering keys must still be usable.
+    /// Checks that constraints, defaults, generated columns and clustering keys are still valid
+    /// under the new definition.
     fn check(&self, context: &Context, table: &Table) -> Result<()> {
         let sets_default = |field: &alluvium_log::StructField| {
             let old = table

@@ -1,4 +1,5 @@
-//! The comment and properties of a view or a table of plain files, which the catalog keeps.
+//! `ALTER` for a view or a table of plain files. These have no Delta log, so their comment and
+//! properties (their `Notes`) are stored in the catalog.
 
 use std::fmt;
 

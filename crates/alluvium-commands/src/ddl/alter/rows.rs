@@ -1,4 +1,4 @@
-//! The parts of an alteration that depend on the table's rows.
+//! The parts of an `ALTER TABLE` that must scan the table's existing rows.
 
 use std::sync::Arc;
 
@@ -23,15 +23,19 @@ use itertools::Itertools;
 use crate::errors;
 
 pub(super) enum RowTask {
+    /// Checks that every row satisfies a new `CHECK` constraint.
     Check(Box<CheckConstraint>),
+    /// Checks that a column that becomes `NOT NULL` holds no null.
     NotNull(ColumnPath),
-    /// Moves an identity column past the values that statements gave it.
+    /// `SYNC IDENTITY`: moves the column's high-water mark past any explicitly inserted values.
     SyncIdentity(ColumnPath),
 }
 
 impl RowTask {
-    /// Returns the definition to commit. `snapshot` must have the old one, since a plan takes a
-    /// column that is declared `NOT NULL` at its word.
+    /// Runs the task, and returns the definition to commit.
+    ///
+    /// `snapshot` must have the old definition. Under the new one, the optimizer would fold
+    /// `c IS NULL` to false for a column that is being made `NOT NULL`, and find no violation.
     pub async fn run(
         &self,
         snapshot: &Arc<Snapshot>,

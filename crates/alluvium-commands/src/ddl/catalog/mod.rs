@@ -1,4 +1,5 @@
-//! Statements that change names in the catalog, and nothing in a table's log.
+//! Statements that change only the catalog, never a table's log: creating and altering catalogs and
+//! schemas, `DROP`, `UNDROP`, `RENAME TO` and `USE`.
 
 mod namespaces;
 mod relations;
@@ -58,7 +59,7 @@ pub fn bind(context: &Context, sql: &CatalogChange) -> Result<Bound> {
         CatalogChange::SetNamespaceProperties(name, properties) => {
             change(name, NamespaceChange::Set(properties.clone()))
         }
-        // As in Spark, a temporary view hides the table of its name here too.
+        // As in Spark, a temporary view shadows a table of the same name, also for `DROP`.
         CatalogChange::Drop { name, .. } if context.temporary_view(name).is_some() => {
             ChangeTemporary {
                 name: name.0[0].to_lowercase(),
@@ -90,7 +91,7 @@ pub fn bind(context: &Context, sql: &CatalogChange) -> Result<Bound> {
         }
         CatalogChange::Rename { kind, from, to } => {
             let from = current.entry_name(from)?;
-            // A bare name stays in the table's own schema.
+            // An unqualified new name is resolved in the table's schema, not the session's.
             let to = alluvium_warehouse::CurrentSchema::of(&from.namespace()).entry_name(to)?;
             Rename {
                 kind: *kind,

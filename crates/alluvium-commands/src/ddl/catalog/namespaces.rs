@@ -84,6 +84,7 @@ impl Command for ChangeNamespace {
     }
 }
 
+/// Binds `USE`. A bare `USE x` means the schema `x` if there is one, and otherwise the catalog `x`.
 pub async fn bind_use(context: &Context<'_>, sql: &alluvium_sql::Use) -> Result<Use> {
     use alluvium_sql::Namespace::{Catalog, Schema};
     let catalog = context.session.warehouse.catalog()?;
@@ -107,6 +108,7 @@ pub async fn bind_use(context: &Context<'_>, sql: &alluvium_sql::Use) -> Result<
     Ok(Use(name.clone()))
 }
 
+/// `USE`: sets the session's current catalog and schema.
 pub struct Use(Namespace);
 
 impl fmt::Display for Use {

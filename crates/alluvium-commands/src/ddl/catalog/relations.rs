@@ -1,4 +1,4 @@
-//! The names of tables and views: `DROP`, `UNDROP` and `RENAME TO`.
+//! `DROP`, `UNDROP` and `RENAME TO` for tables and views.
 
 use std::fmt;
 
@@ -20,7 +20,7 @@ fn keyword(kind: RelationKind) -> &'static str {
     }
 }
 
-/// Refuses a table where the statement says `VIEW`, and the other way round.
+/// Looks `name` up. Fails if it is a table but the statement says `VIEW`, or the reverse.
 async fn entry_of_kind(
     catalog: &dyn Catalog,
     name: &QualifiedName,
@@ -57,7 +57,8 @@ impl fmt::Display for Drop {
 }
 
 impl Drop {
-    /// The entry, unless there is none or another writer dropped it first.
+    /// Records the drop in the catalog and returns the dropped entry. `None` if there is no such
+    /// entry, or another writer dropped it first.
     async fn drop_entry(&self, driver: &Driver) -> Result<Option<Entry>> {
         let warehouse = &driver.session.warehouse;
         let Some(catalog) = warehouse.try_catalog()? else {
@@ -68,7 +69,8 @@ impl Drop {
         };
         let record = || catalog.drop_entry(entry.id, self.purge, warehouse.now_ms());
         let was_dropped = match record().await.map_err(Into::into) {
-            // On a full disk, only the table's own files can make room for the record.
+            // The disk is too full to record the drop. `PURGE` deletes the table's files anyway, so
+            // delete them first to make room.
             Err(error) if self.purge && is_out_of_space(&error) => {
                 warehouse.delete_unlent(&entry, &|_| None).await?;
                 record().await?
@@ -186,7 +188,7 @@ impl Command for Rename {
     }
 }
 
-/// Renames a temporary view, or without a new name drops it.
+/// Renames a temporary view, or drops it if `new_name` is `None`.
 pub(super) struct ChangeTemporary {
     pub name: String,
     pub new_name: Option<String>,

@@ -1,4 +1,8 @@
-//! `CLONE`: a table with the definition and the files of a version of another.
+//! `CREATE TABLE ... CLONE`: a table with the definition and the data of one version of another.
+//!
+//! A shallow clone refers to the source's files by absolute URL, and a deep clone copies them. The
+//! source may also be a folder of Parquet files. When a clone replaces an existing table, only the
+//! difference between the two sets of files is committed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -43,7 +47,7 @@ const METRICS: [Metric; 6] = [
 pub(super) struct Cloning {
     name: String,
     source: Arc<Snapshot>,
-    /// As the history has it: -1 for a folder of Parquet files.
+    /// The `sourceVersion` to record in the history: -1 if the source is a folder of Parquet files.
     version: i64,
     pub is_shallow: bool,
     properties: BTreeMap<String, String>,
@@ -83,6 +87,7 @@ impl Cloning {
         })
     }
 
+    /// Refuses to clone a table onto its own location.
     pub fn check_apart(&self, target: &DeltaLog) -> Result<()> {
         match folders::real_url(target.location().url())
             == folders::real_url(self.source.location().url())
@@ -96,8 +101,9 @@ impl Cloning {
         }
     }
 
-    /// The managed folder that this deep clone gets each time, so that it finds the copies of an
-    /// interrupted run. `None` if a table has had it.
+    /// A managed folder whose name is derived from the clone's name and the source's location, so
+    /// that a rerun of an interrupted deep clone finds the files that were already copied. `None`
+    /// for a shallow clone, or if a table has already used that folder.
     pub async fn resumable_folder(
         &self,
         name: &QualifiedName,
@@ -130,7 +136,8 @@ impl Cloning {
         driver: &Driver,
     ) -> Result<Outcome> {
         if replaced.is_some() {
-            // The clone may take up files in this folder that the table had let go of.
+            // The clone may add back files in this folder that the replaced table had removed, and
+            // that a running VACUUM may be deleting.
             check_no_vacuum(log, None, driver).await?;
         }
         let table = self.definition(replaced)?;
@@ -172,7 +179,9 @@ impl Cloning {
         commit.parameter("isShallow", json!(self.is_shallow));
         commit.exclude_others();
         check_files_exist(source).await?;
-        // A purge in another warehouse deletes the log before it last looks for notes.
+        // A `DROP TABLE ... PURGE` of the source from another warehouse deletes the log first, and
+        // then looks for clones' notes one last time. Our note is already written, so if the log
+        // still exists, that purge will see the note.
         if self.is_shallow && self.version >= 0 && !folders::has_log(source.location()).await? {
             return Err(errors::table_not_found(&self.name, None));
         }

@@ -1,7 +1,7 @@
-//! The files of a clone: the source's own, or copies of them.
+//! The data files of a clone: references to the source's files, or copies of them.
 //!
-//! A copy is named after what it is a copy of. So a later run knows what it need not copy again,
-//! and never writes over a file that has other contents.
+//! A copy's name is a hash of the original's URL, size and modification time. So a later run can
+//! skip the files that are already copied, and never overwrites a file with different contents.
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
@@ -30,7 +30,7 @@ pub(super) fn fingerprint(text: &str) -> Uuid {
         .into_uuid()
 }
 
-/// Whether a deep clone could have given a file this name.
+/// Whether `name` has the form that a deep clone gives to its copies.
 pub(super) fn is_copy(name: &str) -> bool {
     static COPY: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(
@@ -41,7 +41,8 @@ pub(super) fn is_copy(name: &str) -> bool {
     COPY.is_match(name)
 }
 
-/// The file as another table names it.
+/// The `add` action for a shallow clone: `file` with absolute paths to its data and deletion
+/// vector.
 pub(super) fn borrowed(source: &Snapshot, mut file: Add) -> Result<Add> {
     let location = source.location();
     file.path = location.resolve(&file.path)?.url.into();
@@ -52,12 +53,13 @@ pub(super) fn borrowed(source: &Snapshot, mut file: Add) -> Result<Add> {
     Ok(without_row_ids(file))
 }
 
-/// Each source by the name of its copy, with its size if it is a data file.
+/// The files that a deep clone must copy. Maps the copy's name to the original's location and, for
+/// a data file but not a deletion vector, its size.
 #[derive(Default)]
 pub(super) struct Copies(HashMap<String, (FileLocation, Option<u64>)>);
 
 impl Copies {
-    /// The file as the clone will have it.
+    /// Schedules copies of `file` and its deletion vector, and returns the clone's `add` action.
     pub fn plan(&mut self, source: &Snapshot, mut file: Add) -> Result<Add> {
         let (table, from) = (source.table(), source.location().resolve(&file.path)?);
         let mut name = format!(
@@ -92,10 +94,12 @@ impl Copies {
         Ok(without_row_ids(file))
     }
 
-    /// Makes the copies that are not there yet. Returns the number and size of those of data files.
+    /// Makes the copies that do not exist yet. Returns the number and total size of the data files
+    /// that it copied.
     pub async fn run(mut self, target: &TableLocation) -> Result<(u64, u64)> {
         if !self.0.is_empty() {
-            // A file has its name only once it is whole.
+            // A file appears under its name only once it is fully written, so any that is listed is
+            // a complete copy.
             for present in folders::list(target, |name| name == LOG_FOLDER)
                 .await?
                 .files
@@ -117,7 +121,8 @@ impl Copies {
 }
 
 async fn copy(from: FileLocation, to: FileLocation) -> Result<()> {
-    // A store may refuse its own copy, as S3 does beyond 5 GB.
+    // Try a server-side copy first. The store may refuse it, as S3 does above 5 GB; then stream the
+    // bytes through this process.
     if Arc::ptr_eq(&from.store, &to.store) && from.store.copy(&from.path, &to.path).await.is_ok() {
         return Ok(());
     }

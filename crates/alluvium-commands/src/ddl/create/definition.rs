@@ -1,4 +1,4 @@
-//! A table that the statement defines by its columns, by a query or by `LIKE`.
+//! The definition of a new table, from a column list, a query (`AS SELECT`) or `LIKE`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -32,7 +32,7 @@ use crate::inspect::{column_definition, filling, shown_properties};
 const DELETION_VECTORS: &str = "delta.enableDeletionVectors";
 
 pub(crate) struct Definition {
-    /// What the statement itself says.
+    /// What the statement specifies, without `default_properties`.
     pub stated: TableDefinition,
     pub clustered_by: Vec<ColumnPath>,
     default_properties: BTreeMap<String, String>,
@@ -42,7 +42,7 @@ pub(crate) struct Definition {
 pub(crate) struct Query {
     pub rows: LogicalPlan,
     files_per_partition: Option<usize>,
-    /// The statement's own, which may differ from the session's.
+    /// The statement's settings, which may override the session's.
     settings: Arc<Settings>,
 }
 
@@ -103,7 +103,8 @@ impl Definition {
         Ok(definition)
     }
 
-    /// With `whole`, a Delta table gives more than its columns and partitioning.
+    /// `LIKE model`: copies the columns and the partitioning. With `whole`, a Delta table also
+    /// passes on its column metadata, properties, comment and clustering keys.
     async fn copy(&mut self, context: &Context<'_>, model: &TableName, whole: bool) -> Result<()> {
         let found = context.find(model).await?;
         if let Found::Files(_, _, table) = &found {
@@ -145,7 +146,8 @@ impl Definition {
         Ok(())
     }
 
-    /// Without columns, the statement can only adopt a table that is already there.
+    /// Validates the definition. One without columns is not checked here, as it can only register
+    /// the Delta table that already exists at its `LOCATION`.
     pub(crate) fn check(&self, context: &Context) -> Result<()> {
         if !self.stated.schema.fields.is_empty() {
             let table = self.define(None)?;
@@ -170,7 +172,8 @@ impl Definition {
         Ok(domain.transpose()?.map(Action::DomainMetadata))
     }
 
-    /// What the statement says about a table that is already there must be true of it.
+    /// For a statement that registers an existing table: checks that whatever it specifies
+    /// (columns, partitioning, properties, clustering keys, comment) matches that table.
     pub fn check_adoptable(&self, snapshot: &Snapshot) -> Result<()> {
         let (stated, table) = (&self.stated, snapshot.table());
         let found = table.metadata();
@@ -266,7 +269,7 @@ impl Definition {
         driver.publish(commit).await.map(drop)
     }
 
-    /// The writing of the query's rows, if there is a query.
+    /// The plan that writes the query's rows below `root`. `None` if there is no query.
     pub(crate) fn phase(
         &self,
         table: &TableDescriptor,
@@ -297,7 +300,9 @@ impl Definition {
     }
 }
 
-/// Whether `found` has each length, comment and way of being filled that `stated` gives.
+/// Whether `found` agrees with what `stated` specifies: its `CHAR` or `VARCHAR` length, its
+/// comment, and its default, generation or identity clause. What `stated` leaves out may be
+/// anything.
 fn is_true_of(stated: &StructField, found: &StructField) -> Result<bool> {
     let texts = |field: &StructField| -> Result<_> {
         Ok([

@@ -1,5 +1,14 @@
-//! `CREATE` and `REPLACE TABLE`. The table is committed first and named in the catalog last, so
-//! a name never points at a table that is half made.
+//! `CREATE TABLE` and `REPLACE TABLE`, including `AS SELECT`, `LIKE` and `CLONE`.
+//!
+//! A new table is made in three steps:
+//!
+//! 1. Choose its folder: the `LOCATION`, or a new managed folder.
+//! 2. Write any rows and commit version 0. If the folder already holds a Delta table and the
+//!    statement brings no rows, that table is adopted as it is instead.
+//! 3. Register the name in the catalog.
+//!
+//! The name comes last, so it never points at a half-made table. Replacing a table is one more
+//! commit to its existing log.
 
 mod clone;
 mod clone_files;
@@ -35,6 +44,7 @@ use super::file_table;
 use crate::errors;
 use crate::maintain::record_loans;
 
+/// Binds `CREATE TABLE` or `REPLACE TABLE`, for a Delta table or a table of plain files.
 pub async fn bind(
     context: &Context<'_>,
     relations: &LoadedRelations,
@@ -96,7 +106,8 @@ struct CreateTable {
     mode: CreateMode,
     location: Option<Url>,
     contents: Contents,
-    /// The versions that the query reads. One may be of the table that it replaces.
+    /// The snapshots that the query reads, by location. If the query reads the table that is being
+    /// replaced, the commit is based on that same snapshot.
     read: HashMap<Url, Arc<Snapshot>>,
 }
 
@@ -105,7 +116,8 @@ impl CreateTable {
         matches!(self.mode, CreateMode::CreateOrReplace | CreateMode::Replace)
     }
 
-    /// The definition, if the statement brings no rows and so may adopt a table.
+    /// The definition, if the statement writes no rows and so may adopt a table that already exists
+    /// at its location.
     fn adopting(&self) -> Option<&Definition> {
         match &self.contents {
             Contents::Defined(definition) if definition.query.is_none() => Some(definition),
@@ -234,7 +246,8 @@ impl CreateTable {
                 record_loans(table, driver).await;
                 return Ok(Outcome::default());
             }
-            // The same statement in another process may have used the same managed folder.
+            // An occupied managed folder falls through to the next arm: the same deep clone, run by
+            // another process, picks the same folder.
             (Some(_), _) if is_named && !folder.managed => {
                 return Err(errors::location_in_use(&folder.location).into());
             }
@@ -294,7 +307,8 @@ impl CreateTable {
         }
     }
 
-    /// A later VACUUM would take the files that are there for orphans of the table.
+    /// Refuses a folder that holds files, since a later VACUUM would delete them as orphans of the
+    /// table. The copies left by an interrupted deep clone are allowed.
     async fn check_empty(&self, log: &DeltaLog) -> Result<()> {
         let location = log.location();
         let resumes = matches!(&self.contents, Contents::Cloned(cloning) if !cloning.is_shallow);

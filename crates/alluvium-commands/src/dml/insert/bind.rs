@@ -37,6 +37,7 @@ pub(super) fn bind_to_delta(
         let incoming = incoming_columns(binder, &target, sql, &fixed);
         target = target.evolve(context, incoming, !sql.by_name)?;
     }
+    // Bound again, since schema evolution may have changed the table's columns.
     let fixed = partition_values(context, target.descriptor(), &name, &sql.partition)?;
     let mode = match &sql.mode {
         alluvium_sql::InsertMode::Append => InsertMode::Append,
@@ -58,7 +59,8 @@ pub(super) fn bind_to_delta(
     })
 }
 
-/// A source that has no types of its own, as with `DEFAULT`, changes no schema.
+/// The source's columns, for schema evolution. Empty if the source cannot be bound on its own, as
+/// with `VALUES (DEFAULT)`; the schema then stays as it is.
 fn incoming_columns(
     binder: &Binder,
     target: &Target,
@@ -132,22 +134,24 @@ fn replace_where(
     })
 }
 
-/// A Delta table or a table of plain files.
+/// The table that an `INSERT` writes to: a Delta table or a table of plain files.
 pub(crate) struct Destination<'a> {
     pub name: String,
     pub rules: &'a Rules,
     pub by_name: StructMatch,
 }
 
-/// In which rows a column that the table computes is given as `DEFAULT`.
+/// The rows in which a generated or identity column is given as `DEFAULT`, and so must be computed.
 enum Defaulted {
     Always,
-    /// Where the source's column at this place is true.
+    /// The rows in which the source's boolean column at this index is true. Needed for a mix such
+    /// as `VALUES (DEFAULT), (7)`.
     When(usize),
 }
 
 impl Destination<'_> {
-    /// Rows with exactly the table's columns.
+    /// Binds the source, and projects it to exactly the table's columns. `values` holds the
+    /// constants of a static `PARTITION (c = v)` clause.
     pub fn bind_rows(
         &self,
         binder: &Binder,
@@ -218,7 +222,8 @@ impl Destination<'_> {
             .collect()
     }
 
-    /// The source, which begins with one column for each of `columns`.
+    /// Binds the source query, and reports which of `columns` it gives as `DEFAULT`. The plan has
+    /// one column for each of `columns`, followed by the flags of any `Defaulted::When`.
     fn bind_source(
         &self,
         binder: &Binder,
@@ -272,7 +277,7 @@ impl Destination<'_> {
                 return Ok((binder.insert_values(values, &fields)?, defaulted));
             }
             SetExpr::Select(select) => {
-                // After a `*`, the place of an item is not known.
+                // Stop at a `*`: which table column a later item goes to is not known yet.
                 for (item, &index) in select.projection.iter_mut().zip(columns) {
                     let (SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. }) =
                         item
@@ -295,7 +300,9 @@ impl Destination<'_> {
         Ok((plan, defaulted))
     }
 
-    /// Replaces the keyword `DEFAULT`. Returns whether it stood for a value that the table computes.
+    /// If `cell` is the keyword `DEFAULT`, replaces it by the column's default expression or
+    /// `NULL`. Returns true if it did so for a column that the table computes (generated or
+    /// identity).
     fn fill_default(&self, cell: &mut ast::Expr, column: usize) -> Result<bool> {
         if !is_default_keyword(cell) {
             return Ok(false);

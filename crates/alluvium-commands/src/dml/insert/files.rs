@@ -1,5 +1,5 @@
-//! `INSERT` into a table of Parquet, CSV or JSON files. Without a log, a reader may see a part of
-//! the write.
+//! `INSERT` into a table of Parquet, CSV or JSON files. Such a table has no log, so the write is
+//! not atomic: a concurrent reader may see part of it.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -46,8 +46,9 @@ pub(crate) fn file_write(
 /// Which of a table's files an insert replaces.
 enum Replaced {
     Nothing,
-    /// Those that have these values in these columns.
+    /// The files with these partition values. An empty list matches every file.
     Matching(Vec<(String, Option<String>)>),
+    /// Dynamic partition overwrite: the files of each partition that gets new rows.
     WrittenPartitions,
 }
 
@@ -130,7 +131,7 @@ impl Insert {
         Err(errors::protected_folder(&export.folder, reason).into())
     }
 
-    /// A file's partition values as they would be written now, so that `month=01` is `month=1`.
+    /// The partition values in a file's path, normalized so that `month=01` equals `month=1`.
     fn partition(&self, file: &str) -> Vec<(String, Option<String>)> {
         let respelled = |column: &str, text: Option<&str>| {
             let data_type = &self.schema.field(column)?.data_type;

@@ -1,4 +1,4 @@
-//! `INSERT`: appends rows, and for an overwrite removes old ones in the same commit.
+//! `INSERT`: appends rows. An overwrite also removes old rows, in the same commit.
 
 mod bind;
 mod files;
@@ -31,6 +31,7 @@ use self::bind::bind_to_delta;
 pub(crate) use self::files::file_write;
 use super::delete::Deletion;
 
+/// Binds an `INSERT` into a Delta table or a table of plain files.
 pub async fn bind(
     context: &Context<'_>,
     relations: &LoadedRelations,
@@ -48,19 +49,22 @@ pub async fn bind(
     })
 }
 
+/// Which existing rows an `INSERT` removes.
 pub enum InsertMode {
     Append,
     Overwrite,
-    /// Replaces the partitions that get new rows.
+    /// Dynamic partition overwrite: replaces each partition that gets new rows.
     OverwritePartitions,
+    /// Deletes the rows that match. A static `OVERWRITE PARTITION (c = v)` also becomes this.
     ReplaceWhere(Condition),
 }
 
 pub struct Insert {
     pub target: Target,
-    /// Has exactly the table's columns.
+    /// The rows to write, with exactly the table's columns.
     pub rows: LogicalPlan,
     pub mode: InsertMode,
+    /// The `n` of a `REPARTITION(n)` or `COALESCE(n)` hint in the source query.
     pub files_per_partition: Option<usize>,
 }
 
@@ -77,8 +81,9 @@ impl Insert {
         Sink::Write(self.write_spec(state)?).over(self.rows.clone())
     }
 
-    /// Where single rows go, the new rows pass through the same change, so that one writer
-    /// sees all that belongs in the change feed.
+    /// The plan for `REPLACE WHERE`. If only whole files are removed, it is a plain write.
+    /// Otherwise the deletes and the inserts go through one `Sink::Change`, so that the change data
+    /// files hold both (PROTOCOL.md, "Reader Requirements for AddCDCFile").
     fn replace_phase(
         &self,
         deletion: &Deletion,
@@ -134,6 +139,8 @@ impl Insert {
         Ok(outcome)
     }
 
+    /// Removes the old files of each partition that `written` adds to, and records those partitions
+    /// as read, for conflict detection.
     async fn remove_written_partitions(
         &self,
         written: &[Action],

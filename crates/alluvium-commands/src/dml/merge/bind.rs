@@ -1,4 +1,5 @@
-//! Binding the clauses of `MERGE`, each to the columns that it may see.
+//! Binds the clauses of `MERGE`. `WHEN MATCHED` sees the columns of both sides, `WHEN NOT MATCHED`
+//! only the source's, and `WHEN NOT MATCHED BY SOURCE` only the target's.
 
 use alluvium_engine::bind::{Context, LoadedRelations};
 use alluvium_engine::rules::{Assignments, Target};

@@ -1,4 +1,5 @@
-//! From joined rows to changes: first the clause that each row falls under, then its values.
+//! Turns the joined rows of a `MERGE` into row changes. One projection picks the clause that
+//! applies to each row, and a second computes the row's new values from that clause.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -18,9 +19,11 @@ use itertools::Itertools;
 use super::source::FROM_SOURCE;
 use super::{Clause, ClauseAction, Merge};
 
-/// The position of a row's clause among all clauses; null for a row that is dropped.
+/// The column with the index of a row's clause in `Merge::clauses`. It is null for an unmatched row
+/// that no clause applies to, which is filtered out.
 const CLAUSE: &str = "__alluvium_clause";
-/// A match that no clause acts on. It is kept, since a second match of that row is an error.
+/// The clause index of a matched row that no clause applies to. The row is not filtered out, so
+/// that the sink can still detect a target row that matches several source rows.
 const NO_CLAUSE: i32 = -1;
 
 impl Merge {
@@ -76,6 +79,7 @@ impl Merge {
             .collect()
     }
 
+    /// The expression for the `CLAUSE` column.
     fn clause(&self) -> Expr {
         let dropped = || lit(ScalarValue::Int32(None));
         let inserts_at = self.matched.len();
@@ -110,8 +114,11 @@ impl Merge {
         case(changes.collect(), lit(RowChange::Keep as u8))
     }
 
-    /// The new value of a column. Where the change ignores it, any value will do, but none that
-    /// could fail may be computed for a row of another clause.
+    /// The new value of `column`, as a `CASE` over the row's clause.
+    ///
+    /// Where the sink ignores the value, as for a deleted row, any value will do, so the `CASE` is
+    /// dropped when that is safe. An expression that can fail, such as `a / b`, must still run only
+    /// on the rows of its own clause.
     fn value(
         &self,
         column: usize,
@@ -150,7 +157,8 @@ impl Merge {
     }
 }
 
-/// Whether there are clauses, and a row may meet the condition of none.
+/// Whether a row can fall through all of `clauses`: there is at least one, and each has a
+/// condition.
 fn may_skip(clauses: &[Clause]) -> bool {
     !clauses.is_empty() && clauses.iter().all(|clause| clause.condition.is_some())
 }
@@ -159,7 +167,8 @@ fn is_clause(position: usize) -> Expr {
     ident(CLAUSE).eq(lit(position as i32))
 }
 
-/// The position of the first of `clauses` whose condition holds; they begin at `start`.
+/// An expression for the index of the first of `clauses` whose condition holds, counting from
+/// `start`. It gives `otherwise` if none holds.
 fn first_true(clauses: &[Clause], start: usize, otherwise: Expr) -> Expr {
     let mut branches = Vec::new();
     for (position, clause) in (start as i32..).zip(clauses) {

@@ -1,4 +1,7 @@
-//! Which parts of its source a `MERGE` evolves the table by: those that it assigns by their names.
+//! Schema evolution for `MERGE`: which source columns and nested fields the target may gain.
+//!
+//! `UPDATE SET *` and `INSERT *` bring all of them. An explicit assignment brings only the source
+//! field that has the same name as the assignment's target.
 
 use alluvium_engine::rules::{Incoming, Target};
 use alluvium_engine::table::column_index;
@@ -40,7 +43,8 @@ pub(super) fn incoming_columns(sql: &Merge, target: &Target, source: &DFSchema) 
     fields.into_iter().map(incoming).collect()
 }
 
-/// The column at the start of `path`, with only the fields that lie on it.
+/// The column that `path` starts with, pruned to that path. For `a.b` and a column
+/// `a STRUCT<b INT, c INT>`, this is `a STRUCT<b INT>`.
 fn along(fields: &Fields, path: &[String]) -> Option<Field> {
     let (name, rest) = path.split_first()?;
     let field = fields

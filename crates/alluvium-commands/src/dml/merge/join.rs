@@ -1,4 +1,5 @@
-//! The join of source and target. It keeps only the unmatched rows that a clause acts on.
+//! The join of a `MERGE`'s source and target. The join type keeps a side's unmatched rows only if a
+//! clause acts on them.
 
 use std::sync::Arc;
 
@@ -13,12 +14,15 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use super::Merge;
 use super::source::Measured;
 
-/// A join by sorting takes one partition for so much of the memory pool.
+/// A sort-merge join gets at most one partition for each this many bytes of the memory pool.
 const PARTITION_BYTES: usize = 128 << 20;
 const BATCHES_PER_PARTITION: usize = 128;
 
-/// A source becomes one hash table that all cores probe. A hash join cannot spill, so a large
-/// source is joined by sorting.
+/// The session state in which to plan the join.
+///
+/// Normally the source is the build side of a hash join: one hash table that all cores probe. A
+/// hash join cannot spill, so a large source gets a sort-merge join instead, with its partition
+/// count and batch size scaled to the memory limit.
 pub(super) fn state_for(source: &Measured, state: &SessionState) -> SessionState {
     let limit = state.runtime_env().memory_pool.memory_limit();
     let mut state = state.clone();
@@ -28,12 +32,12 @@ pub(super) fn state_for(source: &Measured, state: &SessionState) -> SessionState
     options.optimizer.join_reordering = false;
     if let (true, MemoryLimit::Finite(limit)) = (source.is_large, limit) {
         let execution = &mut options.execution;
-        // With one partition DataFusion plans a hash join whatever is preferred.
+        // At least two: with one partition, DataFusion ignores `prefer_hash_join = false`.
         execution.target_partitions = execution
             .target_partitions
             .min(limit / PARTITION_BYTES)
             .max(2);
-        // Each sort needs room for a few batches, and sets its reserve aside for good.
+        // Each sort needs memory for a few batches, and holds its spill reservation throughout.
         let batch_bytes = limit / execution.target_partitions / BATCHES_PER_PARTITION;
         let rows = (batch_bytes / source.row_bytes.max(1)).max(16);
         execution.sort_spill_reservation_bytes =
@@ -47,8 +51,11 @@ pub(super) fn state_for(source: &Measured, state: &SessionState) -> SessionState
 }
 
 impl Merge {
-    /// With `narrows`, the target is first cut down to the rows that have a match. Workers that
-    /// keep unmatched source rows must shuffle both sides, and a semi join needs no shuffle.
+    /// Joins `source` to the target's rows in `files` that pass the filter `keys`.
+    ///
+    /// With `narrows`, a semi join first reduces the target to the rows that have a match. This is
+    /// for distributed plans: a join that keeps unmatched source rows must shuffle both sides,
+    /// whereas the semi join needs no shuffle and leaves fewer rows to move.
     pub(super) fn join(
         &self,
         source: LogicalPlan,

@@ -1,5 +1,9 @@
-//! A filter on the target from the source's keys. It is true for every row that can match, and
-//! lets the scan skip partitions, files, row groups and pages.
+//! Derives a filter on the target from the source's join keys, so that the target scan can skip
+//! partitions, files, row groups and pages.
+//!
+//! For `ON t.id = s.id`, the filter is `t.id IN (3, 7)` if the source has few distinct ids, and
+//! otherwise one or more ranges such as `t.id >= 3 AND t.id <= 9000`. It may pass rows that do not
+//! match, but never rejects one that does.
 
 use alluvium_spark::{has_subquery, unfenced};
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
@@ -15,14 +19,14 @@ use datafusion::physical_expr::PhysicalExprRef;
 
 use super::Merge;
 
-/// Up to this many distinct keys are listed one by one.
+/// Up to this many distinct keys become an `IN` list; more become ranges.
 const MAX_LISTED_KEYS: usize = 1024;
-/// The keys of a larger source are not sorted: only the least and the greatest are kept.
+/// For a source with more rows than this, only the minimum and maximum of each key are kept.
 const MAX_SORTED_ROWS: usize = 1 << 20;
-/// A range ends where the next key lies more than this share of the whole span away.
+/// A new range starts at a gap between keys that is wider than this fraction of `max - min`.
 const GAP_SHARE: f64 = 1.0 / 16.0;
 
-/// A term of ON that equates a column of the target with an expression on the source.
+/// A conjunct of `ON` that equates a target column with an expression over the source.
 struct Key<'a> {
     column: Expr,
     data_type: DataType,
@@ -31,7 +35,8 @@ struct Key<'a> {
 }
 
 impl Merge {
-    /// `source` is the schema of the batches to come, under the names that ON uses.
+    /// Starts an empty `KeyFilter`. `source` is the schema of the batches that will be added to it,
+    /// with the column names that `ON` uses.
     pub(super) fn key_filter(
         &self,
         source: &DFSchema,
@@ -80,7 +85,7 @@ impl Merge {
     }
 }
 
-/// The target column that `expr` is, maybe under a cast that changes no value.
+/// If `expr` is a target column, bare or under a value-preserving cast: that column and its type.
 fn key_column<'a>(expr: &'a Expr, target: &DFSchema) -> Option<(&'a Expr, DataType)> {
     let column = match expr {
         Expr::Cast(cast) => cast.expr.as_ref(),
@@ -94,13 +99,14 @@ fn key_column<'a>(expr: &'a Expr, target: &DFSchema) -> Option<(&'a Expr, DataTy
     keeps_values.then(|| (column, data_type.clone()))
 }
 
-/// Whether values of the two types convert without change and then sort as they compare.
+/// Whether a cast between the two types preserves values and their order, so that a key of one type
+/// can bound a column of the other.
 fn compares_alike(a: &DataType, b: &DataType) -> bool {
     let is_exact = a.is_decimal() || matches!(a, DataType::Date32 | DataType::Timestamp(..));
     (a.is_integer() && b.is_integer()) || (a.is_string() && b.is_string()) || (is_exact && a == b)
 }
 
-/// Takes the source's rows, and keeps no more of their keys than the filter needs.
+/// Accumulates the source's join keys batch by batch, and then builds the filter on the target.
 pub(super) struct KeyFilter<'a> {
     /// `None` if no row of the target may be skipped.
     keys: Option<Vec<Seen<'a>>>,
@@ -118,7 +124,7 @@ impl KeyFilter<'_> {
         (self.keys.iter_mut().flatten()).try_for_each(|key| key.add(batch, keeps_all))
     }
 
-    /// The filter for a source of so many `rows`.
+    /// Builds the filter. `rows` is the source's row count; an empty source matches nothing.
     pub fn finish(self, rows: usize) -> Result<Option<Expr>> {
         let Some(keys) = self.keys else {
             return Ok(None);
@@ -131,7 +137,7 @@ impl KeyFilter<'_> {
     }
 }
 
-/// The values that the source has had for a key so far.
+/// The source values of one key that have been seen so far.
 struct Seen<'a> {
     key: Key<'a>,
     evaluator: PhysicalExprRef,
@@ -189,7 +195,8 @@ fn extremes(keys: ArrayRef) -> Result<ArrayRef> {
     ScalarValue::iter_to_array([least.evaluate()?, greatest.evaluate()?])
 }
 
-/// Terms of which one is true for each key. Unless `complete`, keys may lie between the given.
+/// Predicates on `column` whose disjunction is true for every key in `sorted`. If `complete` is
+/// false, `sorted` is not the full set of keys, so one range spans it from first to last.
 fn covering_terms(column: &Expr, sorted: &ArrayRef, complete: bool) -> Result<Vec<Expr>> {
     if sorted.is_empty() {
         return Ok(Vec::new());
@@ -216,7 +223,8 @@ fn covering_terms(column: &Expr, sorted: &ArrayRef, complete: bool) -> Result<Ve
     starts.iter().zip(ends).map(range).collect()
 }
 
-/// Where runs of neighbouring keys begin. Keys that have no distance form one run.
+/// Splits `sorted` at wide gaps, and returns the index at which each run starts. Strings have no
+/// numeric distance, so they form one run.
 fn cluster_starts(sorted: &ArrayRef) -> Vec<usize> {
     let mut starts = vec![0];
     let positions = match sorted.data_type() {

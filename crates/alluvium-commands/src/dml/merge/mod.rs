@@ -1,10 +1,12 @@
 //! `MERGE`, in three phases:
 //!
-//! 1. The source is computed once, into a spool. That fixes a nondeterministic source and tells
-//!    its size and its keys. Workers read a deterministic one again instead ([`source`]).
-//! 2. The keys choose the target's files ([`keys`]).
-//! 3. Source and target are joined on the columns that the clauses need ([`join`]), and each
-//!    joined row becomes a change to one row address, or an insert ([`changes`]).
+//! 1. The source is run once into a spool, a buffer that can spill to disk. This freezes the rows
+//!    of a nondeterministic source, and gives its size and its join keys. On a cluster, a
+//!    deterministic source is not buffered; the workers read it again (`source.rs`).
+//! 2. The join keys become a filter that prunes the target's files (`keys.rs`).
+//! 3. Source and target are joined on just the columns that the clauses need (`join.rs`). Each
+//!    joined row becomes an insert, or an update or delete of the target row at a given file and
+//!    row index (`changes.rs`).
 
 mod bind;
 mod changes;
@@ -45,6 +47,7 @@ pub struct Merge {
     pub not_matched_by_source: Vec<Clause>,
 }
 
+/// One `WHEN ... THEN` clause.
 pub struct Clause {
     pub condition: Option<Condition>,
     pub action: ClauseAction,
@@ -101,7 +104,8 @@ impl Merge {
         self.matched.is_empty() && self.not_matched_by_source.is_empty()
     }
 
-    /// `NOT MATCHED BY SOURCE` acts on the rows that ON rules out, so all of them are read.
+    /// Whether target rows without a match can be left unread. Not with
+    /// `WHEN NOT MATCHED BY SOURCE`, which acts on exactly those rows.
     fn can_skip_target_rows(&self) -> bool {
         self.not_matched_by_source.is_empty()
     }
@@ -112,7 +116,8 @@ impl Merge {
         self.target.candidates(condition.as_ref(), state).await
     }
 
-    /// Of the target's rows, only those that a source row matches bear on the outcome.
+    /// What the commit has read, for conflict detection. Where possible this is narrowed to the
+    /// target rows that join with a source row, since no others affect the result.
     fn read_set(
         &self,
         candidates: &Candidates,
@@ -207,7 +212,8 @@ impl Command for Merge {
         schema_of(DataType::Int64, &names)
     }
 
-    /// Without running the source its keys are unknown, so this reads more than a run would.
+    /// `EXPLAIN` does not run the source, so this plan lacks the key filter and may scan more files
+    /// than a real run.
     fn preview<'a>(&'a self, state: &'a SessionState) -> Work<'a, Option<LogicalPlan>> {
         Box::pin(async move {
             let source = Source::new(self)?;

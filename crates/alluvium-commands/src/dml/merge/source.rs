@@ -1,4 +1,5 @@
-//! The source: which of its columns are needed, how large it is, and where the join finds it.
+//! The source of a `MERGE`: prunes it to the columns in use, runs it to learn its size and join
+//! keys, and provides the plan from which the join reads it.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -17,29 +18,31 @@ use futures::TryStreamExt;
 
 use super::Merge;
 
-/// True in every source row, so null where an outer join found none.
+/// A marker column that is true in every source row. After an outer join, null means that the
+/// target row has no match.
 pub(super) const FROM_SOURCE: &str = "__alluvium_from_source";
 
-/// The rows that tell the width of a source that is not kept.
+/// How many rows are sampled to estimate the row width of a source that is not spooled.
 const SAMPLE_ROWS: usize = 8192;
-/// Each worker may have to hold the whole of a source that is joined by hash.
+/// The largest source that workers join by hash, since each may have to hold the whole build side.
 const MAX_HASHED_BYTES: usize = 1 << 30;
 
 /// A source that has been run once.
 pub(super) struct Measured {
     /// Gives the same rows again, under the names that the clauses use.
     pub plan: LogicalPlan,
-    /// True for every row of the target that can match.
+    /// A filter that is true for every target row that can match.
     pub keys: Option<Expr>,
     pub rows: usize,
     pub row_bytes: usize,
-    /// Too large for a hash table.
+    /// Whether the source is too large to be the build side of a hash join.
     pub is_large: bool,
 }
 
 /// The source, cut down to the columns that the statement uses.
 pub(super) struct Source {
-    /// Has plain, distinct column names, as a spool needs.
+    /// Its columns are renamed `source_0`, `source_1` and so on, because a spool needs unique,
+    /// unqualified names.
     pub rows: LogicalPlan,
     names: Vec<Column>,
 }
@@ -63,7 +66,7 @@ impl Source {
         Ok(Self { rows, names })
     }
 
-    /// Gives `rows` back the names under which the clauses know its columns.
+    /// Renames the columns of `rows` back to the qualified names that the clauses refer to.
     pub fn named(&self, rows: LogicalPlan) -> Result<LogicalPlan> {
         let columns = rows.schema().columns().into_iter().zip(&self.names);
         let named = columns.map(|(column, name)| {
@@ -72,7 +75,7 @@ impl Source {
         LogicalPlanBuilder::from(rows).project(named)?.build()
     }
 
-    /// Runs the source, and keeps its rows unless workers can compute them again.
+    /// Runs the source and spools its rows, unless there are workers and they can safely rerun it.
     pub async fn measure(&self, merge: &Merge, driver: &Driver) -> Result<Measured> {
         if Workers::of(&driver.state).is_some() && can_run_twice(&self.rows)? {
             return self.measure_by_keys(merge, driver).await;
@@ -96,7 +99,8 @@ impl Source {
         })
     }
 
-    /// Brings only the columns of ON to this process, and keeps no row.
+    /// Measures the source without spooling it. Only the columns in `ON` are streamed to this
+    /// process, and the row width is estimated from a sample.
     async fn measure_by_keys(&self, merge: &Merge, driver: &Driver) -> Result<Measured> {
         let (plan, used) = (
             self.named(self.rows.clone())?,
@@ -132,8 +136,11 @@ impl Source {
     }
 }
 
-/// Whether each run gives the same rows. Limits, aggregates and windows may depend on the order
-/// in which rows arrive. A join would be planned under the options that are meant for ON.
+/// Whether `plan` can be run again as part of the join, and give the same rows.
+///
+/// Limits, aggregates and windows are excluded because they may depend on the order in which rows
+/// arrive. Joins are excluded because they would be planned under the options that
+/// `join::state_for` chose for the merge's own join.
 fn can_run_twice(plan: &LogicalPlan) -> Result<bool> {
     let may_differ = |node: &LogicalPlan| {
         let is_fixed = match node {
