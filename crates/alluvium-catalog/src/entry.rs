@@ -12,7 +12,7 @@ use crate::format::Text;
 /// A table or a view.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Entry {
-    /// Lasts as long as the entry, whatever its name.
+    /// Stays the same when the entry is renamed.
     pub id: Uuid,
     pub name: QualifiedName,
     pub content: Content,
@@ -39,11 +39,12 @@ impl Content {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Folder {
     pub location: Url,
-    /// Whether the files are the warehouse's own, and go when the table is purged.
+    /// Whether the warehouse owns the files, and deletes them when the table is purged.
     pub managed: bool,
 }
 
-/// What a Delta table would keep in its own log.
+/// The comment and properties of a namespace, view or file table. A Delta table keeps these in its
+/// own log instead.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Notes {
@@ -51,13 +52,13 @@ pub struct Notes {
     pub properties: BTreeMap<String, String>,
 }
 
-/// A table of plain files.
+/// A table of plain files, such as CSV or Parquet, without a Delta log.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct FileTable {
     pub format: String,
     pub options: Vec<(String, String)>,
-    /// In Delta's JSON form.
+    /// The schema, in the JSON form of Delta's `schemaString`.
     pub schema: String,
     pub partition_columns: Vec<String>,
     pub notes: Notes,
@@ -67,12 +68,13 @@ pub struct FileTable {
 #[serde(deny_unknown_fields)]
 pub struct View {
     pub sql: String,
-    /// Where the query's short names are looked for.
+    /// With `schema`, the namespace in which the query's unqualified names are resolved.
     pub catalog: String,
     pub schema: String,
-    /// The zone in which the query's times are meant.
+    /// The time zone in which the query is evaluated.
     pub time_zone: String,
-    /// The URL of the folder in which the query's relative paths start, if it has any. Format 2.
+    /// The URL against which the query's relative paths are resolved, if it has any. Requires
+    /// catalog format 2.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub folder: Option<String>,
     pub columns: Vec<ViewColumn>,
@@ -83,14 +85,15 @@ pub struct View {
 #[serde(deny_unknown_fields)]
 pub struct ViewColumn {
     pub name: String,
-    /// Its name in the query's result.
+    /// The column's name in the query's result.
     pub source: String,
-    /// As SQL spells it, when the view was made.
+    /// The column's SQL type when the view was created.
     pub data_type: String,
     pub comment: Option<String>,
 }
 
-/// Says that one table may read data files in the folders of others, as a shallow clone does.
+/// Records that the table at `borrower`, a shallow clone, may read data files in the folder
+/// `lender`, so that VACUUM and DROP TABLE keep those files.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Loan {
@@ -100,11 +103,11 @@ pub struct Loan {
     pub borrower: Url,
     #[serde(with = "Text")]
     pub lender: Url,
-    /// Set until the borrower's own log names the files.
+    /// Set while the clone is being created, until its own log references the files.
     pub pin: Option<Pin>,
 }
 
-/// The version whose files a borrower is about to take over.
+/// The version of the source table that is being cloned, whose files must be kept meanwhile.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Pin {

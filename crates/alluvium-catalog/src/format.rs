@@ -1,7 +1,8 @@
-//! The bytes of a log entry or checkpoint: a header line, then one record a line.
+//! The file format of the catalog's log entries and checkpoints: a header line, then one JSON
+//! record per line.
 //!
-//! Every later version must read what is written here. A new kind of record, or a new field,
-//! takes a higher format number in the files that use it.
+//! Every later release must be able to read what is written here. A new kind of record or a new
+//! field needs a higher format number, but only in the files that use it.
 
 use std::fmt::Display;
 use std::str::FromStr;
@@ -13,14 +14,15 @@ use uuid::Uuid;
 
 use crate::{FileTable, Loan, Namespace, Notes, QualifiedName, View, errors};
 
-/// The highest format that this version reads.
+/// The highest format that this release reads.
 pub(crate) const FORMAT: u64 = 2;
 
-/// A place in one particular log.
+/// Identifies one entry of one catalog's log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Position {
     pub number: u64,
-    /// Random, so it tells this entry from any other that had or sought the same number.
+    /// Random, to distinguish this entry from a rival writer's, or another log's, of the same
+    /// number.
     pub id: Uuid,
 }
 
@@ -74,7 +76,7 @@ impl Record {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Table {
-    /// Lasts as long as the table, whatever its name.
+    /// Stays the same when the table is renamed.
     #[serde(with = "Text")]
     pub id: Uuid,
     pub catalog: String,
@@ -90,7 +92,7 @@ pub(crate) struct Table {
     pub created_ms: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dropped_ms: Option<u64>,
-    /// It cannot come back, and some of its files may be gone.
+    /// Whether the table can no longer be undropped. Some of its files may already be deleted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub purged: bool,
 }
@@ -104,12 +106,13 @@ impl Table {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Location {
-    /// The warehouse's folder that is named by the table's id.
+    /// The folder `tables/<id>/` of the warehouse.
     Managed,
     External(#[serde(with = "Text")] Url),
 }
 
-/// All that every format promises about its first line.
+/// The part of the header that all formats share, so that a newer format is not mistaken for
+/// damage.
 #[derive(Deserialize)]
 struct AnyHeader {
     format: u64,
@@ -158,7 +161,7 @@ impl File {
         Self::decode_text(text, number).map_err(damaged)
     }
 
-    /// Fails with what is wrong with the file.
+    /// The error describes the damage, without naming the file.
     fn decode_text(text: &str, number: u64) -> Result<Self, String> {
         let mut lines = text.lines();
         let header: Header = serde_json::from_str(lines.next().unwrap_or_default())
@@ -195,7 +198,7 @@ fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("strings and numbers always serialise")
 }
 
-/// Stores a value as its text.
+/// For `#[serde(with = "Text")]`: stores a value as a string, by `Display` and `FromStr`.
 pub(crate) struct Text;
 
 impl Text {

@@ -1,5 +1,5 @@
-//! What a catalog must do, and what it may do besides. Each call sees what other processes have
-//! written before it.
+//! The traits that a catalog implements. [`Namespaces`] and [`Tables`] are required, while
+//! [`Undropping`] and [`Loans`] are optional. A call sees what other processes committed before it.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -14,15 +14,16 @@ use crate::{Content, Entry, Folder, Loan, Move, Namespace, Notes, Pin, Qualified
 /// Schemas, tables and views by name.
 #[async_trait]
 pub trait Catalog: Namespaces + Tables {
-    /// Whether anything was ever written to it.
+    /// Whether anything was ever written to the catalog.
     async fn exists(&self) -> Result<bool>;
 
-    /// `None` if it deletes the files of dropped tables itself, and cannot bring them back.
+    /// Support for UNDROP. `None` if the catalog deletes the files of dropped tables itself.
     fn undropping(self: Arc<Self>) -> Option<Arc<dyn Undropping>> {
         None
     }
 
-    /// `None` if it does not record shallow clones. Their notes in the source's folder then serve alone.
+    /// Support for tracking shallow clones. With `None`, the only record of a clone is the note
+    /// that it leaves in its source's folder.
     fn lending(self: Arc<Self>) -> Option<Arc<dyn Loans>> {
         None
     }
@@ -61,16 +62,19 @@ pub trait Tables: Debug + Send + Sync {
     /// The folder that holds the managed tables.
     fn managed_root(&self) -> &Url;
 
-    /// A folder that no table has had, to be filled and then given to [`Self::create`].
+    /// Picks an unused folder for a managed table. The caller writes the table there, and then
+    /// passes the folder to [`Self::create`].
     fn new_managed_folder(&self) -> Folder;
 
-    /// Refuses a name that no new table can have, before any file is written for it.
+    /// Fails if `name` is empty or taken, or its schema does not exist. Lets a statement fail
+    /// before it writes any file.
     async fn check_free(&self, name: &QualifiedName) -> Result<()>;
 
     /// Of several processes that create one name, all but one get `TABLE_OR_VIEW_ALREADY_EXISTS`.
     async fn create(&self, name: &QualifiedName, content: &Content, now_ms: u64) -> Result<()>;
 
-    /// Changes the content of the entry `name`, as it is at that moment.
+    /// Atomically applies `change` to the current content of the entry `name`. `change` may run
+    /// again if another writer commits first.
     async fn update(
         &self,
         name: &QualifiedName,
@@ -79,11 +83,12 @@ pub trait Tables: Debug + Send + Sync {
 
     async fn rename(&self, from: &QualifiedName, to: &QualifiedName) -> Result<()>;
 
-    /// Drops the entry, unless another writer was first. A view is forgotten at once.
+    /// Drops the entry, and returns `false` if another writer dropped it first. With `purge`, a
+    /// table cannot be undropped. A view never can.
     async fn drop_entry(&self, id: Uuid, purge: bool, now_ms: u64) -> Result<bool>;
 }
 
-/// Keeps dropped tables for a while, and then hands them out to be deleted.
+/// Keeps dropped tables restorable for a while, and then reports them for deletion.
 #[async_trait]
 pub trait Undropping: Tables {
     /// The tables that can be brought back, the last dropped first.
@@ -96,35 +101,36 @@ pub trait Undropping: Tables {
         now_ms: u64,
     ) -> Result<bool>;
 
-    /// Purges the tables whose time is up, and returns all purged ones. The caller deletes their
-    /// files, and then calls [`Self::forget`].
+    /// Marks the tables whose undrop period has ended as purged, and returns all purged tables. The
+    /// caller deletes their files, and then calls [`Self::forget`].
     async fn purged(&self, now_ms: u64) -> Result<Vec<Entry>>;
 
-    /// The tables that can no longer come back. Unlike [`Self::purged`], this changes nothing.
+    /// The tables that [`Self::purged`] would return, without changing the catalog.
     async fn purged_now(&self, now_ms: u64) -> Result<Vec<Entry>>;
 
     /// Removes a purged table, and its loans unless another table has the same folder.
     async fn forget(&self, entry: &Entry) -> Result<()>;
 }
 
-/// Records which shallow clones read the files of which tables. A loan outlasts the drop of its
-/// lender, so this needs [`Undropping`].
+/// Records which shallow clones (borrowers) read the files of which tables (lenders). A dropped
+/// lender's files must be kept while they are borrowed, so this requires [`Undropping`].
 #[async_trait]
 pub trait Loans: Undropping {
-    /// The loans, with the folders of managed tables where they are now.
+    /// All loans, with the folders of managed tables translated to their current URLs.
     async fn loans(&self) -> Result<Vec<Loan>>;
 
-    /// Where a folder that was recorded as `folder` is now.
+    /// The current URL of a folder that was recorded as `folder`, in case the warehouse has moved.
     async fn present_location(&self, folder: &Url) -> Result<Url>;
 
     /// The lenders that have moved together with their clones, as of the last read of the catalog.
-    /// `None` if it knows of no loan, as after a read that failed.
+    /// This does no I/O. `None` if no loan is cached, as after a failed read.
     async fn moves(&self) -> Option<Vec<Move>>;
 
     /// Records that `borrower` is about to read the pinned version's files, which lie in the
     /// folders `lenders`.
     async fn borrow(&self, borrower: &Url, lenders: &[Url], pin: &Pin) -> Result<Vec<Loan>>;
 
-    /// Takes the pins off `loans`. Those that are not `kept`, or that repeat another, go.
+    /// Ends the pins of `loans` once the clone has been committed (`kept`) or has failed. Loans
+    /// that are not kept, or that duplicate a settled loan, are removed.
     async fn settle(&self, loans: &[Loan], kept: bool) -> Result<()>;
 }

@@ -1,7 +1,7 @@
-//! Schemas, tables and views by name, kept in the warehouse.
+//! The catalog of a warehouse: its schemas, tables and views, by name.
 //!
-//! This crate is internal to Alluvium and has no stable API. Its files do last:
-//! `docs/catalog.md` specifies them.
+//! This crate is internal to Alluvium and has no stable API. Its file format is stable, and is
+//! specified in `docs/catalog.md`.
 //!
 //! [`LogCatalog`] is a log whose entries are written by put-if-absent and never change, so any
 //! number of processes can share it on any store without a lock.

@@ -1,8 +1,9 @@
-//! Reads and appends to the log in the store.
+//! Reads and appends to the catalog's log in the object store.
 //!
-//! Entries are never deleted: a writer with an old view could otherwise take a freed number,
-//! and commit where nobody reads. So the log is never listed whole, and checkpoints, which are
-//! only a shortcut, live in a small folder of their own.
+//! Entries are never deleted. Otherwise a writer with stale state could reuse a freed number, and
+//! commit an entry that no reader sees. The log therefore only grows, and is never listed whole:
+//! entries are grouped into segment folders, and checkpoints, which only speed up reading, have a
+//! small folder of their own.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -19,17 +20,17 @@ use crate::state::State;
 
 const FOLDER: &str = "_catalog";
 const EXTENSION: &str = ".jsonl";
-/// Part of the format.
+/// Determines the path of each entry, so changing it would break existing catalogs.
 const ENTRIES_PER_SEGMENT: u64 = 100;
 const CHECKPOINT_INTERVAL: u64 = 20;
-/// The older one serves readers that listed before the newer one appeared.
+/// The older checkpoint is kept for readers that listed the folder before the newer one appeared.
 const CHECKPOINTS_KEPT: usize = 2;
 
 #[derive(Debug)]
 pub(crate) struct Log {
     store: Arc<dyn ObjectStore>,
     root: Path,
-    /// For messages; the root of the store.
+    /// The store's scheme and host, for error messages. Empty for the local disk.
     origin: String,
 }
 
@@ -64,7 +65,7 @@ impl Log {
         let mut state = self.replay(self.newest_checkpoint().await?).await?;
         let last = self.last_entry_near(state.next_number()).await?;
         if last >= state.next_number() {
-            // Either writers were quicker than the listing, or there is a gap.
+            // Either entries were appended after the replay, or the log has a gap.
             state = self.replay(state).await?;
             if last >= state.next_number() {
                 return Err(self.damaged(&self.entry_path(state.next_number()), "it is missing"));
@@ -99,7 +100,8 @@ impl Log {
         Ok((state, won))
     }
 
-    /// The entry that is there after a put failed, which may have lost only its answer.
+    /// After a failed put, reads the entry that is at `path`. It may be another writer's, or ours
+    /// if only the response was lost.
     async fn settle(&self, path: &Path, number: u64, failure: Error) -> Result<File> {
         let Some(source) = failure.cause::<object_store::Error>() else {
             return Err(failure);
@@ -113,7 +115,8 @@ impl Log {
         );
         match self.read(path, number).await {
             Ok(Some(entry)) => Ok(entry),
-            // Only on a local disk, which has no origin, can the request not still arrive.
+            // Otherwise a delayed request could still create the entry. That cannot happen if the
+            // store refused it, or on the local disk.
             Ok(None) if is_refusal || self.origin.is_empty() => Err(failure),
             Err(damage) if !damage.is(class::CATALOG_STORAGE_ERROR) => Err(damage),
             Ok(None) | Err(_) => Err(err!(
@@ -142,7 +145,7 @@ impl Log {
         }
     }
 
-    /// The newest checkpoint that is whole, or the empty state.
+    /// The state in the newest valid checkpoint, or the empty state if there is none.
     async fn newest_checkpoint(&self) -> Result<State> {
         for number in self
             .numbers_in(&self.checkpoint_folder())
@@ -185,7 +188,7 @@ impl Log {
         Ok(())
     }
 
-    /// The highest number in the segment of `number` and the next one, or 0.
+    /// The highest entry number in the segment of `number` and the next segment, or 0.
     async fn last_entry_near(&self, number: u64) -> Result<u64> {
         let next = self.segment(number.saturating_add(ENTRIES_PER_SEGMENT));
         let this = self.segment(number);
@@ -193,7 +196,8 @@ impl Log {
         Ok(this.into_iter().chain(next).max().unwrap_or(0))
     }
 
-    /// Ascending. Files with other names, such as a file manager's, are passed over.
+    /// The numbers of the files in `folder`, ascending. Other files, such as `.DS_Store`, are
+    /// ignored.
     async fn numbers_in(&self, folder: &Path) -> Result<Vec<u64>> {
         let files = self
             .store

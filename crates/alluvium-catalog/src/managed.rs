@@ -1,12 +1,13 @@
 //! The folders of managed tables.
 //!
-//! Such a folder is named by its table's id. So it is known again after the warehouse has moved, or
-//! under another spelling of the warehouse's URL.
+//! A managed table's folder is `<warehouse>/tables/<id>/`. The id identifies the table even after
+//! the warehouse has moved, or when it is reached by another URL.
 
 use url::Url;
 use uuid::Uuid;
 
-/// A folder that has moved with the warehouse, and that the log of `borrower` knows as `from`.
+/// A lender's folder that has moved with the warehouse. The log of the clone `borrower` still
+/// refers to it as `from`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Move {
     pub borrower: Url,
@@ -19,7 +20,7 @@ pub fn managed_table_id(folder: &Url) -> Option<Uuid> {
     split_managed(folder).map(|(_, id)| id)
 }
 
-/// The warehouse and the table's id in `warehouse/tables/id/`.
+/// Splits `<warehouse>/tables/<id>/` into the warehouse's URL and the table's id.
 pub(crate) fn split_managed(folder: &Url) -> Option<(&str, Uuid)> {
     let (above, id) = folder.as_str().strip_suffix('/')?.rsplit_once('/')?;
     Some((above.strip_suffix("/tables")?, id.parse().ok()?))

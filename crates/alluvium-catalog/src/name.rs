@@ -1,6 +1,7 @@
 //! Names of catalogs, schemas and tables.
 //!
-//! They are kept in lower case, since names ignore case. Any text is safe: names never reach a path.
+//! Names are case-insensitive, and are stored in lower case. They may hold any character, because
+//! they never become part of a file path.
 
 use std::fmt;
 
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub const DEFAULT_CATALOG: &str = "main";
 pub const DEFAULT_SCHEMA: &str = "default";
 
-/// A schema, or without one the catalog itself.
+/// The name of a schema, or of a catalog if `schema` is `None`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -98,7 +99,7 @@ fn write_parts<'a>(
     parts: impl Iterator<Item = &'a String>,
 ) -> fmt::Result {
     let parts = parts.map(|part| {
-        // `2024` and `1d` would be read as numbers.
+        // Quote a leading digit too: `2024` and `1d` would be parsed as numbers.
         if part.starts_with(|c: char| !c.is_ascii_digit())
             && part.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
         {

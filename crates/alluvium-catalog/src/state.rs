@@ -13,7 +13,7 @@ pub(crate) struct State {
     /// `None` before the first entry.
     position: Option<Position>,
     pub namespaces: BTreeMap<Namespace, Notes>,
-    /// Dropped ones too.
+    /// Includes dropped tables, which `names` does not.
     pub tables: BTreeMap<Uuid, Table>,
     names: BTreeMap<QualifiedName, Uuid>,
     pub loans: BTreeMap<Uuid, Loan>,
@@ -66,7 +66,7 @@ impl State {
             })
     }
 
-    /// Refuses a name that no new table can have.
+    /// Fails if `name` is empty or taken, or its schema does not exist.
     pub fn check_free(&self, name: &QualifiedName) -> Result<()> {
         if name.table.is_empty() {
             return Err(errors::empty_name());
@@ -78,7 +78,8 @@ impl State {
         }
     }
 
-    /// Takes the state by value, since a failure leaves it between two positions.
+    /// Applies a log entry or checkpoint. Consumes the state, since a failure leaves it
+    /// half-updated.
     pub fn apply(mut self, file: File) -> Result<Self, String> {
         for record in file.records {
             match record {

@@ -1,4 +1,6 @@
-//! The actions that commits and checkpoints are made of.
+//! The actions that commits and checkpoints are made of (PROTOCOL.md, "Actions").
+//!
+//! Deserialization ignores unknown fields, as PROTOCOL.md, "Protocol Evolution" requires.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -26,6 +28,8 @@ pub enum Action {
     CommitInfo(CommitInfo),
 }
 
+/// The versions and table features that a client needs to read or write the table (PROTOCOL.md,
+/// "Protocol Evolution").
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Protocol {
@@ -37,6 +41,7 @@ pub struct Protocol {
     pub writer_features: Option<Vec<String>>,
 }
 
+/// The table's id, schema, partition columns and properties (PROTOCOL.md, "Change Metadata").
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Metadata {
@@ -73,6 +78,8 @@ impl Default for Format {
     }
 }
 
+/// Adds a logical file: a data file, less the rows in its deletion vector (PROTOCOL.md,
+/// "Add File and Remove File").
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Add {
@@ -99,12 +106,12 @@ pub struct Add {
 }
 
 impl Add {
-    /// The rows in the data file, deleted ones included, if the statistics say.
+    /// The number of rows in the data file, deleted ones included, if the statistics record it.
     pub fn num_records(&self) -> Option<i64> {
         crate::stats::num_records(self.stats.as_deref()?)
     }
 
-    /// The rows that the deletion vector hides.
+    /// The number of rows that the deletion vector marks as deleted.
     pub fn deleted_rows(&self) -> i64 {
         self.deletion_vector
             .as_ref()
@@ -129,9 +136,12 @@ impl Add {
         }
     }
 
-    /// The same file with `vector` in place of its deletion vector, as a change of data.
+    /// The same data file with `vector` as its deletion vector, marked as a data change. Its
+    /// statistics get `tightBounds: false`, since the bounds may come from rows that are now
+    /// deleted.
     ///
-    /// The protocol demands `numRecords` of such a file: see [`Self::with_num_records`].
+    /// Such a file must have `numRecords` (PROTOCOL.md, "Writer Requirement for Deletion Vectors"):
+    /// see [`Self::with_num_records`].
     pub fn with_deletion_vector(&self, vector: DeletionVectorDescriptor) -> Self {
         Self {
             data_change: true,
@@ -159,12 +169,14 @@ impl Add {
         self.tags.as_ref()?.get(name)?.as_deref()
     }
 
-    /// What identifies the file in replay: its path and its deletion vector.
+    /// The file's primary key in log replay: its path and the id of its deletion vector.
     pub fn key(&self) -> Cow<'_, str> {
         file_key(&self.path, self.deletion_vector.as_ref())
     }
 }
 
+/// Removes a logical file, and stays in the snapshot as a tombstone until it expires (PROTOCOL.md,
+/// "Add File and Remove File").
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Remove {
@@ -191,7 +203,7 @@ pub struct Remove {
 }
 
 impl Remove {
-    /// The file as it was, as far as this action tells.
+    /// Rebuilds the `add` action of the removed file. Fields that the `remove` lacks get defaults.
     pub fn into_add(self) -> Add {
         Add {
             path: self.path,
@@ -210,7 +222,8 @@ impl Remove {
     }
 }
 
-/// What identifies a logical file in replay: its path and its deletion vector.
+/// The primary key of a logical file, `(path, deletionVector.uniqueId)` (PROTOCOL.md,
+/// "Action Reconciliation"). The path is normalized, as writers escape it differently.
 pub(crate) fn file_key<'a>(
     path: &'a str,
     vector: Option<&DeletionVectorDescriptor>,
@@ -222,7 +235,7 @@ pub(crate) fn file_key<'a>(
     }
 }
 
-/// A file of change data.
+/// Adds a change data file (PROTOCOL.md, "Add CDC File").
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Cdc {
@@ -236,7 +249,8 @@ pub struct Cdc {
     pub tags: Option<Tags>,
 }
 
-/// How far an application has written, for idempotent writes.
+/// The progress that an application has committed, which lets it make its writes idempotent
+/// (PROTOCOL.md, "Transaction Identifiers").
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Txn {
@@ -246,6 +260,8 @@ pub struct Txn {
     pub last_updated: Option<i64>,
 }
 
+/// The configuration of a named domain, such as `delta.clustering` (PROTOCOL.md,
+/// "Domain Metadata").
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DomainMetadata {
     pub domain: String,
@@ -255,7 +271,9 @@ pub struct DomainMetadata {
     pub removed: bool,
 }
 
-/// Provenance of a commit. It may be any JSON, so a member of an unexpected type reads as absent.
+/// Which operation made a commit, and who ran it (PROTOCOL.md, "Commit Provenance Information").
+///
+/// The protocol allows any JSON here, so a field of an unexpected type is never an error.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", from = "Value")]
 pub struct CommitInfo {
@@ -269,7 +287,7 @@ pub struct CommitInfo {
     pub user_name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operation: Option<String>,
-    /// Values that are not strings are kept as their JSON text, here and in the metrics.
+    /// Values that are not strings are kept as their JSON text, as in `operation_metrics`.
     pub operation_parameters: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub read_version: Option<i64>,

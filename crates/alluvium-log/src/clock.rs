@@ -9,7 +9,7 @@ pub trait Clock: Debug + Send + Sync {
     /// Milliseconds since the Unix epoch.
     fn now_millis(&self) -> i64;
 
-    /// A random part of `longest`, so that writers who collided do not wake together.
+    /// A random duration up to `longest`, so that writers that collided do not retry together.
     fn jitter(&self, longest: Duration) -> Duration {
         longest * u32::from(Uuid::new_v4().as_bytes()[0]) / 255
     }

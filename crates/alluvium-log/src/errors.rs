@@ -186,10 +186,10 @@ pub(crate) fn history_too_short(location: impl Display, earliest: i64) -> Error 
     )
 }
 
-/// The failure of a decoder, before it is known which file to blame.
+/// A decoding error, which the caller wraps with the name of the damaged file.
 pub(crate) type Cause = Box<dyn StdError + Send + Sync>;
 
-/// Whether the store has no file of the name that was asked for.
+/// Whether `error` is the object store's `NotFound`.
 pub fn is_absent(error: &Error) -> bool {
     error.is(class::STORAGE_ERROR)
         && matches!(error.cause(), Some(object_store::Error::NotFound { .. }))

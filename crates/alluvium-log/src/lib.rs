@@ -1,6 +1,11 @@
 //! The Delta Lake protocol: actions, schemas, snapshots, checkpoints, deletion vectors and commits.
 //!
-//! This crate is internal to Alluvium and has no stable API. It knows nothing of DataFusion.
+//! Start at [`DeltaLog`], which loads a [`Snapshot`] of one table. A snapshot has a
+//! [`TableDescriptor`] (protocol, schema and properties) and streams its files as [`FileBatch`]es.
+//! A [`Transaction`] commits the next version. Comments cite PROTOCOL.md, the specification in the
+//! `delta-io/delta` repository, by section title.
+//!
+//! This crate is internal to Alluvium and has no stable API. It does not depend on DataFusion.
 
 mod actions;
 mod checkpoint;

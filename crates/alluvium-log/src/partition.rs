@@ -1,4 +1,5 @@
-//! Partition values: their text in the log, and the folders named after them.
+//! Partition values: their text in the log (PROTOCOL.md, "Partition Value Serialization"), and the
+//! Hive-style folders named after them.
 
 use std::borrow::Cow;
 use std::fmt::{Debug, Display, Write};
@@ -23,7 +24,7 @@ pub const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 /// The longest name that common file systems allow, in bytes.
 const LONGEST_FOLDER: usize = 255;
 
-/// As [`parse_partition_values_in`] the zone UTC.
+/// Like [`parse_partition_values_in`], reading timestamps without a zone as UTC.
 pub fn parse_partition_values<'a>(
     values: impl IntoIterator<Item = Option<&'a str>>,
     data_type: &DataType,
@@ -34,7 +35,8 @@ pub fn parse_partition_values<'a>(
 /// Parses partition values into an array of `data_type.to_arrow()`. The empty string is NULL.
 ///
 /// A TIMESTAMP may be a wall-clock time in a zone that the log does not record (PROTOCOL.md,
-/// "Partition Value Serialization"). `to_instant` places it in the reader's zone, in microseconds.
+/// "Partition Value Serialization"). `to_instant` converts such a time, using the reader's zone, to
+/// microseconds since the epoch.
 pub fn parse_partition_values_in<'a>(
     values: impl IntoIterator<Item = Option<&'a str>>,
     data_type: &DataType,
@@ -119,7 +121,7 @@ impl TextColumn<'_, '_> {
     }
 }
 
-/// The log's text for one value of a partition column. NULL and the empty string have none.
+/// Serializes one partition value for the log. NULL and the empty string both give `None`.
 pub fn format_partition_value(array: &dyn Array, row: usize) -> Result<Option<String>> {
     if array.data_type().is_null() || array.is_null(row) {
         return Ok(None);
@@ -135,7 +137,8 @@ pub fn format_partition_value(array: &dyn Array, row: usize) -> Result<Option<St
         Arrow::Float64 => format_float(array.as_primitive::<Float64Type>().value(row)),
         Arrow::Binary => {
             let bytes = array.as_binary::<i32>().value(row);
-            // Spark's spelling is the only one that every engine reads, and some values have none.
+            // Only Spark's encoding, plain UTF-8, is read by every engine. It cannot represent
+            // bytes that are not UTF-8, or that would be read back as escapes.
             let text = str::from_utf8(bytes).ok();
             let text = text.filter(|text| *parse_binary(text) == *bytes);
             let expected =
@@ -172,7 +175,8 @@ fn format_float(value: impl Debug) -> String {
         .replace('e', "E")
 }
 
-/// The folder, such as `a=1/b=x`, for files with these partition values. No reader relies on it.
+/// The folder, such as `a=1/b=x`, for files with these partition values. The name is only a
+/// convention, as readers take the values from the log (PROTOCOL.md, "Data Files").
 pub fn partition_directory(
     names: impl IntoIterator<Item = impl AsRef<str>>,
     values: &[Option<impl AsRef<str>>],

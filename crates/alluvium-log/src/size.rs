@@ -25,7 +25,8 @@ pub fn parse_size(text: &str) -> Option<u64> {
     (bytes > 0).then_some(bytes)
 }
 
-/// Whether other engines can read `text` as a size too: they take only a whole number, and no `KiB`.
+/// Whether other engines can parse `text` as a size too. They accept `128mb`, but neither `1.5gb`
+/// nor `128MiB`.
 pub(crate) fn is_portable_size(text: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_digit() || " bkmgt".contains(c.to_ascii_lowercase());
     text.chars().all(is_plain) && parse_size(text).is_some()

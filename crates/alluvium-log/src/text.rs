@@ -20,7 +20,7 @@ pub(crate) fn parse_timestamp(text: &str) -> Option<i64> {
     Some(time.and_utc().timestamp_micros())
 }
 
-/// Whether a timestamp says how far it is from UTC, as `2024-01-31T12:00:00Z` does.
+/// Whether a timestamp has a zone or a UTC offset, as `2024-01-31T12:00:00Z` does.
 pub(crate) fn has_time_zone(text: &str) -> bool {
     let time = text
         .split_once([' ', 'T', 't'])
@@ -38,7 +38,8 @@ pub(crate) fn significant_digits(text: &str) -> usize {
         .count()
 }
 
-/// The integers just below and above `text` times 10^`scale`, which are equal if that is whole.
+/// The floor and the ceiling of `text` times 10^`scale`. At scale 2, `1.234` gives `(123, 124)` and
+/// `1.2` gives `(120, 120)`.
 pub(crate) fn parse_decimal(text: &str, scale: u8) -> Option<(i128, i128)> {
     let (mantissa, exponent) = match text.split_once(['e', 'E']) {
         Some((mantissa, exponent)) => (mantissa, exponent.parse::<i16>().ok()?),

@@ -1,6 +1,11 @@
-//! The end of a table: dropped, then purged, and forgotten once its files are deleted.
+//! Dropping a table, in three steps:
 //!
-//! Each step is recorded before files go, so a crash leaves work that the next caller finds.
+//! - Dropped: the name is free, and UNDROP can restore the table.
+//! - Purged: the table cannot be restored, and its files may be deleted.
+//! - Forgotten: the files are gone, and the entry is removed.
+//!
+//! A table is recorded as purged before any file is deleted, so after a crash the next caller finds
+//! it and finishes the deletion.
 
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! Which tables read the data files of others.
+//! Loans: the records of which shallow clones (borrowers) read the data files of which tables
+//! (lenders).
 
 use alluvium_error::Result;
 use async_trait::async_trait;
@@ -42,7 +43,8 @@ impl Loans for LogCatalog {
             let (warehouse, lender) = split_managed(&loan.lender)?;
             let borrower = self.relocated(&state, &loan.borrower);
             let is_together = split_managed(&loan.borrower)?.0 == warehouse;
-            // Since the copy, the clone may have been made again from the old place.
+            // After the warehouse was copied, the clone may have been recreated from the source at
+            // its old location. Its paths then really mean that location.
             let borrows_anew = (state.loans.values())
                 .any(|newer| newer.borrower == borrower && newer.lender == loan.lender);
             (is_together && borrower != loan.borrower && !borrows_anew).then(|| Move {
@@ -90,6 +92,8 @@ impl Loans for LogCatalog {
 }
 
 impl LogCatalog {
+    /// The current URL of `folder`. It differs only for a managed table of this catalog that was
+    /// recorded under another URL of the warehouse.
     pub(super) fn relocated(&self, state: &State, folder: &Url) -> Url {
         let table = managed_table_id(folder).and_then(|id| state.tables.get(&id));
         match table.filter(|table| table.location == Some(Location::Managed)) {

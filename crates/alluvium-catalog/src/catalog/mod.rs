@@ -19,12 +19,14 @@ use crate::log::Log;
 use crate::state::State;
 use crate::{Catalog, Loans, Undropping};
 
+/// A [`Catalog`] stored as an append-only log in the warehouse's `_catalog` folder.
 #[derive(Debug)]
 pub struct LogCatalog {
     log: Log,
     /// The folder of the managed tables, with a final slash.
     tables: Url,
-    /// Taken out while in use, so a failed or cancelled operation leaves nothing half-applied.
+    /// The last state read. An operation moves it out while updating it, so a failure or a
+    /// cancellation leaves an empty cache instead of a half-applied one.
     cache: Mutex<State>,
 }
 
@@ -62,8 +64,9 @@ impl LogCatalog {
         Ok(look(&cache))
     }
 
-    /// Commits the records that `decide` gives, asking again whenever another writer is first.
-    /// Each lost race is another's success, so this needs no limit.
+    /// Commits the records that `decide` returns for the latest state. If another writer commits
+    /// first, calls `decide` again on the new state. The retries are unbounded, since each means
+    /// that another writer made progress.
     async fn change<T>(&self, decide: impl Fn(&State) -> Result<(Vec<Record>, T)>) -> Result<T> {
         let mut cache = self.cache.lock().await;
         loop {

@@ -1,6 +1,7 @@
-//! Decodes row groups on other threads, a bounded distance ahead of whoever reads the stream.
+//! Decodes a checkpoint's row groups in background tasks, with bounded read-ahead.
 //!
-//! As the work runs in tasks of its own, a decoder that panics on a damaged file gives an error too.
+//! Because decoding runs in separate tasks, a decoder that panics on a damaged file produces an
+//! error instead of taking down the caller.
 
 use alluvium_error::Result;
 use arrow::array::RecordBatch;
@@ -14,12 +15,12 @@ use crate::errors::Cause;
 
 /// Batches that one task decodes while the previous ones are consumed.
 const BATCHES_PER_TASK: usize = 2;
-/// How many compressed bytes to hold for row groups whose turn has not come.
+/// The budget, in compressed bytes, for row groups fetched ahead of the consumer.
 const READ_AHEAD_BYTES: u64 = 64 << 20;
 const MOST_ROW_GROUPS: u64 = 8;
 
 type Decode<T> = fn(RecordBatch) -> Result<T, Cause>;
-/// Some decoded batches, and the reader if it has more.
+/// A running decode task. It returns its batches, and the reader if more may follow.
 type Step<T> = JoinHandle<Result<(Vec<T>, Option<ParquetRecordBatchReader>), Cause>>;
 
 pub(super) fn decode<T: Send + 'static>(

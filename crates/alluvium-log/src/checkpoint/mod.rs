@@ -1,7 +1,9 @@
-//! Checkpoints: the state of a version, without the commits that led to it.
+//! Reads checkpoints, which hold the reconciled state of one version (PROTOCOL.md, "Checkpoints").
 //!
-//! All kinds are read alike. A checkpoint has one or more parts, in Parquet or JSON, and each may
-//! hold file actions itself or name sidecar files that do: its name does not tell which.
+//! Classic, multi-part and UUID-named checkpoints share one code path. A checkpoint has one or more
+//! parts, in Parquet or JSON, and each part either holds file actions or references sidecar files
+//! that do. The file name does not say which, because a classic name may hide a V2 checkpoint
+//! (PROTOCOL.md, "Classic checkpoint").
 
 mod decoding;
 mod parquet_file;
@@ -29,7 +31,7 @@ use crate::storage::is_absolute;
 use crate::table::TableState;
 use crate::{FileBatch, FileLocation, Remove, TableLocation, errors};
 
-/// A checkpoint within both limits keeps its files in memory once they have been read.
+/// A checkpoint within both limits caches its `add` actions in memory after the first read.
 const CACHED_ROWS: u64 = 200_000;
 const CACHED_BYTES: u64 = 128 << 20;
 const CONCURRENT_FOOTERS: usize = 16;
@@ -37,12 +39,12 @@ const CONCURRENT_FOOTERS: usize = 16;
 #[derive(Debug)]
 pub(crate) struct Checkpoint {
     version: i64,
-    /// The first part, by which the checkpoint is known.
+    /// The path of the first part, which identifies the checkpoint.
     path: Path,
     opened: Vec<ParquetFile>,
-    /// Files that are opened only when file actions are wanted.
+    /// Files, such as sidecars, that are not opened until file actions are needed.
     deferred: Vec<FileLocation>,
-    /// The file actions of a checkpoint in JSON.
+    /// The `add` and `remove` actions embedded in a JSON checkpoint.
     inline: Option<(FileBatch, Vec<Remove>)>,
     files: OnceCell<Vec<ParquetFile>>,
     cached_adds: OnceCell<Vec<FileBatch>>,
@@ -62,7 +64,8 @@ impl Checkpoint {
         }
     }
 
-    /// Reads everything but the file actions.
+    /// Reads the protocol, metadata, transaction identifiers and domains. File actions in Parquet
+    /// are left for later.
     pub async fn open(table: &TableLocation, files: CheckpointFiles) -> Result<(Self, TableState)> {
         let first = files.parts[0].location.clone();
         let damaged = |cause| errors::damaged_checkpoint(table.describe(&first), cause);
@@ -168,7 +171,7 @@ impl Checkpoint {
 
 async fn read_json(table: &TableLocation, path: &Path) -> Result<Actions, Cause> {
     let actions = Actions::parse(&table.store().get(path).await?.bytes().await?)?;
-    // Nothing else shows that the file was cut between two lines.
+    // A file truncated at a line break is still valid JSON, so this is the only sign of it.
     if actions.state.protocol.is_none() || actions.state.metadata.is_none() {
         return Err("it lacks the protocol or the metadata".into());
     }
@@ -187,6 +190,8 @@ fn row_groups(files: &[ParquetFile], kinds: Kinds) -> Vec<RowGroup> {
         .collect()
 }
 
+/// A relative sidecar path starts at `_delta_log/_sidecars`, not at the table's root (PROTOCOL.md,
+/// "Sidecar File Information").
 fn locate(table: &TableLocation, sidecar: &Sidecar) -> Result<FileLocation> {
     if is_absolute(&sidecar.path) {
         return table.resolve(&sidecar.path);

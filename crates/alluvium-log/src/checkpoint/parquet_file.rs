@@ -35,9 +35,11 @@ use crate::{FileBatch, FileLocation, errors};
 
 const BATCH_ROWS: usize = 8192;
 
-/// Actions, each with a member that it always has.
+/// The kinds of action to read, each as its column and a required field of it. A row holds such an
+/// action if that field is not null, as in `("remove", "path")`.
 pub(super) type Kinds = &'static [(&'static str, &'static str)];
-/// Two members, so that files which lack one are found to be damaged instead of being passed over.
+/// Tests two fields, so that a checkpoint in which one is missing or all null is reported as
+/// damaged instead of being read as an empty table.
 pub(super) const ADDS: Kinds = &[("add", "path"), ("add", "size")];
 pub(super) const REMOVES: Kinds = &[("remove", "path")];
 pub(super) const TABLE_STATE: Kinds = &[
@@ -54,7 +56,7 @@ pub(super) struct ParquetFile {
     metadata: ArrowReaderMetadata,
 }
 
-/// The rows of some kinds of action in one row group.
+/// One row group, restricted to the rows that hold the actions `kinds`.
 #[derive(Debug, Clone)]
 pub(super) struct RowGroup {
     file: ParquetFile,
@@ -125,7 +127,8 @@ impl RowGroup {
         .with_projection(ProjectionMask::leaves(schema, self.leaves()))
         .with_batch_size(BATCH_ROWS);
         if self.kinds != ADDS {
-            // These are a few rows among the files, so finding them first spares most decoding.
+            // These actions are a few rows among many `add` rows, so a row filter skips most of the
+            // decoding.
             let present =
                 ArrowPredicateFn::new(ProjectionMask::leaves(schema, self.witnesses()), |batch| {
                     any_present(&batch)
@@ -156,7 +159,8 @@ impl RowGroup {
         self.nulls(leaf) == Some(self.metadata().column(leaf).num_values().unsigned_abs())
     }
 
-    /// For each kind that may be present, the leaf that shows in which rows.
+    /// The leaf columns named by `kinds` that are not all null in this row group. Their non-null
+    /// rows are the ones that hold the wanted actions.
     fn witnesses(&self) -> Vec<usize> {
         let leaves = self
             .kinds
@@ -165,6 +169,7 @@ impl RowGroup {
         leaves.filter(|leaf| !self.is_all_null(*leaf)).collect()
     }
 
+    /// The leaf columns to fetch. `stats_parsed` is needed only if some file lacks JSON `stats`.
     fn leaves(&self) -> Vec<usize> {
         let columns = self.metadata().columns();
         let path = |leaf: usize| columns[leaf].column_path().parts();
@@ -208,7 +213,8 @@ fn any_present(batch: &RecordBatch) -> Result<BooleanArray, ArrowError> {
         .try_fold(none, |any, action| or(&any, &is_not_null(action)?))
 }
 
-/// Has the large strings read as views, and INT96 times in a unit that does not overflow.
+/// Overrides the Arrow schema, so that `path` and `stats` are read as `Utf8View`, and INT96
+/// timestamps as microseconds, since nanoseconds overflow after the year 2262.
 fn with_read_types(metadata: Arc<ParquetMetaData>) -> Result<ArrowReaderMetadata, ParquetError> {
     fn retype(field: &FieldRef, depth: usize, int96: bool) -> FieldRef {
         let data_type = match field.data_type() {
@@ -257,7 +263,8 @@ pub(super) fn decode_adds(batch: RecordBatch) -> Result<FileBatch, Cause> {
     })
 }
 
-/// Fills `stats` from `stats_parsed`, so that statistics have one form from here on.
+/// Fills missing `stats` from `stats_parsed`, so that the rest of the crate handles only JSON
+/// statistics. A checkpoint may have either or both (PROTOCOL.md, "Checkpoints").
 fn with_json_stats(adds: &StructArray) -> Result<StructArray, Cause> {
     let (mut fields, mut columns): (Vec<FieldRef>, Vec<_>) =
         (adds.fields().to_vec(), adds.columns().to_vec());
@@ -295,7 +302,7 @@ fn with_json_stats(adds: &StructArray) -> Result<StructArray, Cause> {
     )?)
 }
 
-/// Goes through JSON, so that these actions are held to the same rules as in a commit.
+/// Decodes by way of JSON, so that these actions are parsed by the same code as those of a commit.
 pub(super) fn decode_actions(batch: RecordBatch) -> Result<Actions, Cause> {
     let batch = filter_record_batch(&batch, &any_present(&batch)?)?;
     if batch.num_rows() == 0 {

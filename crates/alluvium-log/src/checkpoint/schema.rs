@@ -1,4 +1,4 @@
-//! The columns of the checkpoints that we write.
+//! The columns of the checkpoints that we write (PROTOCOL.md, "Checkpoint Schema").
 
 use std::sync::Arc;
 
@@ -57,7 +57,7 @@ pub(crate) fn table_state() -> Fields {
     ])
 }
 
-/// A tombstone's members, which leave out statistics and tags.
+/// The fields of a tombstone, which has no `stats` or `tags` (PROTOCOL.md, "Checkpoints").
 pub(crate) fn remove() -> Fields {
     fields([
         ("path", Utf8),
@@ -72,7 +72,9 @@ pub(crate) fn remove() -> Fields {
     ])
 }
 
-/// The `add` column for the live files of `batch`, with statistics in the forms that `table` asks for.
+/// The `add` column for the live files of `batch`. The properties
+/// `delta.checkpoint.writeStatsAsJson` and `delta.checkpoint.writeStatsAsStruct` choose the form of
+/// the statistics.
 pub(crate) fn adds(batch: &FileBatch, table: &TableDescriptor) -> Result<StructArray> {
     let batch = batch.compacted()?;
     let stored = batch.columns();
@@ -91,7 +93,8 @@ pub(crate) fn adds(batch: &FileBatch, table: &TableDescriptor) -> Result<StructA
             )),
         ),
     );
-    // Other readers demand these two, which a checkpoint that we read may have given as null.
+    // These two fields are required (PROTOCOL.md, "Add File and Remove File"), but may have been
+    // null in the checkpoint that the batch came from.
     for (name, column) in &mut members {
         match *name {
             "partitionValues" if column.null_count() > 0 => {

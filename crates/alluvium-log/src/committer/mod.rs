@@ -1,4 +1,4 @@
-//! Who decides which commit becomes the next version of a table.
+//! The atomic step of a commit: deciding which writer gets the next version of a table.
 
 mod put_if_absent;
 
@@ -11,26 +11,27 @@ use object_store::PutPayload;
 pub use self::put_if_absent::PutIfAbsent;
 use crate::{CommitInfo, TableLocation};
 
-/// A commit that asks to be one version.
+/// A serialized commit, offered as the table's version `version`.
 #[derive(Debug, Clone)]
 pub struct Proposal<'a> {
     pub version: i64,
     /// The lines of the commit file.
     pub text: PutPayload,
-    /// Its `txnId` tells this commit from any other of the same version.
+    /// The commit's `commitInfo`, whose `txnId` distinguishes it from rivals for the same version.
     pub info: &'a CommitInfo,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
     Won,
-    /// Another commit has the version. The transaction checks it for conflicts, and asks again.
+    /// Another commit took the version. The transaction checks that commit for conflicts, and then
+    /// proposes a later version.
     Lost,
 }
 
 #[async_trait]
 pub trait Committer: Debug + Send + Sync {
-    /// Gives a version to at most one proposal, whichever process makes it.
+    /// Tries to commit `proposal`. At most one proposal wins each version, across all processes.
     ///
     /// An error means that the proposal has not won and never will, unless its class is
     /// `DELTA_COMMIT_OUTCOME_UNKNOWN`.

@@ -1,7 +1,8 @@
-//! Claims a version by creating its commit file, and finds out what happened when that fails.
+//! Commits by creating the version's commit file with put-if-absent.
 //!
-//! No error proves that the put did not land: a store's client may retry a request whose reply was
-//! lost, and then be told that the file exists. The `txnId` in the file settles whose it is.
+//! A failed put may still have been applied: a store's client may retry a request whose response
+//! was lost, and then be told that the file exists. So after an error the file is read back, and
+//! its `txnId` shows whether the commit is ours.
 
 use std::time::Duration;
 
@@ -56,8 +57,9 @@ async fn publish(
             Err(error) if error.is(class::DELTA_DAMAGED_COMMIT) => return Ok(Verdict::Lost),
             Err(error) => errors::is_absent(&error),
         };
-        // Only the same version may be tried again, as a delayed request could still land there.
-        // On a local disk nothing is delayed, and so what is absent has failed for good.
+        // Retry the same version only: a delayed request could still create this file, and a commit
+        // at a later version would then be a duplicate. A local disk has no delayed requests, so
+        // there an absent file means that the put failed.
         if is_absent && table.url().scheme() == "file" {
             return Err(error.into());
         }

@@ -1,4 +1,7 @@
-//! The two serialised layouts of a deletion vector's 64-bit bitmap. All numbers are little-endian.
+//! The two serialized layouts of a deletion vector's 64-bit bitmap. All numbers are little-endian.
+//!
+//! We write the portable layout of PROTOCOL.md, "Deletion Vector Format". The legacy layout is only
+//! read.
 
 use std::io::{self, ErrorKind, Read};
 

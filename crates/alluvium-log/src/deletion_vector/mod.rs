@@ -1,7 +1,8 @@
-//! Deletion vectors: the positions of a data file's rows that are no longer in the table.
+//! Deletion vectors: the positions of a data file's rows that are no longer in the table
+//! (PROTOCOL.md, "Deletion Vectors").
 //!
-//! A file of vectors is a version byte and then, for each, its length, its data and a CRC-32 of the
-//! data. Both numbers are big-endian.
+//! A deletion vector file is a version byte followed by each vector's length, data and CRC-32.
+//! Length and checksum are big-endian (PROTOCOL.md, "Deletion Vector File Storage Format").
 
 mod bitmap;
 
@@ -20,6 +21,8 @@ const ENCODED_UUID_LENGTH: usize = 20;
 /// The length before a vector's data and the checksum after it.
 const FRAME_BYTES: u64 = 8;
 
+/// Where a deletion vector is stored, and how many rows it deletes (PROTOCOL.md,
+/// "Deletion Vector Descriptor Schema").
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DeletionVectorDescriptor {
@@ -33,7 +36,7 @@ pub struct DeletionVectorDescriptor {
 }
 
 impl DeletionVectorDescriptor {
-    /// A vector that carries its own data, unless that is too large.
+    /// An inline vector of `rows`, or `None` if its size overflows `sizeInBytes`.
     pub(crate) fn inline(rows: &RoaringTreemap) -> Option<Self> {
         let mut data = bitmap::encode(rows);
         let size_in_bytes = data.len().try_into().ok()?;
@@ -47,7 +50,7 @@ impl DeletionVectorDescriptor {
         })
     }
 
-    /// The same vector, for a table other than `table`.
+    /// The same vector with an absolute path, so that a table other than `table` can refer to it.
     pub fn absolute(&self, table: &TableLocation) -> Result<Self> {
         Ok(match self.file(table)? {
             Some(file) => Self {
@@ -59,7 +62,8 @@ impl DeletionVectorDescriptor {
         })
     }
 
-    /// The same vector, in a copy of its file that has the same name and lies in a table's root.
+    /// The descriptor for a copy of this vector's file, named `file_name`, in a table's root.
+    /// `None` unless the name has the form `deletion_vector_<uuid>.bin`.
     pub fn copied(&self, file_name: &str) -> Option<Self> {
         let id = Uuid::try_parse(
             file_name
@@ -74,6 +78,7 @@ impl DeletionVectorDescriptor {
         })
     }
 
+    /// Distinguishes the successive vectors of one data file (PROTOCOL.md, "Derived Fields").
     pub fn unique_id(&self) -> String {
         let Self {
             storage_type,
@@ -171,7 +176,7 @@ impl DeletionVectorDescriptor {
     }
 }
 
-/// The deleted positions of a file that may have no vector.
+/// Loads `vector`, or returns an empty set for a file that has none.
 pub async fn load_or_empty(
     vector: Option<&DeletionVectorDescriptor>,
     table: &TableLocation,
@@ -182,7 +187,8 @@ pub async fn load_or_empty(
     }
 }
 
-/// Decodes an optional folder followed by a Z85 UUID.
+/// The relative path of a `u` vector, which is encoded as an optional folder followed by a Z85 UUID
+/// (PROTOCOL.md, "Derived Fields").
 fn relative_path(encoded: &str) -> Option<String> {
     let (folder, id) = encoded.split_at_checked(encoded.len().checked_sub(ENCODED_UUID_LENGTH)?)?;
     let name = file_name(Uuid::from_slice(&z85::decode(id).ok()?).ok()?);

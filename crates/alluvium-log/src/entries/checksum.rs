@@ -1,8 +1,8 @@
-//! Version checksums (`.crc`): a version's totals, protocol and metadata, beside its commit.
+//! Version checksums: the `.crc` file beside a commit, with that version's totals, protocol and
+//! metadata (PROTOCOL.md, "Version Checksum File").
 //!
-//! Spark trusts them, so a wrong one is worse than none. Here they are never used to rebuild a
-//! version, only to notice that its log has lost something: see `snapshot::integrity`.
-//! The format is in PROTOCOL.md, "Version Checksum File".
+//! Spark trusts these files, so a wrong one is worse than none. We never build a snapshot from one,
+//! and use them only to detect a log that has lost actions: see `snapshot::integrity`.
 
 use std::collections::BTreeSet;
 
@@ -19,7 +19,7 @@ use crate::table::TableState;
 use crate::table::properties::TRANSACTION_RETENTION;
 use crate::{CommitInfo, DomainMetadata, Metadata, Protocol, TableLocation, Txn};
 
-/// What a checksum of any writer says about its version. Only the totals are always there.
+/// A parsed checksum file, from any writer. Only the file count and the table size are required.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Checksum {
@@ -41,7 +41,8 @@ struct ListedFile {
 }
 
 impl Checksum {
-    /// A checksum is optional and not synced, so any fault in it means that there is none.
+    /// Returns `None` if the file is missing or unreadable. Checksums are optional and are written
+    /// without an fsync, so neither is an error.
     pub async fn read(table: &TableLocation, version: i64) -> Option<Self> {
         if version < 0 {
             return None;
@@ -64,7 +65,8 @@ impl Checksum {
         }
     }
 
-    /// Whether this lists its version's files, and none of them is in the store.
+    /// Whether the checksum has a non-empty `allFiles`, and none of those files exists in the
+    /// store.
     pub async fn lists_only_absent_files(&self, table: &TableLocation) -> Result<bool> {
         let files = self.all_files.as_deref().unwrap_or_default();
         for file in files {
@@ -88,7 +90,8 @@ impl Checksum {
         }
     }
 
-    /// What is recorded here and differs in the log, apart from files, in words.
+    /// Describes, for an error message, the first way in which the recorded protocol, metadata,
+    /// transaction identifiers or domains differ from the replayed ones.
     pub fn state_difference(
         &self,
         protocol: Option<&Protocol>,
@@ -105,7 +108,8 @@ impl Checksum {
         {
             return Some("another schema or other properties than the log gives".to_owned());
         }
-        // Under a retention, a checkpoint may have forgotten an application.
+        // With `delta.setTransactionRetentionDuration`, a checkpoint may have dropped an expired
+        // `txn`, so a missing one is no sign of damage.
         let forgets = metadata.is_some_and(|m| m.configuration.contains_key(TRANSACTION_RETENTION));
         for txn in self.set_transactions.iter().flatten() {
             let found = state.txns.get(&txn.app_id);
@@ -134,7 +138,7 @@ impl Checksum {
     }
 }
 
-/// Writers list features in any order, and write an empty list or none.
+/// Ignores the order of features, and treats an empty list as no list: writers differ in both.
 fn is_same_protocol(a: &Protocol, b: &Protocol) -> bool {
     fn set(features: &Option<Vec<String>>) -> BTreeSet<&String> {
         features.iter().flatten().collect()
@@ -144,7 +148,8 @@ fn is_same_protocol(a: &Protocol, b: &Protocol) -> bool {
         && set(&a.writer_features) == set(&b.writer_features)
 }
 
-/// Compares what decides how rows are read and written. A checkpoint may spell the schema anew.
+/// Compares the fields that affect reads and writes. Schemas are compared as parsed JSON, because a
+/// checkpoint's writer may have serialized the schema differently.
 fn is_same_definition(a: &Metadata, b: &Metadata) -> bool {
     let schema = |of: &Metadata| serde_json::from_str::<Value>(&of.schema_string).ok();
     (&a.id, &a.partition_columns, &a.configuration)

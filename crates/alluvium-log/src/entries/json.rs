@@ -1,4 +1,5 @@
-//! Files of actions as lines of JSON: commits, compacted commits and some checkpoints.
+//! Reads and writes actions as newline-delimited JSON (PROTOCOL.md, "Delta Log Entries"): commits,
+//! log compaction files and JSON checkpoints.
 
 use std::fmt::Display;
 
@@ -22,11 +23,12 @@ use crate::{Add, Cdc, CommitInfo, DomainMetadata, Metadata, Protocol, Remove, Ta
 const FILES_PER_TASK: usize = 16;
 const TASKS: usize = 8;
 
-/// The member of `commitInfo` in which our commits count their other actions. Lost lines then show
-/// without another request, even those that change no total of the version's checksum.
+/// The `commitInfo` field in which our commits record how many other actions they have. It reveals
+/// lost lines without another request, even lines that affect no total in the version checksum.
 pub(crate) const ACTION_COUNT: &str = "alluvium.numActions";
 
-/// A file of a V2 checkpoint that holds file actions.
+/// A reference from a V2 checkpoint to a file that holds its file actions (PROTOCOL.md,
+/// "Sidecar File Information").
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Sidecar {
@@ -35,7 +37,7 @@ pub(crate) struct Sidecar {
     pub modification_time: Option<i64>,
 }
 
-/// The actions of one file, by kind. Their order in the file means nothing.
+/// The actions of one log file, by kind. Their order within the file has no meaning.
 #[derive(Debug, Default)]
 pub(crate) struct Actions {
     pub state: TableState,
@@ -43,17 +45,17 @@ pub(crate) struct Actions {
     pub removes: Vec<Remove>,
     pub cdcs: Vec<Cdc>,
     pub sidecars: Vec<Sidecar>,
-    /// Left as text, as replay has no use for it.
+    /// The `commitInfo` action, left unparsed because log replay does not need it.
     pub info: Option<Box<RawValue>>,
-    /// Whether the file counts its own actions, and so is known to be whole.
+    /// Whether the file has an [`ACTION_COUNT`] that matches, and so is known to be complete.
     pub is_counted: bool,
-    /// The actions other than `commitInfo`, unknown ones included.
+    /// The number of actions other than `commitInfo`, unknown ones included.
     count: usize,
-    /// Whether an action of `state` came more than once.
+    /// Whether the protocol, the metadata, or one application's `txn` or one domain appeared twice.
     repeats_state: bool,
 }
 
-/// Unknown actions are ignored, as the protocol demands.
+/// One line of a log file. Unknown actions are ignored (PROTOCOL.md, "Protocol Evolution").
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Line {
@@ -108,8 +110,9 @@ impl Actions {
         }
     }
 
-    /// Some writers compact commits by joining their lines, after which nothing tells which of two
-    /// actions on one thing is the newer.
+    /// Rejects a log compaction file whose actions are not reconciled (PROTOCOL.md,
+    /// "Log Compaction Files"). Some writers just concatenate the commits, and then nothing says
+    /// which of two actions on the same file is the newer.
     fn into_reconciled(self) -> Result<Self, Cause> {
         let mut keys = self
             .adds
@@ -122,8 +125,8 @@ impl Actions {
         Ok(self)
     }
 
-    /// Fails if the commit `file` holds fewer actions than it says. Returns whether its file
-    /// actions still have the sums that they were written with, if it has any.
+    /// Checks a commit against the action count and the [`Sums`] in its `commitInfo`, if it has
+    /// them. Fails if actions are missing, and returns `false` if the sums differ.
     fn check_as_written(&mut self, table: &TableLocation, file: &Path) -> Result<bool> {
         #[derive(Deserialize)]
         struct Info {
@@ -152,7 +155,8 @@ impl Actions {
             );
         }
         self.is_counted = self.count == written;
-        // With more actions than were written, someone has added to the file on purpose.
+        // Extra actions mean that someone appended to the file on purpose, so the sums do not
+        // apply.
         let Some(sums) = sums.filter(|_| self.is_counted) else {
             return Ok(true);
         };
@@ -181,7 +185,8 @@ pub(crate) fn write_line(text: &mut Vec<u8>, action: &impl Serialize) -> Result<
     Ok(())
 }
 
-/// Fetches and parses `files` in parallel, yielding in order what `digest` makes of each group.
+/// Fetches and parses `files` in parallel, in groups of consecutive files. Yields the result of
+/// `digest` for each group, in order.
 pub(crate) fn read_groups<T: Send + 'static>(
     table: &TableLocation,
     files: Vec<Path>,
@@ -230,7 +235,8 @@ async fn read_group<T: Send + 'static>(
     Ok(digested)
 }
 
-/// The owner of a table accepts a commit that was changed by deleting its checksum file.
+/// Fails for a commit that was edited after it was written, unless its `.crc` file is gone.
+/// Deleting that file is how the table's owner accepts the edit.
 async fn check_change_is_accepted(table: &TableLocation, version: i64) -> Result<()> {
     let checksum = names::checksum(table, version);
     match table.store().head(&checksum).await {
@@ -264,8 +270,9 @@ pub(crate) async fn read_commit_info(table: &TableLocation, version: i64) -> Res
     Ok(actions.commit_info())
 }
 
-/// Reads several local files on one thread, where the store would take a thread for each.
-/// `None` leaves them to the store, whose errors the callers know.
+/// Reads several local files in one blocking task, where the object store would spawn one for each.
+/// Returns `None` if the table is not local or a read fails. The caller then goes through the
+/// store, so that errors have their usual form.
 async fn read_from_disk(table: &TableLocation, files: &[Path]) -> Result<Option<Vec<Bytes>>> {
     if table.url().scheme() != "file" {
         return Ok(None);

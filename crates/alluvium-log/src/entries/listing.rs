@@ -1,4 +1,5 @@
-//! What `_delta_log` holds, and which of its files make up a version.
+//! Lists `_delta_log`, and picks the log segment of a version: a checkpoint and the commits after
+//! it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,18 +22,20 @@ pub(crate) struct CheckpointFiles {
 #[derive(Debug, Default)]
 pub(crate) struct Listing {
     pub commits: BTreeMap<i64, ObjectMeta>,
-    /// The versions that have a checksum file with anything in it.
+    /// The versions that have a non-empty checksum file.
     pub checksums: BTreeSet<i64>,
-    /// The complete ones, oldest first.
+    /// Oldest first. A multi-part checkpoint with a missing part is left out (PROTOCOL.md,
+    /// "Checkpoints").
     checkpoints: Vec<CheckpointFiles>,
-    /// By their first and last version.
+    /// Log compaction files, keyed by their first and last version.
     compactions: BTreeMap<(i64, i64), ObjectMeta>,
 }
 
-/// Files that turned out to be damaged, and that other files can stand in for.
+/// The checkpoints and log compaction files to leave out of a segment, usually because they proved
+/// damaged. Older checkpoints and plain commits are used instead.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Avoid {
-    /// Each by its first part.
+    /// Individual checkpoints, each identified by the path of its first part.
     pub checkpoints: Vec<Path>,
     /// All checkpoints of this version and later ones.
     pub checkpoints_from: Option<i64>,
@@ -43,7 +46,7 @@ pub(crate) struct Avoid {
 #[derive(Debug)]
 pub(crate) struct Segment {
     pub checkpoint: Option<CheckpointFiles>,
-    /// Commits and compacted commits, oldest first.
+    /// The commits and log compaction files after the checkpoint, oldest first.
     pub tail: Vec<ObjectMeta>,
 }
 
@@ -57,7 +60,9 @@ impl Listing {
         Ok(Self::new(table, files))
     }
 
-    /// The log from the checkpoint that `_last_checkpoint` names, if that serves for `version`.
+    /// Lists the log from the checkpoint named in `_last_checkpoint` on (PROTOCOL.md,
+    /// "Last Checkpoint File"). Lists the whole log if that finds no checkpoint at or before
+    /// `version`.
     pub async fn recent(table: &TableLocation, version: Option<i64>) -> Result<Self> {
         let serves = |checkpoint: i64| checkpoint <= version.unwrap_or(i64::MAX);
         if let Some(hint) = last_checkpoint(table).await.filter(|hint| serves(*hint)) {
@@ -182,7 +187,8 @@ impl Listing {
     }
 }
 
-/// The version in `_last_checkpoint`, which is only a hint: any fault in it means that there is none.
+/// The version in `_last_checkpoint`. The file is only a hint, so a missing or invalid one gives
+/// `None`.
 pub(crate) async fn last_checkpoint(table: &TableLocation) -> Option<i64> {
     #[derive(Deserialize)]
     struct Hint {

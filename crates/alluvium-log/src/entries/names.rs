@@ -1,4 +1,4 @@
-//! The names of the files in `_delta_log`.
+//! The names of the files in `_delta_log` (PROTOCOL.md, "File Types").
 
 use object_store::path::Path;
 use uuid::Uuid;
@@ -11,17 +11,17 @@ pub const CHANGE_TYPE: &str = "_change_type";
 pub(crate) const LAST_CHECKPOINT: &str = "_last_checkpoint";
 pub(crate) const SIDECARS: &str = "_sidecars";
 
-/// What a file holds, besides the version that its name starts with.
+/// The kind of a log file, as given by the part of its name after the version.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     Commit,
     Checksum,
-    /// A whole checkpoint, named classically or by a UUID.
+    /// A single-file checkpoint, classic or UUID-named.
     Checkpoint,
     CheckpointPart {
         of: i64,
     },
-    /// The commits up to `end`, inclusive.
+    /// A log compaction file for the commits up to `end`, inclusive.
     Compaction {
         end: i64,
     },
@@ -48,7 +48,8 @@ pub(crate) fn parse(name: &str) -> Option<(i64, Kind)> {
     Some((number(version, 20)?, kind))
 }
 
-/// The version that any file's name starts with, even that of Hadoop's hidden checksum files.
+/// The version at the start of a file name of any kind. Skips a leading dot, so that Hadoop's
+/// hidden `.<name>.crc` files match too.
 pub(crate) fn leading_version(name: &str) -> Option<i64> {
     number(name.trim_start_matches('.').split_once('.')?.0, 20)
 }
@@ -64,7 +65,7 @@ pub(crate) fn is_checkpoint(file: &Path) -> bool {
     )
 }
 
-/// The version that a commit or a compacted commit leads to.
+/// The version of a commit, or the last version that a log compaction file covers.
 pub(crate) fn last_version(file: &Path) -> Option<i64> {
     match file.filename().and_then(parse)? {
         (_, Kind::Compaction { end }) => Some(end),
@@ -79,7 +80,8 @@ pub(crate) fn is_compaction(file: &Path) -> bool {
     )
 }
 
-/// Leaves room above, so that no later version overflows.
+/// Parses a number of exactly `digits` digits. Rejects huge values, so that arithmetic on versions
+/// cannot overflow.
 fn number(text: &str, digits: usize) -> Option<i64> {
     let well_formed = text.len() == digits && text.bytes().all(|byte| byte.is_ascii_digit());
     text.parse()

@@ -1,24 +1,27 @@
-//! Checksums over the file actions of a commit. Without them a changed partition value, bound or
-//! deletion vector would still be valid JSON, and give wrong rows.
+//! Checksums over the file actions of a commit. Without them, a corrupted partition value,
+//! statistic or deletion vector descriptor would still be valid JSON, and queries would return
+//! wrong rows.
 //!
-//! They cover values and not text, so spacing, line ends, order and times may change. Other
-//! engines ignore them: PROTOCOL.md, "Commit Provenance Information", lets `commitInfo` hold any JSON.
+//! The sums cover parsed values, so whitespace, line endings, the order of actions and timestamps
+//! may change. They are stored in `commitInfo`, which may hold any JSON (PROTOCOL.md,
+//! "Commit Provenance Information"), so other engines ignore them.
 
 use crc32fast::Hasher;
 use serde::{Deserialize, Serialize};
 
 use crate::{Action, Add, Cdc, DeletionVectorDescriptor, PartitionValues, Remove};
 
-/// Their key in `commitInfo`.
+/// The `commitInfo` field that holds the sums.
 pub(crate) const SUMS: &str = "alluvium.checksums";
 
-/// Each is the wrapping sum of one CRC-32 for each action.
+/// Each sum adds up one CRC-32 per action, with wrapping, so the order of actions does not matter.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Sums {
     /// Over paths, partition values and deletion vectors.
     files: u32,
     stats: u32,
-    /// Statistics may be left out, which only keeps files from being skipped.
+    /// Whether some `add` has no statistics. Then `stats` is not compared: removing statistics only
+    /// disables data skipping, and cannot give wrong rows.
     #[serde(skip)]
     lacks_stats: bool,
 }
@@ -59,7 +62,7 @@ impl Sums {
         self.count_file("cdc", &file.path, Some(&file.partition_values), None);
     }
 
-    /// Whether the actions that were counted are those whose sums were `written`.
+    /// Whether these sums, computed from the actions as read, match the `written` ones.
     pub fn confirm(self, written: Self) -> bool {
         self.files == written.files && (self.lacks_stats || self.stats == written.stats)
     }

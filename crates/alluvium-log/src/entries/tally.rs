@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::entries::json::Actions;
 use crate::{Action, DeletionVectorDescriptor, FileBatch};
 
-/// The live files of a version.
+/// The number and total size of a version's live files.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Totals {
@@ -28,9 +28,11 @@ impl Totals {
         }
     }
 
-    /// The totals after `actions`, unless some of them may add a file that is there already.
+    /// The totals after `actions`. `None` if they cannot be derived, because an `add` may repeat a
+    /// live file or a `remove` has no size.
     pub(crate) fn after(mut self, actions: &[Action]) -> Option<Self> {
-        // An add that changes no data restates a file, or is the outcome of moving rows.
+        // An `add` with `dataChange = false` is a new file if the commit also removes files that
+        // way, as OPTIMIZE does. Otherwise it only updates a file that is already live.
         let moves_rows = actions
             .iter()
             .any(|action| matches!(action, Action::Remove(remove) if !remove.data_change));
@@ -46,7 +48,7 @@ impl Totals {
         Some(self)
     }
 
-    /// How these recorded totals differ from those that were `found`, in words.
+    /// Describes, for an error message, how these recorded totals differ from the `found` ones.
     pub(crate) fn difference(self, found: Self) -> Option<String> {
         (self != found).then(|| {
             format!(
@@ -61,7 +63,8 @@ impl Totals {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Tally {
     pub totals: Totals,
-    /// The rows that deletion vectors hide, if known. A new vector changes nothing else.
+    /// The number of rows in deletion vectors, if known. A commit that only replaces a deletion
+    /// vector leaves `totals` unchanged, and shows only here.
     pub deleted_rows: Option<i64>,
 }
 
@@ -81,8 +84,8 @@ impl Tally {
         }
     }
 
-    /// What `commit` changes, if each add is of a new file and each remove of a live one. Old
-    /// writers leave out the size of a removed file.
+    /// The change that `commit` makes, assuming that each `add` is of a new file and each `remove`
+    /// of a live one. `None` if a `remove` has no size, as with old writers.
     pub fn change(commit: &Actions) -> Option<Self> {
         let file = |sign: i64, size: i64, vector: &Option<DeletionVectorDescriptor>| {
             let deleted_rows = vector.as_ref().map_or(0, |vector| vector.cardinality);
@@ -115,13 +118,13 @@ impl Tally {
         Some(a?.plus(b?))
     }
 
-    /// Whether `other` confirms all that is recorded here.
+    /// Whether `other` matches this recorded tally. Deleted rows count only if they were recorded.
     pub fn agrees_with(self, other: Self) -> bool {
         self.totals == other.totals
             && (self.deleted_rows.is_none() || self.deleted_rows == other.deleted_rows)
     }
 
-    /// How this recorded tally differs from the one that was `found`, in words.
+    /// Describes, for an error message, how this recorded tally differs from the `found` one.
     pub fn difference(self, found: Self) -> Option<String> {
         self.totals.difference(found.totals).or_else(|| {
             let (recorded, found) = self.deleted_rows.zip(found.deleted_rows)?;

@@ -51,7 +51,8 @@ pub(crate) fn deletion_vector() -> Fields {
     ])
 }
 
-/// Gives a struct from another writer exactly `fields`. Missing ones are null, as the protocol says.
+/// Converts a struct from another writer's checkpoint to exactly `fields`. Missing fields become
+/// null (PROTOCOL.md, "Checkpoints").
 pub(crate) fn conform_struct(
     array: &StructArray,
     fields: &Fields,

@@ -1,4 +1,4 @@
-//! Data files in columnar batches, so that a table of a million files needs no million structs.
+//! `add` actions in Arrow batches, so that a snapshot of a million files needs no struct per file.
 
 mod build;
 pub(crate) mod layout;
@@ -36,8 +36,10 @@ const BASE_ROW_ID: usize = 7;
 const DEFAULT_ROW_COMMIT_VERSION: usize = 8;
 const CLUSTERING_PROVIDER: usize = 9;
 
-/// Add actions as columns. Only the rows set in [`Self::live`] are files of the table; every
-/// accessor still has one entry for each row.
+/// A batch of `add` actions as columns, with a selection mask.
+///
+/// Only the rows set in [`Self::live`] are files of the table. Accessors still return one entry for
+/// every row, live or not.
 #[derive(Debug, Clone)]
 pub struct FileBatch {
     columns: Arc<StructArray>,
@@ -102,7 +104,8 @@ impl FileBatch {
         &self.live
     }
 
-    /// This batch with only those rows live that `keep` has too. The others cost nothing to parse.
+    /// This batch with its live mask intersected with `keep`. Statistics and partition values are
+    /// not parsed for masked rows.
     pub fn masked(&self, keep: &BooleanBuffer) -> Self {
         Self {
             columns: Arc::clone(&self.columns),
@@ -133,7 +136,7 @@ impl FileBatch {
         }))
     }
 
-    /// The action of a live row, marked as no change of data.
+    /// The `add` action of a live row, with `dataChange = false`.
     pub fn add(&self, row: usize) -> Result<Add> {
         if row >= self.len() || self.columns.is_null(row) {
             return Err(ArrowError::InvalidArgumentError(format!(
@@ -163,8 +166,8 @@ impl FileBatch {
         self.live.set_indices().map(|row| self.add(row)).collect()
     }
 
-    /// The values of a partition column, in the column's Arrow type. `to_instant` places a
-    /// timestamp that has no zone.
+    /// The values of a partition column, in the column's Arrow type. `to_instant` converts a
+    /// timestamp without a zone from wall-clock time to microseconds since the epoch.
     pub fn partition_values(
         &self,
         field: &StructField,
@@ -193,7 +196,8 @@ impl FileBatch {
         parse_partition_values_in(texts, &field.data_type, to_instant)
     }
 
-    /// Row counts, and for `columns` null counts and bounds that are safe to prune by.
+    /// Row counts, plus null counts and bounds for `columns`. The bounds are safe for data
+    /// skipping.
     pub fn stats(&self, columns: &[StatsColumn]) -> FileStats {
         FileStats::parse(&self.stats_sources(), columns)
     }
@@ -212,7 +216,7 @@ impl FileBatch {
         self.live.iter().enumerate().map(source).collect()
     }
 
-    /// This batch without its dead rows.
+    /// A copy of this batch with only its live rows.
     pub(crate) fn compacted(&self) -> Result<Self> {
         let live = filter(
             self.columns.as_ref(),
@@ -226,12 +230,12 @@ impl FileBatch {
         &self.columns
     }
 
-    /// As [`Add::key`].
+    /// The primary key of the file in `row`: see [`Add::key`].
     pub fn key(&self, row: usize) -> Cow<'_, str> {
         file_key(self.paths().value(row), self.deletion_vector(row).as_ref())
     }
 
-    /// This batch with only those rows live that pass `keep` too.
+    /// This batch with the live rows that fail `keep` masked out.
     pub fn retain(&self, mut keep: impl FnMut(usize) -> bool) -> Self {
         self.masked(&BooleanBuffer::collect_bool(self.len(), |row| {
             self.live.value(row) && keep(row)

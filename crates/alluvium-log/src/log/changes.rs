@@ -6,6 +6,9 @@
 //! | a file that is only added | inserts of the rows outside its deletion vector |
 //! | a file that is only removed | deletes of the rows outside its deletion vector |
 //! | a file that is removed and added | the difference of the two vectors, both ways |
+//!
+//! This follows PROTOCOL.md, "Reader Requirements for AddCDCFile". Actions with
+//! `dataChange = false` are ignored.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -27,7 +30,8 @@ use crate::{
 
 #[derive(Debug, Clone)]
 pub struct ChangeFeed {
-    /// What to read the files with: the latest version's, or under column mapping the last one's.
+    /// The table definition to read the files with. It is the latest version's or, under column
+    /// mapping, that of the last version in the range.
     pub table: Arc<TableDescriptor>,
     /// One for each version, oldest first.
     pub commits: Vec<CommitChanges>,
@@ -58,7 +62,7 @@ pub struct ChangeFile {
     except: Option<DeletionVectorDescriptor>,
 }
 
-/// Physical row positions.
+/// Which rows of a [`ChangeFile`] changed, by their position in the data file.
 #[derive(Debug, Clone, PartialEq)]
 pub enum ChangedRows {
     All,
@@ -103,13 +107,14 @@ impl ChangeFile {
 }
 
 impl DeltaLog {
-    /// The changes of the versions `from` to `to`, inclusive; at most up to the latest version.
+    /// The change data feed of the versions `from` to `to`, inclusive. `to` is capped at the latest
+    /// version.
     pub async fn changes(&self, from: i64, to: Option<i64>) -> Result<ChangeFeed> {
         self.changes_between(from, to, true).await
     }
 
-    /// Like [`Self::changes`], for any table. Where the feed was off, a row that was only copied
-    /// counts as deleted and inserted.
+    /// Like [`Self::changes`], but also for versions without change data. There, a row that was
+    /// only copied to a new file appears as a delete and an insert.
     pub async fn gross_changes(&self, from: i64, to: i64) -> Result<ChangeFeed> {
         self.changes_between(from, Some(to), false).await
     }
@@ -175,7 +180,7 @@ impl DeltaLog {
                 && version == from
                 && actions.removes.iter().any(|remove| remove.data_change)
             {
-                // The removed files were written under the schema before this one.
+                // This commit changed the schema, but the files it removes have the previous one.
                 check_readable(self.at_version(version - 1).await?.table(), version - 1)?;
             }
             let info = actions.commit_info();
@@ -219,7 +224,8 @@ impl DeltaLog {
         Ok(difference(removed, added))
     }
 
-    /// Old writers record only the path of a removed file; the version before knows the rest.
+    /// The removed files as `add` actions. Old writers omit the size and partition values from a
+    /// `remove`, and then the files are looked up in the previous snapshot.
     async fn removed_files(
         &self,
         version: i64,

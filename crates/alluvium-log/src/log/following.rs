@@ -1,4 +1,4 @@
-//! What a reader needs that follows a table commit by commit.
+//! Reads a table commit by commit, as a streaming source does.
 
 use std::ops::RangeInclusive;
 
@@ -12,7 +12,7 @@ use crate::entries::names;
 use crate::snapshot::read_commits;
 use crate::{Add, CommitInfo};
 
-/// One commit, without what only moves rows between files.
+/// The data changes of one commit. File actions with `dataChange = false` are left out.
 #[derive(Debug)]
 pub struct FollowedCommit {
     pub added: Vec<Add>,
@@ -43,7 +43,8 @@ impl DeltaLog {
         commits.boxed()
     }
 
-    /// One request. Unlike [`Self::latest`], it does not notice a log that was cleaned up or replaced.
+    /// Whether the commit file of `version` exists, at the cost of one request. Unlike
+    /// [`Self::latest`], this does not detect a log that was cleaned up or replaced.
     pub async fn has_commit(&self, version: i64) -> Result<bool> {
         match self
             .location

@@ -1,7 +1,9 @@
-//! When each version was committed, and by what.
+//! A table's history, and time travel by timestamp.
 //!
-//! A commit's time is its in-commit timestamp where the table has those, and otherwise its file's
-//! modification time, raised where needed so that times increase strictly.
+//! A commit's time is its in-commit timestamp from the version that enabled that feature on, and
+//! its file's modification time before (PROTOCOL.md,
+//! "Recommendations for Readers of Tables with In-Commit Timestamps"). File times are raised where
+//! needed so that they increase strictly.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -18,7 +20,7 @@ const CONCURRENT_READS: usize = 32;
 #[derive(Debug, Clone, PartialEq)]
 pub struct HistoryEntry {
     pub version: i64,
-    /// Milliseconds since the epoch: the time that time travel goes by.
+    /// Milliseconds since the epoch. Time travel uses this value, not `info.timestamp`.
     pub timestamp: i64,
     pub info: CommitInfo,
 }
@@ -46,20 +48,22 @@ impl DeltaLog {
             .await
     }
 
-    /// The provenance of the commits `versions`, oldest first.
+    /// The `commitInfo` of each of the commits `versions`, oldest first.
     pub async fn commit_infos(&self, versions: RangeInclusive<i64>) -> Result<Vec<CommitInfo>> {
         let reads = stream::iter(versions).map(|version| read_commit_info(&self.location, version));
         reads.buffered(CONCURRENT_READS).try_collect().await
     }
 
-    /// The last version committed at or before an instant, in milliseconds since the epoch.
+    /// The last version committed at or before `timestamp`, in milliseconds since the epoch.
     ///
-    /// An instant after the last commit is an error, as its answer could still change.
+    /// A timestamp after the latest commit is an error, because a new commit could change the
+    /// answer.
     pub async fn version_at(&self, timestamp: i64) -> Result<i64> {
         let timeline = self.reachable_timeline().await?;
         let last = timeline.commits.len() - 1;
         let (earliest, latest) = futures::try_join!(timeline.time_at(0), timeline.time_at(last))?;
-        // File times need not precede the in-commit timestamps, so each era is searched by itself.
+        // File times may be later than the in-commit timestamps that follow them, as after copying
+        // a table. So the two ranges of versions are searched separately, the newer one first.
         let boundary = timeline
             .commits
             .partition_point(|(version, _)| !timeline.is_in_commit(*version));
@@ -73,12 +77,12 @@ impl DeltaLog {
         Err(errors::timestamp_out_of_range(timestamp, earliest, latest))
     }
 
-    /// The earliest instant that [`version_at`](Self::version_at) takes.
+    /// The earliest timestamp that [`version_at`](Self::version_at) accepts.
     pub(super) async fn earliest_time(&self) -> Result<i64> {
         self.reachable_timeline().await?.time_at(0).await
     }
 
-    /// The commits that can still be travelled to, of which there is at least one.
+    /// The timeline of the versions that can still be rebuilt. It is never empty.
     async fn reachable_timeline(&self) -> Result<Timeline> {
         let mut timeline = Timeline::new(&*self.latest().await?).await?;
         let earliest = timeline.earliest_version;
@@ -118,7 +122,7 @@ impl Timeline {
         })
     }
 
-    /// The time of the commit `version`, whose provenance is `info`.
+    /// The time of the commit `version`, given its `commitInfo`.
     pub fn time_of(&self, version: i64, info: &CommitInfo) -> Result<i64> {
         if self.is_in_commit(version) {
             return info
@@ -128,7 +132,7 @@ impl Timeline {
         self.file_time(version)
     }
 
-    /// Fails if the commit is not in the log.
+    /// The adjusted modification time of a commit file. Fails if the commit is not in the log.
     pub fn file_time(&self, version: i64) -> Result<i64> {
         match self
             .commits
@@ -152,7 +156,8 @@ impl Timeline {
         }
     }
 
-    /// The version of the last commit found before `timestamp`, unless a missing one may be later.
+    /// The version at `index`, the last listed commit at or before `timestamp`. Fails if the next
+    /// version is missing from the log, since that commit might precede `timestamp` too.
     async fn version_in_force(&self, index: usize, timestamp: i64) -> Result<i64> {
         let version = self.commits[index].0;
         if index + 1 < self.commits.len()

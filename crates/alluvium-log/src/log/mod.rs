@@ -19,7 +19,8 @@ use crate::entries::listing::Avoid;
 use crate::snapshot::{Advance, load};
 use crate::{Clock, Committer, PutIfAbsent, Snapshot, SystemClock, TableLocation, errors};
 
-/// Keep one for each table: it caches the newest snapshot, and queues this process's commits.
+/// A handle on one table's log. Share one per table: it caches the latest snapshot, and serializes
+/// this process's commits.
 #[derive(Debug)]
 pub struct DeltaLog {
     location: TableLocation,
@@ -28,7 +29,8 @@ pub struct DeltaLog {
     newest: Mutex<Option<Arc<Snapshot>>>,
     /// A fair lock, so that writers in one process take turns instead of racing for a version.
     pub(crate) commit_turn: tokio::sync::Mutex<()>,
-    /// The cutoff of this process's last cleanup of the log.
+    /// The cutoff time of this process's last log cleanup, so that the same cleanup is not
+    /// repeated.
     pub(crate) cleaned_until: AtomicI64,
 }
 
@@ -64,7 +66,8 @@ impl DeltaLog {
         &self.clock
     }
 
-    /// The newest version. Each call asks the store, but reads only the commits that are new.
+    /// The latest snapshot. Every call checks the store, but usually reads only the commits after
+    /// the cached snapshot.
     pub async fn latest(&self) -> Result<Arc<Snapshot>> {
         self.try_latest().await?.ok_or_else(|| self.not_a_table())
     }
@@ -110,7 +113,8 @@ impl DeltaLog {
             .ok_or_else(|| self.not_a_table())
     }
 
-    /// A version that is likely to be the newest.
+    /// The snapshot of a version that was just committed. If it is still the latest, this updates
+    /// the cached snapshot instead of loading from a checkpoint.
     pub async fn just_committed(&self, version: i64) -> Result<Arc<Snapshot>> {
         match self.latest().await? {
             latest if latest.version() == version => Ok(latest),
@@ -122,7 +126,7 @@ impl DeltaLog {
         *self.newest.lock() = None;
     }
 
-    /// Caches `snapshot` in place of one that is no newer.
+    /// Replaces the cached snapshot with `snapshot`, unless the cache is empty or newer.
     pub(crate) fn remember(&self, snapshot: Snapshot) {
         let mut newest = self.newest.lock();
         if newest

@@ -1,4 +1,5 @@
-//! Which files a table still needs, and which it has let go.
+//! The file sets that VACUUM needs: files that versions within the retention period refer to, and
+//! files that were removed before it.
 
 use std::collections::HashSet;
 
@@ -11,7 +12,7 @@ use super::history::Timeline;
 use crate::snapshot::read_commits;
 use crate::{DeletionVectorDescriptor, Snapshot, TableLocation, errors};
 
-/// Data, deletion vector and change files below one folder.
+/// A set of data, deletion vector and change data files under one folder.
 #[derive(Debug)]
 pub struct FileNames {
     folder: TableLocation,
@@ -28,13 +29,14 @@ impl FileNames {
         }
     }
 
-    /// Their paths in the folder's store.
+    /// The files' paths in the folder's object store.
     pub fn paths(&self) -> &HashSet<Path> {
         &self.paths
     }
 
-    /// The last parts of the names of borrowed files that seem to lie elsewhere. They may lie in
-    /// the folder all the same, if it has moved or has another URL too.
+    /// The base names of files that a table references outside its own root, as a shallow clone
+    /// does, and whose URL is not under the folder. Such a file may still be in the folder, if the
+    /// folder has moved or has a second URL.
     pub fn unplaced(&self) -> &HashSet<String> {
         &self.unplaced
     }
@@ -84,11 +86,11 @@ impl FileNames {
 }
 
 impl DeltaLog {
-    /// Adds the files of `snapshot`, and of every version that was the latest at some time after
-    /// `cutoff`.
+    /// Adds to `names` the files of `snapshot`, and of every version that was the latest at some
+    /// time after `cutoff`.
     ///
-    /// A snapshot forgets removed files after the table's own retention, so the commits are read
-    /// too. If `strict`, it is an error that they do not reach back to the cutoff.
+    /// Tombstones expire after the table's own retention, which may be shorter, so the commits are
+    /// read too. With `strict`, fails if the log does not reach back to `cutoff`.
     pub async fn retained_files(
         &self,
         snapshot: &Snapshot,
@@ -125,8 +127,8 @@ impl DeltaLog {
         self.released_files(retained, names).await
     }
 
-    /// Adds the files that the commits up to `cutoff` removed, and their change files.
-    /// Returns whether earlier commits are gone from the log.
+    /// Adds to `names` the files that the commits up to `cutoff` removed, and those commits' change
+    /// data files. Returns whether the log has been truncated, so that some may be missed.
     pub async fn expired_files(
         &self,
         snapshot: &Snapshot,

@@ -15,7 +15,8 @@ use crate::errors;
 const VARIANT_MARK: &str = "variant";
 const COLLATION_MARK: &str = "alluvium.collated";
 
-/// The Arrow type of VARIANT. A mark on its `metadata` field tells it from a user's struct.
+/// The Arrow type of VARIANT (PROTOCOL.md, "Variant data in Parquet"). A marker on the `metadata`
+/// field distinguishes it from an ordinary struct with the same fields.
 pub fn variant_arrow_type() -> Arrow {
     let mark = HashMap::from([(VARIANT_MARK.to_owned(), "true".to_owned())]);
     Arrow::Struct(Fields::from(vec![
@@ -30,7 +31,7 @@ pub fn is_variant(data_type: &Arrow) -> bool {
     matches!(data_type, Arrow::Struct(fields) if fields.iter().any(|field| marked(field)))
 }
 
-/// Whether this column of a table has strings, at any depth, that do not compare by their bytes.
+/// Whether this table column contains strings with a collation, at any depth.
 pub fn is_collated(column: &Field) -> bool {
     column.metadata().contains_key(COLLATION_MARK)
 }
@@ -85,7 +86,7 @@ impl DataType {
         }
     }
 
-    /// Notes an interval's units on a field of this type.
+    /// Records an interval's units in the metadata of `field`. Does nothing for other types.
     fn with_units(&self, field: Field) -> Field {
         let Self::Interval(interval) = self else {
             return field;
@@ -177,7 +178,7 @@ impl StructType {
         )
     }
 
-    /// The schema of rows in any Arrow layout. Every field may be null, whatever they promise.
+    /// Like [`Self::try_from_arrow`], but makes the top-level columns nullable too.
     pub fn nullable_from_arrow(schema: &Schema) -> Result<Self> {
         let mut nullable = Self::try_from_arrow(schema)?;
         nullable
@@ -187,7 +188,7 @@ impl StructType {
         Ok(nullable)
     }
 
-    /// Columns keep their nullability; nested fields all become nullable.
+    /// Converts an Arrow schema. Columns keep their nullability, and nested fields become nullable.
     pub fn try_from_arrow(schema: &Schema) -> Result<Self> {
         let column =
             |f: &Arc<Field>| Ok(StructField::new(f.name(), field_type(f)?, f.is_nullable()));

@@ -1,4 +1,7 @@
-//! Changing a field's type: by widening, and by taking on the fields of incoming rows.
+//! Schema evolution: adding struct fields and widening types to fit incoming data.
+//!
+//! `evolve` and `retype` record each widening in the field's `delta.typeChanges` (PROTOCOL.md,
+//! "Type Change Metadata").
 
 use alluvium_error::{Result, err};
 use serde_json::{Value, json};
@@ -15,7 +18,8 @@ pub struct Evolution {
 }
 
 impl StructField {
-    /// Makes room for values of the type `incoming`. What cannot be changed is left to a cast.
+    /// Adds the struct fields of `incoming` that this field lacks, and widens types if `evolution`
+    /// allows. Any remaining difference is left for the writer to cast.
     pub fn evolve(&mut self, incoming: &DataType, evolution: Evolution) {
         let mut changes = Vec::new();
         evolve(
@@ -28,8 +32,8 @@ impl StructField {
         self.record(changes);
     }
 
-    /// Changes to exactly the type `to`, whose structs have the same fields. Returns whether that
-    /// widens anything.
+    /// Changes the type to exactly `to`, whose structs must have the same fields. Returns whether
+    /// any type was widened, and fails on any other change.
     pub(crate) fn retype(&mut self, to: &DataType) -> Result<bool> {
         let (mut changes, from) = (Vec::new(), self.data_type.clone());
         let widened = retype(&mut self.data_type, to, &mut Vec::new(), &mut changes);
@@ -54,7 +58,8 @@ impl StructField {
 }
 
 impl StructType {
-    /// Takes on the columns of other files. Fails with the field whose types cannot be reconciled.
+    /// Merges in the schema of another file, keeping the wider type of each column. On incompatible
+    /// types, returns the field of `other` and the type that this schema has for it.
     pub fn unite(&mut self, other: &Self) -> Result<(), Box<(StructField, DataType)>> {
         for field in &other.fields {
             match self.field_mut(&field.name) {
@@ -87,10 +92,11 @@ fn unite(known: &mut DataType, other: &DataType) -> bool {
     }
 }
 
-/// The arrays and maps that lie between a field and a type in it.
+/// The `fieldPath` from a struct field to a type nested in its arrays and maps, such as
+/// `["element", "value"]`.
 type Parts = Vec<&'static str>;
 
-/// Pairs the parts of two arrays, or of two maps.
+/// Pairs the element types of two arrays, or the key and value types of two maps.
 fn parts<'a>(
     own: &'a mut DataType,
     other: &'a DataType,
@@ -141,7 +147,9 @@ fn evolve(
     }
 }
 
-/// Whole numbers become fractions only when asked to, lest one odd source change a key's kind.
+/// Whether schema evolution may apply this widening automatically. Integer to DOUBLE or DECIMAL
+/// needs an explicit ALTER TABLE, so that one odd source cannot turn an integer key into a
+/// fraction.
 fn widens_by_itself(from: &DataType, to: &DataType) -> bool {
     use DataType::{Byte, Decimal, Double, Integer, Long, Short};
     let changes_kind = matches!(

@@ -1,4 +1,5 @@
-//! Identity columns, whose values the writer numbers.
+//! Identity columns, whose values the writer generates as `start + k * step` (PROTOCOL.md,
+//! "Identity Columns").
 
 use serde_json::Value;
 
@@ -19,7 +20,8 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// The value after `skipped` more. It may lie outside BIGINT.
+    /// The next value to generate, after skipping `skipped` values. It may overflow BIGINT, which
+    /// the caller must check.
     pub fn value(&self, skipped: u64) -> i128 {
         let step = i128::from(self.step);
         let next = self
@@ -28,7 +30,8 @@ impl Identity {
         next.saturating_add(step.saturating_mul(skipped.into()))
     }
 
-    /// This, moved on so that no later value is `used` or comes before it.
+    /// Advances the high-water mark so that every value generated later lies beyond `used`. With
+    /// start 10 and step 3, `past(11)` moves the mark to 13, and the next value is 16.
     pub fn past(self, used: i64) -> Self {
         let (next, step) = (self.value(0), i128::from(self.step));
         let distance = (i128::from(used) - next) * step.signum();

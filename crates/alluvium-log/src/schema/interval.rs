@@ -23,8 +23,8 @@ const DAY_TIME: [&str; 10] = [
 pub struct IntervalType(&'static str);
 
 impl IntervalType {
-    /// The entry of an Arrow field's metadata that holds the [`name`](Self::name), since Arrow's
-    /// types have no units. Spark's SQL looks for it there.
+    /// The Arrow field metadata key that holds the [`name`](Self::name), since Arrow's types do not
+    /// record the units. The Spark SQL dialect reads the same key.
     pub(super) const ARROW_KEY: &str = "alluvium.interval_type";
 
     pub(super) fn parse(name: &str) -> Option<Self> {
@@ -32,7 +32,7 @@ impl IntervalType {
         names.find(|known| *known == name).map(Self)
     }
 
-    /// As in a schema's JSON.
+    /// The type's name in a JSON schema, such as `interval day to hour`.
     pub(super) fn name(self) -> &'static str {
         self.0
     }

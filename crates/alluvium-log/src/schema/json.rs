@@ -1,4 +1,5 @@
-//! The JSON form of a schema, as in a metadata action's `schemaString`.
+//! The JSON form of a schema, as in a metadata action's `schemaString` (PROTOCOL.md,
+//! "Schema Serialization Format").
 
 use std::fmt::Display;
 

@@ -1,4 +1,5 @@
-//! Column mapping: the names and ids that fields have in data files and statistics.
+//! Column mapping: the names and ids that fields have in data files and statistics (PROTOCOL.md,
+//! "Column Mapping").
 
 use std::collections::HashSet;
 
@@ -56,11 +57,12 @@ impl StructField {
 #[derive(Clone, Copy)]
 pub(crate) enum PhysicalNames {
     Fresh,
-    /// Existing data files already use the logical names.
+    /// Reuse the logical names, which the table's existing data files already have.
     Logical,
 }
 
-/// Gives each field that has none a physical name, and an id above `max_id`, which it advances.
+/// Gives each unmapped field a physical name and the next id after `max_id`, which is advanced
+/// (PROTOCOL.md, "Writer Requirements for Column Mapping").
 pub(crate) fn assign(schema: &mut StructType, names: PhysicalNames, max_id: &mut i64) {
     if schema.is_user_type() {
         return;
@@ -81,7 +83,7 @@ pub(crate) fn assign(schema: &mut StructType, names: PhysicalNames, max_id: &mut
     }
 }
 
-/// Drops the mapping that a schema brought along from another table.
+/// Removes all column mapping metadata, such as that of a schema copied from another table.
 pub(crate) fn strip(schema: &mut StructType) {
     for field in &mut schema.fields {
         field
@@ -91,7 +93,7 @@ pub(crate) fn strip(schema: &mut StructType) {
     }
 }
 
-/// Checks that `mode` finds each field, and no two in the same place.
+/// Checks that each field has a physical name, and in `id` mode an id, unique within its struct.
 pub(crate) fn validate(schema: &StructType, mode: ColumnMappingMode) -> Result<()> {
     if mode == ColumnMappingMode::None {
         return Ok(());

@@ -1,4 +1,4 @@
-//! A table's schema, as the protocol defines it.
+//! A table's schema (PROTOCOL.md, "Schema Serialization Format").
 
 mod arrow;
 mod evolution;
@@ -246,12 +246,13 @@ impl StructField {
         self.text(Self::COMMENT)
     }
 
-    /// The SQL expression that a generated column must equal.
+    /// The SQL expression that a generated column must equal (PROTOCOL.md, "Generated Columns").
     pub fn generation_expression(&self) -> Option<&str> {
         self.text(Self::GENERATION_EXPRESSION)
     }
 
-    /// The SQL expression whose value is written when a statement gives none.
+    /// The SQL expression to write when a statement gives no value (PROTOCOL.md,
+    /// "Default Columns").
     pub fn default_expression(&self) -> Option<&str> {
         self.text(Self::CURRENT_DEFAULT)
     }
@@ -267,7 +268,7 @@ impl StructField {
             .any(|key| key.starts_with("delta.identity."))
     }
 
-    /// Whether strings in this field are meant to compare other than by their bytes.
+    /// Whether this field has a collation, so that its strings do not compare bytewise.
     pub fn is_collated(&self) -> bool {
         self.metadata.contains_key("__COLLATIONS")
     }

@@ -1,4 +1,5 @@
-//! Finding nested fields by name. An array's part is `element`, and a map's are `key` and `value`.
+//! Finds nested fields by path. A path steps into an array with `element`, and into a map with
+//! `key` or `value`, as in `orders.element.price`.
 
 use alluvium_error::{Error, Result, err};
 
@@ -46,7 +47,7 @@ impl StructType {
         }
     }
 
-    /// The struct that holds the field at `path`, and the field's place in it.
+    /// The struct that holds the field at `path`, and the field's index in it.
     pub(crate) fn parent_mut(&mut self, path: &[String]) -> Result<(&mut Self, usize)> {
         let (name, parent) = path.split_last().ok_or_else(|| not_found(path))?;
         let parent = self.struct_mut(parent)?;
@@ -59,7 +60,7 @@ impl StructType {
         Ok(&mut parent.fields[index])
     }
 
-    /// The fields along a path that leads through structs alone.
+    /// The field at each step of `path`, which must not pass through an array or a map.
     pub fn along(&self, path: &[String]) -> Result<Vec<&StructField>> {
         let mut inner = Some(self);
         let step = |name: &String| {

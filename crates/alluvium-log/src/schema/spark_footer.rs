@@ -1,4 +1,4 @@
-//! What only Spark's own schema, in the footer of a Parquet file, says of the file's columns.
+//! Recovers types that Parquet cannot express from the schema that Spark stores in a file's footer.
 
 use parquet::file::metadata::FileMetaData;
 
@@ -7,8 +7,8 @@ use super::{DataType, StructType};
 const SCHEMA_KEY: &str = "org.apache.spark.sql.parquet.row.metadata";
 
 impl StructType {
-    /// Gives the columns of a file their intervals and collations. By Parquet's types alone they
-    /// would be plain numbers and strings.
+    /// Restores the interval types and collations of a file's columns. From the Parquet schema
+    /// alone they would be plain numbers and strings.
     pub fn with_spark_types(mut self, footer: &FileMetaData) -> Self {
         let mut entries = footer.key_value_metadata().into_iter().flatten();
         let json = entries.find(|entry| entry.key == SCHEMA_KEY);

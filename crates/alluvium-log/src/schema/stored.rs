@@ -1,7 +1,8 @@
-//! The parts of a stored schema that we have no model of, and write back as they were.
+//! Preserves the parts of a stored schema that our types do not model, so that rewriting the schema
+//! does not lose them.
 //!
-//! The main one is Spark's user-defined type, such as an ML vector. We read and write it as its
-//! underlying SQL type, while to Spark it is a single value: its inner fields have no column
+//! The main case is Spark's user-defined type, such as an ML vector. We read and write it as its
+//! underlying SQL type. Spark treats it as a single value, so its inner fields get no column
 //! mapping, no statistics and no `NOT NULL` of their own.
 
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use serde_json::{Value, json};
 use super::{DataType, StructField, StructType};
 
 const USER_TYPE: &str = "udt";
-/// The members of a field, an array or a map that hold a type.
+/// The JSON keys under which a field, an array or a map holds a type.
 const TYPE_MEMBERS: [&str; 4] = ["type", "elementType", "keyType", "valueType"];
 const OTHER_MEMBERS: [&str; 6] = [
     "name",
@@ -25,15 +26,15 @@ const OTHER_MEMBERS: [&str; 6] = [
     "valueContainsNull",
 ];
 
-/// What a field's JSON said beyond our model.
+/// What a field's stored JSON has beyond the members of [`StructField`].
 #[derive(Debug, Clone, Default)]
 pub(super) struct Stored {
-    /// The field's whole JSON, if it has such parts.
+    /// The field's original JSON, kept only if it has unknown keys.
     json: Option<Arc<Value>>,
     in_user_type: bool,
 }
 
-/// Fields that hold the same values are equal.
+/// Always equal, so that the preserved JSON does not affect the comparison of fields.
 impl PartialEq for Stored {
     fn eq(&self, _: &Self) -> bool {
         true
@@ -51,7 +52,8 @@ impl Stored {
     }
 }
 
-/// Looks through arrays and maps. The fields of a struct answer for themselves.
+/// Whether a field's JSON has unknown keys. Descends into arrays and maps, but not into a struct's
+/// fields, which each have their own [`Stored`].
 fn has_unknown_members(json: &Value) -> bool {
     let mut members = json.as_object().into_iter().flatten();
     members.any(|(key, value)| match TYPE_MEMBERS.contains(&key.as_str()) {
@@ -76,13 +78,13 @@ fn graft(own: &mut Value, stored: &Value) {
 }
 
 impl DataType {
-    /// This type as the inside of a user-defined type.
+    /// Marks this type as the underlying SQL type of a user-defined type.
     pub(super) fn into_user_type(mut self) -> Self {
         fn mark(data_type: &mut DataType) {
             let structs = data_type.structs_mut().into_iter();
             for field in structs.flat_map(|inner| &mut inner.fields) {
                 field.stored.in_user_type = true;
-                // Otherwise the value as a whole could not be null.
+                // With a `NOT NULL` inner field, the user-defined value itself could not be null.
                 field.nullable = true;
                 mark(&mut field.data_type);
             }
@@ -93,13 +95,13 @@ impl DataType {
 }
 
 impl StructType {
-    /// Whether this struct is the inside of a user-defined type.
+    /// Whether this struct is part of the underlying SQL type of a user-defined type.
     pub(crate) fn is_user_type(&self) -> bool {
         self.fields.iter().any(|field| field.stored.in_user_type)
     }
 
-    /// Gives each column the user-defined types of its namesake in `source`, if both hold the same
-    /// values. A query's result does not tell of them.
+    /// Copies user-defined types from the columns of `source` that have the same name and Arrow
+    /// type. A schema derived from a query's result has lost them.
     pub fn take_user_types(&mut self, source: &Self) {
         for field in &mut self.fields {
             if let Some(model) = source.field(&field.name)
@@ -113,7 +115,8 @@ impl StructType {
         }
     }
 
-    /// Refuses a change inside a user-defined type, which writing the schema would undo.
+    /// Rejects a change inside a user-defined type. Serializing the schema would silently revert
+    /// it.
     pub(crate) fn check_user_types(&self) -> Result<()> {
         for field in self.all_fields() {
             if field.stored.json.is_some()
@@ -130,7 +133,7 @@ impl StructType {
     }
 }
 
-/// A field as far as we have a model of it.
+/// Serializes a field without its preserved JSON.
 struct Modelled<'a>(&'a StructField);
 
 impl Serialize for Modelled<'_> {

@@ -1,4 +1,5 @@
-//! Type widening: the changes of type that leave older data files readable.
+//! Type widening: the changes of type that leave older data files readable (PROTOCOL.md,
+//! "Type Widening").
 
 use alluvium_error::{Result, bail};
 
@@ -33,7 +34,8 @@ impl StructType {
     }
 }
 
-/// Forgets the changes of type, once no file is narrower than the schema.
+/// Removes `delta.typeChanges`. Allowed only if no data file has a narrower type than the schema
+/// (PROTOCOL.md, "Writer Requirements for Type Widening").
 pub(crate) fn strip(schema: &mut StructType) {
     for field in &mut schema.fields {
         field.metadata.shift_remove(TYPE_CHANGES);
@@ -41,7 +43,8 @@ pub(crate) fn strip(schema: &mut StructType) {
     }
 }
 
-/// Refuses a schema that records a change of type which readers cannot undo by casting.
+/// Rejects a schema that records an unsupported type change (PROTOCOL.md,
+/// "Reader Requirements for Type Widening").
 pub(crate) fn validate(schema: &StructType) -> Result<()> {
     for field in schema.all_fields() {
         let changes = field

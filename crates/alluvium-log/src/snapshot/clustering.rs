@@ -9,7 +9,7 @@ use crate::errors::Cause;
 use crate::{CLUSTERING_DOMAIN, errors};
 
 impl Snapshot {
-    /// The clustering keys under their present names; none if the table is not clustered.
+    /// The logical paths of the clustering columns. Empty if the table is not clustered.
     pub fn clustering_columns(&self) -> Result<Vec<Vec<String>>> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]

@@ -1,8 +1,11 @@
-//! The live files of a version: the checkpoint's, less those that later commits overrule, and then
-//! the commits' own.
+//! Log replay for a snapshot's files (PROTOCOL.md, "Action Reconciliation").
 //!
-//! A checkpoint may prove damaged only after some of its files have been handed out. The rest then
-//! come from a replay of the same version without it.
+//! The live files are those of the checkpoint that no later commit adds or removes, followed by
+//! those that the later commits leave live.
+//!
+//! A checkpoint may prove damaged after some of its files have been yielded. The stream then
+//! continues from a replay of the same version without that checkpoint, skipping the files already
+//! yielded, so that each live file appears exactly once.
 
 use std::collections::HashSet;
 use std::future::ready;
@@ -26,12 +29,12 @@ type Batches = BoxStream<'static, Result<FileBatch>>;
 pub(super) struct FileSet {
     pub table: TableLocation,
     pub version: i64,
-    /// Tells this table from one that was later created in its place.
+    /// Detects a different table that was later created at the same location.
     table_id: String,
     pub checkpoint: Option<Arc<Checkpoint>>,
     pub runs: Vec<Arc<Run>>,
     pub avoid: Avoid,
-    /// What the last checksum that was read, and the commits since, say these files add up to.
+    /// The expected totals: the last version checksum read, plus the changes of the commits since.
     pub predicted: Option<Tally>,
     tail: OnceCell<Arc<Tail>>,
     fallback: OnceCell<Arc<FileSet>>,
@@ -59,7 +62,7 @@ impl FileSet {
         }
     }
 
-    /// This, or what stands in for it since its checkpoint proved damaged.
+    /// The file set to read: this one, or its fallback if the checkpoint has proved damaged.
     pub fn effective(self: &Arc<Self>) -> &Arc<Self> {
         self.fallback.get().map_or(self, Self::effective)
     }
@@ -68,6 +71,8 @@ impl FileSet {
         self.checkpoint.is_none() && self.runs.is_empty()
     }
 
+    /// The live files. The stream ends with an error if their totals contradict the version
+    /// checksum.
     pub fn files(self: &Arc<Self>) -> Batches {
         let start = (Arc::clone(self), self.unchecked_files(), Totals::default());
         let next = |(files, mut batches, totals): (Arc<Self>, Batches, Totals)| async move {
@@ -82,7 +87,7 @@ impl FileSet {
 
     pub fn unchecked_files(self: &Arc<Self>) -> Batches {
         let files = Arc::clone(self.effective());
-        // `None` once an error has ended the replay.
+        // The number of batches yielded so far, or `None` once an error has ended the replay.
         let mut yielded = Some(0);
         let recover = move |batch: Result<FileBatch>| {
             let Some(count) = yielded.take() else {
@@ -107,14 +112,15 @@ impl FileSet {
         self.effective().replay().flat_map(recover).boxed()
     }
 
-    /// The removes that no later add has undone, expired or not.
+    /// The `remove` actions that no later `add` has canceled, expired or not.
     pub fn tombstones(self: &Arc<Self>) -> BoxStream<'static, Result<Vec<Remove>>> {
         let files = Arc::clone(self.effective());
-        // `None` once an error has ended the stream.
+        // Whether nothing has been yielded yet, or `None` once an error has ended the stream.
         let mut is_first = Some(true);
         let recover = move |removes: Result<_>| match (is_first.take(), removes) {
             (None, _) => stream::empty().boxed(),
-            // Log cleanup can delete a checkpoint whose live files are still in memory.
+            // Log cleanup may have deleted the checkpoint. Its `add` actions can still be cached,
+            // but tombstones are always read from the store.
             (Some(is_first), Err(error)) if error.is(class::DELTA_DAMAGED_CHECKPOINT) => {
                 let files = Arc::clone(&files);
                 let again = async move {
@@ -176,7 +182,8 @@ impl FileSet {
             .boxed()
     }
 
-    /// The live files after the first `yielded` batches, without using the checkpoint for them.
+    /// Continues a replay whose checkpoint failed after `yielded` batches: streams the remaining
+    /// live files from the fallback.
     async fn resume(self: &Arc<Self>, yielded: usize) -> Option<Batches> {
         let mut keys = HashSet::new();
         let mut handed_out = self.replay().take(yielded);
@@ -192,7 +199,8 @@ impl FileSet {
         Some(files.map_ok(move |batch| without(batch, &keys)).boxed())
     }
 
-    /// Replays this version without its checkpoint, and uses that from now on.
+    /// Reloads this version without its checkpoint, and keeps the result for all later reads.
+    /// `None` if the log cannot rebuild the version that way.
     pub async fn fall_back(&self) -> Option<&Arc<Self>> {
         let mut avoid = self.avoid.clone();
         avoid

@@ -1,15 +1,20 @@
-//! Holds the log against its version checksums, to notice lost lines and lost commits.
+//! Validates the log against its version checksums, to detect lost lines and lost commits
+//! (PROTOCOL.md, "State Validation").
 //!
-//! Counting the files would read the whole checkpoint, which a blind append never needs. So a check
-//! first predicts: the totals of an earlier checksum, plus what the commits since add and remove.
-//! The prediction is off where a commit adds a file again, so only a count can prove damage.
+//! Counting the live files means reading the whole checkpoint, which a blind append otherwise never
+//! does. So a check first predicts the totals, from an earlier checksum plus the files that later
+//! commits add and remove, and counts only if the prediction differs. A difference alone proves
+//! nothing, because a commit may re-add a file that is already live.
 //!
 //! | when | what is checked |
 //! | --- | --- |
-//! | a snapshot is loaded | the newest checksum from its checkpoint on, and that none follows the last commit |
-//! | a snapshot advances | the newest checksum of the new commits, unless they all count their own actions |
-//! | a snapshot's files were read to the end | their totals, which shows a checkpoint that lacks some |
-//! | commits are read one by one | each one's checksum, unless it counts its own actions |
+//! | a snapshot is loaded | the newest checksum in its segment; no checksum lacks its commit |
+//! | a snapshot advances | the newest checksum of the new commits, unless all are counted |
+//! | a snapshot's files are read to the end | their totals, to detect an incomplete checkpoint |
+//! | commits are read one by one | each commit's checksum, unless the commit is counted |
+//!
+//! A commit is counted if it records its own number of actions in `alluvium.numActions`, as ours
+//! do.
 
 use std::sync::Arc;
 
@@ -27,7 +32,7 @@ use crate::entries::names;
 use crate::entries::tally::Tally;
 use crate::{TableLocation, Totals};
 
-/// Commits of other writers that are held against their checksums at a time.
+/// How many commits are checked against their version checksums concurrently.
 const CHECKS_AT_ONCE: usize = 32;
 
 impl Snapshot {
@@ -37,7 +42,8 @@ impl Snapshot {
         self.files().try_fold(Totals::default(), add).await
     }
 
-    /// Fails if this version has a checksum that says otherwise. Always counts the files.
+    /// Fails if this version's checksum, if it has one, disagrees with the snapshot. Counts the
+    /// live files instead of relying on a prediction.
     pub async fn verify_checksum(&self) -> Result<()> {
         match Checksum::read(self.location(), self.version()).await {
             Some(checksum) => self.check(&checksum, None).await,
@@ -73,7 +79,8 @@ impl FileSet {
         }
     }
 
-    /// Takes the totals of all live files, once somebody has read them anyway.
+    /// Checks the totals `found` by a complete read of the live files. Fetches the checksum only if
+    /// they differ from the prediction.
     pub(super) async fn check_totals(&self, found: Totals) -> Result<()> {
         if self.predicted.is_none_or(|tally| tally.totals == found) {
             return Ok(());
@@ -87,7 +94,7 @@ impl FileSet {
     }
 }
 
-/// The first of `versions` that has a readable checksum, asking for `at_once` of them at a time.
+/// The checksum of the first of `versions` that has a readable one. Fetches `at_once` at a time.
 pub(super) async fn first_checksum(
     table: &TableLocation,
     versions: Vec<i64>,
@@ -103,8 +110,8 @@ pub(super) async fn first_checksum(
     None
 }
 
-/// Fails if `version` has a checksum but no commit. Writers create the commit first
-/// (PROTOCOL.md, "Version Checksum File"), so that commit was lost.
+/// Fails if `version` has a checksum but no commit. Writers must create the commit first (the
+/// writer requirements of PROTOCOL.md, "Version Checksum File"), so that commit was lost.
 pub(crate) async fn check_not_lost(table: &TableLocation, version: i64) -> Result<()> {
     if Checksum::read(table, version).await.is_none() {
         return Ok(());
@@ -123,7 +130,8 @@ pub(crate) async fn check_not_lost(table: &TableLocation, version: i64) -> Resul
     }
 }
 
-/// Checks a commit that is read for its own sake. A later checkpoint does not vouch for it.
+/// Validates a commit whose own actions are needed, as for the change data feed or conflict
+/// detection. A later checkpoint would hide lost lines, so the check replays the commit itself.
 async fn check_commit(table: &TableLocation, version: i64, commit: &Actions) -> Result<()> {
     if commit.is_counted {
         return Ok(());
@@ -154,12 +162,13 @@ async fn check_commit(table: &TableLocation, version: i64, commit: &Actions) -> 
         {
             Err(error)
         }
-        // Nothing can be told about a commit whose predecessors were cleaned up.
+        // If the earlier commits were cleaned up, this one cannot be checked and is accepted.
         _ => Ok(()),
     }
 }
 
-/// The actions of each of the commits `versions`, in order, unless it has lost some.
+/// Streams the actions of each of the commits `versions`, in order. A commit that has lost actions
+/// gives an error.
 pub(crate) fn read_commits(
     table: &TableLocation,
     versions: impl IntoIterator<Item = i64>,

@@ -1,4 +1,7 @@
-//! Getting a snapshot: from a listing of the log, or from an older one and the commits since.
+//! Builds a snapshot, either from a listing of the log or incrementally from an older snapshot.
+//!
+//! If a checkpoint or a log compaction file proves damaged, the load is retried without it. The
+//! damage is reported as an error only if the remaining files cannot rebuild the version.
 
 use std::sync::Arc;
 
@@ -19,7 +22,8 @@ use crate::entries::tally::Tally;
 use crate::table::TableState;
 use crate::{TableDescriptor, TableLocation};
 
-/// After so many commits a listing is worth its cost, as it may find another writer's checkpoint.
+/// After this many incremental commits, list the log again, in case another writer has written a
+/// newer checkpoint.
 const COMMITS_BETWEEN_LISTINGS: i64 = 500;
 const WIDEST_PROBE: i64 = 32;
 
@@ -39,7 +43,7 @@ pub(crate) async fn load(
     loop {
         let segment = match listing.segment(table, target, &avoid) {
             Ok(segment) if target >= 0 => segment,
-            // The listing may have started too late, or have missed a commit made while it ran.
+            // The listing may have started after the files needed, or missed a concurrent commit.
             _ if !listed_again => {
                 (listing, listed_again) = (Listing::all(table).await?, true);
                 continue;
@@ -91,8 +95,8 @@ pub(crate) async fn load(
     }
 }
 
-/// Fails if a checksum was listed after the last commit. The listing may also just have missed a
-/// commit that was made while it ran.
+/// Fails if the log has a checksum for a version after its last commit. The commit is looked up
+/// again first, because the listing may have missed a concurrent one.
 async fn check_none_lost(table: &TableLocation, listing: &Listing) -> Result<()> {
     let next = listing.latest_version().map_or(0, |latest| latest + 1);
     for version in listing.checksums.range(next..) {
@@ -101,8 +105,8 @@ async fn check_none_lost(table: &TableLocation, listing: &Listing) -> Result<()>
     Ok(())
 }
 
-/// The error of the earliest version before `version` that disagrees with its checksum, since that
-/// one names the damaged commit.
+/// Binary-searches for the earliest version before `version` that disagrees with its checksum, and
+/// returns its error, which names the commit that is actually damaged.
 async fn first_mismatch(
     table: &TableLocation,
     version: i64,
@@ -194,7 +198,8 @@ async fn replay(
         files.avoid = avoid.clone();
         files
     };
-    // Only now, as the checksum of a table that cannot be read may mean something else.
+    // The checksum is compared only after the protocol check. With an unknown reader feature it may
+    // mean something else, and the unsupported feature is the error to report.
     let mut predicted = None;
     if let Some((checksum, difference)) = checksum {
         let covered = Arc::new(file_set(checksum.version, tail.covered.runs.clone()));
@@ -220,7 +225,8 @@ async fn replay(
     })
 }
 
-/// The commits after a checkpoint, split at the newest version that has a checksum.
+/// The commits after a checkpoint, split at the newest version that has a checksum: `covered` up to
+/// that version, and `later` after it.
 struct CheckedTail {
     checksum: Option<Checksum>,
     /// The tally before the first commit, if it is known.
@@ -267,21 +273,23 @@ impl CheckedTail {
 pub(crate) enum Advance {
     Unchanged,
     Newer(Arc<Snapshot>),
-    /// Only a listing can tell what the log holds now.
+    /// The snapshot cannot be updated incrementally, and must be loaded from a new listing.
     Reload,
 }
 
 impl Snapshot {
-    /// Looks for the commits after this version by their names, without listing the log.
+    /// Updates this snapshot incrementally, probing for the next commit files by name instead of
+    /// listing the log.
     pub(crate) async fn advance(&self) -> Result<Advance> {
         let (commits, checkpoint) = futures::join!(self.probe(), last_checkpoint(self.location()));
         let Some(commits) = commits? else {
             return Ok(Advance::Reload);
         };
         let version = self.version() + commits.len() as i64;
-        // Cleanup deletes the oldest commits first. So if ours is there after the probe, the one
-        // that the probe did not find was never written. A later checkpoint gives away a cleanup
-        // in any other order.
+        // A missing next commit was either never written or deleted by log cleanup. Cleanup deletes
+        // oldest first, so if this snapshot's own commit still exists after the probe, the next one
+        // was never written. A cleanup in any other order shows as a `_last_checkpoint` beyond
+        // `version`.
         let own_commit = names::commit(self.location(), self.version());
         if checkpoint > Some(version)
             || self.anchor.as_ref().map(|file| &file.location) != Some(&own_commit)
@@ -328,7 +336,7 @@ impl Snapshot {
             anchor: Some(anchor),
             listed_version: self.listed_version,
         };
-        // Loading anew finds the damaged commit, or a way round a damaged checkpoint.
+        // A full load identifies the damaged commit, or avoids a damaged checkpoint.
         if let Some(checksum) = checksum
             && snapshot.check(&checksum, predicted).await.is_err()
         {
@@ -337,7 +345,8 @@ impl Snapshot {
         Ok(Advance::Newer(Arc::new(snapshot)))
     }
 
-    /// The commits that follow this version, unless they are too many or have a gap.
+    /// Finds the commits after this version with concurrent HEAD requests. `None` if there are too
+    /// many, or if their versions have a gap.
     async fn probe(&self) -> Result<Option<Vec<ObjectMeta>>> {
         let mut commits = Vec::new();
         let mut width = 2;
@@ -355,7 +364,8 @@ impl Snapshot {
             let contiguous = found.iter().take_while(|file| file.is_some()).count();
             commits.extend(found.into_iter().map_while(|file| file));
             if contiguous < present {
-                // Two commits may have landed between the requests: only the same gap twice is one.
+                // Two commits may have landed between our requests, which looks like a gap. Only a
+                // gap that is seen twice at the same version is real.
                 let missing = next + contiguous as i64;
                 gap = Some((missing, gap == Some((missing, false))));
             } else if contiguous < paths.len() {
@@ -365,14 +375,15 @@ impl Snapshot {
         }
     }
 
-    /// Whether the log still has the very file that this version was read from.
+    /// Whether the log file that ends this version still exists unchanged. It does not after log
+    /// cleanup, or if the table was deleted and recreated.
     pub(crate) async fn is_in_log(&self) -> Result<bool> {
         let Some(anchor) = &self.anchor else {
             return Ok(false);
         };
         Ok(self.head(&anchor.location).await?.is_some_and(|now| {
             match (&anchor.e_tag, &now.e_tag) {
-                // Some stores quote the tag in one kind of reply and not in another.
+                // Some stores quote the ETag in one kind of response and not in another.
                 (Some(old), Some(new)) => old.trim_matches('"') == new.trim_matches('"'),
                 _ => (anchor.size, anchor.last_modified) == (now.size, now.last_modified),
             }

@@ -1,4 +1,7 @@
-//! One version of a table. Its definition is read at once, and its files only when asked for.
+//! A snapshot: the state of a table at one version (PROTOCOL.md, "Delta Table Specification").
+//!
+//! The protocol, metadata, transaction identifiers and domains are loaded eagerly. The checkpoint's
+//! file actions are normally read only when the files are asked for.
 
 mod clustering;
 mod file_set;
@@ -26,9 +29,10 @@ pub struct Snapshot {
     /// Transactions and domains; the protocol and the metadata are in `table`.
     state: Arc<TableState>,
     files: Arc<FileSet>,
-    /// The log file that ends this version: its commit, if that exists.
+    /// The log file that ends this version, normally its commit. Comparing it with the store
+    /// detects a log that was cleaned up or replaced.
     anchor: Option<ObjectMeta>,
-    /// The last version at which the newest checkpoint was known.
+    /// The version at which the log was last listed, or at which we last wrote a checkpoint.
     listed_version: i64,
 }
 
@@ -44,7 +48,7 @@ impl std::fmt::Debug for Snapshot {
 }
 
 impl Snapshot {
-    /// Version 0 of a table that has these files and no log. Nothing can be committed on it.
+    /// An in-memory snapshot, at version 0, of `files` that have no log. It cannot be committed to.
     pub fn detached(
         location: TableLocation,
         table: Arc<TableDescriptor>,
@@ -64,7 +68,7 @@ impl Snapshot {
         })
     }
 
-    /// The same files under a definition that is yet to be committed, for reading only.
+    /// A read-only view of the same files under a table definition that is not yet committed.
     pub fn redefined(&self, table: Arc<TableDescriptor>) -> Self {
         Self {
             table,
@@ -89,18 +93,19 @@ impl Snapshot {
 
     /// The live files, in the same order on each call.
     ///
-    /// An ordinary table's files stay in memory; a huge checkpoint is streamed anew each time.
-    /// The stream ends with an error if they are not those of the version's checksum.
+    /// The files of a small checkpoint are cached in memory, while a large one is streamed again on
+    /// each call. The stream ends with an error if the files contradict the version checksum.
     pub fn files(&self) -> BoxStream<'static, Result<FileBatch>> {
         self.files.files()
     }
 
-    /// The removed files that the log still remembers.
+    /// The `remove` actions in this snapshot, including expired ones that no checkpoint has
+    /// dropped.
     pub fn tombstones(&self) -> BoxStream<'static, Result<Vec<Remove>>> {
         self.files.tombstones()
     }
 
-    /// The last version that an application recorded for its writes.
+    /// The version in the latest `txn` action of `app_id` (PROTOCOL.md, "Transaction Identifiers").
     pub fn txn_version(&self, app_id: &str) -> Option<i64> {
         self.state.txns.get(app_id).map(|txn| txn.version)
     }
@@ -157,7 +162,7 @@ impl Snapshot {
         self.files.effective().fall_back().await.is_some()
     }
 
-    /// This version, read from its own checkpoint.
+    /// This snapshot, backed by `checkpoint`, which must be of the same version.
     pub(crate) fn rebased(&self, checkpoint: Checkpoint) -> Self {
         let mut files = FileSet::new(
             self.location().clone(),

@@ -1,7 +1,8 @@
 //! The commits after the checkpoint, replayed in memory.
 //!
-//! The newest action on a file's key decides whether the file is live. Within one commit an add
-//! outranks a remove.
+//! The newest action on a file's key decides whether the file is live (PROTOCOL.md,
+//! "Action Reconciliation"). The protocol forbids one commit to both add and remove a key. If one
+//! does, the `add` wins.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -18,25 +19,25 @@ use crate::{FileBatch, Remove, TableLocation};
 /// Batches of fewer files than this are merged, as each batch has a fixed cost for its reader.
 const SMALL_BATCH: usize = 4096;
 
-/// What a few consecutive commits did to the files, net.
+/// The reconciled file actions of a few consecutive commits.
 #[derive(Debug)]
 pub(crate) struct Run {
     pub adds: FileBatch,
     pub removes: Vec<Remove>,
 }
 
-/// What a stretch of commits did.
+/// The combined effect of a range of commits.
 pub(super) struct Commits {
     pub runs: Vec<Arc<Run>>,
     pub state: TableState,
     /// Their change to the totals, if it can be predicted.
     pub change: Option<Tally>,
-    /// Whether each of them counts its own actions.
+    /// Whether every commit matched its own action count, and so is known to be complete.
     pub are_counted: bool,
 }
 
 impl Commits {
-    /// Reads commits and compacted commits, in parallel.
+    /// Reads commits and log compaction files, in parallel.
     pub async fn read(table: &TableLocation, files: &[ObjectMeta]) -> Result<Self> {
         let files = files.iter().map(|file| file.location.clone()).collect();
         let mut all = Self {
@@ -109,9 +110,10 @@ impl Run {
 pub(super) struct Tail {
     /// The live files, oldest first.
     pub batches: Vec<FileBatch>,
-    /// The keys on which the runs overrule the checkpoint.
+    /// The keys of all files that the runs add or remove. The checkpoint's actions on them are
+    /// stale.
     pub decided: HashSet<String>,
-    /// The removes that still stand, as positions of a run and in it.
+    /// The `remove` actions that no later `add` cancels, as (index of the run, index within it).
     pub tombstones: Vec<(usize, usize)>,
 }
 

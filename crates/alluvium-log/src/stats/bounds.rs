@@ -1,13 +1,17 @@
-//! Turns the recorded minima and maxima into typed bounds that hold for every row.
+//! Turns recorded `minValues` and `maxValues` into typed bounds that hold for every row.
 //!
-//! | recorded | what writers do to it | so the bound |
+//! Writers lose precision when they record a bound, so using it as it is could skip a file that has
+//! matching rows. PROTOCOL.md, "Per-file Statistics" describes the truncation of strings and
+//! timestamps. The other cases are how writers behave in practice.
+//!
+//! | type | what writers do | what we do with the bound |
 //! | --- | --- | --- |
-//! | timestamp | cut it to milliseconds, and a zone's offset to minutes | widens by as much |
-//! | date before 1582-10-15, timestamp before 1900 | count it in another calendar than the file | is unknown |
-//! | string | put U+FFFD for bytes that are not UTF-8 | ends before that character |
-//! | string | cut it to a prefix | gets a last character above all others |
-//! | decimal | pass it through a double | widens by a double's precision |
-//! | double | write it as a float, before the column was widened | takes in that float's value |
+//! | timestamp | truncate to milliseconds, and the zone offset to minutes | widen it by as much |
+//! | date before 1582-10-15, timestamp before 1900 | use another calendar than the file | drop it |
+//! | string | replace bytes that are not UTF-8 with U+FFFD | cut it before that character |
+//! | string | truncate to a prefix | append the highest character to the maximum |
+//! | decimal | round through a double | widen it by a double's precision |
+//! | double | record a float, before the column was widened | include that float's exact value |
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -32,7 +36,7 @@ const EXACT_IN_DOUBLE: i128 = 10_i128.pow(15);
 const WHOLE_MINUTE_OFFSETS_SINCE: i64 = 94_694_400_000_000;
 /// 1582-10-15. Spark's legacy calendar is the Julian one until the day before.
 pub const FIRST_GREGORIAN_DAY: i32 = -141_427;
-/// The start of 1900, before which that calendar also gives time zones other offsets.
+/// The start of 1900. Before it, Spark's legacy calendar also uses different time zone offsets.
 pub const FIRST_GREGORIAN_INSTANT: i64 = -2_208_988_800_000_000;
 const MINUTE: i64 = 60_000_000;
 const MILLISECOND: i64 = 1_000;
@@ -41,7 +45,7 @@ const MILLISECOND: i64 = 1_000;
 pub(super) enum Side {
     Lower,
     Upper,
-    /// The value as it is, to be recorded again.
+    /// The value as recorded, without widening, for writing it to a checkpoint.
     Recorded,
 }
 
@@ -163,7 +167,8 @@ fn string(json: &str, side: Side) -> Option<Cow<'_, str>> {
         plain if !plain.contains('\\') => plain.into(),
         _ => serde_json::from_str::<String>(json).ok()?.into(),
     };
-    // U+FFFD stands for unknown bytes, or is how an old writer ended a maximum that it cut.
+    // U+FFFD either replaces invalid bytes, or is the suffix that an old writer gave a truncated
+    // maximum. Only the text before it is reliable.
     let known = value.split_once(char::REPLACEMENT_CHARACTER);
     let above = |prefix: &str| format!("{prefix}{}", char::MAX).into();
     Some(match (side, known) {

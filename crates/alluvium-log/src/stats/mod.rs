@@ -1,4 +1,5 @@
-//! Per-file statistics, parsed on demand and only for the columns that are asked for.
+//! Per-file statistics, parsed on demand and only for the columns that are asked for (PROTOCOL.md,
+//! "Per-file Statistics").
 
 mod bounds;
 mod scanner;
@@ -23,7 +24,7 @@ pub(crate) const MIN_VALUES: &str = "minValues";
 pub(crate) const MAX_VALUES: &str = "maxValues";
 pub(crate) const NULL_COUNT: &str = "nullCount";
 
-/// A leaf of the schema, as statistics name it.
+/// A leaf column, identified by the physical path under which its statistics are recorded.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StatsColumn {
     pub physical_path: Vec<String>,
@@ -41,8 +42,10 @@ pub struct FileStats {
     pub columns: Vec<ColumnStats>,
 }
 
-/// `min` and `max` have the type `data_type.to_arrow()`, and enclose every value but NaN, which most
-/// writers leave out. Only those of integers and dates are sure to be values that the file holds.
+/// One column's statistics, with one entry for each file.
+///
+/// `min` and `max` have the type `data_type.to_arrow()`. They bound every value except NaN, which
+/// most writers leave out. Only for integers and dates are they sure to be values in the file.
 #[derive(Debug, Clone)]
 pub struct ColumnStats {
     pub min: ArrayRef,
@@ -55,7 +58,7 @@ pub struct ColumnStats {
 pub(crate) type Source<'a> = (Option<&'a str>, bool);
 
 impl FileStats {
-    /// Statistics that are safe to prune by.
+    /// Statistics whose bounds are widened to be safe for data skipping.
     pub(crate) fn parse(files: &[Source], columns: &[StatsColumn]) -> Self {
         Self::parse_sides(files, columns, Side::Lower, Side::Upper)
     }
@@ -147,10 +150,11 @@ fn count(text: &str) -> Option<i64> {
     text.parse().ok().filter(|count| *count >= 0)
 }
 
-/// The protocol's default is true, but some writers attach a deletion vector and say nothing.
+/// A missing `tightBounds` means true (PROTOCOL.md, "Per-file Statistics"). But some writers add a
+/// deletion vector without setting the flag, so for a file with a vector we assume false.
 fn has_tight_bounds(&(json, has_deletion_vector): &Source) -> bool {
     static WANTED: LazyLock<Wanted> = LazyLock::new(|| Wanted::only(TIGHT_BOUNDS));
-    // The member comes last and is mostly absent, so these shortcuts spare scanning all the rest.
+    // `tightBounds` is usually last or absent, so two string tests avoid most full scans.
     let recorded = match json {
         Some(json) if json.ends_with(r#","tightBounds":true}"#) => Some("true"),
         Some(json) if json.contains(TIGHT_BOUNDS) => WANTED.scan_one(json),

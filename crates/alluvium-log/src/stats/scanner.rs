@@ -1,7 +1,7 @@
-//! Picks chosen members out of JSON objects without building a tree.
+//! Extracts selected fields from JSON objects without building a tree.
 //!
-//! What is not asked for is skipped without being validated, and scanning ends with the last wanted
-//! member. On a table of many files this is most of the cost of planning a query.
+//! Other fields are skipped without validation, and the scan stops at the last wanted field. On a
+//! table with many files, parsing statistics is most of the cost of planning a query.
 
 /// The members wanted from an object, each going to a numbered slot.
 #[derive(Debug, Default)]
@@ -17,7 +17,8 @@ struct Member {
 }
 
 impl Selection {
-    /// Asks for the scalar at `path`, returning its slot: `free`, unless it was asked for before.
+    /// Selects the scalar at `path`, and returns its slot: the existing one if the path is already
+    /// selected, and otherwise `free`.
     pub fn insert<'a>(&mut self, path: impl IntoIterator<Item = &'a str>, free: usize) -> usize {
         let mut path = path.into_iter().peekable();
         let mut selection = self;
@@ -42,7 +43,7 @@ impl Selection {
         free
     }
 
-    /// Fills `slots` with the JSON text of the wanted scalars, or with nothing if `json` is malformed.
+    /// Fills `slots` with the JSON text of the selected scalars. Malformed JSON leaves them empty.
     pub fn scan<'a>(&self, json: &'a str, slots: &mut [Option<&'a str>]) {
         slots.fill(None);
         if (Scanner { json, at: 0 })
@@ -71,7 +72,8 @@ struct Scanner<'a> {
 }
 
 impl<'a> Scanner<'a> {
-    /// Scans an object, and moves past its end unless nothing after it is wanted.
+    /// Scans an object and moves past its end. With `is_last`, nothing after the object is wanted,
+    /// so the scan stops at the last selected field.
     fn object(
         &mut self,
         selection: &Selection,

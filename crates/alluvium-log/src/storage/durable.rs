@@ -164,11 +164,13 @@ impl ObjectStore for DurableLocalStore {
     }
 }
 
-/// Among a put's extensions, marks a file that a power cut may take or leave empty. It is not synced.
+/// A `PutOptions` extension that skips the fsync, for a file such as a version checksum that may be
+/// lost or left empty by a power cut.
 #[derive(Clone)]
 pub(crate) struct Expendable;
 
-/// The file has its final name, but might lose it in a power cut.
+/// The error for a put whose folder could not be synced. The file is visible under its final name,
+/// but may not survive a power cut.
 #[derive(Debug)]
 struct Unsynced(io::Error);
 
@@ -193,7 +195,7 @@ struct Staged {
 
 impl Staged {
     fn create(target: &FsPath) -> io::Result<(Self, File)> {
-        // Listings hide names that end in `#` and digits.
+        // `LocalFileSystem` hides names that end in `#` and digits from its listings.
         let mut path = target.as_os_str().to_owned();
         path.push(format!("#{}", Uuid::new_v4().as_u64_pair().1));
         let file = match File::create_new(&path) {
@@ -250,7 +252,8 @@ impl Drop for Staged {
     }
 }
 
-/// Holds no descriptor between parts, as a writer may have thousands of uploads open.
+/// A multipart upload. It reopens its file for each part, because a writer may have thousands of
+/// uploads open and would run out of file descriptors.
 #[derive(Debug)]
 struct Upload {
     staged: Arc<Staged>,
@@ -306,7 +309,7 @@ fn create_folder(folder: &FsPath) -> io::Result<()> {
 }
 
 fn sync_folder(folder: &FsPath) -> io::Result<()> {
-    // Elsewhere a folder cannot be opened as a file.
+    // Only Unix can open a folder as a file in order to sync it.
     if cfg!(unix) {
         File::open(folder)?.sync_all()
     } else {

@@ -14,7 +14,8 @@ use super::DurableLocalStore;
 use crate::errors;
 use crate::storage::LOG_FOLDER;
 
-/// What a URI's path cannot hold. A colon is included, as it could be taken to end a scheme.
+/// The characters to percent-encode in a path. They include the colon, which could be mistaken for
+/// the end of a URI scheme.
 const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'/')
     .remove(b'-')
@@ -38,12 +39,13 @@ const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC
 pub trait StoreRegistry: Debug + Send + Sync {
     fn store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>>;
 
-    /// Refuses a file or folder that must not be reached.
+    /// Fails if access to the file or folder at `url` is forbidden.
     fn check_allowed(&self, _url: &Url) -> Result<()> {
         Ok(())
     }
 
-    /// Where a file of another table lies now, if that has moved since `table` recorded its URL.
+    /// The current URL of `file`, which `table` references in another table's folder, if that
+    /// folder has moved since the reference was written.
     fn moved(&self, _table: &Url, _file: &Url) -> Option<Url> {
         None
     }
@@ -120,14 +122,15 @@ impl TableLocation {
         })
     }
 
-    /// Whether this folder may be reached. One that [`Self::parent`] gave has not been checked.
+    /// Whether access to this folder is allowed. [`Self::new`] checks this, but [`Self::parent`]
+    /// does not.
     pub fn is_allowed(&self) -> bool {
         self.stores.check_allowed(&self.url).is_ok()
     }
 
-    /// The URL that a path in the log spells, whether or not its file has moved since.
+    /// The absolute URL of a path in the log, without following [`StoreRegistry::moved`].
     pub fn recorded_url(&self, log_path: &str) -> Result<Url> {
-        // Writers leave characters unescaped to which a URL parser gives a meaning of their own.
+        // Writers leave some characters unescaped that a URL parser treats as syntax.
         const SYNTAX: &AsciiSet = &percent_encoding::CONTROLS
             .add(b' ')
             .add(b'#')
@@ -144,7 +147,8 @@ impl TableLocation {
         url.map_err(|error| invalid(log_path, error))
     }
 
-    /// Finds the file that a path in the log means: a URI, relative to the root or absolute.
+    /// Resolves a path in the log, which is a URI, either absolute or relative to the table's root
+    /// (PROTOCOL.md, "Add File and Remove File").
     pub fn resolve(&self, log_path: &str) -> Result<FileLocation> {
         let mut url = self.recorded_url(log_path)?;
         if !url.as_str().starts_with(self.url.as_str()) {
@@ -165,10 +169,10 @@ impl TableLocation {
         })
     }
 
-    /// The path under which a listing of this folder gives `file`, if the file lies in it.
+    /// The path under which a listing of this folder returns `file`, if the file is in the folder.
     ///
-    /// A store or a local folder can go by several names, and a file must not be taken for unused
-    /// because a log spells it another way.
+    /// One folder can have several URLs, such as `s3://` and `s3a://`, or a symbolic link. VACUUM
+    /// must not treat a file as unreferenced because a log uses a different one.
     pub fn own_path(&self, file: FileLocation) -> Option<Path> {
         if file.path.prefix_matches(&self.root) && bucket(&file.url) == bucket(&self.url) {
             return Some(file.path);
@@ -186,7 +190,8 @@ impl TableLocation {
         self.root.clone().join(LOG_FOLDER)
     }
 
-    /// Where a file under the table's root lies, if that is on the disk and may be reached.
+    /// The local path of a file under the table's root, if the table is local and access is
+    /// allowed.
     pub(crate) fn allowed_disk_path(&self, path: &Path) -> Option<std::path::PathBuf> {
         let url = self.log_file(path).ok()?.url;
         self.stores.check_allowed(&url).ok()?;
@@ -202,7 +207,7 @@ impl TableLocation {
         self.resolve(&encode_path(relative.trim_start_matches('/')))
     }
 
-    /// A file in `_delta_log`, for messages.
+    /// The URL of a file in `_delta_log`, for error messages.
     pub(crate) fn describe(&self, log_file: &Path) -> String {
         format!(
             "{}_delta_log/{}",
@@ -223,7 +228,8 @@ pub fn encode_path(relative: &str) -> String {
     utf8_percent_encode(relative, ESCAPED_IN_PATHS).to_string()
 }
 
-/// One spelling for all the ways in which writers escape a path of the log.
+/// Normalizes a path of the log for comparison. Writers escape paths differently, so `a%3D1/f` and
+/// `a=1/f` must be the same file, as must `file:/t/f` and `file:///t/f`.
 pub fn canonical_path(log_path: &str) -> Cow<'_, str> {
     let path = match log_path.strip_prefix("file:") {
         Some(local) if local.starts_with("///") => &local[2..],
@@ -238,7 +244,7 @@ pub fn canonical_path(log_path: &str) -> Cow<'_, str> {
         .unwrap_or(path.into())
 }
 
-/// Whether a path of the log does not depend on the table's root.
+/// Whether a path of the log is absolute, rather than relative to the table's root.
 pub fn is_absolute(log_path: &str) -> bool {
     log_path.starts_with('/') || has_scheme(log_path)
 }

@@ -1,5 +1,6 @@
-//! Shortcuts for a log on the local disk, where handing a read to another thread takes longer
-//! than the read. Each gives `None` for whatever is unusual, and `LocalFileSystem` then takes over.
+//! Fast paths for a `_delta_log` on the local disk, where handing a read to another thread costs
+//! more than the read. Each returns `None` in any unusual case, and the caller then falls back to
+//! `LocalFileSystem`.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read};
@@ -15,7 +16,7 @@ use crate::storage::LOG_FOLDER;
 
 const SMALL_FILE_BYTES: u64 = 64 << 10;
 
-/// Describes a file of a log, or reads a small one, on the calling thread.
+/// Serves a HEAD of a log file, or a GET of a small one, on the calling thread.
 pub(super) fn get(
     file: &FsPath,
     location: &Path,
@@ -55,7 +56,8 @@ fn read(file: &FsPath, location: &Path, head: bool) -> io::Result<Option<(Object
     Ok(Some((meta, bytes.into())))
 }
 
-/// The files after `offset` in a log that holds only plain files, at a third of the system calls.
+/// Lists the files after `offset`, with a third of the system calls of `LocalFileSystem`. `None` if
+/// the folder has a subfolder or an unusual file name.
 pub(super) fn list(
     folder: &FsPath,
     prefix: &Path,
@@ -77,7 +79,7 @@ pub(super) fn list(
     Some(files)
 }
 
-/// As `LocalFileSystem` does, since a snapshot compares tags from either.
+/// Builds the same metadata as `LocalFileSystem`, because a snapshot compares ETags from both.
 fn describe(location: Path, metadata: &Metadata) -> Option<ObjectMeta> {
     #[cfg(unix)]
     let inode = std::os::unix::fs::MetadataExt::ino(metadata);

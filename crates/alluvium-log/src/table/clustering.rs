@@ -1,4 +1,5 @@
-//! The keys of a clustered table. The log names them by their physical paths.
+//! The clustering columns of a table. The `delta.clustering` domain records them by physical path
+//! (PROTOCOL.md, "Writer Requirements for Clustered Table").
 
 use alluvium_error::{Result, bail, err};
 use serde_json::json;
@@ -10,7 +11,8 @@ pub const CLUSTERING_DOMAIN: &str = "delta.clustering";
 pub const MAX_CLUSTERING_COLUMNS: usize = 4;
 
 impl TableDescriptor {
-    /// The fields along the path of a column by which files can be skipped.
+    /// Checks that the column at `path` can be a clustering or Z-order key: a primitive data column
+    /// with statistics. Returns the field at each step of the path.
     pub fn layout_key(&self, path: &[String]) -> Result<Vec<&StructField>> {
         use DataType::{Array, Map, Struct, Variant, Void};
         let (fields, column) = (self.schema.along(path)?, path.join("."));

@@ -10,23 +10,25 @@ const DEFAULT_CHECKPOINT_INTERVAL: i64 = 10;
 const DEFAULT_LOG_RETENTION: Duration = Duration::from_hours(30 * 24);
 const DEFAULT_DELETED_FILE_RETENTION: Duration = Duration::from_hours(7 * 24);
 
-/// A switch is on only if the protocol has its feature too.
+/// A table's properties, parsed. A feature counts as enabled only if the protocol also supports it
+/// (PROTOCOL.md, "Active Features"). The exception is `append_only`, which is always honored.
 ///
-/// A table with a value that does not parse can be read and mended, and nothing else: see
-/// [`TableDescriptor::check_writable`](super::TableDescriptor::check_writable). Until then, a
-/// retention that does not parse keeps everything.
+/// If a value does not parse, the table can be read and the property corrected, but other writes
+/// fail: see [`TableDescriptor::check_writable`](super::TableDescriptor::check_writable). Meanwhile
+/// an invalid retention counts as infinite.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TableConfig {
     pub append_only: bool,
     pub change_data_feed: bool,
     /// Whether writers may add deletion vectors. Readers apply them regardless.
     pub deletion_vectors: bool,
-    /// Whether every row has an id, which rewrites must preserve.
+    /// Whether row tracking is enabled: every row has an id, which rewrites must preserve.
     pub row_tracking: bool,
-    /// Whether new files get row ids, which starts before row tracking is enabled.
+    /// Whether new files get row ids. They do once the feature is supported, even before it is
+    /// enabled (PROTOCOL.md, "Row Tracking").
     pub assigns_row_ids: bool,
     pub type_widening: bool,
-    /// The first version whose time is in its commit, if in-commit timestamps are enabled.
+    /// The first version that has an in-commit timestamp, if the feature is enabled.
     pub in_commit_timestamps_from: Option<i64>,
     pub target_file_size: Option<u64>,
     pub compression: Compression,
@@ -39,7 +41,8 @@ pub struct TableConfig {
     pub transaction_retention: Option<Duration>,
     /// `None` keeps the whole log.
     pub log_retention: Option<Duration>,
-    /// The log before this version may only be deleted all at once.
+    /// Under `checkpointProtection`, log cleanup must delete either all versions before this one or
+    /// none of them.
     pub checkpoints_protected_before: i64,
     pub optimize_write: bool,
     pub auto_compact: bool,
@@ -80,7 +83,8 @@ impl TableConfig {
             v2_checkpoints: protocol.supports(Feature::V2_CHECKPOINT)
                 && text(key::CHECKPOINT_POLICY) == Some("v2"),
             checkpoint_stats_as_json: stats_as_json,
-            // Spark writes the struct by default, so a table that turns the JSON off counts on it.
+            // Spark writes `stats_parsed` by default, so a table that turns off JSON statistics
+            // expects to get the struct instead.
             checkpoint_stats_as_struct: flag(key::STATS_AS_STRUCT).unwrap_or(!stats_as_json),
             deleted_file_retention: text(key::DELETED_FILE_RETENTION)
                 .map_or(Some(DEFAULT_DELETED_FILE_RETENTION), parse_interval)

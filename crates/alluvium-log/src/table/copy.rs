@@ -1,4 +1,4 @@
-//! Taking over the definition of another version, or of another table.
+//! The table definitions that RESTORE and CLONE commit, derived from another version or table.
 
 use alluvium_error::Result;
 use uuid::Uuid;
@@ -6,7 +6,7 @@ use uuid::Uuid;
 use super::{Feature, TableDescriptor, properties as key};
 use crate::{ColumnMappingMode, Metadata, StructType};
 
-/// Properties that tell of one log's own history.
+/// Properties that refer to the history of one log, and so are never copied from the source.
 const HISTORY_PROPERTIES: [&str; 3] = [
     key::IN_COMMIT_TIMESTAMPS_SINCE,
     key::IN_COMMIT_TIMESTAMPS_VERSION,
@@ -16,7 +16,8 @@ const HISTORY_PROPERTIES: [&str; 3] = [
 /// Properties that name the hidden columns in which data files keep row ids and versions.
 const ROW_COLUMN_PROPERTIES: [&str; 2] = [key::ROW_ID_COLUMN, key::ROW_COMMIT_VERSION_COLUMN];
 
-/// Makes `metadata` have the property `key` just as `table` has it, or lacks it.
+/// Sets the property `key` in `metadata` to its value in `table`, or removes it if `table` has
+/// none.
 fn take_property(metadata: &mut Metadata, key: &str, table: Option<&TableDescriptor>) {
     match table.and_then(|table| table.metadata.configuration.get(key)) {
         Some(value) => metadata.configuration.insert(key.to_owned(), value.clone()),
@@ -25,10 +26,11 @@ fn take_property(metadata: &mut Metadata, key: &str, table: Option<&TableDescrip
 }
 
 impl TableDescriptor {
-    /// This table with the schema and properties of its version `old`. Nothing that was handed
-    /// out since, a column id or an identity value, is handed out again.
+    /// This table with the schema and properties of its version `old`. The highest column id and
+    /// the identity high-water marks do not go back, so no value is assigned twice.
     ///
-    /// Without `keeps_row_ids`, the ids that the old files store are no longer found.
+    /// Without `keeps_row_ids`, the current names of the materialized row tracking columns are
+    /// kept, so row ids that old files store under other names are ignored.
     pub fn restored(&self, old: &Self, keeps_row_ids: bool) -> Result<Self> {
         let mut schema = old.schema.clone();
         for field in &mut schema.fields {
@@ -58,7 +60,7 @@ impl TableDescriptor {
             created_time: replaced.and_then(|old| old.metadata.created_time),
             ..self.active_metadata()
         };
-        // Rows get new ids, so the ids stored in the source's files must not be found.
+        // A clone's rows get new ids, so it must not read the source's materialized row id columns.
         for key in ROW_COLUMN_PROPERTIES {
             take_property(&mut metadata, key, replaced);
         }
@@ -87,7 +89,8 @@ impl TableDescriptor {
             Some(table) => table.protocol.merged(&self.protocol),
             None => self.protocol.clone(),
         };
-        // PROTOCOL.md, "Writer Requirements for Clustered Table": a table cannot be both.
+        // A table cannot be both partitioned and clustered (PROTOCOL.md,
+        // "Writer Requirements for Clustered Table").
         if !self.partition_columns.is_empty() && protocol.supports(Feature::CLUSTERING) {
             protocol = protocol.without(Feature::CLUSTERING);
         }

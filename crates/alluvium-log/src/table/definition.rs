@@ -1,4 +1,5 @@
-//! Defining a table and changing its properties: the checks, and the protocol that follows.
+//! Creates a table definition or changes its properties: validates the result, and derives the
+//! lowest protocol that supports it.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
@@ -15,7 +16,7 @@ use crate::{ColumnMappingMode, DataType, Metadata, Protocol, StructField, Struct
 
 const CHANGE_FEED_COLUMNS: [&str; 3] = ["_change_type", "_commit_version", "_commit_timestamp"];
 
-/// What CREATE TABLE says.
+/// The parts of a CREATE TABLE statement.
 #[derive(Debug, Clone, Default)]
 pub struct TableDefinition {
     pub schema: StructType,
@@ -44,7 +45,7 @@ impl TableDescriptor {
         }
         mapping::strip(&mut schema);
         widening::strip(&mut schema);
-        // The history that it protects stays.
+        // Replacing a table keeps its history, so the checkpoint protection must stay too.
         let protection =
             replaced.and_then(|old| old.metadata.configuration.get(key::PROTECTED_BEFORE));
         configuration
@@ -74,7 +75,9 @@ impl TableDescriptor {
             }
             None => Protocol::legacy(1, 2),
         };
-        // The protocol forbids both at once, and replacing a table keeps its features.
+        // A table cannot be both clustered and partitioned (PROTOCOL.md,
+        // "Writer Requirements for Clustered Table"), and a replacement keeps the features of the
+        // old table.
         if (clustered || lowest.supports(Feature::CLUSTERING)) && !partitions.is_empty() {
             return Err(errors::clustering_with_partitions());
         }
@@ -119,7 +122,8 @@ impl TableDescriptor {
             let key = canonical_property_key(key.as_ref());
             key::check_set(&key, value.as_ref())?;
             if key.starts_with(key::CONSTRAINT_PREFIX) {
-                // The existing rows would go unchecked.
+                // A constraint set as a property would skip the validation of existing rows that
+                // PROTOCOL.md, "CHECK Constraints" requires.
                 return Err(errors::read_only_property(key));
             }
             metadata
@@ -159,6 +163,8 @@ impl TableDescriptor {
         })
     }
 
+    /// Builds and validates a descriptor whose protocol is `lowest`, upgraded with the features
+    /// that the schema and properties need.
     pub(super) fn with_derived_protocol(
         lowest: &Protocol,
         mut metadata: Metadata,
@@ -192,7 +198,8 @@ impl TableDescriptor {
         Ok(table)
     }
 
-    /// Refuses a table whose data files may not be read without its log.
+    /// Fails if the table has deletion vectors or column mapping enabled. A reader of a symlink
+    /// manifest sees only the Parquet files, and would get wrong results.
     pub fn check_plain_files(&self) -> Result<()> {
         match (self.config.deletion_vectors, self.column_mapping) {
             (true, _) => Err(errors::manifest_with_vectors()),
@@ -205,11 +212,12 @@ impl TableDescriptor {
         }
     }
 
-    /// The properties that a user could have stated when defining the table.
+    /// The properties that a user may set in CREATE TABLE, without those that the writer maintains.
     pub fn stated_properties(&self) -> BTreeMap<String, String> {
         let stored = &self.metadata.configuration;
         let mut properties = self.active_metadata().configuration;
-        // A faulty one stays, so that a copy of the table is refused and gets no default instead.
+        // An invalid value is kept, so that copying the table fails instead of silently falling
+        // back to the default.
         properties.retain(|key, value| {
             key::check_set(key, value).is_ok() || key::fault(stored, key).is_some()
         });

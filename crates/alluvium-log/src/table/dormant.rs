@@ -1,8 +1,9 @@
-//! Properties that ask for a feature which the protocol lacks, and so have no effect.
+//! Dormant properties: those that enable a feature which the protocol does not support.
 //!
-//! PROTOCOL.md, "Active Features": a feature is active only if it is supported too. A change of
-//! the table derives its protocol from its properties, and would turn such a feature on: under
-//! column mapping, the stored rows would then read as null. So a change starts without them.
+//! Such a property has no effect (PROTOCOL.md, "Active Features"). But we derive the protocol from
+//! the properties whenever a table is altered, which would activate the feature by accident. With
+//! column mapping, for example, the existing rows would then read as null. So every alteration
+//! starts from the metadata without these properties.
 
 use super::{Feature, TableDescriptor, needs, properties as key};
 use crate::{ColumnMappingMode, Metadata};
@@ -13,7 +14,7 @@ impl TableDescriptor {
         let mut metadata = self.metadata.clone();
         let properties = &mut metadata.configuration;
         let mut dormant = needs::switched_on(properties);
-        // We keep a table append-only whatever its protocol.
+        // We honor `delta.appendOnly` whatever the protocol says, so it is never dormant.
         dormant.retain(|feature| *feature != Feature::APPEND_ONLY);
         dormant.retain(|feature| !self.protocol.supports(*feature));
         let mode = properties.get(key::COLUMN_MAPPING_MODE);
@@ -22,7 +23,8 @@ impl TableDescriptor {
         }
         properties.retain(|name, _| {
             let name = name.as_str();
-            // These are instructions to a statement, which some writers store.
+            // `delta.feature.*` and the minimum versions are requests to upgrade the protocol. They
+            // are not meant to be stored, but some writers do store them.
             let is_instruction = name.starts_with(key::FEATURE_PREFIX)
                 || [key::MIN_READER_VERSION, key::MIN_WRITER_VERSION].contains(&name);
             let is_dormant = |feature: &Feature| feature.properties().contains(&name);

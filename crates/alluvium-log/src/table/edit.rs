@@ -21,7 +21,7 @@ pub enum Place<'a> {
     Last,
 }
 
-/// A table that is being changed. Nothing is checked as a whole before [`Self::finish`].
+/// An ALTER TABLE in progress. The definition as a whole is validated in [`Self::finish`].
 #[derive(Debug)]
 pub struct TableEdit<'a> {
     old: &'a TableDescriptor,
@@ -117,7 +117,8 @@ impl TableEdit<'_> {
         Ok(())
     }
 
-    /// The innermost field on `path`, and the rest of the path, which leads through arrays and maps.
+    /// The innermost struct field on `path`, and the rest of the path. For `tags.element`, that is
+    /// the field `tags` and `["element"]`.
     pub fn field_around<'p>(
         &mut self,
         path: &'p [String],
@@ -145,7 +146,8 @@ impl TableEdit<'_> {
         Ok(())
     }
 
-    /// Adds, or with `None` removes, a CHECK constraint. Returns the one that had its name.
+    /// Adds, or with `None` removes, a CHECK constraint. Returns the SQL of the previous constraint
+    /// of that name.
     pub fn set_constraint(&mut self, name: &str, sql: Option<&str>) -> Option<String> {
         let (properties, key) = (
             &mut self.metadata.configuration,
@@ -173,8 +175,10 @@ impl TableEdit<'_> {
         }
     }
 
-    /// Takes a feature that is no longer used out of the protocol. With `protected_before`,
-    /// writers that lack it are kept from cleaning up the versions that have it.
+    /// Removes a feature that is no longer used from the protocol.
+    ///
+    /// With `protected_before`, also enables `checkpointProtection`, so that log cleanup cannot
+    /// expose part of the earlier history to clients that lack the removed feature.
     pub fn remove_feature(&mut self, feature: Feature, protected_before: Option<i64>) {
         self.protocol = self.protocol.without(feature);
         if let Some(version) = protected_before {
@@ -222,7 +226,8 @@ impl TableEdit<'_> {
         }
     }
 
-    /// Applies `change` to the entries of the statistics columns that lie at or below `path`.
+    /// Rewrites the entries of `delta.dataSkippingStatsColumns` at or below `path` with `change`,
+    /// which drops an entry by returning `None`.
     fn change_stats_columns(
         &mut self,
         path: &[String],

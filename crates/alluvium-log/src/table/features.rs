@@ -1,4 +1,8 @@
-//! Table features: which ones a protocol asks for, and which of them we can honour.
+//! Table features: which ones a protocol requires, and which of them we implement (PROTOCOL.md,
+//! "Table Features").
+//!
+//! A protocol lists its features from reader version 3 and writer version 7 on. Lower, legacy
+//! versions imply a fixed set instead (PROTOCOL.md, "Writer Version Requirements").
 
 use std::collections::BTreeSet;
 
@@ -60,11 +64,12 @@ impl Feature {
         Self::TYPE_WIDENING,
         Self::V2_CHECKPOINT,
         Self::VARIANT,
-        // Shredding is optional for writers.
+        // Writers may always write variants unshredded (PROTOCOL.md,
+        // "Writer Requirements for Variant Shredding").
         Self::VARIANT_SHREDDING,
         Self::VACUUM_PROTOCOL_CHECK,
         Self::CHECKPOINT_PROTECTION,
-        // Writable while no column is collated, which the table's descriptor checks.
+        // Writable only while no column has a collation: see `check_writer_features`.
         Self::writer("collations"),
         Self::writer("collations-preview"),
     ];
@@ -99,7 +104,7 @@ impl Feature {
         self.for_readers
     }
 
-    /// The properties that turn it on, or that only it gives a meaning.
+    /// The table properties that enable or configure this feature.
     pub(super) fn properties(self) -> &'static [&'static str] {
         match self {
             Self::APPEND_ONLY => &[key::APPEND_ONLY],
@@ -120,7 +125,8 @@ impl Feature {
         }
     }
 
-    /// The feature of this name, in any case and under its preview name too.
+    /// Looks up a feature by name, ignoring case. Also accepts names such as
+    /// `typeWidening-preview`.
     pub fn named(name: &str) -> Option<Self> {
         let name = match name {
             "typeWidening-preview" | "variantType-preview" | "variantShredding-preview" => {
@@ -145,7 +151,8 @@ impl Protocol {
         }
     }
 
-    /// Whether the protocol lists or implies `feature`. A property may still have to turn it on.
+    /// Whether the protocol lists or implies `feature`. A property may still have to enable it
+    /// (PROTOCOL.md, "Supported Features").
     pub fn supports(&self, feature: Feature) -> bool {
         self.listed()
             .any(|name| Feature::named(name) == Some(feature))
@@ -197,7 +204,8 @@ impl Protocol {
         }
     }
 
-    /// The lowest protocol that has all of this one's features but `dropped`, under their names.
+    /// The lowest protocol with all of this one's features except `dropped`. Features keep their
+    /// spelling, such as a `-preview` suffix.
     pub(crate) fn without(&self, dropped: Feature) -> Self {
         let mut names = self.feature_names();
         names.retain(|name| Feature::named(name) != Some(dropped));
@@ -205,7 +213,7 @@ impl Protocol {
         lowest.with_names(&lowest, names)
     }
 
-    /// This protocol with the features of `other` too, under the names that they have there.
+    /// This protocol plus the features of `other`, which keep the spelling that they have there.
     pub(crate) fn merged(&self, other: &Self) -> Self {
         let mut names = other.feature_names();
         names.retain(|name| Feature::named(name).is_none_or(|feature| !self.supports(feature)));
@@ -213,7 +221,8 @@ impl Protocol {
         self.with_names(&Self::legacy(1, 1), names)
     }
 
-    /// The lowest protocol that has all of this one, all that `floor`'s versions imply, and `needed`.
+    /// The lowest protocol that supports this one's features, those that the versions of `floor`
+    /// imply, and `needed`.
     pub(crate) fn upgraded(&self, floor: &Self, needed: &[Feature]) -> Self {
         let mut names = self.feature_names();
         let implied = Feature::KNOWN
@@ -228,7 +237,8 @@ impl Protocol {
         self.with_names(floor, names)
     }
 
-    /// The lowest protocol with just the features `names`, and no version below ours or `floor`'s.
+    /// The lowest protocol with exactly the features `names`, and versions no lower than those of
+    /// `self` and `floor`. It is a legacy protocol if one implies exactly that set.
     fn with_names(&self, floor: &Self, names: BTreeSet<&str>) -> Self {
         let for_readers =
             |name: &&str| Feature::named(name).is_some_and(|feature| feature.for_readers);

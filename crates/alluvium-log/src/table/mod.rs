@@ -1,4 +1,7 @@
-//! What a table is, apart from its files: protocol, schema and properties.
+//! A table's definition: its protocol, schema and properties, without its files.
+//!
+//! A [`TableDescriptor`] exists only for a table that we can read. Whether we can write it is a
+//! separate check, [`TableDescriptor::check_writable`].
 
 mod clustering;
 mod config;
@@ -46,11 +49,12 @@ pub struct TableDescriptor {
     constraints: Vec<(String, String)>,
     /// Whether this was defined from scratch, rather than read or altered.
     newly_defined: bool,
-    /// Whether this comes of mending a property, and so may be committed while others are faulty.
+    /// Whether this definition corrects an invalid property. It may then be committed even if other
+    /// properties are still invalid.
     is_mending: bool,
 }
 
-/// As its protocol and metadata, from which the rest follows.
+/// Serializes only the protocol and metadata, from which the other fields are derived.
 impl Serialize for TableDescriptor {
     fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
         (&self.protocol, &self.metadata).serialize(serializer)
@@ -127,7 +131,7 @@ impl TableDescriptor {
         &self.partition_columns
     }
 
-    /// A file's partition values as the log spells them, in partitioning order.
+    /// A file's partition values as serialized in the log, in partitioning order.
     pub fn partition_texts(&self, file: &Add) -> Vec<Option<String>> {
         let text = |index: &usize| {
             let (name, values) = (
@@ -158,7 +162,8 @@ impl TableDescriptor {
         &self.stats_columns
     }
 
-    /// The name and SQL text of each CHECK constraint and invariant. A row fails on false or NULL.
+    /// The name and SQL text of each CHECK constraint and invariant. A row fails on false or NULL
+    /// (PROTOCOL.md, "CHECK Constraints", and "Column Invariants").
     pub fn constraints(&self) -> &[(String, String)] {
         &self.constraints
     }
@@ -181,14 +186,16 @@ impl TableDescriptor {
             .filter(|_| self.config.row_tracking)
     }
 
-    /// Refuses a table that puts duties on its writers which we do not meet, or cannot understand.
+    /// Fails if the table needs a writer feature that we do not implement (PROTOCOL.md,
+    /// "Table Features"), or has a property whose value is invalid.
     pub fn check_writable(&self) -> Result<()> {
         self.check_writer_features()?;
         let keys = self.metadata.configuration.keys();
         self.check_properties(keys.filter(|_| !self.is_mending).map(String::as_str))
     }
 
-    /// Refuses a table that does not say where the times of its commits are to be found.
+    /// Fails if the in-commit timestamp properties are invalid, since it is then unknown which
+    /// commits have such a timestamp.
     pub(crate) fn check_commit_times(&self) -> Result<()> {
         let keys = [
             properties::IN_COMMIT_TIMESTAMPS,
@@ -216,7 +223,7 @@ impl TableDescriptor {
         }
     }
 
-    /// As [`Self::check_writable`], whatever the table's properties hold.
+    /// Like [`Self::check_writable`], but does not validate the properties.
     pub fn check_writer_features(&self) -> Result<()> {
         self.protocol.check_writable()?;
         for field in self.schema.all_fields() {
@@ -225,7 +232,7 @@ impl TableDescriptor {
             {
                 Feature::IDENTITY_COLUMNS.name()
             } else if field.is_collated() {
-                // A statement would choose its rows by comparing bytes, and so change the wrong ones.
+                // We compare strings bytewise, so a predicate would match the wrong rows.
                 "collations"
             } else if (field.data_type)
                 .contains(&|part| matches!(part, crate::DataType::Interval(_)))
@@ -240,7 +247,8 @@ impl TableDescriptor {
         Ok(())
     }
 
-    /// Refuses to update or delete rows of an append-only table.
+    /// Fails if the table is append-only, so that rows cannot be updated or deleted (PROTOCOL.md,
+    /// "Append-only Tables").
     pub fn check_removable(&self) -> Result<()> {
         if self.config.append_only {
             Err(err!(
@@ -252,7 +260,8 @@ impl TableDescriptor {
         }
     }
 
-    /// This table after the protocol and metadata in `newer`, which it takes from there.
+    /// This descriptor with the protocol and metadata of `newer`, if it has any. They are moved out
+    /// of `newer`.
     pub(crate) fn redefined(self: &Arc<Self>, newer: &mut TableState) -> Result<Arc<Self>> {
         if !newer.changes_table() {
             return Ok(Arc::clone(self));

@@ -23,11 +23,12 @@ pub(super) fn features(schema: &StructType, properties: &mut Properties) -> Resu
     Ok(features)
 }
 
-/// Removes the `delta.feature.*` properties, which are instructions and are not stored.
+/// Removes the `delta.feature.*` properties, which are not stored, and returns the features that
+/// they request.
 fn take_requested(properties: &mut Properties) -> Result<Vec<Feature>> {
     let requests = properties.extract_if(.., |key, _| key.starts_with(key::FEATURE_PREFIX));
     let feature = |(key, value): (String, String)| {
-        // Clustering comes with its columns, which no property gives.
+        // Clustering needs clustering columns, so only CLUSTER BY can enable it.
         Feature::named(&key[key::FEATURE_PREFIX.len()..])
             .filter(|feature| *feature != Feature::CLUSTERING)
             .ok_or(errors::unsupported_property(key, value))
@@ -35,7 +36,7 @@ fn take_requested(properties: &mut Properties) -> Result<Vec<Feature>> {
     requests.map(feature).collect()
 }
 
-/// The features whose own property is on, but for column mapping.
+/// The features that a property enables, except column mapping, which `in_use` covers.
 pub(super) fn switched_on(properties: &Properties) -> Vec<Feature> {
     let switches = [
         (Feature::APPEND_ONLY, key::APPEND_ONLY),

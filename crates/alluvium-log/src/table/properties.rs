@@ -13,7 +13,7 @@ pub(super) type Properties = BTreeMap<String, String>;
 pub(crate) const APPEND_ONLY: &str = "delta.appendOnly";
 pub(crate) const AUTO_COMPACT: &str = "delta.autoOptimize.autoCompact";
 pub(crate) const AUTO_OPTIMIZE: &str = "delta.autoOptimize";
-/// Spark's older name of [`CHANGE_DATA_FEED`], which counts where that is not set.
+/// Spark's older name for [`CHANGE_DATA_FEED`], used only if the newer property is not set.
 pub(crate) const CHANGE_DATA_CAPTURE: &str = "delta.enableChangeDataCapture";
 pub(crate) const CHANGE_DATA_FEED: &str = "delta.enableChangeDataFeed";
 pub(crate) const CHECKPOINT_INTERVAL: &str = "delta.checkpointInterval";
@@ -54,12 +54,12 @@ pub(crate) const FEATURE_PREFIX: &str = "delta.feature.";
 /// What a user may set a property to.
 #[derive(Clone, Copy)]
 enum Rule {
-    /// Any value that passes the test, which the text describes.
+    /// Any value that passes the test. The text describes valid values in error messages.
     Valid(fn(&str) -> bool, &'static str),
-    /// Only this value, under which the property asks for nothing that we do not do.
+    /// Only this value. Any other asks for behavior that we do not implement.
     Only(&'static str),
     Unsupported,
-    /// Kept by the writer.
+    /// Maintained by the writer, and not settable by users.
     ReadOnly,
 }
 
@@ -162,7 +162,7 @@ const RULES: &[(&str, Rule)] = &[
     ),
     (OPTIMIZE_WRITE, BOOLEAN),
     (SYMLINK_MANIFEST, BOOLEAN),
-    // How long checkpoints are kept at least. We keep them as long as their commits.
+    // A minimum retention for checkpoints. Not used: we keep them as long as their commits.
     (CHECKPOINT_RETENTION, INTERVAL),
     ("delta.dataSkippingStringPrefixLength", Rule::Only("32")),
     ("delta.enableIcebergCompatV1", OFF),
@@ -235,16 +235,16 @@ pub(super) fn check_unset(key: &str) -> Result<()> {
     Ok(())
 }
 
-/// What the stored property `key` should hold, if we read it and cannot understand its value.
-/// Other writers store values unchecked.
+/// If the stored property `key` is one that we use and its value is invalid, describes the values
+/// expected. Other writers store values without validating them.
 pub(super) fn fault(properties: &Properties, key: &str) -> Option<&'static str> {
     let value = properties.get(key)?;
     let rule = match key {
-        // We read none of these, but for the mode, which decides whether the table opens at all.
+        // The first three are unused. An invalid mapping mode already fails when the table opens.
         CHECKPOINT_RETENTION | MIN_READER_VERSION | MIN_WRITER_VERSION | COLUMN_MAPPING_MODE => {
             return None;
         }
-        // Our default is stricter, and so meets it.
+        // We use the default instead, WriteSerializable, which is stricter.
         ISOLATION_LEVEL if value.eq_ignore_ascii_case("SnapshotIsolation") => return None,
         IN_COMMIT_TIMESTAMPS_VERSION if is_on(properties, IN_COMMIT_TIMESTAMPS) => NUMBER,
         MAX_COLUMN_ID | PROTECTED_BEFORE => NUMBER,

@@ -1,4 +1,5 @@
-//! The choice of the columns that get statistics.
+//! Chooses the columns that get statistics: those in `delta.dataSkippingStatsColumns`, or else the
+//! first `delta.dataSkippingNumIndexedCols` leaves.
 
 use std::collections::BTreeMap;
 

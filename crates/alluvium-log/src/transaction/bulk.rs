@@ -1,6 +1,8 @@
-//! The file actions of a large commit, kept as text: that takes a fraction of their memory.
+//! Holds the file actions of a large commit as serialized JSON, which takes far less memory than
+//! the action structs.
 //!
-//! Only an exclusive transaction can do this. It is never rebased, and its version is known.
+//! Only an exclusive transaction can do this, because it is never rebased onto another commit: its
+//! version, and so its row ids, are known in advance.
 
 use alluvium_error::Result;
 use bytes::Bytes;
@@ -23,8 +25,8 @@ pub(super) struct Bulk {
 }
 
 impl Transaction {
-    /// Like [`extend`](Self::extend), for adds and removes that may be millions. Any new definition
-    /// of the table must be set before.
+    /// Like [`extend`](Self::extend), for up to millions of `add` and `remove` actions. Call
+    /// [`set_table`](Self::set_table) first if the transaction changes the table's definition.
     pub fn extend_in_bulk(&mut self, actions: Vec<Action>) -> Result<()> {
         let (table, read) = (self.table()?, self.read.as_deref());
         let backfills = table.config().row_tracking

@@ -1,12 +1,18 @@
-//! Decides whether a transaction may still commit after another one won the race.
+//! Conflict detection: decides whether a transaction may still commit after a concurrent commit,
+//! the winner, took the version that it wanted.
 //!
-//! | the winner | the loser fails if |
+//! | the winner | the transaction fails if |
 //! | --- | --- |
 //! | changed the protocol or the metadata | always |
-//! | added rows | one of them meets what it was reading for; under WriteSerializable a blind append is excused, unless the loser redefines the table or a later winner built on it |
-//! | deleted rows | one of them meets what it was reading for |
-//! | changed a file that the loser changes too | [`rebase`](super::rebase) cannot combine the two |
-//! | recorded a `txn` or a domain | it records the same one |
+//! | added rows | one of the rows may match a predicate that the transaction read with |
+//! | deleted rows from a file that was read | one of the rows may match such a predicate |
+//! | changed a file that the transaction changes | [`rebase`](super::rebase) cannot combine them |
+//! | wrote a `txn` or a domain | the transaction writes the same application id or domain |
+//!
+//! Under WriteSerializable, the rows of a blind append do not conflict, because the append can be
+//! ordered after the transaction. That does not apply if the transaction changes the table's
+//! definition, or if a later winner may have read those rows. A transaction that only rearranges
+//! files, such as OPTIMIZE, never conflicts with added rows.
 
 use std::collections::HashSet;
 
@@ -23,17 +29,17 @@ use crate::{Action, Add, CommitInfo, IsolationLevel, TableDescriptor, TableLocat
 #[derive(Default)]
 pub(super) struct Footprint {
     pub isolation: IsolationLevel,
-    /// It only adds files, and did not read the table.
+    /// Whether the transaction only adds files, and did not read the table.
     pub is_blind_append: bool,
     is_exclusive: bool,
     redefines_table: bool,
     read_whole_table: bool,
     matchers: Vec<RowMatcher>,
-    /// The files that may hold rows which it read.
+    /// The canonical paths of the files that may hold rows which the transaction read.
     read_files: HashSet<String>,
     app_ids: HashSet<String>,
     domains: HashSet<String>,
-    /// The blind appends that count as coming after it, oldest first.
+    /// Concurrent blind appends that are ordered after the transaction, oldest first.
     postponed: Vec<Append>,
 }
 
@@ -93,11 +99,13 @@ impl Footprint {
         self.is_blind_append && self.app_ids.is_empty() && self.domains.is_empty()
     }
 
-    /// Checks all but the files that both change.
+    /// Checks `winner` for every kind of conflict except changes to the same file, which
+    /// [`rebase`](super::rebase) handles.
     pub async fn conflict(&mut self, winner: &Winner<'_>) -> Result<Option<Conflict>> {
         let state = &winner.actions.state;
         if state.changes_table() {
-            // Our files were written for the old protocol, whose duties may have been fewer.
+            // Even a protocol change alone conflicts: our files were written without whatever the
+            // new protocol requires of writers.
             return Ok(Some(match state.metadata {
                 Some(_) => Conflict::MetadataChanged,
                 None => Conflict::ProtocolChanged,
@@ -153,8 +161,11 @@ impl Footprint {
         Ok(self.matches(files).await)
     }
 
-    /// A winner that saw an append comes after it, and before us. So that append can no longer
-    /// count as later than we are, and we must not have missed its rows.
+    /// Rechecks the postponed blind appends that `winner` may have read.
+    ///
+    /// Such an append is ordered before `winner`, which is ordered before this transaction. So it
+    /// can no longer be ordered after this transaction, and is a conflict if its rows match our
+    /// predicates.
     pub async fn check_appends_seen_by(&mut self, winner: &Winner<'_>) -> Result<()> {
         if winner.is_blind_append() || !winner.changes_rows() {
             return Ok(());
@@ -210,7 +221,8 @@ impl Footprint {
         self.read_whole_table
     }
 
-    /// After a compaction, the rows that we read are in its new files.
+    /// If `winner` compacted files that we read, adds its new files to the read set, so that a
+    /// later delete from those is detected.
     fn follow_moved_rows(&mut self, winner: &Winner<'_>) {
         let was_read = |path: &str| self.read_files.contains(canonical_path(path).as_ref());
         if winner

@@ -1,5 +1,9 @@
-//! Optimistic transactions: gather actions, check them against the commits that won the race since
-//! the table was read, and propose the next version to the table's [`Committer`](crate::Committer).
+//! Optimistic transactions.
+//!
+//! A transaction gathers actions against the snapshot that it read. To commit, it checks each
+//! commit made since then (a winner) for conflicts, and proposes the next version to the table's
+//! [`Committer`](crate::Committer). If another writer takes that version, it repeats both steps. So
+//! a commit succeeds only if no commit between its snapshot and its version conflicts with it.
 
 mod bulk;
 mod conflict;
@@ -35,7 +39,7 @@ use crate::{
 
 const ENGINE: &str = concat!("Alluvium/", env!("CARGO_PKG_VERSION"));
 
-/// What the table's history will say of a commit.
+/// The operation to record in a commit's `commitInfo`, as shown by DESCRIBE HISTORY.
 #[derive(Debug, Clone, Default)]
 pub struct Operation {
     pub name: String,
@@ -45,11 +49,15 @@ pub struct Operation {
     pub user_name: Option<String>,
 }
 
-/// Whether a live row of these files may be one that a read was looking for.
+/// A read's predicate, for conflict detection: whether any live row of the given files may match
+/// it.
 pub type RowMatcher = Arc<dyn Fn(Vec<Add>) -> BoxFuture<'static, bool> + Send + Sync>;
 
-/// For some positions of removed files, or all of a file's, the new files and positions to which a
-/// rewrite moved those rows. `None` if that cannot be told.
+/// Tells where a rewrite such as OPTIMIZE moved rows.
+///
+/// The argument maps the path of each removed file to row positions in it, or to `None` for all its
+/// rows. The result has the paths of the new files and those rows' positions in them, or is `None`
+/// if the positions are unknown.
 pub type Relocator = Box<
     dyn Fn(&HashMap<String, Option<RoaringTreemap>>) -> Option<Vec<(String, RoaringTreemap)>>
         + Send
@@ -61,7 +69,7 @@ pub type Relocator = Box<
 pub struct ReadSet {
     /// The paths of the files that were read, as in the log.
     pub files: Vec<String>,
-    /// `None` means that the whole table was read.
+    /// The read's predicate. `None` means that the whole table was read.
     pub matches: Option<RowMatcher>,
 }
 
@@ -110,22 +118,25 @@ impl Transaction {
         self.actions.extend(actions);
     }
 
-    /// Notes a read of the table, even one that found nothing. Without any, adds are a blind append.
+    /// Records a read for conflict detection. Call it even if the read found no files: a
+    /// transaction that only adds files and records no read is a blind append.
     pub fn record_read(&mut self, read: ReadSet) {
         self.reads.push(read);
     }
 
-    /// Makes any other commit since the read a conflict.
+    /// Makes every commit after the read snapshot a conflict.
     pub fn set_exclusive(&mut self) {
         self.is_exclusive = true;
     }
 
-    /// Lets a rewrite commit although rows of its files were deleted meanwhile.
+    /// Lets a rewrite commit even if a concurrent commit deleted rows from its input files. The
+    /// same rows are then deleted from the new files, with deletion vectors.
     pub fn set_relocator(&mut self, relocator: Relocator) {
         self.relocator = Some(relocator);
     }
 
-    /// Commits, and returns the new version. Losing the race is an error only on a real conflict.
+    /// Commits, and returns the new version. Retries when another writer takes the version, unless
+    /// that writer's commit conflicts.
     #[tracing::instrument(
         name = "commit",
         level = "debug",
@@ -136,7 +147,7 @@ impl Transaction {
         let table = self.table()?;
         self.validate(&table, &self.actions)?;
         self.complete(&table).await?;
-        // Moved rows can only be hidden by a deletion vector.
+        // Deleting relocated rows from the new files needs deletion vectors.
         self.relocator.take_if(|_| !table.config().deletion_vectors);
         let mut footprint = Footprint::new(&self, &table);
         let info = self.commit_info(operation, &footprint);
@@ -144,7 +155,7 @@ impl Transaction {
         let log = Arc::clone(&self.log);
         let turn = log.commit_turn.lock().await;
         let mut checked = self.read.clone();
-        // Each round that is lost was won by someone, so there is no need for a bound.
+        // The retries are unbounded: each lost attempt means that another writer made progress.
         let (previous, commit) = loop {
             let latest = latest_to_commit_on(&log, checked.as_deref()).await?;
             self.check_winners(&mut footprint, checked.as_deref(), latest.as_deref())
@@ -162,7 +173,7 @@ impl Transaction {
             }
         };
         let totals = confirm(previous.as_deref(), commit.version).await?;
-        // In turn, so that the next commit of this process finds the checksum to build on.
+        // Still under the lock, so that this process's next commit finds a checksum to build on.
         let summed = self.write_checksum(&table, &commit, totals).await;
         drop(turn);
         if let Err(error) = summed {
@@ -177,7 +188,8 @@ impl Transaction {
         Ok(commit.version)
     }
 
-    /// `previous` has the totals of the version before, if it has a checksum.
+    /// Writes the version checksum of `commit`. `previous` has the totals of the version before, if
+    /// that version has a checksum.
     async fn write_checksum(
         &self,
         table: &TableDescriptor,
@@ -190,7 +202,8 @@ impl Transaction {
         let totals = match previous.map(|totals| totals.after(&self.actions).filter(|_| !backfills))
         {
             Some(Some(totals)) => totals,
-            // Counting waits for the checkpoint, which reads all files anyway.
+            // Without earlier totals the files must be counted. Leave that until the next
+            // checkpoint, which reads them all anyway.
             None if !is_due => return Ok(()),
             _ => {
                 self.log
@@ -258,7 +271,8 @@ impl Transaction {
             return Ok(());
         };
         if table.is_newly_defined() {
-            // A file added meanwhile would stay in the table, under a schema that is not its own.
+            // Replacing a table counts as reading all of it. Otherwise a concurrently added file
+            // would stay in the table, under a schema that it was not written with.
             self.record_read(ReadSet::default());
         }
         let sets_keys = |action: &Action| matches!(action, Action::DomainMetadata(set) if set.domain == CLUSTERING_DOMAIN);
@@ -297,7 +311,7 @@ impl Transaction {
         }
     }
 
-    /// Checks the commits after `checked`, up to `latest`.
+    /// Checks the commits after `checked`, up to `latest`, for conflicts, and rebases onto them.
     async fn check_winners(
         &mut self,
         footprint: &mut Footprint,
@@ -312,7 +326,8 @@ impl Transaction {
             (Some(_), None) => return Err(replaced()),
             (Some(checked), Some(latest)) => (checked, latest),
         };
-        // Snapshots share a descriptor only if one grew out of the other with no change to it.
+        // Two snapshots share a descriptor only if one was advanced from the other without a change
+        // of protocol or metadata.
         let same_definition = Arc::ptr_eq(checked.table(), latest.table());
         if latest.version() < checked.version() || !(same_definition || checked.is_in_log().await?)
         {
@@ -340,8 +355,10 @@ impl Transaction {
     }
 }
 
-/// The newest version. A cached snapshot advances without a listing, which alone would show that
-/// the commit after it was lost. Taking that commit's place would make the loss permanent.
+/// The latest snapshot, checking that the commit after it has not been lost.
+///
+/// A cached snapshot advances without listing the log, so it would not notice a version that has a
+/// checksum but no commit file. Committing that version again would make the loss permanent.
 async fn latest_to_commit_on(
     log: &DeltaLog,
     checked: Option<&Snapshot>,
@@ -357,10 +374,11 @@ async fn latest_to_commit_on(
     }
 }
 
-/// Makes sure that the log still reaches the commit just made, and returns the totals before it.
+/// Checks that the commit just made continues the log, and returns the totals of `previous` if it
+/// has a checksum.
 ///
-/// Had the log been truncated since `previous` was checked, the name that we took might have been
-/// another commit's, in a part of the log that nobody reads.
+/// If the log was truncated after `previous` was loaded, put-if-absent may have succeeded on a
+/// version whose real commit had been deleted. No reader would ever see our commit there.
 async fn confirm(previous: Option<&Snapshot>, version: i64) -> Result<Option<Totals>> {
     let Some(previous) = previous else {
         return Ok(Some(Totals::default()));

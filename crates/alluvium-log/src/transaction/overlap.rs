@@ -4,13 +4,13 @@ use std::fmt;
 
 use alluvium_error::{Class, class};
 
-/// How a commit that won the race overlaps the transaction that lost it.
+/// How a concurrent commit conflicts with the transaction that is trying to commit.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Conflict {
     ProtocolChanged,
     MetadataChanged,
     Append,
-    /// Any commit, for a transaction that allows none.
+    /// The transaction is exclusive, so any concurrent commit conflicts.
     Write,
     DeleteRead {
         file: String,

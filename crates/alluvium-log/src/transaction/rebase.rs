@@ -1,7 +1,11 @@
-//! Rewrites a transaction's file actions to follow a winner that changed the same files.
+//! Rewrites a transaction's file actions so that they apply after a concurrent commit, the winner,
+//! that changed the same files.
 //!
-//! Two cases can be combined, both through deletion vectors: each deleted other rows of one file,
-//! or the winner deleted rows that we only moved. Anything else is a conflict.
+//! Two cases can be resolved, both with deletion vectors. Anything else is a conflict.
+//!
+//! - Both deleted different rows of one file: our vector becomes the union of the two.
+//! - The winner deleted rows that we only moved, as OPTIMIZE does: we delete them from our new
+//!   files.
 
 use std::collections::{HashMap, HashSet};
 
@@ -15,7 +19,7 @@ use crate::deletion_vector::load_or_empty;
 use crate::storage::canonical_path;
 use crate::{Action, Add, DeletionVectorWriter, Remove};
 
-/// Where our actions on one file are.
+/// The indexes of our `remove` and `add` for one path in the transaction's actions.
 #[derive(Default, Clone, Copy)]
 struct Places {
     remove: Option<usize>,
@@ -79,7 +83,8 @@ impl Transaction {
             .rev()
             .for_each(|place| _ = self.actions.remove(place));
 
-        // A backfill of row ids adds files again without removing them, and we would undo it.
+        // A row id backfill re-adds files without removing them. Our actions on such a file lack
+        // its new `baseRowId`, and would undo the backfill.
         let removed: HashSet<_> = winner
             .actions
             .removes
@@ -114,7 +119,8 @@ fn places(actions: &[Action]) -> HashMap<String, Places> {
     places
 }
 
-/// Makes our new vector for a file hide the winner's rows too, unless we both deleted one row.
+/// Merges the winner's deletion vector for a file into ours. Returns `false` if that is impossible,
+/// as when both deleted the same row.
 async fn unite(
     ours: &mut Action,
     remove: &Remove,
@@ -139,7 +145,8 @@ async fn unite(
     Ok(true)
 }
 
-/// Adds to `lost` the rows that the winner deleted from a file, unless it revived some too.
+/// Adds to `lost` the rows that the winner deleted from a file, with `None` for the whole file.
+/// Returns `false` if the winner also undeleted rows, as RESTORE can.
 async fn note_lost(
     remove: &Remove,
     winner: &Winner<'_>,

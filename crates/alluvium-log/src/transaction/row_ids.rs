@@ -1,4 +1,5 @@
-//! Row tracking: each new file gets a range of row ids above the table's high-water mark.
+//! Row tracking: each new file gets a range of row ids above the table's high-water mark
+//! (PROTOCOL.md, "Writer Requirements for Row Tracking").
 
 use std::collections::HashSet;
 
@@ -45,7 +46,8 @@ impl RowIds {
         })
     }
 
-    /// A file that is added again keeps the ids and the version that it had.
+    /// Sets `baseRowId` and `defaultRowCommitVersion`. A re-added file keeps the values that it
+    /// has.
     pub fn assign(&mut self, add: &Add) -> Result<Add> {
         let mut add = add.clone();
         add.default_row_commit_version.get_or_insert(self.version);
@@ -76,7 +78,8 @@ impl RowIds {
     }
 }
 
-/// Adds again, as no change of data, the files that have no row ids and that `actions` leave alone.
+/// The `add` actions, with `dataChange = false`, that re-add each file without row ids, so that the
+/// commit assigns them. Skips files that `actions` already add or remove.
 pub(super) async fn backfill(snapshot: &Snapshot, actions: &[Action]) -> Result<Vec<Action>> {
     let touched: HashSet<_> = actions
         .iter()

@@ -1,4 +1,8 @@
-//! The parts of a commit that depend on the version it gets, and so are made anew for each attempt.
+//! Serializes a commit. Its timestamps and row ids depend on the version that it gets, so each
+//! attempt does this again.
+//!
+//! `commitInfo` is the first line, and an in-commit timestamp is later than that of the previous
+//! commit (PROTOCOL.md, "Writer Requirements for In-Commit Timestamps").
 
 use alluvium_error::Result;
 use bytes::Bytes;
@@ -20,7 +24,9 @@ pub(super) struct Rendered {
 }
 
 impl Transaction {
-    /// Retention counts from the commit, however long the statement ran before it.
+    /// Sets each `deletionTimestamp` to now, so that VACUUM's retention period starts at the
+    /// commit, however long the statement ran. Bulk actions are already serialized, and keep their
+    /// timestamps.
     pub(super) fn stamp_removes(&mut self) {
         let now = self.log.clock().now_millis();
         for action in &mut self.actions {
@@ -30,7 +36,7 @@ impl Transaction {
         }
     }
 
-    /// The commit that follows `previous`.
+    /// Serializes the transaction as the version after `previous`.
     pub(super) async fn render(
         &self,
         table: &TableDescriptor,
@@ -115,7 +121,8 @@ impl Transaction {
     }
 }
 
-/// Records when the table was created, and from which version on its commits carry their time.
+/// The metadata to commit: with `createdTime` for a new table, and with the version and time at
+/// which in-commit timestamps were enabled on an existing one.
 fn stamped_metadata(table: &TableDescriptor, previous: Option<&Snapshot>, now: i64) -> Metadata {
     let mut metadata = table.metadata().clone();
     let Some(previous) = previous else {

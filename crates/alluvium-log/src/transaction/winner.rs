@@ -1,7 +1,7 @@
-//! A commit that won the race, seen as the rows that it added and deleted.
+//! A concurrent commit, seen as the rows that it added and deleted.
 //!
-//! Some of a file's rows are given as that file with a deletion vector over all the others, so
-//! that any reader of files can read them.
+//! A subset of a file's rows is represented as an `add` whose inline deletion vector hides all the
+//! other rows, so that an ordinary scan can evaluate a predicate on just that subset.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -14,7 +14,8 @@ use crate::entries::json::Actions;
 use crate::storage::canonical_path;
 use crate::{Add, CommitInfo, DeletionVectorDescriptor, Remove, TableLocation};
 
-/// Operations whose new deletion vectors only grow.
+/// Operations that never undelete rows, so their deletion vectors need not be read to find added
+/// rows.
 const NEVER_REVIVING: [&str; 4] = ["DELETE", "MERGE", "UPDATE", "WRITE"];
 
 pub(super) struct Winner<'a> {
@@ -49,14 +50,14 @@ impl<'a> Winner<'a> {
         adds.iter().any(|add| add.data_change) || removes.iter().any(|remove| remove.data_change)
     }
 
-    /// The file that it removed and added again, with another deletion vector.
+    /// The `add` with which the winner re-added the file of `remove`, with a new deletion vector.
     pub fn successor(&self, remove: &Remove) -> Option<&'a Add> {
         self.adds
             .get(canonical_path(&remove.path).as_ref())
             .copied()
     }
 
-    /// The deleted positions of a file before and after.
+    /// The deleted row positions of a file before and after the winner.
     pub async fn vectors(
         &self,
         old: &Remove,
@@ -90,7 +91,8 @@ impl<'a> Winner<'a> {
         Ok(added)
     }
 
-    /// `None` if the commit says too little about the file to read it.
+    /// The rows that `remove` deleted. `None` if the commit lacks the details needed to read them,
+    /// such as the file's size or partition values.
     pub async fn deleted_rows(&self, remove: &Remove) -> Result<Option<Add>> {
         let Some(add) = self.successor(remove) else {
             let is_described = remove.size.is_some() && remove.partition_values.is_some();
@@ -101,11 +103,12 @@ impl<'a> Winner<'a> {
     }
 }
 
+/// `file` with a deletion vector that hides everything but `rows`. `None` without a row count.
 fn only(file: &Add, rows: &RoaringTreemap) -> Option<Add> {
     let mut others = RoaringTreemap::new();
     others.insert_range(0..u64::try_from(file.num_records()?).ok()?);
     let vector = DeletionVectorDescriptor::inline(&(others - rows))?;
-    // Bounds may have been tightened to the rows that are left.
+    // Drop the statistics: tight bounds cover only the rows that are still live, not `rows`.
     let unbounded = Add {
         stats: None,
         ..file.clone()

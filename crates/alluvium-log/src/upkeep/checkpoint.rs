@@ -1,6 +1,8 @@
-//! Writes a checkpoint, streaming the files so that memory holds one row group at most.
+//! Writes a checkpoint (PROTOCOL.md, "Checkpoints"), streaming the files so that the writer buffers
+//! at most one row group.
 //!
-//! A classic checkpoint is one Parquet file. A V2 checkpoint is a JSON file and one sidecar.
+//! A classic checkpoint is one Parquet file. A V2 checkpoint is a UUID-named JSON file and one
+//! sidecar (PROTOCOL.md, "V2 Spec").
 
 use std::sync::Arc;
 
@@ -90,7 +92,7 @@ async fn write_manifest(snapshot: &Snapshot, state: &[Action], sidecar: Sidecar)
         &json!({"checkpointMetadata": {"version": snapshot.version()}}),
     )?;
     write_line(&mut text, &json!({"sidecar": sidecar}))?;
-    // The protocol and the metadata come last, so that a file cut short cannot pass for whole.
+    // The protocol and metadata come last, so that a truncated file lacks them and is rejected.
     state
         .iter()
         .rev()
@@ -206,7 +208,8 @@ impl ActionWriter {
     }
 }
 
-/// A checkpoint is no data file, which the writer's own error would call it.
+/// Rewords a storage error, because the Parquet writer's message would call the checkpoint a data
+/// file.
 fn failed(error: Error) -> Error {
     match error.cause::<object_store::Error>() {
         Some(cause) => err!(STORAGE_ERROR, "{cause}").caused_by(error),

@@ -1,8 +1,9 @@
-//! Deletes the part of a log that lies before a checkpoint.
+//! Deletes the part of a log that lies before a checkpoint (PROTOCOL.md, "Metadata Cleanup").
 //!
-//! Commits go oldest first, so that those that are left have no gap. Checkpoints go only after all
-//! of them: under `checkpointProtection` a checkpoint hides earlier commits from readers that lack
-//! a dropped feature, and a cleanup that stops halfway must not uncover those.
+//! Commits are submitted for deletion oldest first, so that an interrupted cleanup leaves no gap.
+//! Checkpoints are deleted only after all the commits. Under `checkpointProtection`, a checkpoint
+//! saves readers that lack a dropped feature from replaying the commits that use it, so it must
+//! outlive those commits.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -24,7 +25,8 @@ use crate::{DeltaLog, Snapshot};
 const DAY_MILLIS: i64 = 86_400_000;
 
 impl DeltaLog {
-    /// Applies `delta.logRetentionDuration`. The cutoff is a midnight, so once a day is enough.
+    /// Applies `delta.logRetentionDuration`. The cutoff is rounded down to midnight UTC, so this
+    /// process cleans up at most once a day.
     pub(super) async fn clean_up_if_due(&self, snapshot: &Snapshot) -> Result<()> {
         let Some(retention) = snapshot.table().config().log_retention else {
             return Ok(());
@@ -38,7 +40,8 @@ impl DeltaLog {
         Ok(())
     }
 
-    /// Deletes what no version since `cutoff` needs, and returns the earliest version left.
+    /// Deletes the log files that no version since `cutoff` needs, and returns the earliest version
+    /// left.
     pub async fn clean_up(&self, snapshot: &Snapshot, cutoff: i64) -> Result<i64> {
         let files = self.log_files().await?;
         let listing = Listing::new(self.location(), files.clone());
@@ -55,20 +58,22 @@ impl DeltaLog {
         else {
             return Ok(earliest);
         };
-        // The commits before it are all that could stand in for it.
+        // Read the checkpoint's files first. Once the earlier commits are gone, nothing can replace
+        // it if it is damaged.
         let (checkpoint, _) = Checkpoint::open(self.location(), kept.clone()).await?;
         Arc::new(checkpoint)
             .adds()
             .try_for_each(|_| async { Ok(()) })
             .await?;
-        // A younger sidecar may belong to a checkpoint that is being written.
+        // A sidecar under a day old may belong to a checkpoint that is still being written.
         let settled = before(self.clock().now_millis(), Duration::from_hours(24));
         self.delete_before(kept.version, files, &listing, settled)
             .await?;
         Ok(kept.version)
     }
 
-    /// Makes `version` the earliest one, with no trace in the log of files removed before it.
+    /// Makes `version` the earliest version: checkpoints it without tombstones, and deletes the log
+    /// before it.
     pub async fn truncate_history(&self, version: i64) -> Result<()> {
         let snapshot = self.just_committed(version).await?;
         snapshot.verify_checksum().await?;
@@ -104,7 +109,8 @@ impl DeltaLog {
             .await?)
     }
 
-    /// Of the sidecars that no later checkpoint names, only those older than `settled` go.
+    /// Deletes the log files before `version`, and the sidecars that no remaining checkpoint
+    /// references and that were last modified at or before `settled`.
     async fn delete_before(
         &self,
         version: i64,
@@ -142,7 +148,7 @@ impl DeltaLog {
         let (checkpoints, others) = (old.into_iter())
             .map(|(_, path)| path)
             .partition(names::is_checkpoint);
-        // A store deletes the paths of one call in any order.
+        // Separate calls, because a store may delete the paths of one call in any order.
         for paths in [others, checkpoints, sidecars] {
             self.delete(paths).await?;
         }

@@ -1,4 +1,5 @@
-//! Compacted commits: the net effect of several commits, in one file.
+//! Writes the reconciled actions of several commits as one file (PROTOCOL.md,
+//! "Log Compaction Files").
 
 use std::ops::RangeInclusive;
 
@@ -24,7 +25,7 @@ pub(super) async fn write(table: &TableLocation, versions: RangeInclusive<i64>) 
     for action in actions {
         write_line(&mut text, &action)?;
     }
-    // Readers take an empty file for a damaged one.
+    // An empty file would be read as damaged.
     if !text.is_empty() {
         let suffix = format!(".{:020}.compacted.json", versions.end());
         let path = names::versioned(table, *versions.start(), &suffix);

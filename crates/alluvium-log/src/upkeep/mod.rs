@@ -1,4 +1,7 @@
-//! What keeps a log quick to read and bounded in size. It follows a commit, and never fails it.
+//! Log maintenance after a commit: checkpoints, log compaction and cleanup.
+//!
+//! The commit is already durable by then, so a failure here is logged as a warning and never fails
+//! the commit.
 
 mod checkpoint;
 mod cleanup;
@@ -8,7 +11,7 @@ use alluvium_error::{Error, Result, class};
 
 use crate::{DeltaLog, Snapshot, TableConfig, TableLocation, before, errors};
 
-/// Between checkpoints that are further apart, so many commits are compacted into one file.
+/// If checkpoints are further apart than this, every run of this many commits is compacted.
 const COMPACTION_INTERVAL: i64 = 10;
 
 impl DeltaLog {
@@ -21,13 +24,14 @@ impl DeltaLog {
         if !snapshot.is_in_log().await? {
             return Err(errors::table_replaced(self.location()));
         }
-        // A checkpoint would make the loss of a file permanent.
+        // Checkpointing a log that has lost an action would make the loss permanent.
         snapshot.verify_checksum().await?;
         let now = self.clock().now_millis();
         let cutoff = before(now, snapshot.table().config().deleted_file_retention);
         let write = || checkpoint::write(snapshot, now, cutoff);
         let written = match write().await {
-            // The old checkpoint's files may be in memory, but its tombstones never are.
+            // The old checkpoint's `add` actions may be cached, but its tombstones are read from
+            // the store, so damage can first show here.
             Err(error)
                 if error.is(class::DELTA_DAMAGED_CHECKPOINT) && snapshot.fall_back().await =>
             {
@@ -35,12 +39,14 @@ impl DeltaLog {
             }
             written => written,
         }?;
-        // Building on the checkpoint keeps the commits in memory from piling up.
+        // Switch the cached snapshot to the new checkpoint, so that it does not hold ever more
+        // commits in memory.
         self.remember(snapshot.rebased(written));
         Ok(())
     }
 
-    /// Does what is due after the commit `version`.
+    /// Writes the checkpoint or log compaction file that is due after the commit `version`, if any.
+    /// A checkpoint is followed by log cleanup.
     pub(crate) async fn keep_up(&self, version: i64, config: &TableConfig) {
         let warn = |task, error| warn_of_upkeep(self.location(), version, task, &error);
         let since_checkpoint = version % config.checkpoint_interval;
@@ -61,7 +67,7 @@ impl DeltaLog {
             let versions = version - COMPACTION_INTERVAL + 1..=version;
             match compaction::write(self.location(), versions).await {
                 Ok(()) => {}
-                // Another writer's checkpoint has taken the place of some of them.
+                // Another writer has checkpointed and cleaned up some of these commits.
                 Err(error) if errors::is_absent(&error) => {}
                 Err(error) => warn("compacting the last commits", error),
             }
