@@ -21,3 +21,8 @@ pub use entry::{Content, Entry, FileTable, Folder, Loan, Notes, Pin, View, ViewC
 pub use interface::{Catalog, Loans, Namespaces, Tables, Undropping};
 pub use managed::{Move, managed_table_id};
 pub use name::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Namespace, QualifiedName};
+
+/// The folder of the managed tables, below the warehouse.
+pub const MANAGED_FOLDER: &str = "tables/";
+/// The folder of the catalog's entries, below the warehouse.
+pub const ENTRY_FOLDER: &str = "_catalog/log/";

@@ -85,7 +85,7 @@ impl Log {
         let ours = File { position, records };
         let entry = match self.create(&path, &ours).await {
             Ok(()) => ours,
-            Err(error) => self.settle(&path, position.number, error).await?,
+            Err(error) => self.settle(&path, position, error).await?,
         };
         let won = entry.position == position;
         let state = self.apply(state, entry, &path)?;
@@ -102,7 +102,7 @@ impl Log {
 
     /// After a failed put, reads the entry that is at `path`. It may be another writer's, or ours
     /// if only the response was lost.
-    async fn settle(&self, path: &Path, number: u64, failure: Error) -> Result<File> {
+    async fn settle(&self, path: &Path, ours: Position, failure: Error) -> Result<File> {
         let Some(source) = failure.cause::<object_store::Error>() else {
             return Err(failure);
         };
@@ -113,13 +113,14 @@ impl Log {
                 | object_store::Error::PermissionDenied { .. }
                 | object_store::Error::Unauthenticated { .. }
         );
-        match self.read(path, number).await {
-            Ok(Some(entry)) => Ok(entry),
+        match self.read(path, ours.number).await {
+            // A local disk loses no response. If our entry is there, it could not be synced.
+            Ok(Some(entry)) if entry.position != ours || !self.origin.is_empty() => Ok(entry),
             // Otherwise a delayed request could still create the entry. That cannot happen if the
             // store refused it, or on the local disk.
             Ok(None) if is_refusal || self.origin.is_empty() => Err(failure),
             Err(damage) if !damage.is(class::CATALOG_STORAGE_ERROR) => Err(damage),
-            Ok(None) | Err(_) => Err(err!(
+            Ok(_) | Err(_) => Err(err!(
                 DELTA_COMMIT_OUTCOME_UNKNOWN,
                 "The catalog may or may not have been changed; look at it before running the \
                  statement again: {source}"

@@ -158,11 +158,18 @@ struct Addressed {
     contents: Vec<u8>,
 }
 
+/// datafusion-distributed numbers its own codec 0, and the first one that a user adds 1.
+const OUR_CODEC: u32 = 1;
+
 impl Envelope {
     pub fn seal(plan: &Arc<dyn ExecutionPlan>) -> Result<Vec<u8>> {
         let contents = Codec::default().encode(plan, Subqueries::Done)?;
         let node = PhysicalExtensionNode {
-            node: Addressed { codec: 1, contents }.encode_to_vec(),
+            node: Addressed {
+                codec: OUR_CODEC,
+                contents,
+            }
+            .encode_to_vec(),
             inputs: Vec::new(),
         };
         let physical_plan_type = Some(PhysicalPlanType::Extension(node));

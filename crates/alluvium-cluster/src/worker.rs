@@ -32,7 +32,7 @@ pub const MAX_WINDOW: u32 = u32::MAX >> 1;
 /// timeout settings for its connections to other workers.
 pub fn new(host: &SessionContext, peers: &Cluster) -> Result<Worker> {
     let (own, links) = (host.copied_config(), Links::new(peers)?);
-    let stores: Arc<SessionStores> = own.get_extension().ok_or(errors::not_installed())?;
+    let stores: Arc<SessionStores> = own.get_extension().ok_or_else(errors::not_installed)?;
     let session = move |mut query: WorkerQueryContext| -> Result<SessionState> {
         let config = query.builder.config().get_or_insert_default();
         config.options_mut().execution = own.options().execution.clone();

@@ -34,7 +34,7 @@ pub fn time_travel_on_other(name: impl Display) -> Error {
     )
 }
 
-pub fn stream_elsewhere() -> Error {
+pub(crate) fn stream_elsewhere() -> Error {
     err!(
         UNSUPPORTED_STREAMING_OPERATION,
         "STREAM can only be used in the query of a STREAMING TABLE"

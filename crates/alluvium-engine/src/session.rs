@@ -89,7 +89,7 @@ impl Session {
         Ok(host
             .config()
             .get_extension()
-            .ok_or(errors::not_installed())?)
+            .ok_or_else(errors::not_installed)?)
     }
 
     /// The settings as they are now; a statement keeps them from start to end.
@@ -111,14 +111,14 @@ impl Session {
         &self,
         change: impl FnOnce(&mut ConfigOptions) -> Result<()>,
     ) -> Result<()> {
-        let host = self.host.upgrade().ok_or(errors::not_installed())?;
+        let host = self.host.upgrade().ok_or_else(errors::not_installed)?;
         change(host.write().config_mut().options_mut())
     }
 
     /// A copy of the host's context that uses `warehouse`. A statement run in it shares no cached
     /// catalog or log with this session.
     pub fn on_other_warehouse(&self, warehouse: Warehouse) -> Result<SessionContext> {
-        let host = self.host.upgrade().ok_or(errors::not_installed())?;
+        let host = self.host.upgrade().ok_or_else(errors::not_installed)?;
         let mut state = host.read().clone();
         let session = Self {
             warehouse: Arc::new(warehouse),
@@ -161,7 +161,7 @@ impl Session {
         }
     }
 
-    pub fn note_read(&self, key: &str) {
+    pub(crate) fn note_read(&self, key: &str) {
         self.unread.lock().remove(key);
     }
 

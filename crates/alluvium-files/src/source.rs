@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use alluvium_sql::FileFormat;
-use datafusion::common::internal_datafusion_err;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{internal_datafusion_err, internal_err};
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::LambdaExpr;
@@ -34,7 +34,8 @@ impl FileOpener for Read {
             index.map_err(|_| internal_datafusion_err!("{path} is not among the scan's files"))?;
         Ok(match self.files.options.format {
             FileFormat::Csv => csv::read(self.clone(), index).boxed(),
-            _ => json::read(self.clone(), index).boxed(),
+            FileFormat::Json => json::read(self.clone(), index).boxed(),
+            FileFormat::Parquet => return internal_err!("Parquet is not text"),
         })
     }
 }

@@ -13,7 +13,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::common::{DFSchema, ScalarValue, internal_err};
 use datafusion::error::Result;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
@@ -59,7 +59,8 @@ impl TextTable {
                     csv::infer(&list, &Arc::new(options.clone()), cores).await?;
                 (fields, Some(readings))
             }
-            (None, _) => {
+            (None, FileFormat::Parquet) => return internal_err!("Parquet is not text"),
+            (None, FileFormat::Json) => {
                 let (fields, has_faults) =
                     json::infer(&list, &Arc::new(options.clone()), cores).await?;
                 if has_faults && options.mode() == Mode::Permissive && !options.keeps_faults() {

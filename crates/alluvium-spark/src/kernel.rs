@@ -4,15 +4,18 @@ use std::fmt::Debug;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, new_null_array};
-use arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::common::{Column, ScalarValue};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::error::Result;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::sort_properties::{ExprProperties, SortProperties};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
 };
+use datafusion::physical_expr::create_physical_expr;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -150,4 +153,16 @@ impl<K: Kernel> ScalarUDFImpl for KernelFunction<K> {
             false => ColumnarValue::Array(result),
         })
     }
+}
+
+/// The value of an expression that needs no row.
+pub(crate) fn evaluate(expr: &Expr) -> Result<ScalarValue> {
+    if let Some(value) = expr.as_literal() {
+        return Ok(value.clone());
+    }
+    let (props, planning) = (ExecutionProps::new(), PhysicalPlanningContext::default());
+    let physical = create_physical_expr(expr, &DFSchema::empty(), &props, &planning)?;
+    let one_row = RecordBatchOptions::new().with_row_count(Some(1));
+    let row = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row)?;
+    ScalarValue::try_from_array(&physical.evaluate(&row)?.into_array(1)?, 0)
 }

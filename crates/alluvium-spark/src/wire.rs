@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 use datafusion::common::{DataFusionError, not_impl_datafusion_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, ScalarUDFImpl, WindowUDF};
-use datafusion_spark::function::{hash, string};
+use datafusion_spark::function::{bitwise, datetime, hash, math, string, url};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -63,7 +63,24 @@ const KINDS: &[Kind] = &[
 
 static SCALARS: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::new(|| {
     let mut functions = native::SCALARS.clone();
-    functions.extend([hash::crc32(), hash::sha1(), hash::sha2(), string::soundex()]);
+    functions.extend([
+        bitwise::bit_count(),
+        bitwise::shiftleft(),
+        bitwise::shiftright(),
+        bitwise::shiftrightunsigned(),
+        datetime::date_add(),
+        datetime::date_sub(),
+        hash::crc32(),
+        hash::sha1(),
+        hash::sha2(),
+        math::bin(),
+        math::factorial(),
+        math::hypot(),
+        string::ascii(),
+        string::length(),
+        string::soundex(),
+        url::url_encode(),
+    ]);
     functions
 });
 

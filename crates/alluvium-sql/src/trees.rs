@@ -1,12 +1,12 @@
 //! Syntax trees for callers that build a statement rather than parse one. A name or a value that
 //! is given here is never read as SQL.
 
+use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
-    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Query, TableAlias,
-    TableFactor, TableFunctionArgs, Value,
+    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, GroupByExpr, Ident, ObjectName, Query,
+    Select, SelectFlavor, SelectItem, SetExpr, TableAlias, TableFactor, TableFunctionArgs,
+    TableWithJoins, Value, WildcardAdditionalOptions,
 };
-
-use crate::parser;
 
 pub fn integer(value: i64) -> Expr {
     Expr::value(Value::Number(value.to_string(), false))
@@ -61,7 +61,7 @@ pub fn table_function(name: &str, arguments: impl IntoIterator<Item = Expr>) -> 
 
 /// `SELECT * FROM relation`
 pub fn select_all(relation: TableFactor) -> Box<Query> {
-    parser::plain_query(parser::select_all(relation))
+    plain_query(all_of(relation))
 }
 
 /// A table reference with no other clause.
@@ -94,4 +94,57 @@ pub(crate) fn unnamed(arguments: impl IntoIterator<Item = Expr>) -> TableFunctio
 
 fn quoted(name: &str) -> Ident {
     Ident::with_quote('`', name)
+}
+
+pub(crate) fn plain_query(body: Box<SetExpr>) -> Box<Query> {
+    Box::new(Query {
+        with: None,
+        body,
+        order_by: None,
+        limit_clause: None,
+        fetch: None,
+        locks: Vec::new(),
+        for_clause: None,
+        settings: None,
+        format_clause: None,
+        pipe_operators: Vec::new(),
+    })
+}
+
+/// `SELECT * FROM relation`
+pub(crate) fn all_of(relation: TableFactor) -> Box<SetExpr> {
+    let mut select = empty_select();
+    let joins = Vec::new();
+    select.projection = vec![SelectItem::Wildcard(WildcardAdditionalOptions::default())];
+    select.from = vec![TableWithJoins { relation, joins }];
+    Box::new(SetExpr::Select(select))
+}
+
+pub(crate) fn empty_select() -> Box<Select> {
+    Box::new(Select {
+        select_token: AttachedToken::empty(),
+        optimizer_hints: Vec::new(),
+        distinct: None,
+        select_modifiers: None,
+        top: None,
+        top_before_distinct: false,
+        projection: Vec::new(),
+        exclude: None,
+        into: None,
+        from: Vec::new(),
+        lateral_views: Vec::new(),
+        prewhere: None,
+        selection: None,
+        connect_by: Vec::new(),
+        group_by: GroupByExpr::Expressions(Vec::new(), Vec::new()),
+        cluster_by: Vec::new(),
+        distribute_by: Vec::new(),
+        sort_by: Vec::new(),
+        having: None,
+        named_window: Vec::new(),
+        qualify: None,
+        window_before_qualify: true,
+        value_table_mode: None,
+        flavor: SelectFlavor::Standard,
+    })
 }

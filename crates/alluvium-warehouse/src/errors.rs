@@ -5,7 +5,7 @@ use std::fmt::Display;
 use alluvium_error::{Error, err};
 use datafusion::error::DataFusionError;
 
-pub fn unreadable_clone(location: impl Display, cause: impl Display) -> Error {
+pub(crate) fn unreadable_clone(location: impl Display, cause: impl Display) -> Error {
     err!(
         DELTA_UNREADABLE_CLONE,
         "nothing was deleted, as the shallow clone at {location} may need the files and cannot be \

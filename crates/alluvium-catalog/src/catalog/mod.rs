@@ -17,7 +17,7 @@ pub use self::dropped::UNDROP_PERIOD;
 use crate::format::Record;
 use crate::log::Log;
 use crate::state::State;
-use crate::{Catalog, Loans, Undropping};
+use crate::{Catalog, Loans, MANAGED_FOLDER, Undropping};
 
 /// A [`Catalog`] stored as an append-only log in the warehouse's `_catalog` folder.
 #[derive(Debug)]
@@ -51,7 +51,7 @@ impl LogCatalog {
         let log = Log::new(store, &warehouse)?;
         let mut tables = warehouse.clone();
         tables.set_path(&format!(
-            "{}/tables/",
+            "{}/{MANAGED_FOLDER}",
             warehouse.path().trim_end_matches('/')
         ));
         let cache = Mutex::default();

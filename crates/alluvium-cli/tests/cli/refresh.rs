@@ -1,6 +1,6 @@
 use std::io::{BufRead, BufReader};
 
-use crate::Sandbox;
+use crate::{Outcome, Sandbox};
 
 fn pipeline() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -93,4 +93,26 @@ fn a_watch_shows_only_news() {
     assert!(first.unwrap().unwrap().contains("counts"));
     let news = news.unwrap().unwrap();
     assert!(news.contains("apart") && !news.contains("counts"), "{news}");
+}
+
+#[test]
+fn a_view_of_the_current_user_is_computed_again_for_another_user() {
+    let sandbox = Sandbox::new();
+    let run_as = |user: &str, sql: &str| {
+        let mut command = sandbox.command(&["--format", "csv", "-c", sql]);
+        Outcome::of(command.env("USER", user).spawn().unwrap()).succeeded()
+    };
+    run_as(
+        "loader",
+        "CREATE TABLE t AS SELECT 1 AS id;
+         CREATE MATERIALIZED VIEW v AS SELECT id, current_user() AS owner FROM t",
+    );
+    run_as(
+        "reporter",
+        "INSERT INTO t VALUES (2); REFRESH MATERIALIZED VIEW v",
+    );
+    assert_eq!(
+        run_as("loader", "SELECT * FROM v ORDER BY id"),
+        "id,owner\n1,reporter\n2,reporter\n"
+    );
 }

@@ -10,13 +10,13 @@ use alluvium_engine::bind::{Context, LoadedRelations, files};
 use alluvium_engine::command::{Command, Driver, Outcome};
 use alluvium_engine::rules::Rules;
 use alluvium_engine::table::schema_of_rows;
-use alluvium_error::{Error, class};
+use alluvium_error::{Classified, Error, class};
 use alluvium_log::{StructType, TableDescriptor};
 use alluvium_spark::{Relation, StructMatch};
 use alluvium_sql::{CreateMode, FileFormat, TableSource};
 use alluvium_warehouse::{folder_url, folders};
 use arrow::datatypes::{FieldRef, Schema};
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use itertools::Itertools;
 
 use super::create::Definition;
@@ -147,12 +147,14 @@ impl Command for Create {
         Box::pin(async move {
             let warehouse = &driver.session.warehouse;
             let catalog = warehouse.catalog()?;
-            let taken = |error: Error| match error.class() {
-                class::TABLE_OR_VIEW_ALREADY_EXISTS if self.if_not_exists => Ok(Outcome::default()),
-                _ => Err(error.into()),
+            let taken = |error: DataFusionError| match error.class() {
+                Some(class::TABLE_OR_VIEW_ALREADY_EXISTS) if self.if_not_exists => {
+                    Ok(Outcome::default())
+                }
+                _ => Err(error),
             };
             if let Err(error) = catalog.check_free(&self.name).await {
-                return taken(error);
+                return taken(error.into());
             }
             warehouse.check_apart(&self.folder)?;
             if let Some(write) = &self.write {
@@ -170,20 +172,9 @@ impl Command for Create {
                     .run(folders::Listing::default(), |_| |_: &str| false, driver)
                     .await?;
             }
-            match catalog
-                .create(
-                    &self.name,
-                    &Content::Files(self.folder.clone(), Box::new(self.table.clone())),
-                    warehouse.now_ms(),
-                )
-                .await
-            {
-                Err(error) if error.is(class::TABLE_OR_VIEW_ALREADY_EXISTS) => warehouse
-                    .discard(&self.folder)
-                    .await
-                    .and_then(|()| taken(error)),
-                named => named.map(|()| Outcome::default()).map_err(Into::into),
-            }
+            let content = Content::Files(self.folder.clone(), Box::new(self.table.clone()));
+            let named = warehouse.register(&self.name, &content).await;
+            named.map_or_else(taken, |()| Ok(Outcome::default()))
         })
     }
 }

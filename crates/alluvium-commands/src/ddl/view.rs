@@ -77,7 +77,7 @@ pub async fn bind(context: &Context<'_>, sql: &alluvium_sql::CreateView) -> Resu
         view.columns.push(ViewColumn {
             name,
             source: field.name().clone(),
-            data_type: views::type_text(field.data_type()),
+            data_type: views::stored_type_text(field.data_type()),
             comment,
         });
     }

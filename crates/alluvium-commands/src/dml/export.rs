@@ -175,7 +175,7 @@ pub(crate) async fn list_replaceable(
             if listing
                 .files
                 .iter()
-                .any(|file| file.name.contains("_catalog/log/")) =>
+                .any(|file| file.name.contains(alluvium_catalog::ENTRY_FOLDER)) =>
         {
             refuse("holds a warehouse")
         }

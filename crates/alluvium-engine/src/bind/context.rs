@@ -214,7 +214,7 @@ impl<'a> Context<'a> {
     /// The plan in [`Request::rows`], if `name` is [`GIVEN_ROWS`]. The Delta tables that it scans
     /// are pinned to this statement's snapshots, so that a write detects a concurrent change to its
     /// input.
-    pub async fn given_rows(&self, name: &TableName) -> Result<Option<LogicalPlan>> {
+    pub(crate) async fn given_rows(&self, name: &TableName) -> Result<Option<LogicalPlan>> {
         let Some(rows) = self.given_rows.as_ref().filter(|_| name.0 == [GIVEN_ROWS]) else {
             return Ok(None);
         };
@@ -226,11 +226,11 @@ impl<'a> Context<'a> {
 
     /// Records that the statement reads an input that cannot be read twice, such as a stream. The
     /// statement is then not retried after a conflict.
-    pub fn note_one_shot_input(&self) {
+    pub(crate) fn note_one_shot_input(&self) {
         self.seen.has_one_shot_input.store(true, Ordering::Relaxed);
     }
 
-    pub fn has_one_shot_input(&self) -> bool {
+    pub(crate) fn has_one_shot_input(&self) -> bool {
         self.seen.has_one_shot_input.load(Ordering::Relaxed)
     }
 
@@ -328,7 +328,7 @@ impl<'a> Context<'a> {
                 _ => break,
             };
             if let Some(table) = OuterNames::of(self.state)?
-                .0
+                .resolver()
                 .host_table(self.state, reference)
                 .await?
             {

@@ -37,6 +37,10 @@ pub trait Resolver: Send + Sync {
 pub struct OuterNames(pub Box<dyn Resolver>);
 
 impl OuterNames {
+    pub(super) fn resolver(&self) -> &dyn Resolver {
+        self.0.as_ref()
+    }
+
     pub(super) fn of(state: &SessionState) -> Result<Arc<Self>> {
         Ok(state
             .config()

@@ -106,7 +106,7 @@ impl LoadedRelations {
         self.names.iter().filter(is_use).count() > 1
     }
 
-    pub async fn of_statement(context: &Context<'_>, statement: &Statement) -> Self {
+    pub(crate) async fn of_statement(context: &Context<'_>, statement: &Statement) -> Self {
         let mut references = References::default();
         // The query of `CREATE VIEW` is loaded separately, in the view's own context.
         if !matches!(statement, Statement::CreateView(_)) {
@@ -166,7 +166,10 @@ async fn load(
     let name = &reference.name;
     let computed = match &reference.args {
         args if let Some(options) = &reference.stream => {
-            let inputs = context.streams.as_ref().ok_or(errors::stream_elsewhere())?;
+            let inputs = context
+                .streams
+                .as_ref()
+                .ok_or_else(errors::stream_elsewhere)?;
             Some(
                 inputs
                     .relation(context, name, args.as_ref(), options)
@@ -177,7 +180,7 @@ async fn load(
         None => match context.given_rows(name).await? {
             Some(rows) => Some(plain(rows)),
             None => OuterNames::of(context.state)?
-                .0
+                .resolver()
                 .report(context, name, None)
                 .await?
                 .map(plain),

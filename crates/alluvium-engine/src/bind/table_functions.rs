@@ -55,7 +55,7 @@ pub(super) async fn call(
         }
         ("STREAM", _) => Err(errors::stream_elsewhere().into()),
         _ => match OuterNames::of(context.state)?
-            .0
+            .resolver()
             .report(context, name, Some(args))
             .await?
         {

@@ -21,22 +21,22 @@ const MAX_DEPTH: usize = 32;
 
 /// A type as the catalog stores it. Unlike [`type_name`], this quotes field names where needed, so
 /// the text always parses again.
-pub fn type_text(data_type: &DataType) -> String {
+pub fn stored_type_text(data_type: &DataType) -> String {
     let field = |field: &Field| {
         format!(
             "{}:{}",
             quote_identifier(field.name()),
-            type_text(field.data_type())
+            stored_type_text(field.data_type())
         )
     };
     match data_type {
-        DataType::List(item) => format!("array<{}>", type_text(item.data_type())),
+        DataType::List(item) => format!("array<{}>", stored_type_text(item.data_type())),
         DataType::Map(entries, _) => match entries.data_type() {
             DataType::Struct(parts) => format!(
                 "map<{}>",
                 parts
                     .iter()
-                    .map(|part| type_text(part.data_type()))
+                    .map(|part| stored_type_text(part.data_type()))
                     .join(",")
             ),
             _ => type_name(data_type),
@@ -116,7 +116,7 @@ pub(super) async fn expand(
         let source = sources[namesakes.partition_point(|earlier| *earlier < index)];
         let mut value = Expr::Column(source.clone());
         let now = value.get_type(plan.schema())?;
-        if !is_temporary && type_text(&now) != column.data_type {
+        if !is_temporary && stored_type_text(&now) != column.data_type {
             let then = arrow_type(&parse_data_type(&column.data_type)?)?;
             let (field, zone) = (
                 Field::new(&column.name, then, true),

@@ -21,7 +21,7 @@ use crate::Work;
 use crate::plan::{Workers, constant_rows};
 use crate::session::Session;
 use crate::table::refuse_collated;
-use crate::transaction::{Commit, Transaction};
+use crate::transaction::{Commit, Operation, Transaction};
 
 /// A running command's handle for executing phases and publishing commits.
 #[derive(Clone)]
@@ -109,15 +109,11 @@ impl Driver {
 
     /// Commits, and returns the new version. `None` if there was nothing to commit.
     pub async fn publish(&self, commit: Commit) -> Result<Option<i64>> {
-        let writes_rows = commit.operation().writes_rows();
-        let version = match commit.is_empty() {
-            true => None,
-            false => Some(self.publish_even_if_empty(commit).await?),
-        };
-        if writes_rows {
-            self.session.end_idempotent_write(&self.settings);
+        if !commit.is_empty() {
+            return self.publish_even_if_empty(commit).await.map(Some);
         }
-        Ok(version)
+        self.end_write(commit.operation());
+        Ok(None)
     }
 
     /// Commits even without actions, for an operation whose history entry matters by itself. Every
@@ -129,7 +125,10 @@ impl Driver {
 
     async fn publish_with_hooks(&self, mut commit: Commit) -> Result<i64> {
         let follow_ups = CommitHooks::of(&self.state)?.apply(&mut commit, self)?;
+        let operation = commit.operation();
         let receipt = self.transaction.publish(commit, &self.settings).await?;
+        // Before the follow-ups, during which the statement may be cancelled.
+        self.end_write(operation);
         let version = receipt.version;
         self.report(receipt);
         for follow_up in follow_ups {
@@ -137,6 +136,12 @@ impl Driver {
                 .warn_of(follow_up.failure, follow_up.work.await);
         }
         Ok(version)
+    }
+
+    fn end_write(&self, operation: Operation) {
+        if operation.writes_rows() {
+            self.session.end_idempotent_write(&self.settings);
+        }
     }
 
     /// Hands `value` to the caller of the statement, if it [listens](Reports::listen) for its type.

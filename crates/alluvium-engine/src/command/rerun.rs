@@ -66,8 +66,5 @@ async fn was_replaced(old: &Table, new: Option<&Table>) -> Result<bool> {
         .log
         .commit_infos(old.snapshot.version() + 1..=new.snapshot.version())
         .await?;
-    Ok(since
-        .iter()
-        .filter_map(Operation::of)
-        .any(Operation::replaces_table))
+    Ok(since.iter().any(Operation::has_replaced_table))
 }

@@ -16,6 +16,7 @@ use super::{Command, Driver, Outcome, command_plan, run_until_committed};
 use crate::Work;
 use crate::bind::{Context, LoadedRelations, Meaning, Request};
 use crate::session::Session;
+use crate::table::Table;
 use crate::transaction::Transaction;
 
 /// The result of binding a statement: a query's plan, or a command.
@@ -129,6 +130,10 @@ impl Command for BoundStatement {
 
     fn writes(&self) -> bool {
         self.first.writes()
+    }
+
+    fn target(&self) -> Option<&Table> {
+        self.first.target()
     }
 
     fn preview<'a>(&'a self, state: &'a SessionState) -> Work<'a, Option<LogicalPlan>> {

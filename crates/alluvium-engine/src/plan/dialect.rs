@@ -21,7 +21,7 @@ impl SparkDialect {
         options.optimizer.enable_leaf_expression_pushdown = false;
     }
 
-    pub fn is_enabled(options: &ConfigOptions) -> bool {
+    pub(crate) fn is_enabled(options: &ConfigOptions) -> bool {
         options.extensions.get::<Self>().is_some()
     }
 }

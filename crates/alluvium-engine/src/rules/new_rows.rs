@@ -27,7 +27,7 @@ use url::Url;
 
 use super::derived_filters::evaluate;
 use super::identity::Numbering;
-use super::{NewValues, Shared, in_spark_dialect};
+use super::{DrawnOnce, NewValues, in_spark_dialect};
 use crate::bind::Context;
 use crate::errors;
 use crate::table::char_varchar::{char_mark, fit_length};
@@ -279,7 +279,7 @@ impl Rules {
         }
     }
 
-    pub fn check_updatable(&self, index: usize) -> Result<()> {
+    pub(crate) fn check_updatable(&self, index: usize) -> Result<()> {
         match self.columns[index].omitted {
             Omitted::Identity(_) => {
                 bail!(
@@ -374,7 +374,7 @@ impl Rules {
             .into_values()
             .zip(self.fields())
             .map(|(value, field)| value.alias(field.name()));
-        Shared::project(source, named)
+        DrawnOnce::project(source, named)
     }
 
     /// Adds new values for the generated columns that depend on an assigned column. `old` gives the
@@ -411,7 +411,7 @@ impl Rules {
             .any(|column| matches!(column.omitted, Omitted::Generated(_)))
         {
             for value in values.values_mut().filter(|value| value.is_volatile()) {
-                *value = Shared::mark(std::mem::take(value));
+                *value = DrawnOnce::mark(std::mem::take(value));
             }
         }
         for (index, column) in self.columns.iter().enumerate() {

@@ -16,7 +16,7 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use super::{NewValues, Rules, Shared};
+use super::{DrawnOnce, NewValues, Rules};
 use crate::bind::Context;
 use crate::table::{Condition, Table, mark_char_columns};
 use crate::transaction::Commit;
@@ -174,7 +174,7 @@ impl Target {
         if let Some(condition) = condition {
             rows = filter(rows, condition.expr.clone())?;
         }
-        Shared::project(rows, self.change_columns(change, values))
+        DrawnOnce::project(rows, self.change_columns(change, values))
     }
 
     /// The input columns of a change: the row's address, the kind of change, and the new values.

@@ -100,7 +100,7 @@ pub fn with_part(whole: &SqlType, path: &[String], new: &SqlType) -> SqlType {
 
 /// Stores `declared` in the field's metadata, and removes the length limits that nested fields
 /// store themselves.
-pub fn declare(field: &mut StructField, declared: &SqlType) {
+pub(crate) fn declare(field: &mut StructField, declared: &SqlType) {
     fn forget(data_type: &mut DataType) {
         for field in data_type
             .structs_mut()

@@ -103,7 +103,17 @@ impl Operation {
                 | Self::CreateOrReplaceTable
                 | Self::CreateOrReplaceTableAs
                 | Self::Clone
+                | Self::ReplaceStreamingTable
         )
+    }
+
+    /// Like [`replaces_table`](Self::replaces_table), for a commit of any writer. An operation that
+    /// Alluvium does not have is judged by its name.
+    pub fn has_replaced_table(commit: &alluvium_log::CommitInfo) -> bool {
+        match Self::of(commit) {
+            Some(operation) => operation.replaces_table(),
+            None => (commit.operation.as_ref()).is_some_and(|name| name.contains("REPLACE")),
+        }
     }
 }
 

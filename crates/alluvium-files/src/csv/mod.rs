@@ -1,4 +1,8 @@
 //! CSV files, as programs and people save them.
+//!
+//! Arrow's reader would give wrong rows. It reads `""` as null, like an empty cell, and a stray
+//! quote swallows the records after it. It also fails a whole batch for one bad value, so Spark's
+//! modes and the rescued data column cannot be built on it.
 
 mod convert;
 mod dialect;

@@ -13,6 +13,7 @@ use alluvium_sql::FileFormat;
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::compute::{cast, partition};
 use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::common::internal_err;
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use flate2::write::GzEncoder;
@@ -181,7 +182,8 @@ impl OpenFile {
                 .map(|column| column.is_valid(row).then(|| column.value(row)));
             match options.format {
                 FileFormat::Csv => options.csv.write_record(&mut file.pending, values),
-                _ => file.pending.extend(values.flatten().chain(["\n"])),
+                FileFormat::Json => file.pending.extend(values.flatten().chain(["\n"])),
+                FileFormat::Parquet => return internal_err!("Parquet is not text"),
             }
         }
         if file.pending.len() >= TextFile::PIECE_BYTES {

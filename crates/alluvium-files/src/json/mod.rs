@@ -1,4 +1,8 @@
 //! JSON files. Values convert as in `from_json`, and types are inferred as in `schema_of_json`.
+//!
+//! Arrow's reader would give wrong rows: it reads `1.5` into an integer column as 1. It also fails
+//! a whole batch for one bad record, so Spark's modes and the rescued data column cannot be built
+//! on it.
 
 mod framing;
 

@@ -229,7 +229,8 @@ impl Request<'_> {
         let is_read = is_open
             && match options.format {
                 FileFormat::Csv => csv::holds(to),
-                _ => json::holds(to) && (is_load || to.is_temporal()),
+                FileFormat::Json => json::holds(to) && (is_load || to.is_temporal()),
+                FileFormat::Parquet => false,
             };
         let retyped = |from: &Field, to: &Field| {
             let data_type = self.readable(from.data_type(), to.data_type(), table);

@@ -29,7 +29,7 @@ use crate::entries::names::SIDECARS;
 use crate::errors::Cause;
 use crate::storage::is_absolute;
 use crate::table::TableState;
-use crate::{FileBatch, FileLocation, Remove, TableLocation, errors};
+use crate::{FileBatch, FileLocation, LOG_FOLDER, Remove, TableLocation, errors};
 
 /// A checkpoint within both limits caches its `add` actions in memory after the first read.
 const CACHED_ROWS: u64 = 200_000;
@@ -196,5 +196,5 @@ fn locate(table: &TableLocation, sidecar: &Sidecar) -> Result<FileLocation> {
     if is_absolute(&sidecar.path) {
         return table.resolve(&sidecar.path);
     }
-    table.resolve(&format!("_delta_log/{SIDECARS}/{}", sidecar.path))
+    table.resolve(&format!("{LOG_FOLDER}/{SIDECARS}/{}", sidecar.path))
 }

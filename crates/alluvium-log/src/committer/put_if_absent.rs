@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use alluvium_error::{Result, class};
 use async_trait::async_trait;
-use object_store::{Error as StoreError, PutMode, PutPayload};
+use object_store::{Error as StoreError, PutMode};
 
 use super::{Committer, Proposal, Verdict};
 use crate::entries::json::read_commit_info;
 use crate::entries::names;
 use crate::storage::is_unsynced;
-use crate::{CommitInfo, TableLocation, errors};
+use crate::{TableLocation, errors};
 
 const ATTEMPTS: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
@@ -27,47 +27,43 @@ pub struct PutIfAbsent;
 #[async_trait]
 impl Committer for PutIfAbsent {
     async fn propose(&self, table: &TableLocation, proposal: Proposal<'_>) -> Result<Verdict> {
-        publish(table, proposal.version, proposal.text, proposal.info).await
-    }
-}
-
-async fn publish(
-    table: &TableLocation,
-    version: i64,
-    text: PutPayload,
-    ours: &CommitInfo,
-) -> Result<Verdict> {
-    let path = names::commit(table, version);
-    let unknown = |error: StoreError| errors::commit_outcome_unknown(version, error);
-    let mut attempt = 1;
-    loop {
-        let error = match table
-            .store()
-            .put_opts(&path, text.clone(), PutMode::Create.into())
-            .await
-        {
-            Ok(_) => return Ok(Verdict::Won),
-            Err(error) if is_unsynced(&error) => return Err(unknown(error)),
-            Err(error) if attempt == 1 && is_refusal(&error) => return Err(error.into()),
-            Err(error) => error,
-        };
-        let is_absent = match read_commit_info(table, version).await {
-            Ok(found) if found.txn_id == ours.txn_id => return Ok(Verdict::Won),
-            Ok(_) => return Ok(Verdict::Lost),
-            Err(error) if error.is(class::DELTA_DAMAGED_COMMIT) => return Ok(Verdict::Lost),
-            Err(error) => errors::is_absent(&error),
-        };
-        // Retry the same version only: a delayed request could still create this file, and a commit
-        // at a later version would then be a duplicate. A local disk has no delayed requests, so
-        // there an absent file means that the put failed.
-        if is_absent && table.url().scheme() == "file" {
-            return Err(error.into());
+        let Proposal {
+            version,
+            text,
+            info: ours,
+        } = proposal;
+        let path = names::commit(table, version);
+        let unknown = |error: StoreError| errors::commit_outcome_unknown(version, error);
+        let mut attempt = 1;
+        loop {
+            let error = match table
+                .store()
+                .put_opts(&path, text.clone(), PutMode::Create.into())
+                .await
+            {
+                Ok(_) => return Ok(Verdict::Won),
+                Err(error) if is_unsynced(&error) => return Err(unknown(error)),
+                Err(error) if attempt == 1 && is_refusal(&error) => return Err(error.into()),
+                Err(error) => error,
+            };
+            let is_absent = match read_commit_info(table, version).await {
+                Ok(found) if found.txn_id == ours.txn_id => return Ok(Verdict::Won),
+                Ok(_) => return Ok(Verdict::Lost),
+                Err(error) if error.is(class::DELTA_DAMAGED_COMMIT) => return Ok(Verdict::Lost),
+                Err(error) => errors::is_absent(&error),
+            };
+            // Retry the same version only: a delayed request could still create this file, and a commit
+            // at a later version would then be a duplicate. A local disk has no delayed requests, so
+            // there an absent file means that the put failed.
+            if is_absent && table.url().scheme() == "file" {
+                return Err(error.into());
+            }
+            if attempt == ATTEMPTS {
+                return Err(unknown(error));
+            }
+            tokio::time::sleep(FIRST_PAUSE * 2_u32.pow(attempt - 1)).await;
+            attempt += 1;
         }
-        if attempt == ATTEMPTS {
-            return Err(unknown(error));
-        }
-        tokio::time::sleep(FIRST_PAUSE * 2_u32.pow(attempt - 1)).await;
-        attempt += 1;
     }
 }
 

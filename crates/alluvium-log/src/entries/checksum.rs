@@ -5,14 +5,14 @@
 //! and use them only to detect a log that has lost actions: see `snapshot::integrity`.
 
 use std::collections::BTreeSet;
+use std::fmt;
 
 use alluvium_error::{Error, Result, err};
 use object_store::{ObjectStoreExt, PutMode, PutOptions};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::tally::Tally;
-pub use super::tally::Totals;
+use super::tally::{Tally, Totals};
 use crate::entries::names;
 use crate::storage::Expendable;
 use crate::table::TableState;
@@ -135,6 +135,7 @@ impl Checksum {
             table.describe(&names::checksum(table, self.version)),
             table.describe(&names::commit(table, self.version))
         )
+        .caused_by(Mismatch)
     }
 }
 
@@ -193,3 +194,15 @@ pub(crate) async fn write(
     table.store().put_opts(&path, text.into(), options).await?;
     Ok(())
 }
+
+/// Marks the failure of a version's own checksum file, among the other losses of the same class.
+#[derive(Debug)]
+pub(crate) struct Mismatch;
+
+impl fmt::Display for Mismatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the log disagrees with a checksum file")
+    }
+}
+
+impl std::error::Error for Mismatch {}

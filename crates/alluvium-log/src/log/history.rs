@@ -127,7 +127,7 @@ impl Timeline {
         if self.is_in_commit(version) {
             return info
                 .in_commit_timestamp
-                .ok_or(errors::missing_commit_timestamp(version));
+                .ok_or_else(|| errors::missing_commit_timestamp(version));
         }
         self.file_time(version)
     }

@@ -25,7 +25,7 @@ use object_store::ObjectStoreExt;
 
 use super::file_set::FileSet;
 use super::{Snapshot, load};
-use crate::entries::checksum::Checksum;
+use crate::entries::checksum::{Checksum, Mismatch};
 use crate::entries::json::{Actions, read_groups};
 use crate::entries::listing::Avoid;
 use crate::entries::names;
@@ -156,10 +156,7 @@ async fn check_commit(table: &TableLocation, version: i64, commit: &Actions) -> 
         ..Avoid::default()
     };
     match load(table, Some(version), through_commit).await {
-        Err(error)
-            if error.is(class::DELTA_TXN_LOG_FAILED_INTEGRITY)
-                || error.is(class::STORAGE_ERROR) =>
-        {
+        Err(error) if error.cause::<Mismatch>().is_some() || error.is(class::STORAGE_ERROR) => {
             Err(error)
         }
         // If the earlier commits were cleaned up, this one cannot be checked and is accepted.

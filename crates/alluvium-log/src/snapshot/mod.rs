@@ -117,7 +117,7 @@ impl Snapshot {
             let info = read_commit_info(self.location(), version).await?;
             return info
                 .in_commit_timestamp
-                .ok_or(errors::missing_commit_timestamp(version));
+                .ok_or_else(|| errors::missing_commit_timestamp(version));
         }
         Ok(self
             .anchor

@@ -31,7 +31,7 @@ fn take_requested(properties: &mut Properties) -> Result<Vec<Feature>> {
         // Clustering needs clustering columns, so only CLUSTER BY can enable it.
         Feature::named(&key[key::FEATURE_PREFIX.len()..])
             .filter(|feature| *feature != Feature::CLUSTERING)
-            .ok_or(errors::unsupported_property(key, value))
+            .ok_or_else(|| errors::unsupported_property(key, value))
     };
     requests.map(feature).collect()
 }

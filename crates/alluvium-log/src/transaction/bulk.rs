@@ -9,10 +9,9 @@ use bytes::Bytes;
 
 use super::Transaction;
 use super::row_ids::RowIds;
-use crate::Action;
-use crate::entries::checksum::Totals;
 use crate::entries::json::write_line;
 use crate::entries::sums::Sums;
+use crate::{Action, Totals};
 
 #[derive(Default)]
 pub(super) struct Bulk {

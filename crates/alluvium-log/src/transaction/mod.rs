@@ -29,12 +29,12 @@ pub use self::row_ids::DOMAIN as ROW_TRACKING_DOMAIN;
 use self::stamp::Rendered;
 use self::winner::Winner;
 use crate::entries::checksum;
-use crate::entries::checksum::{Checksum, Totals};
+use crate::entries::checksum::Checksum;
 use crate::snapshot::{check_not_lost, read_commits};
 use crate::upkeep::warn_of_upkeep;
 use crate::{
     Action, Add, CLUSTERING_DOMAIN, CommitInfo, DeltaLog, DomainMetadata, Feature, IsolationLevel,
-    Proposal, Snapshot, TableDescriptor, Verdict, errors,
+    Proposal, Snapshot, TableDescriptor, Totals, Verdict, errors,
 };
 
 const ENGINE: &str = concat!("Alluvium/", env!("CARGO_PKG_VERSION"));

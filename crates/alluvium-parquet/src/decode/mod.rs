@@ -2,6 +2,9 @@
 //!
 //! The `parquet` crate clears a buffer, decodes into it, widens that to another and filters that
 //! to a third. Here a chosen row's value is written once, and no other row's value is looked up.
+//!
+//! With the crate's decoder instead, TPC-H's Q6 takes 2.3 times as long, Q1 1.5 times, and all 22
+//! queries 1.2 times (scale factor 1, two cores).
 
 mod column;
 mod hybrid;

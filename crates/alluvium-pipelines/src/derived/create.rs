@@ -302,7 +302,7 @@ impl Create {
                 Some("the view is new"),
             )
             .await?;
-            return output.publish(refresh.run(driver).await, driver).await;
+            return output.register(refresh.run(driver).await, driver).await;
         }
         let is_known = change.previous.as_ref().is_some_and(|previous| {
             (&previous.query, &previous.quarantine) == (&derivation.query, &derivation.quarantine)
@@ -327,7 +327,9 @@ impl Create {
             };
             let mut commit = output.begin(operation, false).await?;
             commit.extend([derivation.to_action()?]);
-            output.publish(driver.publish(commit).await, driver).await?;
+            output
+                .register(driver.publish(commit).await, driver)
+                .await?;
         }
         streaming::Refresh {
             output: output.clone(),

@@ -185,8 +185,7 @@ impl Derivation {
         let query = match self.kind() {
             DerivedKind::StreamingTable => parse_streaming_query(&self.query.sql),
             DerivedKind::MaterializedView => parse_query(&self.query.sql),
-        };
-        let query = query?;
+        }?;
         let relations = LoadedRelations::of_query(context, &query, &[]).await;
         let reads = context
             .snapshots()

@@ -101,9 +101,10 @@ impl Judged {
                         });
                     bail!(
                         EXPECTATION_VIOLATION,
-                        "the expectation {} is violated by the row with {}, so its batch was not \
-                         written",
-                        format!("{} ({})", rule.name, rule.sql),
+                        "the expectation {} ({}) is violated by the row with {}, so its batch was \
+                         not written",
+                        rule.name,
+                        rule.sql,
                         values.collect_vec().join(", ")
                     );
                 }

@@ -10,7 +10,6 @@ use alluvium_engine::plan::Sink;
 use alluvium_engine::rules::{Rules, fits_without_loss};
 use alluvium_engine::table::{Table, require_column, schema_of_rows};
 use alluvium_engine::transaction::{Commit, Operation};
-use alluvium_error::Kind;
 use alluvium_log::{
     Action, DeltaLog, Evolution, Snapshot, StructType, TableDefinition, TableDescriptor,
 };
@@ -242,7 +241,7 @@ impl Output {
     /// Finishes creating a table: registers its name in the catalog if `first_commit` succeeded,
     /// and otherwise deletes its folder. For a table that existed before, just returns
     /// `first_commit`.
-    pub async fn publish<T>(&self, first_commit: Result<T>, driver: &Driver) -> Result<T> {
+    pub async fn register<T>(&self, first_commit: Result<T>, driver: &Driver) -> Result<T> {
         let (TableId::Named(name), None) = (&self.id, &self.base) else {
             return first_commit;
         };
@@ -257,15 +256,7 @@ impl Output {
             Ok(outcome) => outcome,
             Err(error) => return warehouse.discard(&folder).await.and(Err(error)),
         };
-        match warehouse
-            .catalog()?
-            .create(name, &Content::Delta(folder.clone()), warehouse.now_ms())
-            .await
-        {
-            Err(error) if matches!(error.class().kind(), Kind::AlreadyExists | Kind::NotFound) => {
-                warehouse.discard(&folder).await.and(Err(error.into()))
-            }
-            named => named.map(|()| outcome).map_err(Into::into),
-        }
+        warehouse.register(name, &Content::Delta(folder)).await?;
+        Ok(outcome)
     }
 }

@@ -249,7 +249,7 @@ pub(super) async fn prepare_quarantine(
         ..TableDefinition::default()
     };
     let side = Output::define(context, side_name, None, definition, Vec::new())?;
-    side.publish(
+    side.register(
         driver
             .publish(side.begin(Operation::CreateTable, false).await?)
             .await,

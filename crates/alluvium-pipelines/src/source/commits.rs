@@ -10,6 +10,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use alluvium_engine::table::{Table, files_where};
+use alluvium_engine::transaction::Operation;
 use alluvium_error::{Error, class, err};
 use alluvium_log::{Add, FollowedCommit, Snapshot};
 use datafusion::error::{DataFusionError, Result};
@@ -211,10 +212,7 @@ fn refusal(
     version: i64,
     options: &StreamOptions,
 ) -> Option<Error> {
-    let replaces = commit.info.operation.as_deref().is_some_and(|name| {
-        name.contains("REPLACE") && !name.contains("COLUMNS") || name == "CLONE"
-    });
-    if replaces && version > 0 {
+    if Operation::has_replaced_table(&commit.info) && version > 0 {
         return Some(source_replaced(&table.id));
     }
     (commit.removed_files > 0 && !options.reads_changes && !options.skips_change_commits).then(

@@ -1,17 +1,11 @@
 //! Values that are known while binding.
 
-use std::sync::Arc;
-
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::Schema;
-use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
-use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::physical_expr::create_physical_expr;
 
 use crate::errors;
+use crate::kernel::evaluate;
 use crate::plan::{any_part, subquery_of};
 use crate::types::Arg;
 
@@ -35,17 +29,6 @@ pub(super) fn require(expr: &Expr, what: impl FnOnce() -> String) -> Result<Scal
         return Err(errors::not_constant(what()).into());
     }
     evaluate(expr)
-}
-
-pub(super) fn evaluate(expr: &Expr) -> Result<ScalarValue> {
-    if let Some(value) = expr.as_literal() {
-        return Ok(value.clone());
-    }
-    let (props, planning) = (ExecutionProps::new(), PhysicalPlanningContext::default());
-    let physical = create_physical_expr(expr, &DFSchema::empty(), &props, &planning)?;
-    let one_row = RecordBatchOptions::new().with_row_count(Some(1));
-    let row = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row)?;
-    ScalarValue::try_from_array(&physical.evaluate(&row)?.into_array(1)?, 0)
 }
 
 /// The literal that `value` comes to, if it is constant. An error is left for run time, since

@@ -16,6 +16,7 @@ use super::rows::{Attribute, Rows};
 use super::scope::Scope;
 use super::{Binder, constant, limits, set_operation};
 use crate::errors::unsupported;
+use crate::kernel::evaluate;
 use crate::operators::compare::check_orderable;
 use crate::operators::float::normalize_key;
 use crate::plan::{repeatable, restore_order};
@@ -126,7 +127,7 @@ impl Binder<'_> {
         if !constant::is_closed(&count.expr) || count.expr.is_volatile() {
             return Err(invalid(class::INVALID_LIMIT_LIKE_EXPRESSION::IS_UNFOLDABLE));
         }
-        let count = i64::try_from(constant::evaluate(&count.expr)?.cast_to(&DataType::Int64)?);
+        let count = i64::try_from(evaluate(&count.expr)?.cast_to(&DataType::Int64)?);
         let count = count.map_err(|_| invalid(class::INVALID_LIMIT_LIKE_EXPRESSION::IS_NULL))?;
         // DataFusion adds the two numbers.
         let count = usize::try_from(count.min(i64::MAX / 2));

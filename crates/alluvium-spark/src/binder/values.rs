@@ -20,6 +20,7 @@ use super::scope::Scope;
 use super::{Binder, Relation, constant, set_operation};
 use crate::cast::{StructMatch, cast_arg, store_assign};
 use crate::coerce::{common_type_of, implicit_cast};
+use crate::kernel::evaluate;
 use crate::names::fresh_name;
 use crate::types::{Arg, is_string};
 
@@ -70,7 +71,7 @@ impl Binder<'_> {
             );
         }
         let arrays = columns.iter().enumerate().map(|(index, cells)| {
-            let cells = cells.iter().map(|cell| constant::evaluate(&cell.expr));
+            let cells = cells.iter().map(|cell| evaluate(&cell.expr));
             Ok((
                 name(index),
                 ScalarValue::iter_to_array(cells.collect::<Result<Vec<_>>>()?)?,

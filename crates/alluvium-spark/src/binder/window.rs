@@ -18,6 +18,7 @@ use super::scope::Scope;
 use crate::cast::cast_arg;
 use crate::errors::unsupported;
 use crate::interchange::plain_value;
+use crate::kernel::evaluate;
 use crate::operators::compare::check_orderable;
 use crate::operators::float::normalize_key;
 use crate::operators::frame_key::frame_key;
@@ -256,7 +257,7 @@ impl Scope<'_> {
             )
         };
         let as_type = |to: &DataType| {
-            constant::evaluate(&cast_arg(Arg::literal(distance.clone()), to, self.zone())?.expr)
+            evaluate(&cast_arg(Arg::literal(distance.clone()), to, self.zone())?.expr)
         };
         let found = match &distance {
             _ if key.is_numeric() && distance.data_type().is_numeric() && !distance.is_null() => {

@@ -9,7 +9,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion::common::{DataFusionError, ScalarValue, exec_err};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, ScalarUDF};
+use datafusion::logical_expr::{Expr, ScalarUDF, lit};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::origin::Origin;
@@ -19,7 +19,7 @@ use crate::coerce::{implicit_cast, unify};
 use crate::columns::input::Input;
 use crate::environment::Environment;
 use crate::errors;
-use crate::kernel::{Kernel, apply};
+use crate::kernel::{Kernel, apply, evaluate};
 use crate::time_zone::Tz;
 use crate::types::{Arg, is_orderable, type_name};
 
@@ -159,9 +159,13 @@ impl<'a> Call<'a> {
         self.args.get(index)?.as_literal()?.try_as_str()?
     }
 
-    /// Applies one of DataFusion's functions, whose signature the arguments already fit.
+    /// Applies one of DataFusion's functions, whose signature the arguments already fit. Like a
+    /// kernel, it is applied at once if all of them are literals.
     pub(super) fn native(self, function: Arc<ScalarUDF>) -> Result<Expr> {
-        Ok(function.call(self.args.into_iter().map(|arg| arg.expr).collect()))
+        let is_constant = self.args.iter().all(|arg| arg.as_literal().is_some());
+        let call = function.call(self.args.into_iter().map(|arg| arg.expr).collect());
+        let value = (is_constant && !call.is_volatile()).then(|| evaluate(&call).ok());
+        Ok(value.flatten().map_or(call, lit))
     }
 
     pub(super) fn require_orderable(&self, data_type: &DataType) -> Result<()> {

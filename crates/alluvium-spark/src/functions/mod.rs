@@ -188,7 +188,7 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 pub(crate) fn resolve(name: &str) -> Result<&'static Function> {
-    lookup(name).ok_or_else(|| errors::unresolved_function(name, &Vec::new()).into())
+    lookup(name).ok_or_else(|| errors::unresolved_function(name, &[]).into())
 }
 
 #[cfg(test)]

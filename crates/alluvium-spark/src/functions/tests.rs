@@ -35,8 +35,7 @@ fn no_name_is_taken_twice() {
 
 #[test]
 fn the_manual_lists_the_table() {
-    const START: &str =
-        "<!-- Generated: ALLUVIUM_REWRITE=1 cargo test -p alluvium-spark manual -->\n";
+    const START: &str = "<!-- Generated: ALLUVIUM_REWRITE=1 cargo test --lib manual -->\n";
     const END: &str = "<!-- End of the generated list. -->";
     let mut list = String::from("| family | functions |\n| --- | --- |\n");
     for (family, parts) in FAMILIES {

@@ -262,6 +262,8 @@ where
 }
 
 /// A constant whose remainders take two multiplications, by Lemire, Kaser and Kurz's method.
+///
+/// With the processor's division, `sum(id % 1000)` over 200 million rows takes 1.4 times as long.
 #[derive(Clone, Copy)]
 struct Divisor {
     value: u32,

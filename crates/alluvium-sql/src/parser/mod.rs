@@ -33,8 +33,6 @@ use std::str::FromStr;
 use alluvium_error::{Error, Result, err};
 use sqlparser::ast::Ident;
 
-pub(crate) use self::query::plain_query;
-pub(crate) use self::select::select_all;
 use crate::errors::printable;
 use crate::lexer::{Kind, Token, tokenize};
 use crate::{TableName, errors};

@@ -7,8 +7,9 @@ use sqlparser::ast::{
     Parens, Query, SetExpr, SetOperator, SetQuantifier, TableAlias, TableFactor, Values, With,
 };
 
-use super::select::{cells, select_all};
+use super::select::cells;
 use super::{Parser, QUERY_LEVELS, SET_OPERATION_LEVELS};
+use crate::trees::{all_of, plain_query};
 
 /// What may follow a query in parentheses within a larger query.
 #[rustfmt::skip]
@@ -23,21 +24,6 @@ const SET_OPERATORS: [(&str, SetOperator); 4] = [
     ("MINUS", SetOperator::Except),
     ("INTERSECT", SetOperator::Intersect),
 ];
-
-pub(crate) fn plain_query(body: Box<SetExpr>) -> Box<Query> {
-    Box::new(Query {
-        with: None,
-        body,
-        order_by: None,
-        limit_clause: None,
-        fetch: None,
-        locks: Vec::new(),
-        for_clause: None,
-        settings: None,
-        format_clause: None,
-        pipe_operators: Vec::new(),
-    })
-}
 
 impl Parser<'_> {
     /// Whether the text from `index` to its closing parenthesis is a query. That holds for
@@ -165,10 +151,10 @@ impl Parser<'_> {
                     alias: None,
                     ..
                 } => subquery.body,
-                aliased => select_all(aliased),
+                aliased => all_of(aliased),
             })
         } else if self.eat("TABLE") {
-            self.named_table().map(select_all)
+            self.named_table().map(all_of)
         } else {
             self.refuse(&["DESCRIBE HISTORY", "DESCRIBE DETAIL"])?;
             self.expected("a query: SELECT, VALUES or TABLE")

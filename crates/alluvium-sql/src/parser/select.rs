@@ -1,54 +1,15 @@
 //! The clauses of one `SELECT`.
 
 use alluvium_error::Result;
-use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
     Distinct, ExceptSelectItem, Expr, GroupByExpr, GroupByWithModifier, LateralView,
-    NamedWindowDefinition, NamedWindowExpr, OptimizerHint, OptimizerHintStyle, Select,
-    SelectFlavor, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, TableFactor,
-    TableWithJoins, WildcardAdditionalOptions, WindowType,
+    NamedWindowDefinition, NamedWindowExpr, OptimizerHint, OptimizerHintStyle, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, WildcardAdditionalOptions, WindowType,
 };
 
 use super::Parser;
 use crate::lexer::{Kind, tokenize};
-
-/// `SELECT * FROM relation`
-pub(crate) fn select_all(relation: TableFactor) -> Box<SetExpr> {
-    let mut select = empty_select();
-    let joins = Vec::new();
-    select.projection = vec![SelectItem::Wildcard(WildcardAdditionalOptions::default())];
-    select.from = vec![TableWithJoins { relation, joins }];
-    Box::new(SetExpr::Select(select))
-}
-
-fn empty_select() -> Box<Select> {
-    Box::new(Select {
-        select_token: AttachedToken::empty(),
-        optimizer_hints: Vec::new(),
-        distinct: None,
-        select_modifiers: None,
-        top: None,
-        top_before_distinct: false,
-        projection: Vec::new(),
-        exclude: None,
-        into: None,
-        from: Vec::new(),
-        lateral_views: Vec::new(),
-        prewhere: None,
-        selection: None,
-        connect_by: Vec::new(),
-        group_by: GroupByExpr::Expressions(Vec::new(), Vec::new()),
-        cluster_by: Vec::new(),
-        distribute_by: Vec::new(),
-        sort_by: Vec::new(),
-        having: None,
-        named_window: Vec::new(),
-        qualify: None,
-        window_before_qualify: true,
-        value_table_mode: None,
-        flavor: SelectFlavor::Standard,
-    })
-}
+use crate::trees::empty_select;
 
 impl Parser<'_> {
     /// Parses from after the keyword.

@@ -59,7 +59,7 @@ impl Stores {
 
     /// Records the folders that have moved, so that the absolute paths in a shallow clone's log are
     /// redirected to the new locations.
-    pub fn set_moves(&self, moves: Vec<Move>) {
+    pub(crate) fn set_moves(&self, moves: Vec<Move>) {
         *self.moves.write() = moves;
     }
 

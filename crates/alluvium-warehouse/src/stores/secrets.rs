@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use alluvium_error::bail;
-use alluvium_sql::{Alteration, CatalogChange, Statement};
+use alluvium_sql::{Alteration, CatalogChange, Pipeline, Statement};
 use datafusion::error::Result;
 use object_store::Error as StoreError;
 use regex::Regex;
@@ -57,6 +57,9 @@ pub fn check_records_no_secret(statement: &Statement) -> Result<()> {
     let lists = match statement {
         Statement::CreateTable(create) => vec![&create.properties, &create.options],
         Statement::CreateView(create) => vec![&create.properties],
+        Statement::Pipeline(sql) if let Pipeline::Create(create) = sql.as_ref() => {
+            vec![&create.properties]
+        }
         Statement::AlterTable(alter) => match &alter.change {
             Alteration::SetProperties(properties) => vec![properties],
             _ => Vec::new(),

@@ -11,9 +11,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use alluvium_catalog::{
-    Catalog, Content, Entry, Folder, Loan, Loans, LogCatalog, Namespace, Undropping,
+    Catalog, Content, Entry, Folder, Loan, Loans, LogCatalog, MANAGED_FOLDER, Namespace,
+    QualifiedName, Undropping,
 };
-use alluvium_error::{bail, err};
+use alluvium_error::{Kind, bail, err};
 use alluvium_log::{Clock, DeltaLog, TableLocation};
 use datafusion::error::Result;
 use parking_lot::Mutex;
@@ -69,11 +70,13 @@ impl Warehouse {
     }
 
     pub fn catalog(&self) -> Result<Arc<dyn Catalog>> {
-        Ok(self.try_catalog()?.ok_or(err!(
-            ALLUVIUM_NO_WAREHOUSE,
-            "this session has no warehouse to keep named tables in; give it one, or name the \
+        Ok(self.try_catalog()?.ok_or_else(|| {
+            err!(
+                ALLUVIUM_NO_WAREHOUSE,
+                "this session has no warehouse to keep named tables in; give it one, or name the \
              table as delta.`path`"
-        ))?)
+            )
+        })?)
     }
 
     /// The catalog, or `None` if the session has no warehouse folder.
@@ -157,7 +160,7 @@ impl Warehouse {
         let managed = self
             .root
             .as_ref()
-            .and_then(|root| root.join("tables/").ok());
+            .and_then(|root| root.join(MANAGED_FOLDER).ok());
         match !folder.managed
             && managed.is_some_and(|root| folders::contains(&root, &folder.location))
         {
@@ -171,9 +174,22 @@ impl Warehouse {
         }
     }
 
+    /// Gives a table whose files are written its name in the catalog. If the name is taken or its
+    /// schema is gone, a managed folder is deleted again. After any other error it stays, since the
+    /// entry may have been written.
+    pub async fn register(&self, name: &QualifiedName, content: &Content) -> Result<()> {
+        let named = self.catalog()?.create(name, content, self.now_ms()).await;
+        if let (Err(error), Some(folder)) = (&named, content.folder())
+            && matches!(error.class().kind(), Kind::AlreadyExists | Kind::NotFound)
+        {
+            self.discard(folder).await?;
+        }
+        Ok(named?)
+    }
+
     /// The path of the managed tables' folder relative to `folder`, if `folder` contains it.
     pub fn managed_folder_below(&self, folder: &Url) -> Option<String> {
-        let managed = folders::real_url(&self.root.as_ref()?.join("tables/").ok()?);
+        let managed = folders::real_url(&self.root.as_ref()?.join(MANAGED_FOLDER).ok()?);
         let name = managed
             .as_str()
             .strip_prefix(folders::real_url(folder).as_str())?;

@@ -141,7 +141,7 @@ impl Note {
 
     /// Whether the clone and its source had the same parent folder, as the managed tables of one
     /// warehouse do.
-    pub fn is_between_neighbours(&self) -> bool {
+    pub(crate) fn is_between_neighbours(&self) -> bool {
         self.claim.borrower.join("..") == self.claim.lender.join("..")
     }
 

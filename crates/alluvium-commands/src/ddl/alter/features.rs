@@ -23,6 +23,7 @@ use datafusion::error::Result;
 use serde_json::json;
 
 use crate::layout::rewrite_files;
+use crate::maintain::without_row_ids;
 
 pub(super) fn bind(table: Table, name: &str, truncates_history: bool) -> Result<DropFeature> {
     let old = table.descriptor();
@@ -180,13 +181,7 @@ impl Command for DropFeature {
             let domain = match feature {
                 Feature::ROW_TRACKING => {
                     let files = files_where(&base, |file| file.base_row_id.is_some()).await?;
-                    commit.extend(files.into_iter().map(|file| {
-                        Action::Add(Add {
-                            base_row_id: None,
-                            default_row_commit_version: None,
-                            ..file
-                        })
-                    }));
+                    commit.extend(files.into_iter().map(without_row_ids).map(Action::Add));
                     Some(ROW_TRACKING_DOMAIN)
                 }
                 Feature::CLUSTERING => Some(CLUSTERING_DOMAIN),

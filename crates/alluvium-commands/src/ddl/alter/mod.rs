@@ -46,15 +46,14 @@ pub async fn bind(context: &Context<'_>, sql: &AlterTable) -> Result<Bound> {
         }
         other => context.open_found(&sql.table, other).await?,
     };
-    let is_changeable = match sql.change {
+    match sql.change {
         // These statements must work on a table with an invalid property, as they are the way to
         // fix it. The commit is still refused if an invalid property remains.
         Alteration::SetProperties(_) | Alteration::UnsetProperties { .. } => {
             table.descriptor().check_writer_features()
         }
         _ => table.descriptor().check_writable(),
-    };
-    is_changeable?;
+    }?;
     if let Alteration::DropFeature {
         name,
         truncate_history,

@@ -84,9 +84,9 @@ impl RowTask {
                         .join(", ");
                     bail!(
                         DELTA_NEW_CHECK_CONSTRAINT_VIOLATION,
-                        "{rows} rows of the table violate the new {}, such as the one with \
-                         {example}",
-                        format!("CHECK constraint {name} ({})", predicate.sql)
+                        "{rows} rows of the table violate the new CHECK constraint {name} ({}), \
+                         such as the one with {example}",
+                        predicate.sql
                     );
                 }
             }

@@ -27,7 +27,7 @@ use alluvium_engine::results::{AFFECTED_ROWS, INSERTED_ROWS, schema_of};
 use alluvium_engine::rules::check_no_reserved_property;
 use alluvium_engine::session::Session;
 use alluvium_engine::transaction::{Commit, Operation};
-use alluvium_error::{Classified, Error, Kind, bail, class, err};
+use alluvium_error::{Classified, Error, bail, class, err};
 use alluvium_log::{DeltaLog, Snapshot};
 use alluvium_sql::{CreateMode, TableSource};
 use alluvium_warehouse::{TableId, Warehouse, folder_url};
@@ -210,18 +210,9 @@ impl CreateTable {
             }
             result => result?,
         };
-        match catalog
-            .create(name, &Content::Delta(folder.clone()), warehouse.now_ms())
-            .await
-        {
-            Err(error) if error.is(class::TABLE_OR_VIEW_ALREADY_EXISTS) => warehouse
-                .discard(&folder)
-                .await
-                .and_then(|()| self.already_exists()),
-            Err(error) if error.class().kind() == Kind::NotFound => {
-                warehouse.discard(&folder).await.and(Err(error.into()))
-            }
-            named => named.map(|()| result).map_err(Into::into),
+        match warehouse.register(name, &Content::Delta(folder)).await {
+            Err(error) if error.is(class::TABLE_OR_VIEW_ALREADY_EXISTS) => self.already_exists(),
+            named => named.map(|()| result),
         }
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use alluvium_engine::plan::Sink;
-use alluvium_engine::rules::{NewValues, Shared};
+use alluvium_engine::rules::{DrawnOnce, NewValues};
 use alluvium_exec::change::{ChangeSpec, RowChange};
 use alluvium_exec::scan::ROW_INDEX;
 use alluvium_log::Add;
@@ -45,7 +45,7 @@ impl Merge {
 
         let assigned = self.columns_set_by(self.matched.iter().chain(&self.not_matched_by_source));
         let carried = self.columns_set_by(self.clauses());
-        let mut shared = Shared::default();
+        let mut shared = DrawnOnce::default();
         let values = carried
             .iter()
             .map(|&index| Ok((index, self.value(index, &assigned, &mut shared)?)));
@@ -123,7 +123,7 @@ impl Merge {
         &self,
         column: usize,
         assigned: &BTreeSet<usize>,
-        shared: &mut Shared,
+        shared: &mut DrawnOnce,
     ) -> Result<Expr> {
         let mut branches = Vec::new();
         for (position, clause) in self.clauses().enumerate() {

@@ -17,6 +17,7 @@ use crate::columns::output::{Rows, element_type, gather, nest, structs};
 use crate::functions::keys::Keys;
 use crate::functions::{Call, Function, MANY, STRING, scalar};
 use crate::operators::access::{element_fields, struct_fields, subscript};
+use crate::operators::float::{normalize, normalize_key};
 use crate::types::{Arg, array_of, map_of, map_types, struct_of};
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -108,7 +109,12 @@ fn map(call: Call) -> Result<Expr> {
             array_of(&common),
         ))
     };
-    call.delegate("map_from_arrays", [every_other(0)?, every_other(1)?])
+    let keys = every_other(0)?;
+    let keys = match element_type(&keys.data_type)?.is_floating() {
+        true => normalize_key(keys),
+        false => keys,
+    };
+    call.delegate("map_from_arrays", [keys, every_other(1)?])
 }
 
 fn map_from_arrays(call: Call) -> Result<Expr> {
@@ -163,7 +169,15 @@ fn map_from_entries(call: Call) -> Result<Expr> {
 
 fn from_entries(input: &Input, rows: Rows, entries: &ArrayRef) -> Result<ArrayRef> {
     let [key, value] = [0, 1].map(|index| entries.as_struct().column(index).clone());
-    maps_of(input, rows, key, value)
+    maps_of(input, rows, without_negative_zero(key)?, value)
+}
+
+/// Spark stores 0.0 for a key of -0.0, except in `map_from_arrays`.
+fn without_negative_zero(keys: ArrayRef) -> Result<ArrayRef> {
+    match keys.data_type().is_floating() {
+        true => normalize(&keys),
+        false => Ok(keys),
+    }
 }
 
 /// The result's maps, once their keys are checked.

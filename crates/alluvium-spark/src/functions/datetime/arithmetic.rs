@@ -5,6 +5,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
+use datafusion_spark::function::datetime;
 
 use super::{WEEKDAYS, any_timestamp, weekday, zone_of};
 use crate::calendar::{
@@ -22,30 +23,18 @@ pub(super) const FUNCTIONS: &[Function] = &[
     scalar(&["date_add", "dateadd"], 2..=3, |call| {
         match call.args.len() {
             3 => call.delegate("timestampadd", call.args.clone()),
-            _ => date_and_days(call)?.returns(DATE, |input| {
-                input.map(|(date, days): (i32, i32)| {
-                    date.checked_add(days)
-                        .ok_or_else(|| input.overflow("`date_add`"))
-                })
-            }),
+            _ => date_and_days(call)?.native(datetime::date_add()),
         }
     }),
     scalar(&["date_sub"], 2..=2, |call| {
-        date_and_days(call)?.returns(DATE, |input| {
-            input.map(|(date, days): (i32, i32)| {
-                date.checked_sub(days)
-                    .ok_or_else(|| input.overflow("`date_sub`"))
-            })
-        })
+        date_and_days(call)?.native(datetime::date_sub())
     }),
+    // datafusion-spark fails where the difference passes 32 bits, and Spark wraps around.
     scalar(&["datediff", "date_diff"], 2..=3, |call| {
         match call.args.len() {
             3 => call.delegate("timestampdiff", call.args.clone()),
             _ => call.cast(&[DATE])?.returns(INT, |input| {
-                input.map(|(end, start): (i32, i32)| {
-                    end.checked_sub(start)
-                        .ok_or_else(|| input.overflow("`datediff`"))
-                })
+                input.map(|(end, start): (i32, i32)| end.wrapping_sub(start))
             }),
         }
     }),

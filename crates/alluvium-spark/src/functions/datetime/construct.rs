@@ -33,6 +33,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     scalar(&["current_timezone"], 0..=0, |call| {
         Ok(lit(call.zone().to_string()))
     }),
+    // datafusion-spark's `unix_date` and `unix_micros` are casts. Ours are known to keep the order.
     scalar(&["unix_date"], 1..=1, |call| {
         call.cast(&[DATE])?
             .monotonic(INT, |input| input.map(|days: i32| days))

@@ -1,45 +1,36 @@
 //! Bits, and numbers in other bases.
 
+use std::sync::Arc;
+
 use alluvium_error::bail;
 use arrow::datatypes::DataType;
 use datafusion::error::Result;
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, ScalarUDF};
+use datafusion_spark::function::{bitwise, math};
 
-use crate::functions::call::Body;
 use crate::functions::{BIGINT, BOOLEAN, Call, Function, INT, STRING, scalar};
 use crate::types::Arg;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     scalar(&["shiftleft"], 2..=2, |call| {
-        shift(call, |input| match *input.result {
-            INT => input.map(|(x, by): (i32, i32)| x.wrapping_shl(by as u32)),
-            _ => input.map(|(x, by): (i64, i32)| x.wrapping_shl(by as u32)),
-        })
+        shift(call, bitwise::shiftleft())
     }),
     scalar(&["shiftright"], 2..=2, |call| {
-        shift(call, |input| match *input.result {
-            INT => input.map(|(x, by): (i32, i32)| x.wrapping_shr(by as u32)),
-            _ => input.map(|(x, by): (i64, i32)| x.wrapping_shr(by as u32)),
-        })
+        shift(call, bitwise::shiftright())
     }),
     scalar(&["shiftrightunsigned"], 2..=2, |call| {
-        shift(call, |input| match *input.result {
-            INT => input.map(|(x, by): (i32, i32)| (x as u32).wrapping_shr(by as u32) as i32),
-            _ => input.map(|(x, by): (i64, i32)| (x as u64).wrapping_shr(by as u32) as i64),
-        })
+        shift(call, bitwise::shiftrightunsigned())
     }),
     scalar(&["bit_count"], 1..=1, |call| {
         if !(call.type_of(0).is_integer() || matches!(call.type_of(0), BOOLEAN | DataType::Null)) {
             return Err(call.wrong_type(0, "an integer or a boolean"));
         }
-        let call = call.convert_at(0, &BIGINT)?;
-        call.returns(INT, |input| input.map(|x: i64| x.count_ones() as i32))
+        call.convert_at(0, &BIGINT)?.native(bitwise::bit_count())
     }),
     // datafusion-spark's error for a position out of range lacks Spark's error class.
     scalar(&["bit_get", "getbit"], 2..=2, bit_get),
     scalar(&["bin"], 1..=1, |call| {
-        call.cast(&[BIGINT])?
-            .returns(STRING, |input| input.map(|x: i64| format!("{x:b}")))
+        call.cast(&[BIGINT])?.native(math::bin())
     }),
     scalar(&["conv"], 3..=3, |call| {
         call.cast(&[STRING, INT])?
@@ -47,13 +38,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
 ];
 
-fn shift(call: Call, body: Body) -> Result<Expr> {
+fn shift(call: Call, function: Arc<ScalarUDF>) -> Result<Expr> {
     let result = if call.type_of(0) == BIGINT {
         BIGINT
     } else {
         INT
     };
-    call.cast(&[result.clone(), INT])?.returns(result, body)
+    call.cast(&[result, INT])?.native(function)
 }
 
 fn bit_get(mut call: Call) -> Result<Expr> {

@@ -11,6 +11,7 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, lit};
+use datafusion_spark::function::math;
 
 use super::{BIGINT, Call, DOUBLE, Function, INT, scalar};
 use crate::cast::cast;
@@ -106,17 +107,10 @@ const GENERAL: &[Function] = &[
         })
     }),
     scalar(&["hypot"], 2..=2, |call| {
-        call.cast(&[DOUBLE])?
-            .returns(DOUBLE, |input| input.map(|(x, y): (f64, f64)| x.hypot(y)))
+        call.cast(&[DOUBLE])?.native(math::hypot())
     }),
     scalar(&["factorial"], 1..=1, |call| {
-        call.cast(&[INT])?.returns(BIGINT, |input| {
-            input.map(|n: i32| {
-                (0..=20)
-                    .contains(&n)
-                    .then(|| (1..=i64::from(n)).product::<i64>())
-            })
-        })
+        call.cast(&[INT])?.native(math::factorial())
     }),
     // datafusion-spark gives NULL for an infinite value, which Spark puts in an outer bucket.
     scalar(&["width_bucket"], 4..=4, |call| {

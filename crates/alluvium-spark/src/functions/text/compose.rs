@@ -55,6 +55,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
             input.map(|(text, times): (&str, i32)| repeat(text, times))
         })
     }),
+    // datafusion-spark panics once a batch's results pass 2 GB.
     scalar(&["space"], 1..=1, |call| {
         call.cast(&[INT])?
             .returns(STRING, |input| input.map(|count| repeat(" ", count)))

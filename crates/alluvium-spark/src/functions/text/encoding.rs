@@ -12,6 +12,7 @@ use crate::cast::format::BASE64;
 use crate::functions::{BIGINT, BINARY, Call, Function, MANY, STRING, conditional, scalar};
 
 pub(super) const FUNCTIONS: &[Function] = &[
+    // datafusion-spark fails once a batch's results pass 2 GB.
     scalar(&["hex"], 1..=1, |call| match call.type_of(0).is_numeric() {
         true => call
             .cast(&[BIGINT])?

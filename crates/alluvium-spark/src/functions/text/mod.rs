@@ -15,6 +15,7 @@ use arrow::datatypes::DataType;
 use datafusion::error::Result;
 use datafusion::functions::string;
 use datafusion::logical_expr::Expr;
+use datafusion_spark::function::string as spark_string;
 
 use super::call::Body;
 use super::{BIGINT, BINARY, Call, Function, INT, STRING, scalar};
@@ -34,12 +35,7 @@ const GENERAL: &[Function] = &[
     scalar(
         &["length", "len", "char_length", "character_length"],
         1..=1,
-        |call| {
-            text_or_bytes(call)?.returns(INT, |input| match has_bytes(input) {
-                true => input.map(|bytes: &[u8]| bytes.len() as i32),
-                false => input.map(|text: &str| char_count(text) as i32),
-            })
-        },
+        |call| text_or_bytes(call)?.native(spark_string::length()),
     ),
     scalar(&["octet_length"], 1..=1, |call| {
         any_bytes(call)?.returns(INT, |input| input.map(|bytes: &[u8]| bytes.len() as i32))
@@ -95,9 +91,7 @@ const GENERAL: &[Function] = &[
         })
     }),
     scalar(&["ascii"], 1..=1, |call| {
-        call.cast(&[STRING])?.returns(INT, |input| {
-            input.map(|text: &str| text.chars().next().map_or(0, |first| first as i32))
-        })
+        call.cast(&[STRING])?.native(spark_string::ascii())
     }),
     // datafusion-spark fails on a constant NULL.
     scalar(&["char", "chr"], 1..=1, |call| {
@@ -106,8 +100,7 @@ const GENERAL: &[Function] = &[
         })
     }),
     scalar(&["soundex"], 1..=1, |call| {
-        call.cast(&[STRING])?
-            .native(datafusion_spark::function::string::soundex())
+        call.cast(&[STRING])?.native(spark_string::soundex())
     }),
 ];
 

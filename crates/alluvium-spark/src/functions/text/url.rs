@@ -3,25 +3,14 @@
 use alluvium_error::bail;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use datafusion_spark::function::url;
+use percent_encoding::percent_decode_str;
 
 use crate::functions::{Call, Function, STRING, scalar};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     scalar(&["url_encode"], 1..=1, |call| {
-        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
-            .remove(b'*')
-            .remove(b'-')
-            .remove(b'.')
-            .remove(b'_')
-            .remove(b' ');
-        call.cast(&[STRING])?.returns(STRING, |input| {
-            input.map(|text: &str| {
-                utf8_percent_encode(text, ESCAPED)
-                    .to_string()
-                    .replace(' ', "+")
-            })
-        })
+        call.cast(&[STRING])?.native(url::url_encode())
     }),
     // datafusion-spark fails on '%FF', or gives NULL under `try_`, where Spark gives U+FFFD.
     scalar(&["url_decode"], 1..=1, url_decode),

@@ -15,9 +15,9 @@ const PREFIX: &str = "__alluvium_shared_";
 
 /// The marked values that were extracted from expressions, by the name of their temporary column.
 #[derive(Default)]
-pub struct Shared(BTreeMap<String, Expr>);
+pub struct DrawnOnce(BTreeMap<String, Expr>);
 
-impl Shared {
+impl DrawnOnce {
     /// Marks `value`, so that all copies of the returned expression share one evaluation.
     pub(super) fn mark(value: Expr) -> Expr {
         value.alias(format!("{PREFIX}{}", Uuid::new_v4().simple()))
