@@ -35,7 +35,7 @@ def dependencies(source):
     home = {path.stem: path.stem for path in source.iterdir() if path != root}
     for module, tree in re.findall(r"use (?:self::|crate::)?(\w+)::([^;]+);", code_of(root)):
         if home.get(module) == module:
-            home = {name: module for name in re.findall(r"\w+", tree)} | home
+            home = dict.fromkeys(re.findall(r"\w+", tree), module) | home
     graph = {}
     for file in source.rglob("*.rs"):
         parts = [part for part in file.relative_to(source).with_suffix("").parts if part != "mod"]
