@@ -202,3 +202,18 @@ pub(crate) async fn last_checkpoint(table: &TableLocation) -> Option<i64> {
     let hint: Hint = serde_json::from_slice(&file.bytes().await.ok()?).ok()?;
     Some(hint.version).filter(|version| *version >= 0)
 }
+
+/// Runs `read`, which lists the log and then reads what it found. If another writer's cleanup
+/// deletes one of those files in between, it starts again.
+pub(crate) async fn despite_cleanup<T, F: Future<Output = Result<T>>>(
+    read: impl Fn() -> F,
+) -> Result<T> {
+    const MOST_LISTINGS: usize = 10;
+    for _ in 1..MOST_LISTINGS {
+        match read().await {
+            Err(error) if errors::is_absent(&error) => {}
+            outcome => return outcome,
+        }
+    }
+    read().await
+}

@@ -83,6 +83,18 @@ impl ChangeFile {
         })
     }
 
+    /// An estimate of the bytes that the changed rows take.
+    pub fn changed_bytes(&self) -> i64 {
+        let count = |vector: &Option<DeletionVectorDescriptor>| {
+            vector.as_ref().map(|vector| vector.cardinality)
+        };
+        let Some(all) = self.file.num_records().filter(|rows| *rows > 0) else {
+            return self.file.size;
+        };
+        let changed = count(&self.only).unwrap_or(all) - count(&self.except).unwrap_or(0);
+        (self.file.size as f64 * changed.max(0) as f64 / all as f64) as i64
+    }
+
     /// The rows that are live in `file`.
     fn live_rows(mut file: Add, kind: ChangeKind) -> Self {
         Self {

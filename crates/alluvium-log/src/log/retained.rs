@@ -1,6 +1,7 @@
 //! The file sets that VACUUM needs: files that versions within the retention period refer to, and
 //! files that were removed before it.
 
+use crate::entries::listing::despite_cleanup;
 use std::collections::HashSet;
 
 use alluvium_error::Result;
@@ -11,8 +12,6 @@ use super::DeltaLog;
 use super::history::Timeline;
 use crate::snapshot::read_commits;
 use crate::{DeletionVectorDescriptor, Snapshot, TableLocation, errors};
-
-const MOST_LISTINGS: usize = 10;
 
 /// The commits on one side of a cutoff.
 #[derive(Clone, Copy, PartialEq)]
@@ -148,8 +147,7 @@ impl DeltaLog {
         Ok(Timeline::new(snapshot).await?.split_at(cutoff).await?.1)
     }
 
-    /// Adds the files that `commits` released, and returns whether the log has been truncated. If a
-    /// log cleanup deletes a commit that was listed, the log is listed again.
+    /// Adds the files that `commits` released, and returns whether the log has been truncated.
     async fn released_files(
         &self,
         snapshot: &Snapshot,
@@ -157,17 +155,12 @@ impl DeltaLog {
         commits: Commits,
         names: &mut FileNames,
     ) -> Result<bool> {
-        for _ in 1..MOST_LISTINGS {
-            match self
-                .released_as_listed(snapshot, cutoff, commits, names)
+        let names = &tokio::sync::Mutex::new(names);
+        despite_cleanup(|| async move {
+            self.released_as_listed(snapshot, cutoff, commits, *names.lock().await)
                 .await
-            {
-                Err(error) if errors::is_absent(&error) => {}
-                is_cut => return is_cut,
-            }
-        }
-        self.released_as_listed(snapshot, cutoff, commits, names)
-            .await
+        })
+        .await
     }
 
     async fn released_as_listed(

@@ -3,6 +3,8 @@
 //! If a checkpoint or a log compaction file proves damaged, the load is retried without it. The
 //! damage is reported as an error only if the remaining files cannot rebuild the version.
 
+use crate::entries::listing::despite_cleanup;
+use crate::errors;
 use std::sync::Arc;
 
 use alluvium_error::{Error, Result, class, err};
@@ -29,6 +31,14 @@ const WIDEST_PROBE: i64 = 32;
 
 /// Loads `version`, or the latest. `None` means that there is no table.
 pub(crate) async fn load(
+    table: &TableLocation,
+    version: Option<i64>,
+    avoid: Avoid,
+) -> Result<Option<Arc<Snapshot>>> {
+    despite_cleanup(|| load_as_listed(table, version, avoid.clone())).await
+}
+
+async fn load_as_listed(
     table: &TableLocation,
     version: Option<i64>,
     mut avoid: Avoid,
@@ -302,7 +312,10 @@ impl Snapshot {
         };
 
         let base = self.files.effective();
-        let mut newer = Commits::read(self.location(), &commits).await?;
+        let mut newer = match Commits::read(self.location(), &commits).await {
+            Err(error) if errors::is_absent(&error) => return Ok(Advance::Reload),
+            newer => newer?,
+        };
         let unproven = (self.version() + 1..=version)
             .rev()
             .filter(|_| !newer.are_counted);

@@ -208,7 +208,7 @@ impl TableLocation {
     }
 
     /// The URL of a file in `_delta_log`, for error messages.
-    pub(crate) fn describe(&self, log_file: &Path) -> String {
+    pub fn describe(&self, log_file: &Path) -> String {
         format!(
             "{}_delta_log/{}",
             self.url,

@@ -147,7 +147,7 @@ fn a_seed_replays_identically() {
 /// Seeds beyond the usual ones, in which log cleanup or a statement without effect matters.
 #[test]
 fn rare_histories_equal_a_serial_order() {
-    for seed in [566, 2557, 5425, 6729] {
+    for seed in [566, 1884, 2557, 5425, 6729] {
         if let Err(trace) = simulate(seed) {
             panic!("{trace}");
         }
