@@ -33,6 +33,9 @@ pub struct Annotations {
     pub keys: Vec<Key>,
     /// `None` if it is inherited from the schema or the catalog.
     pub predictive_optimization: Option<bool>,
+    /// Whether lists of tables leave it out, as a pipeline's private table.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub private: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

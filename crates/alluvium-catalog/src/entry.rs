@@ -100,11 +100,24 @@ pub struct View {
     /// The collation of the query's string literals and casts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub collation: Option<String>,
+    /// Set for a view that was written for a pipeline. Requires catalog format 3.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pipeline: Option<PipelineView>,
     /// For a temporary view, the temporary views and tables that it can see: those that were there before it.
     #[serde(skip)]
     pub temporaries: Vec<String>,
     pub columns: Vec<ViewColumn>,
     pub notes: Notes,
+}
+
+/// What only the views of a pipeline have. Their queries may read a `STREAM`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PipelineView {
+    /// Whether `live.name` in the query stands for `name`.
+    pub live: bool,
+    /// Each as written, from `CONSTRAINT` on.
+    pub expectations: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -111,7 +111,10 @@ impl Record {
             }
             Self::CreateTable(table) | Self::UpdateTable(table) => match table.view.as_deref() {
                 Some(view)
-                    if view.legacy || view.adaptation.is_some() || view.collation.is_some() =>
+                    if view.legacy
+                        || view.adaptation.is_some()
+                        || view.collation.is_some()
+                        || view.pipeline.is_some() =>
                 {
                     3
                 }

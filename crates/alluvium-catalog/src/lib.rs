@@ -20,7 +20,9 @@ mod state;
 
 pub use annotation::{AllAnnotations, Annotations, Key, KeyKind, Object, Tags};
 pub use catalog::{LogCatalog, UNDROP_PERIOD};
-pub use entry::{Content, Entry, FileTable, Folder, Loan, Notes, Pin, View, ViewColumn, Volume};
+pub use entry::{
+    Content, Entry, FileTable, Folder, Loan, Notes, Pin, PipelineView, View, ViewColumn, Volume,
+};
 pub use interface::{
     Annotating, Catalog, Loans, Namespaces, Routines, Tables, Undropping, Volumes,
 };

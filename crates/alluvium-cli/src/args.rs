@@ -41,7 +41,7 @@ pub struct Args {
     #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
     command: Vec<String>,
 
-    /// A script to run, or - for standard input; repeatable
+    /// A script to run, a folder of a pipeline's scripts, or - for standard input; repeatable
     #[arg(short, long)]
     file: Vec<PathBuf>,
 

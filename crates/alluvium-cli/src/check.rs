@@ -1,12 +1,14 @@
 //! `alluvium check`: what would keep a job from running.
 
+use crate::script::Step;
+use alluvium::front_end::Agenda;
 use std::collections::HashSet;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use alluvium::front_end::set_parameters;
 use alluvium::rehearsal::{Finding, Rehearsal};
-use alluvium_error::{Classified, Error, bail, class, err};
+use alluvium_error::{Classified, Error, class};
 use alluvium_sql::printable;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::prelude::SessionContext;
@@ -15,7 +17,8 @@ use serde_json::{Value, json};
 
 use crate::args::{Args, Format};
 use crate::errors::{self, note};
-use crate::script::{EXTENSIONS, Job, Place, read_text, resolved};
+use crate::script::Job;
+use crate::script::Place;
 
 const REFUSED: &str = "refused";
 const MISSING: &str = "missing";
@@ -34,12 +37,12 @@ struct Row {
 
 /// Returns whether nothing is refused or missing.
 pub async fn run(args: &Args, context: &SessionContext, paths: &[PathBuf]) -> Result<bool> {
-    let jobs = jobs(args, paths)?;
+    let agendas = agendas(args, paths)?;
     let (mut rehearsal, mut rows, mut places) =
         (Rehearsal::new(context).await?, Vec::new(), HashSet::new());
-    for job in jobs {
+    for mut agenda in agendas {
         rehearsal.next_job()?;
-        for step in job.steps {
+        while let Some(step) = agenda.next(rehearsal.session())? {
             set_parameters(rehearsal.session(), &step.parameters, step.widgets)?;
             let (finding, sql) = match step.sql {
                 Ok(sql) => (rehearsal.check(&sql).await, sql),
@@ -61,85 +64,22 @@ pub async fn run(args: &Args, context: &SessionContext, paths: &[PathBuf]) -> Re
     Ok(refused + missing == 0)
 }
 
-/// A notebook that a folder's other notebooks run is checked only as a part of them.
-fn jobs(args: &Args, paths: &[PathBuf]) -> Result<Vec<Job>> {
-    let mut jobs = Vec::new();
+/// The files of a folder that only define a pipeline are checked together, after its other files.
+fn agendas(args: &Args, paths: &[PathBuf]) -> Result<Vec<Agenda<Step>>> {
+    let mut agendas = Vec::new();
     for path in paths {
-        let mut files = Vec::new();
-        if path.is_dir() {
-            add_files(path, &mut files)?
-        } else {
-            files.push(path.clone())
-        }
-        if files.is_empty() {
-            bail!(
-                SCRIPT_NOT_READABLE,
-                "{} holds no SQL file and no notebook",
-                path.display()
-            );
-        }
-        let load = |file: &PathBuf| {
-            Job::of_file(file, &args.parameters()).or_else(|error| {
-                match Error::find(&error).filter(|_| path.is_dir()) {
-                    Some(cause) => Ok(Job::refused(file, cause.clone())),
-                    None => Err(error),
-                }
-            })
+        let jobs = match path.is_dir() {
+            true => Job::of_folder(path, &args.parameters())?,
+            false => vec![Job::of_file(path, &args.parameters())?],
         };
-        let found: Vec<Job> = files.iter().map(load).try_collect()?;
-        // Notebooks that only run each other have no caller outside their cycle, so they stay.
-        let sound = found.iter().filter(|job| !job.has_cycle);
-        let called: HashSet<_> = sound.flat_map(|job| job.called.clone()).collect();
-        jobs.extend(
-            found
-                .into_iter()
-                .zip(&files)
-                .filter(|(_, file)| !called.contains(&resolved(file)))
-                .map(|(job, _)| job),
-        );
+        let (pipeline, scripts): (Vec<_>, Vec<_>) = jobs
+            .into_iter()
+            .map(|job| job.steps)
+            .partition(|steps| path.is_dir() && Agenda::is_pipeline(steps));
+        agendas.extend(scripts.into_iter().map(Agenda::of_script));
+        agendas.push(Agenda::of_folder(pipeline.into_iter().flatten().collect()));
     }
-    Ok(jobs)
-}
-
-/// Adds the scripts and notebooks below `folder` in the order of their names. Links to folders are not followed.
-fn add_files(folder: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
-    let entries: Vec<_> = folder
-        .read_dir()
-        .and_then(Iterator::collect)
-        .map_err(|cause| {
-            err!(
-                SCRIPT_NOT_READABLE,
-                "Cannot read {}: {cause}",
-                folder.display()
-            )
-        })?;
-    let visible = entries.iter().filter(|entry: &&std::fs::DirEntry| {
-        !entry.file_name().as_encoded_bytes().starts_with(b".")
-    });
-    for path in visible.map(|entry| entry.path()).sorted() {
-        let extension = path
-            .extension()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .to_lowercase();
-        let is_notebook = || {
-            read_text(&path).is_ok_and(|text| {
-                text.lines()
-                    .next()
-                    .is_some_and(|line| line.contains("Databricks notebook source"))
-            })
-        };
-        if path.is_dir() {
-            if !path.is_symlink() {
-                add_files(&path, files)?;
-            }
-        } else if matches!(extension.as_str(), "sql" | "ipynb")
-            || (EXTENSIONS.contains(&extension.as_str()) && is_notebook())
-        {
-            files.push(path);
-        }
-    }
-    Ok(())
+    Ok(agendas)
 }
 
 impl Row {
@@ -214,12 +154,6 @@ fn way_out(error: &DataFusionError, sql: &str) -> &'static str {
         }
         _ if says(&["DROP PARTITION"]) => "Use DELETE ... WHERE.",
         _ if says(&["CLUSTERED BY"]) => "Use CLUSTER BY (columns).",
-        _ if says(&["SCHEDULE", "TRIGGER"]) => {
-            "Remove the clause, and run alluvium refresh --watch."
-        }
-        _ if says(&["APPLY CHANGES", "FLOW"]) => {
-            "Use MERGE, from table_changes or a streaming table."
-        }
         _ if says(&["BEGIN", "COMMIT", "ROLLBACK", "TRANSACTION"]) => {
             "Remove it. Each statement is a transaction."
         }

@@ -24,6 +24,9 @@ pub async fn run(
     all_succeeded: &mut bool,
 ) -> Result<()> {
     let mut refresher = (names.iter()).fold(Refresher::new(context), Refresher::with_table);
+    if watch.is_some() {
+        refresher = refresher.keeping_schedules();
+    }
     let (mut errors, mut is_first) = (HashMap::new(), true);
     loop {
         let round = refresher.refresh().await;

@@ -34,6 +34,10 @@ pub struct ServeArgs {
     #[arg(long, value_name = "DIR")]
     allow_path: Vec<PathBuf>,
 
+    /// A Kafka broker that clients may name in read_kafka; repeatable
+    #[arg(long, value_name = "HOST:PORT")]
+    allow_broker: Vec<String>,
+
     /// Refuse every statement that would change a table, the catalog or a file
     #[arg(long)]
     read_only: bool,
@@ -58,7 +62,9 @@ pub struct ServeArgs {
 impl ServeArgs {
     pub fn confine(&self, options: Options) -> Options {
         let options = options.with_read_only(self.read_only);
-        let options = options.with_allowed_paths(&self.allow_path);
+        let options = options
+            .with_allowed_paths(&self.allow_path)
+            .with_allowed_brokers(&self.allow_broker);
         with_settings(options, &self.set)
     }
 

@@ -121,7 +121,7 @@ impl Session {
 
     /// An error that this returns has been reported.
     pub fn run_script(&mut self, mut script: Script, keeps_going: bool) -> Result<()> {
-        while let Some(statement) = script.next_statement().inspect_err(report)? {
+        while let Some(statement) = script.next_statement(&self.context).inspect_err(report)? {
             set_parameters(&self.context, &statement.parameters, statement.widgets)?;
             let outcome = self.run(
                 &statement.sql,

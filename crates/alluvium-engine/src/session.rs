@@ -55,7 +55,7 @@ impl TemporaryName {
 }
 
 /// What a session's statements may not do.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Limits {
     pub read_only: bool,
     /// `SET` and `RESET` may not change store settings, such as credentials.
@@ -65,6 +65,8 @@ pub struct Limits {
     /// The session only finds out what statements would do. Its warehouse and all its paths lie in
     /// memory below [`REHEARSAL_ROOT`], and it writes no rows.
     pub rehearses: bool,
+    /// The only Kafka brokers that it may name, as `host:port`. `None` allows all.
+    pub brokers: Option<Arc<[String]>>,
 }
 
 /// Alluvium's state for one DataFusion session, kept as a `SessionConfig` extension.
@@ -114,7 +116,7 @@ impl Session {
     pub fn fork(&self, host: Weak<RwLock<SessionState>>) -> Self {
         let limits = Limits {
             fixes_stores: true,
-            ..self.limits
+            ..self.limits.clone()
         };
         let settings = self.settings().as_ref().clone();
         let fork = Self {

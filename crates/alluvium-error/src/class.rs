@@ -7,6 +7,7 @@ use crate::declaration::classes;
 
 classes! {
     ALLUVIUM_ALREADY_INSTALLED: Statement, "55000";
+    ALLUVIUM_BROKER_NOT_ALLOWED: Denied, "42501";
     ALLUVIUM_NOT_INSTALLED: Statement, "55000";
     ALLUVIUM_NO_WAREHOUSE: Statement, "55000";
     ALLUVIUM_PATH_NOT_ALLOWED: Denied, "42501";
@@ -240,6 +241,7 @@ classes! {
     DUPLICATE_ROUTINE_PARAMETER_NAMES: Statement, "42734";
     DUPLICATE_ROUTINE_RETURNS_COLUMNS: Statement, "42711";
     DUPLICATE_VARIABLE_NAME_INSIDE_DECLARE: Statement, "42734";
+    EVENT_TIME_IS_NOT_ON_TIMESTAMP_TYPE: Statement, "42K09";
     EXCEPT_NESTED_COLUMN_INVALID_TYPE: Statement, "428H2";
     EXCEPT_OVERLAPPING_COLUMNS: Statement, "42702";
     EXEC_IMMEDIATE_DUPLICATE_ARGUMENT_ALIASES: Statement, "42701";
@@ -255,6 +257,8 @@ classes! {
     FAILED_TO_PARSE_TOO_COMPLEX: Statement, "54001";
     FIELD_ALREADY_EXISTS: AlreadyExists, "42710";
     FIELD_NOT_FOUND: NotFound, "42704";
+    FLOW_NOT_FOUND: NotFound, "42704";
+    FULL_REFRESH_NOT_ALLOWED: Statement, "55000";
     GROUPING_COLUMN_MISMATCH: Statement, "42803";
     GROUP_BY_AGGREGATE: Statement, "42903";
     GROUP_BY_POS_AGGREGATE: Statement, "42903";
@@ -301,6 +305,7 @@ classes! {
     INVALID_EXTRACT_BASE_FIELD_TYPE: Statement, "42000";
     INVALID_EXTRACT_FIELD: Statement, "42601";
     INVALID_FIELD_NAME: Statement, "42000";
+    INVALID_FLOW: Statement, "42000";
     INVALID_FORMAT: Data, "42601" {
         CONT_THOUSANDS_SEPS,
         CUR_MUST_BEFORE_DEC,
@@ -373,6 +378,7 @@ classes! {
     };
     INVALID_REGEXP_REPLACE: Data, "22023";
     INVALID_SAMPLE_FRACTION: Statement, "22023";
+    INVALID_SCHEDULE: Statement, "22023";
     INVALID_SCHEMA: Statement, "42K07" {
         NON_STRING_LITERAL,
         NON_STRUCT_TYPE,
@@ -413,6 +419,8 @@ classes! {
     };
     INVALID_XPATH: Statement, "42601";
     JOIN_CONDITION_IS_NOT_BOOLEAN_TYPE: Statement, "42K0E";
+    KAFKA_DATA_LOSS: Data, "22000";
+    KAFKA_FAILED: Environment, "58030";
     KLL_INVALID_INPUT_SKETCH_BUFFER: Data, "22000";
     KLL_SKETCH_INVALID_QUANTILE_RANGE: Data, "22003";
     LABELS_MISMATCH: Statement, "42K0L";
@@ -449,6 +457,7 @@ classes! {
     NOT_A_SCALAR_FUNCTION: Statement, "42887";
     NOT_A_TABLE_FUNCTION: Statement, "42887";
     NULL_MAP_KEY: Data, "2200E";
+    NULL_SEQUENCE_VALUE: Data, "22004";
     NUMERIC_VALUE_OUT_OF_RANGE: Data, "22003" {
         WITH_SUGGESTION,
     };
@@ -484,6 +493,7 @@ classes! {
     SCHEMA_NOT_FOUND: NotFound, "42704";
     SCRIPT_ENCODING: Usage, "22021";
     SCRIPT_NOT_READABLE: Usage, "58030";
+    SECRET_NOT_FOUND: NotFound, "42704";
     SEED_EXPRESSION_IS_UNFOLDABLE: Statement, "42K08";
     SERVER_FAILED: Environment, "58000";
     SESSION_ENDED: Unauthenticated, "08003";
@@ -497,6 +507,7 @@ classes! {
     STATEMENT_TOO_LARGE: Limit, "54000";
     STORAGE_ERROR: Environment, "58030";
     STORAGE_NOT_SHARED: Environment, "58030";
+    STREAMING_STATE_NOT_COMPATIBLE: Statement, "42K03";
     TABLE_OR_VIEW_ALREADY_EXISTS: AlreadyExists, "42P07";
     TABLE_OR_VIEW_NOT_FOUND: NotFound, "42P01";
     TAG_ALREADY_EXISTS: AlreadyExists, "42710";

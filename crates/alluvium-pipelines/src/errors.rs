@@ -8,8 +8,7 @@ use alluvium_error::{Error, err};
 pub(crate) fn cannot_stream(reason: impl Display) -> Error {
     err!(
         UNSUPPORTED_STREAMING_OPERATION,
-        "{reason}. A streaming table takes filters, projections, unions of streams and joins to \
-         other tables; use a MATERIALIZED VIEW for any other query"
+        "{reason}. docs/pipelines.md says what a stream can do; a MATERIALIZED VIEW takes any query"
     )
 }
 
@@ -47,5 +46,33 @@ pub(crate) fn invalid_option(option: impl Display, known: impl Display) -> Error
     err!(
         INVALID_OPTIONS,
         "the option {option} is not valid here; {known}"
+    )
+}
+
+pub(crate) fn state_misfit(reason: impl Display) -> Error {
+    err!(
+        STREAMING_STATE_NOT_COMPATIBLE,
+        "the query no longer fits the state that the table has kept: {reason}. Go back to the old query, or start again by CREATE OR REPLACE or a FULL refresh"
+    )
+}
+
+pub(crate) fn state_lost(file: impl Display, cause: impl Display) -> Error {
+    unreadable_state(
+        format!("the state file {file}"),
+        format!("{cause}. If it is gone or damaged, start again with a FULL refresh"),
+    )
+}
+
+pub(crate) fn overtaken(table: impl Display, cause: impl Display) -> Error {
+    err!(
+        DELTA_CONCURRENT_WRITE,
+        "another refresh of {table} has finished first: {cause}"
+    )
+}
+
+pub(crate) fn shared_aggregation() -> Error {
+    err!(
+        INVALID_FLOW,
+        "an aggregation that no WATERMARK ends must be the only flow of its table"
     )
 }

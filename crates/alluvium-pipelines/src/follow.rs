@@ -1,17 +1,14 @@
 //! Reading a Delta table as a stream of batches, as commits arrive.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use alluvium_engine::plan::spark_state;
 use alluvium_engine::table::Table;
 use alluvium_engine::{Work, table};
 use alluvium_exec::Source;
-use alluvium_exec::scan::{ChangeFeedScan, DeltaScan};
-use alluvium_log::{CHANGE_TYPE, DeltaLog};
-use datafusion::common::ScalarValue;
+use alluvium_exec::scan::DeltaScan;
+use alluvium_log::DeltaLog;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use datafusion::prelude::{DataFrame, SessionContext};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
@@ -66,7 +63,13 @@ impl Follower {
             let slice = Slice::after(&table, &start, &self.options).await?;
             self.options.start = Start::After(slice.end.clone());
             if !slice.is_empty {
-                let rows = self.rows(&table, &start, &slice).await?;
+                let name = format!("{} batch {}", table.id, slice.end.number());
+                let rows = match self.options.reads_changes {
+                    true => slice.changes(name, &table, &start).await?,
+                    false => {
+                        table::scan(name, DeltaScan::new(slice.rows).into_provider())?.build()?
+                    }
+                };
                 return Ok(Some(Batch {
                     rows: DataFrame::new(state, rows),
                     offset: slice.end,
@@ -79,40 +82,6 @@ impl Follower {
                 wait_for(&table.log, slice.end.version, interval).await?;
             }
         }
-    }
-
-    async fn rows(&self, table: &Table, start: &Offset, slice: &Slice) -> Result<LogicalPlan> {
-        let name = format!("{} batch {}", table.id, slice.end.number());
-        if self.options.reads_changes && !start.in_snapshot {
-            let feed = ChangeFeedScan::new(
-                Arc::clone(&table.log),
-                start.version,
-                Some(slice.end.version - 1),
-            )
-            .await?;
-            return table::scan(name, feed.into_provider())?.build();
-        }
-        let rows = table::scan(
-            name,
-            DeltaScan::new(Arc::clone(&slice.rows)).into_provider(),
-        )?;
-        if !self.options.reads_changes {
-            return rows.build();
-        }
-        // The initial snapshot has no change feed, so present its rows as inserts at its version.
-        let snapshot = table.log.at_version(start.version).await?;
-        let committed = snapshot.timestamp().await?.saturating_mul(1000);
-        let marks = [
-            lit(ScalarValue::Utf8View(Some("insert".to_owned()))).alias(CHANGE_TYPE),
-            lit(start.version).alias("_commit_version"),
-            lit(ScalarValue::TimestampMicrosecond(
-                Some(committed),
-                Some("UTC".into()),
-            ))
-            .alias("_commit_timestamp"),
-        ];
-        let columns = rows.schema().columns().into_iter().map(Expr::Column);
-        rows.project(columns.chain(marks))?.build()
     }
 }
 

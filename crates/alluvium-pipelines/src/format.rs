@@ -10,7 +10,11 @@ pub(crate) const FORMAT: u64 = 1;
 
 /// The newest format version that can be read. A record is written with the oldest that has its
 /// fields.
-const NEWEST_FORMAT: u64 = 3;
+const NEWEST_FORMAT: u64 = 4;
+
+/// The folder for pipeline state inside a table. The underscore hides it from VACUUM and from other
+/// engines.
+pub(crate) const OWN_FOLDER: &str = "_alluvium";
 
 pub(crate) const OTHER_FOLDER: &str = "from here, the query's relative path leads elsewhere than it did; define the table again in the folder that it was refreshed from, or with an absolute path";
 

@@ -30,6 +30,8 @@ pub struct RefreshMetrics {
     pub reason: String,
     /// The number of rows that were written or deleted.
     pub affected_rows: u64,
+    /// The number of rows that were dropped because a watermark had passed them.
+    pub late_rows: u64,
     /// The age, at the end of the refresh, of the oldest source commit or file that it processed.
     pub lag: Option<Duration>,
 }
@@ -61,6 +63,16 @@ pub(crate) const RESULT: &str =
     "method STRING, reason STRING, num_affected_rows BIGINT, lag_seconds DOUBLE";
 
 impl RefreshMetrics {
+    pub(crate) fn of(method: RefreshMethod, reason: String) -> Self {
+        Self {
+            method,
+            reason,
+            affected_rows: 0,
+            late_rows: 0,
+            lag: None,
+        }
+    }
+
     /// How long a change that was made at `since_ms` has waited by now.
     pub(crate) fn lag_since(since_ms: Option<i64>, clock: &dyn Clock) -> Option<Duration> {
         let waited = clock.now_millis() - since_ms?;

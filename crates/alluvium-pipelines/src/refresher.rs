@@ -1,5 +1,8 @@
 //! Refreshes streaming tables and materialized views in dependency order.
 
+use crate::RefreshMethod;
+use crate::schedule::{self, Timetable};
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -36,6 +39,8 @@ pub struct Refresher {
     steps: Vec<Step>,
     unreadable: Vec<Unreadable>,
     planned: Option<Instant>,
+    /// If schedules are kept, when each table that has one was last refreshed, in milliseconds.
+    refreshed: Option<HashMap<QualifiedName, i64>>,
 }
 
 /// A table whose state could not be read. It may be a derived table, so each round reports it as
@@ -51,9 +56,42 @@ struct Step {
     derivation: Derivation,
     /// Whether the last round left it up to date.
     is_fresh: bool,
+    /// Its schedule, and the time of its last commit.
+    timetable: Option<(Timetable, i64)>,
 }
 
 impl Step {
+    /// `None` unless the table of `log` is a derived one.
+    async fn of(
+        context: &Context<'_>,
+        name: QualifiedName,
+        log: Arc<DeltaLog>,
+    ) -> Result<Option<Self>> {
+        let snapshot = log.latest().await?;
+        let Some(derivation) = Derivation::of(&snapshot)? else {
+            return Ok(None);
+        };
+        let timetable = match snapshot
+            .table()
+            .metadata()
+            .configuration
+            .get(schedule::PROPERTY)
+        {
+            Some(clause) => Some((
+                Timetable::new(context, clause)?,
+                snapshot.timestamp().await?,
+            )),
+            None => None,
+        };
+        Ok(Some(Self {
+            name,
+            log,
+            derivation,
+            is_fresh: false,
+            timetable,
+        }))
+    }
+
     fn feeds(&self, other: &Self) -> bool {
         let own = [
             Some(self.log.location().url().as_str()),
@@ -61,8 +99,7 @@ impl Step {
         ];
         other
             .derivation
-            .reads
-            .iter()
+            .sources()
             .any(|read| own.contains(&Some(read)))
     }
 }
@@ -76,6 +113,7 @@ impl Refresher {
             steps: Vec::new(),
             unreadable: Vec::new(),
             planned: None,
+            refreshed: None,
         }
     }
 
@@ -84,6 +122,12 @@ impl Refresher {
     pub fn with_table(mut self, name: impl Into<String>) -> Self {
         self.names.push(name.into());
         self.planned = None;
+        self
+    }
+
+    /// Leaves a table that has a `SCHEDULE` or a `TRIGGER ON UPDATE` alone until it is due.
+    pub fn keeping_schedules(mut self) -> Self {
+        self.refreshed.get_or_insert_default();
         self
     }
 
@@ -105,6 +149,10 @@ impl Refresher {
         let mut round: Vec<_> = self.unreadable.iter().map(failure).collect();
         let mut failed = Vec::new();
         for index in 0..self.steps.len() {
+            let started = self.steps[index].log.clock().now_millis();
+            if !self.is_due(index, started) {
+                continue;
+            }
             let mut failures = failed.iter().map(|failed: &usize| &self.steps[*failed]);
             let outcome = match failures.find(|failed| failed.feeds(&self.steps[index])) {
                 Some(source) => {
@@ -113,11 +161,43 @@ impl Refresher {
                 None => self.run(index).await,
             };
             self.steps[index].is_fresh = outcome.is_ok();
+            if let Ok(metrics) = &outcome {
+                self.note_refresh(
+                    index,
+                    started,
+                    metrics
+                        .as_ref()
+                        .is_some_and(|done| done.method != RefreshMethod::None),
+                );
+            }
             failed.extend(outcome.is_err().then_some(index));
             let table = self.steps[index].name.to_string();
             round.extend((outcome.transpose()).map(|outcome| Refresh { table, outcome }));
         }
         Ok(round)
+    }
+
+    fn is_due(&mut self, index: usize, now: i64) -> bool {
+        let Step {
+            name, timetable, ..
+        } = &self.steps[index];
+        match self.refreshed.as_mut().zip(timetable.as_ref()) {
+            Some((refreshed, (timetable, committed))) => {
+                timetable.is_due(*refreshed.entry(name.clone()).or_insert(*committed), now)
+            }
+            None => true,
+        }
+    }
+
+    fn note_refresh(&mut self, index: usize, started: i64, has_changed: bool) {
+        let Step {
+            name, timetable, ..
+        } = &self.steps[index];
+        if let Some((refreshed, (timetable, _))) = self.refreshed.as_mut().zip(timetable.as_ref())
+            && (has_changed || timetable.counts_idle_refreshes())
+        {
+            refreshed.insert(name.clone(), started);
+        }
     }
 
     /// `None` if none of the table's sources has a new commit.
@@ -159,22 +239,17 @@ impl Refresher {
         }
         for text in &self.names {
             let table = context.open(&parse_table_name(text)?).await?;
-            let (Some(derivation), TableId::Named(name)) =
-                (Derivation::of(&table.snapshot)?, table.id)
-            else {
-                return Err(errors::not_for(
+            let step = match table.id {
+                TableId::Named(name) => Step::of(&context, name, table.log).await?,
+                TableId::Path(_) => None,
+            };
+            steps.push(step.ok_or_else(|| {
+                errors::not_for(
                     "REFRESH",
                     text,
                     "neither a streaming table nor a materialized view",
                 )
-                .into());
-            };
-            steps.push(Step {
-                name,
-                log: table.log,
-                derivation,
-                is_fresh: false,
-            });
+            })?);
         }
         if !self.names.is_empty() {
             return Ok((steps, Vec::new()));
@@ -194,18 +269,8 @@ impl Refresher {
                     continue;
                 };
                 let log = warehouse.log(&folder.location)?;
-                match log
-                    .latest()
-                    .await
-                    .map_err(Into::into)
-                    .and_then(|snapshot| Derivation::of(&snapshot))
-                {
-                    Ok(found) => steps.extend(found.map(|derivation| Step {
-                        name: entry.name,
-                        log,
-                        derivation,
-                        is_fresh: false,
-                    })),
+                match Step::of(&context, entry.name.clone(), log).await {
+                    Ok(found) => steps.extend(found),
                     Err(error) => unreadable.push(Unreadable {
                         name: entry.name,
                         error: Arc::new(error),

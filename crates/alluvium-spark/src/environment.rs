@@ -1,5 +1,6 @@
 //! What a statement's meaning depends on, besides its text and its tables.
 
+use crate::Timings;
 use std::collections::HashMap;
 
 use chrono::{DateTime, Utc};
@@ -24,6 +25,7 @@ pub struct Environment {
     /// The collation of string literals and of casts to STRING, if a view names one.
     pub collation: Option<Collation>,
     pub recursion: RecursionLimits,
+    pub timings: Timings,
 }
 
 /// How far a recursive common table expression may go.
@@ -54,6 +56,7 @@ impl Default for Environment {
             is_legacy: false,
             collation: None,
             recursion: RecursionLimits::default(),
+            timings: Timings::default(),
         }
     }
 }

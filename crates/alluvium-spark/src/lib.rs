@@ -13,6 +13,7 @@ mod collation;
 mod columns;
 mod environment;
 pub mod errors;
+mod event_time;
 mod functions;
 mod interchange;
 mod interval;
@@ -39,15 +40,20 @@ pub use binder::{
 pub use cast::{StructMatch, cast, store_assign, try_cast};
 pub use coerce::can_widen;
 pub use collated::stored::{COLLATION_KEY, honouring_collation, without_honoured_uses};
-pub use collation::{Collation, is_collated};
+pub use collation::{Collation, has_collation, is_collated};
 pub use environment::{Environment, Parameters, RecursionLimits};
 pub use errors::nearest_names;
+pub use event_time::{Session, Timing, Timings, shifted_time};
 pub use interchange::{plain_batch, plain_columns, plain_schema};
 pub use interval::INTERVAL_TYPE_KEY;
+pub use names::{fresh_name, name_hint};
 pub use operators::opaque::unfenced;
 pub use plan::{
-    Recursion, Shared, columns_used, filter, has_node, has_subquery, join, project, subquery_of,
+    Recursion, Shared, aggregate_follows_order, columns_used, filter, has_node, has_subquery, join,
+    may_vary, plain_join, project, same_values, subquery_of,
 };
 pub use probe::TypeProbe;
 pub use time_zone::{Tz, parse_time_zone};
-pub use types::{arrow_type, is_interval, is_variant, same_name, type_name, uncollated_type};
+pub use types::{
+    arrow_type, is_interval, is_orderable, is_variant, same_name, type_name, uncollated_type,
+};

@@ -180,7 +180,7 @@ pub(crate) fn is_complex(data_type: &DataType) -> bool {
 }
 
 /// Whether values can be compared and sorted: maps and variants cannot.
-pub(crate) fn is_orderable(data_type: &DataType) -> bool {
+pub fn is_orderable(data_type: &DataType) -> bool {
     match data_type {
         DataType::Map(..) => false,
         DataType::List(item) => is_orderable(item.data_type()),

@@ -75,6 +75,21 @@ pub fn parse_streaming_query(sql: &str) -> Result<Box<ast::Query>> {
     Parser::parse_all(sql, Parser::streaming_query)
 }
 
+/// Parses the clauses of `AUTO CDC`, from `KEYS` on.
+pub fn parse_change_rules(sql: &str) -> Result<ChangeRules> {
+    Parser::parse_all(sql, Parser::change_rules)
+}
+
+/// Parses a `SCHEDULE` or a `TRIGGER ON UPDATE`.
+pub fn parse_schedule(sql: &str) -> Result<Schedule> {
+    Parser::parse_all(sql, Parser::schedule)
+}
+
+/// Parses `CONSTRAINT name EXPECT ...`.
+pub fn parse_expectation(sql: &str) -> Result<Expectation> {
+    Parser::parse_all(sql, Parser::expectation)
+}
+
 pub fn parse_table_name(sql: &str) -> Result<TableName> {
     Parser::parse_all(sql, Parser::table_name)
 }

@@ -1,12 +1,15 @@
 //! Syntax trees for callers that build a statement rather than parse one. A name or a value that
 //! is given here is never read as SQL.
 
+use crate::TableName;
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
     BinaryOperator, Cte, Expr, FunctionArg, FunctionArgExpr, GroupByExpr, Ident, ObjectName, Query,
     Select, SelectFlavor, SelectItem, SetExpr, TableAlias, TableFactor, TableFunctionArgs,
     TableWithJoins, Value, WildcardAdditionalOptions, With,
 };
+use sqlparser::ast::{MatchRecognizePattern, Measure, visit_relations};
+use std::ops::ControlFlow;
 
 pub fn integer(value: i64) -> Expr {
     Expr::value(Value::Number(value.to_string(), false))
@@ -185,5 +188,76 @@ pub(crate) fn with(cte_tables: Vec<Cte>, recursive: bool) -> With {
         with_token: AttachedToken::empty(),
         recursive,
         cte_tables,
+    }
+}
+
+/// The names in the `FROM` clauses of `query`, among them those of its common table expressions.
+pub fn table_names(query: &Query) -> Vec<TableName> {
+    let mut names = Vec::new();
+    let _ = visit_relations(query, |name| {
+        names.push(name.into());
+        ControlFlow::<()>::Continue(())
+    });
+    names
+}
+
+/// `table WATERMARK time [AS name] DELAY OF delay [alias]`
+pub struct Watermark<'a> {
+    pub table: &'a TableFactor,
+    pub time: &'a Expr,
+    pub name: Option<&'a Ident>,
+    pub delay: &'a Expr,
+    pub alias: &'a Option<TableAlias>,
+}
+
+impl<'a> Watermark<'a> {
+    pub fn of(factor: &'a TableFactor) -> Option<Self> {
+        let TableFactor::MatchRecognize {
+            table,
+            partition_by,
+            measures,
+            alias,
+            ..
+        } = factor
+        else {
+            return None;
+        };
+        let [time, delay] = partition_by.as_slice() else {
+            return None;
+        };
+        let name = measures.first().map(|named| &named.alias);
+        Some(Self {
+            table,
+            time,
+            name,
+            delay,
+            alias,
+        })
+    }
+}
+
+/// sqlparser's tree has no node for a [`Watermark`], so it takes that of `MATCH_RECOGNIZE`, which
+/// Spark lacks.
+pub(crate) fn watermarked(
+    table: TableFactor,
+    time: Expr,
+    name: Option<Ident>,
+    delay: Expr,
+    alias: Option<TableAlias>,
+) -> TableFactor {
+    let named = |alias| Measure {
+        expr: Expr::value(Value::Null),
+        alias,
+    };
+    TableFactor::MatchRecognize {
+        table: Box::new(table),
+        partition_by: vec![time, delay],
+        order_by: Vec::new(),
+        measures: Vec::from_iter(name.map(named)),
+        rows_per_match: None,
+        after_match_skip: None,
+        pattern: MatchRecognizePattern::Concat(Vec::new()),
+        symbols: Vec::new(),
+        alias,
     }
 }

@@ -45,6 +45,11 @@ async fn bind(
         S::Export(sql) => dml::export::bind(context, relations, sql).await?.into(),
         S::CreateTable(sql) => ddl::create::bind(context, relations, sql).await?,
         S::AlterTable(sql) => ddl::alter::bind(context, sql).await?,
+        S::CreateView(sql) if sql.is_for_pipelines => {
+            ddl::view::bind(&derived::with_trial_streams(context)?, sql)
+                .await?
+                .into()
+        }
         S::CreateView(sql) => ddl::view::bind(context, sql).await?.into(),
         S::Catalog(sql) => ddl::catalog::bind(context, sql).await?,
         S::Annotate(sql) => ddl::annotate::bind(context, sql).await?.into(),
@@ -74,6 +79,21 @@ async fn bind(
         S::Pipeline(sql) => match sql.as_ref() {
             Pipeline::CopyInto(sql) => copy_into::bind(context, sql).await?.into(),
             Pipeline::Create(sql) => derived::bind_create(context, sql).await?,
+            Pipeline::CreateFlow { table, name, flow } => {
+                derived::bind_create_flow(context, table, name.as_deref(), flow).await?
+            }
+            Pipeline::DropFlow {
+                table,
+                name,
+                if_exists,
+            } => derived::bind_drop_flow(context, table, name, *if_exists).await?,
+            Pipeline::Schedule(table, clause) => {
+                ddl::alter::bind(
+                    context,
+                    &derived::as_alter_table(context, table, clause.as_deref()).await?,
+                )
+                .await?
+            }
             Pipeline::Refresh { kind, name, full } => {
                 derived::bind_refresh(context, name, *kind, *full).await?
             }

@@ -18,6 +18,8 @@ use datafusion::prelude::{DataFrame, SessionContext};
 
 use crate::dispatch;
 
+pub use crate::agenda::{Agenda, Scheduled};
+
 /// A statement that is bound and has not run, so that its caller can watch or refuse it.
 pub struct Planned {
     /// Each execution runs the statement.

@@ -28,6 +28,7 @@ pub struct Options {
     warehouse: Option<PathBuf>,
     read_only: bool,
     allowed_paths: Option<Vec<PathBuf>>,
+    allowed_brokers: Vec<String>,
     settings: Vec<(String, String)>,
     parameters: BTreeMap<String, String>,
     pub(crate) rehearses: bool,
@@ -66,6 +67,17 @@ impl Options {
     ) -> Self {
         let folders = folders.into_iter().map(|folder| folder.as_ref().to_owned());
         self.allowed_paths.get_or_insert_default().extend(folders);
+        self
+    }
+
+    /// Lets `read_kafka` name these brokers, each as `host:port`, and no others. A session that has
+    /// [allowed paths](Self::with_allowed_paths) reaches none without this.
+    pub fn with_allowed_brokers(
+        mut self,
+        brokers: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        self.allowed_brokers
+            .extend(brokers.into_iter().map(Into::into));
         self
     }
 
@@ -122,6 +134,8 @@ pub fn install(ctx: &SessionContext, options: Options) -> Result<()> {
         fixes_stores: roots.is_some(),
         fixes_host_options: roots.is_some(),
         rehearses: options.rehearses,
+        brokers: (!options.rehearses && (roots.is_some() || !options.allowed_brokers.is_empty()))
+            .then(|| options.allowed_brokers.into()),
     };
     let stores = Arc::new(Stores::new(Arc::clone(state.runtime_env()), roots));
     // Simulations bring a clock of their own.

@@ -29,6 +29,7 @@
 
 #![warn(missing_docs)]
 
+mod agenda;
 mod builder;
 #[cfg(feature = "cluster")]
 pub mod cluster;
@@ -46,6 +47,7 @@ mod install;
 pub mod rehearsal;
 pub mod stream;
 mod wiring;
+mod words;
 
 pub use alluvium_error::{Class as ErrorClass, Kind as ErrorKind};
 pub use arrow;

@@ -4,6 +4,7 @@
 //! memory. Definitions take effect there, so later statements see the tables of earlier ones. No
 //! row is written, and no file of the user's is opened.
 
+use crate::words::{defined_names, words};
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -16,8 +17,8 @@ use alluvium_engine::session::{REHEARSAL_ROOT, Session};
 use alluvium_error::{Classified, Error, Kind, class};
 use alluvium_sql::ast::{self, Visitor};
 use alluvium_sql::{
-    CatalogChange, CreateMode, Maintenance, Piece, Pipeline, RelationKind, Statement, TableName,
-    Tune, Tuning, Use, VariableChange, pieces,
+    CatalogChange, CreateMode, Maintenance, Pipeline, RelationKind, Statement, TableName, Tune,
+    Tuning, Use, VariableChange,
 };
 use alluvium_warehouse::settings::AUTO_MERGE;
 use alluvium_warehouse::stores;
@@ -25,7 +26,6 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::object_store::memory::InMemory;
 use datafusion::prelude::{DataFrame, SessionContext};
-use itertools::Itertools;
 
 use crate::{DeltaSessionExt, Options, dispatch, install};
 
@@ -376,53 +376,6 @@ fn changes_definitions(statement: &Statement, merges_schemas: bool) -> bool {
         | Statement::ExecuteImmediate(_) => false,
         _ => true,
     }
-}
-
-/// The names and keywords of `sql`, in lower case.
-fn words(sql: &str) -> Vec<String> {
-    let names = pieces(sql)
-        .into_iter()
-        .filter(|(piece, _)| matches!(piece, Piece::Word | Piece::QuotedName));
-    names
-        .map(|(_, bytes)| sql[bytes].trim_matches('`').to_lowercase())
-        .collect()
-}
-
-/// The last part of each name that `sql` may define, with `()` after that of a function. It goes by
-/// the text, since the statement may not parse.
-fn defined_names(sql: &str) -> Vec<String> {
-    const KINDS: [&str; 8] = [
-        "table",
-        "view",
-        "function",
-        "procedure",
-        "schema",
-        "database",
-        "variable",
-        "declare",
-    ];
-    let pieces = pieces(sql)
-        .into_iter()
-        .filter(|(piece, _)| *piece != Piece::Comment);
-    let mut texts: Vec<_> = pieces
-        .map(|(_, bytes)| sql[bytes].trim_matches('`').to_lowercase())
-        .collect();
-    texts.retain(|text| !["if", "not", "exists", "or", "replace"].contains(&text.as_str()));
-    let (mut names, mut is_defining) = (Vec::new(), false);
-    for (index, text) in texts.iter().enumerate() {
-        is_defining |= ["create", "alter", "copy", "declare"].contains(&text.as_str());
-        if is_defining && (KINDS.contains(&text.as_str()) || text == "into") {
-            let parts = texts[index + 1..].chunks(2);
-            let last = parts
-                .take_while_inclusive(|pair| pair.get(1).is_some_and(|dot| dot == "."))
-                .last();
-            names.extend(
-                last.map(|pair| pair[0].clone() + if text == "function" { "()" } else { "" }),
-            );
-            is_defining = text == "declare";
-        }
-    }
-    names
 }
 
 /// The start of `sql`, for a report. A statement that may hold a secret shows only its first word.

@@ -1,5 +1,6 @@
 //! What the engine asks of the crates above it: further names, and the hooks around each commit.
 
+use alluvium_pipelines::{KafkaClients, read_kafka};
 use std::sync::Arc;
 
 use alluvium_commands::{inspect, layout, maintain};
@@ -18,6 +19,7 @@ use crate::host;
 
 pub(crate) fn extend_engine(config: &mut SessionConfig) {
     config.set_extension(Arc::new(OuterNames(Box::new(Names))));
+    config.set_extension(Arc::<KafkaClients>::default());
     config.set_extension(Arc::new(CommitHooks(vec![
         Box::new(GuardPipelines),
         Box::new(maintain::KeepManifests),
@@ -34,7 +36,12 @@ impl Resolver for Names {
         name: &'a TableName,
         args: Option<&'a ast::TableFunctionArgs>,
     ) -> Work<'a, Option<LogicalPlan>> {
-        Box::pin(inspect::relation(context, name, args))
+        Box::pin(async move {
+            match args.filter(|_| name.to_string().eq_ignore_ascii_case("read_kafka")) {
+                Some(args) => read_kafka(context, args).await.map(Some),
+                None => inspect::relation(context, name, args).await,
+            }
+        })
     }
 
     fn host_table<'a>(

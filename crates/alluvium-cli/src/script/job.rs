@@ -1,5 +1,6 @@
 //! The statements of a script or a notebook, with those of the notebooks that it runs in their places.
 
+use alluvium::front_end::Scheduled;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -27,6 +28,18 @@ pub struct Step {
     pub parameters: Parameters,
     /// The defaults of the widgets that were saved with the notebook that starts here.
     pub widgets: BTreeMap<String, String>,
+    /// As in [`Scheduled::starts_file`].
+    pub starts_file: bool,
+}
+
+impl Scheduled for Step {
+    fn sql(&self) -> &str {
+        self.sql.as_deref().unwrap_or_default()
+    }
+
+    fn starts_file(&self) -> bool {
+        self.starts_file
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -79,6 +92,7 @@ impl Origin {
             place,
             parameters: Rc::clone(&self.parameters),
             widgets: BTreeMap::new(),
+            starts_file: false,
         }
     }
 }
@@ -165,6 +179,7 @@ impl Job {
             place,
             parameters: Rc::clone(&origin.parameters),
             widgets: std::mem::take(&mut self.saved_widgets),
+            starts_file: false,
         });
     }
 

@@ -2,10 +2,13 @@
 
 mod decoding;
 mod exports;
+mod folder;
 mod job;
 mod run;
 
-use std::collections::{BTreeMap, VecDeque};
+use alluvium::front_end::Agenda;
+use datafusion::prelude::SessionContext;
+use std::collections::BTreeMap;
 use std::io::{self, BufRead};
 use std::path::{Path, PathBuf};
 
@@ -16,8 +19,7 @@ use datafusion::error::Result;
 pub use self::decoding::read_text;
 use self::decoding::{TextDecoder, unreadable};
 use self::job::Origin;
-pub use self::job::{Job, Parameters, Place, Step, resolved};
-pub use self::run::EXTENSIONS;
+pub use self::job::{Job, Parameters, Place, Step};
 
 const STANDARD_INPUT: &str = "standard input";
 const OPTION: &str = "the text of -c";
@@ -37,9 +39,8 @@ pub struct Statement {
     pub widgets: BTreeMap<String, String>,
 }
 
-#[derive(Default)]
 pub struct Script {
-    ready: VecDeque<Statement>,
+    ready: Agenda<Step>,
     /// Set while standard input has more to give.
     input: Option<Input>,
 }
@@ -53,18 +54,26 @@ struct Input {
 impl Script {
     /// Fails if any cell cannot run, so that none does.
     pub fn open(source: &Source, parameters: &Parameters) -> Result<Self> {
-        let (mut script, mut job) = (Self::default(), Job::default());
-        match source {
+        let ready = match source {
             Source::Text(text) => {
-                job.add_text(text.clone(), "", Origin::without_file(OPTION, parameters))
+                let mut job = Job::default();
+                job.add_text(text.clone(), "", Origin::without_file(OPTION, parameters));
+                Agenda::of_script(runnable(job.steps)?)
             }
             Source::File(path) if path == Path::new("-") => {
                 return Ok(Self::standard_input(parameters));
             }
-            Source::File(path) => job = Job::of_file(path, parameters)?,
-        }
-        script.take(job)?;
-        Ok(script)
+            Source::File(path) if path.is_dir() => {
+                let steps = Job::of_folder(path, parameters)?
+                    .into_iter()
+                    .flat_map(|job| job.steps);
+                Agenda::of_folder(runnable(steps.collect())?)
+            }
+            Source::File(path) => {
+                Agenda::of_script(runnable(Job::of_file(path, parameters)?.steps)?)
+            }
+        };
+        Ok(Self { ready, input: None })
     }
 
     /// Gives each statement as soon as its semicolon arrives.
@@ -75,42 +84,50 @@ impl Script {
             origin: Origin::without_file(STANDARD_INPUT, parameters),
         };
         Self {
-            ready: VecDeque::new(),
+            ready: Agenda::as_written(Vec::new()),
             input: Some(input),
         }
     }
 
-    fn take(&mut self, job: Job) -> Result<()> {
-        for Step {
-            sql,
-            place,
-            parameters,
-            widgets,
-        } in job.steps
-        {
-            let sql = sql.map_err(|error| {
-                Error::new(
-                    error.class(),
-                    format!("{}\nThis is {place}. No cell has run.", error.message()),
-                )
-            })?;
-            self.ready.push_back(Statement {
+    pub fn next_statement(&mut self, context: &SessionContext) -> Result<Option<Statement>> {
+        loop {
+            if let Some(Step {
                 sql,
-                place: Some(place).filter(|place| *place.file != *OPTION),
+                place,
                 parameters,
                 widgets,
-            });
-        }
-        Ok(())
-    }
-
-    pub fn next_statement(&mut self) -> Result<Option<Statement>> {
-        while let Some(input) = self.input.as_mut().filter(|_| self.ready.is_empty()) {
+                ..
+            }) = self.ready.next(context)?
+            {
+                let place = Some(place).filter(|place| *place.file != *OPTION);
+                return Ok(Some(Statement {
+                    sql: sql?,
+                    place,
+                    parameters,
+                    widgets,
+                }));
+            }
+            let Some(input) = &mut self.input else {
+                return Ok(None);
+            };
             let (job, is_last) = input.read()?;
             self.input.take_if(|_| is_last);
-            self.take(job)?;
+            self.ready = Agenda::as_written(runnable(job.steps)?);
         }
-        Ok(self.ready.pop_front())
+    }
+}
+
+fn runnable(steps: Vec<Step>) -> Result<Vec<Step>> {
+    match steps
+        .iter()
+        .find_map(|step| Some((step.sql.as_ref().err()?, &step.place)))
+    {
+        Some((error, place)) => Err(Error::new(
+            error.class(),
+            format!("{}\nThis is {place}. No cell has run.", error.message()),
+        )
+        .into()),
+        None => Ok(steps),
     }
 }
 

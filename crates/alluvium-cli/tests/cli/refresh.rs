@@ -116,3 +116,66 @@ fn a_view_of_the_current_user_is_computed_again_for_another_user() {
         "id,owner\n1,reporter\n2,reporter\n"
     );
 }
+
+#[test]
+fn a_watch_keeps_to_schedules() {
+    let sandbox = pipeline();
+    sandbox.output("csv", "ALTER STREAMING TABLE z ADD SCHEDULE EVERY 1 HOUR");
+    let mut watch = sandbox.spawn(&["--format", "json", "refresh", "--watch", "20ms"]);
+    let rounds = BufReader::new(watch.stdout.take().unwrap()).lines();
+    let mut news = rounds
+        .map(Result::unwrap)
+        .filter(|round| round.contains("incremental"));
+    // The round that finds the second row of `other` began after `a` had changed.
+    for script in [
+        "INSERT INTO a VALUES (1); INSERT INTO other VALUES (1)",
+        "INSERT INTO other VALUES (2)",
+    ] {
+        sandbox.output("csv", script);
+        assert!(news.any(|round| round.contains("apart")));
+    }
+    watch.kill().unwrap();
+    watch.wait().unwrap();
+    assert_eq!(
+        sandbox.output("csv", "SELECT count(*) AS n FROM z"),
+        "n\n0\n"
+    );
+    sandbox.run(&["refresh"]).succeeded();
+    assert_eq!(
+        sandbox.output("csv", "SELECT count(*) AS n FROM z"),
+        "n\n1\n"
+    );
+}
+
+#[test]
+fn a_pipeline_runs_in_the_order_of_its_dependencies() {
+    let files = [
+        "CREATE LIVE TABLE gold AS SELECT sum(id) AS n FROM live.silver",
+        "CREATE FLOW f AS INSERT INTO silver BY NAME SELECT * FROM STREAM(live.large)",
+        "CREATE OR REFRESH STREAMING TABLE silver",
+        "CREATE TEMPORARY STREAMING LIVE VIEW large AS SELECT * FROM STREAM(source) WHERE id > ${least}",
+    ];
+    for job in ["folder", "script.sql"] {
+        let sandbox = Sandbox::new();
+        sandbox.output("csv", "CREATE TABLE source AS SELECT * FROM range(5)");
+        std::fs::create_dir(sandbox.path().join("folder")).unwrap();
+        for (number, sql) in files.iter().chain(&["SET least = 2"]).enumerate() {
+            sandbox.write(&format!("folder/{number}.sql"), sql);
+        }
+        sandbox.write("script.sql", format!("SET least = 2; {}", files.join(";")));
+        sandbox.run(&["check", job]).succeeded();
+        for (id, sum) in [(10, 7), (20, 17)] {
+            assert_eq!(sandbox.run(&["-f", job]).status, Some(0), "{job}");
+            assert_eq!(sandbox.output("csv", "TABLE gold"), format!("n\n{sum}\n"));
+            sandbox.output("csv", &format!("INSERT INTO source VALUES ({id})"));
+        }
+    }
+}
+
+#[test]
+fn a_cycle_of_definitions_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.sql", "CREATE LIVE TABLE a AS SELECT * FROM live.b");
+    sandbox.write("b.sql", "CREATE LIVE TABLE b AS SELECT * FROM live.a");
+    sandbox.run(&["-f", "."]).failed(1, "CYCLIC_PIPELINE");
+}

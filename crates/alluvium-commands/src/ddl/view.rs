@@ -1,5 +1,8 @@
 //! `CREATE VIEW` and `ALTER VIEW ... AS`. A temporary view lives as long as the session.
 
+use alluvium_catalog::PipelineView;
+use alluvium_engine::bind::without_live;
+use alluvium_sql::{TableName, trees};
 use std::fmt;
 use std::sync::Arc;
 
@@ -30,7 +33,11 @@ pub struct CreateView {
 /// Binds the view's query to validate it and learn its columns. The view stores the query as text,
 /// with the current schema and time zone in which it is to be read.
 pub async fn bind(context: &Context<'_>, sql: &alluvium_sql::CreateView) -> Result<CreateView> {
-    if !alluvium_sql::parameter_markers(&sql.sql)?.is_empty() {
+    let markers = match sql.is_for_pipelines {
+        true => alluvium_sql::streaming_query_markers(&sql.sql)?,
+        false => alluvium_sql::parameter_markers(&sql.sql)?,
+    };
+    if !markers.is_empty() {
         return Err(errors::unsupported("A parameter in a view"));
     }
     let is_temporary = sql.temporary
@@ -42,6 +49,11 @@ pub async fn bind(context: &Context<'_>, sql: &alluvium_sql::CreateView) -> Resu
     // `ALTER VIEW ... AS` keeps these two.
     let (adaptation, collation) = match old {
         Some(Found::View(_, old)) => (old.adaptation.clone(), old.collation.clone()),
+        // A pipeline's view passes on the columns that its sources gain.
+        _ if sql.is_for_pipelines && sql.columns.is_empty() => (
+            stored_adaptation(Adaptation::Evolution),
+            sql.collation.clone(),
+        ),
         _ => (
             sql.adaptation.and_then(stored_adaptation),
             sql.collation.clone(),
@@ -54,10 +66,24 @@ pub async fn bind(context: &Context<'_>, sql: &alluvium_sql::CreateView) -> Resu
             .entry_name(&sql.name)
             .map(|name| (Name::Lasting(name.clone()), name.to_string()))?,
     };
-    let mut temporaries = Vec::from_iter(context.session.views(false).keys().cloned());
-    temporaries.extend(context.session.tables().keys().cloned());
-    let text = sql.sql.to_lowercase().replace("``", "`");
-    temporaries.retain(|name| is_temporary && text.contains(name));
+    let read = trees::table_names(&sql.query);
+    let live = (is_temporary || sql.is_for_pipelines) && context.uses_live(&read).await?;
+    let read = read.iter().map(|name| {
+        if live {
+            without_live(name)
+        } else {
+            name.clone()
+        }
+    });
+    let temporaries = read.filter(|name| is_temporary && context.is_temporary(name));
+    let temporaries = temporaries
+        .filter_map(|name| Some(TemporaryName::of(&name)?.name))
+        .collect();
+    // `FROM stream s` reads a table called `stream`, if there is one.
+    let stream = TableName(vec!["stream".to_owned()]);
+    let is_plain = !live
+        && sql.expectations.is_empty()
+        && (!sql.is_for_pipelines || context.find(&stream).await.is_ok());
     let mut view = View {
         temporaries,
         sql: sql.sql.clone(),
@@ -68,6 +94,10 @@ pub async fn bind(context: &Context<'_>, sql: &alluvium_sql::CreateView) -> Resu
         legacy: context.env.is_legacy,
         adaptation,
         collation,
+        pipeline: (!is_plain).then(|| PipelineView {
+            live,
+            expectations: sql.expectations.clone(),
+        }),
         columns: Vec::new(),
         notes: Notes {
             comment: sql.comment.clone(),

@@ -200,7 +200,11 @@ pub(crate) async fn find(context: &Context<'_>, name: &TableName) -> Result<Opti
             }
             ("schemata" | "schema_tags", None) | (_, Some(_)) => {}
             (relation, None) => {
-                let mut entries = catalog.list(&namespace).await?;
+                let mut entries = context
+                    .session
+                    .warehouse
+                    .published(catalog.list(&namespace).await?)
+                    .await?;
                 // Each Delta table that stays is opened.
                 entries.retain(|entry| match relation {
                     "views" => matches!(entry.content, Content::View(_)),

@@ -150,7 +150,11 @@ async fn relations(
     let is_global = schema.name() == GLOBAL_TEMP;
     let mut entries = match is_built_in || is_global {
         true => Vec::new(),
-        false => warehouse.entries(schema).await?,
+        false => {
+            warehouse
+                .published(warehouse.entries(schema).await?)
+                .await?
+        }
     };
     let built_in = information_schema::relation_names()
         .filter(|_| is_built_in)

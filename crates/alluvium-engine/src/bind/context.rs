@@ -1,6 +1,9 @@
 //! The context in which one statement is bound: its settings, current schema and snapshots, and the
 //! lookup of table names.
 
+use super::live::without_live;
+use crate::session::Views;
+use alluvium_spark::Timings;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -85,13 +88,22 @@ pub enum Found {
     Host(Arc<dyn TableProvider>),
 }
 
+/// Which temporary objects a name may stand for.
+#[derive(Clone)]
+enum Sight {
+    /// The session's, and the host's tables.
+    Session,
+    /// In a stored query, only the copies of temporary views that were stored with it.
+    Stored(Arc<Views>),
+}
+
 /// A function as the catalog has it, and as the binder takes it.
 type ParsedFunction = (Arc<Routine>, Arc<SqlFunction>);
 
 /// What a statement has read, directly or through views.
 #[derive(Default)]
 struct Seen {
-    /// The permanent views, by fully qualified name.
+    /// The permanent views by fully qualified name, and stored copies of temporary ones by their own.
     views: Mutex<BTreeMap<String, Arc<View>>>,
     /// The SQL functions, by fully qualified name, or by their own if they are temporary.
     functions: Mutex<BTreeMap<String, ParsedFunction>>,
@@ -114,12 +126,11 @@ pub struct Context<'a> {
     /// As in [`Request::depth`].
     pub depth: usize,
     given_rows: Option<LogicalPlan>,
-    /// False inside a permanent view, which may read neither temporary views nor the host's tables.
-    sees_session: bool,
+    sight: Sight,
     /// As in [`Origin::temporaries`].
     temporaries: Option<Arc<[String]>>,
-    /// Whether this is the query of a streaming table or a materialized view.
-    pub(super) is_in_pipeline: bool,
+    /// Whether `live.name` stands for `name`, as in Delta Live Tables.
+    pub means_live: bool,
     transaction: Arc<Transaction>,
     seen: Arc<Seen>,
     no_relations: Arc<LoadedRelations>,
@@ -164,6 +175,7 @@ impl<'a> Context<'a> {
                 levels: limit(RECURSION_LEVELS, levels),
                 rows: limit(RECURSION_ROWS, rows),
             },
+            timings: Timings::default(),
         };
         Ok(Self {
             state,
@@ -181,9 +193,9 @@ impl<'a> Context<'a> {
             paths: Arc::default(),
             streams: None,
             given_rows: request.rows,
-            sees_session: true,
+            sight: Sight::Session,
             temporaries: None,
-            is_in_pipeline: false,
+            means_live: false,
             transaction,
             seen: Arc::default(),
             no_relations: Arc::default(),
@@ -199,13 +211,13 @@ impl<'a> Context<'a> {
     }
 
     /// The context for a stored query, such as that of a materialized view. It has its own
-    /// transaction and cannot see temporary objects. Relative paths are resolved against `folder`.
-    pub fn lasting(&self, current: CurrentSchema, folder: Option<&String>) -> Self {
+    /// transaction, and `views` are all the temporary objects that it sees. Relative paths are resolved against `folder`.
+    pub fn lasting(&self, current: CurrentSchema, folder: Option<&String>, views: Views) -> Self {
         Self {
             current,
             paths: Paths::starting_in(folder),
-            sees_session: false,
-            is_in_pipeline: true,
+            sight: Sight::Stored(Arc::new(views)),
+            temporaries: None,
             variables: Variables::default(),
             transaction: Arc::default(),
             seen: Arc::default(),
@@ -232,10 +244,14 @@ impl<'a> Context<'a> {
             paths: Paths::starting_in(origin.folder),
             streams: None,
             variables: Variables(Vec::from_iter(
-                is_temporary.then(|| Arc::clone(&self.session.variables)),
+                (is_temporary && self.sees_session()).then(|| Arc::clone(&self.session.variables)),
             )),
-            sees_session: is_temporary,
-            is_in_pipeline: false,
+            sight: if is_temporary {
+                self.sight.clone()
+            } else {
+                Sight::Stored(Arc::default())
+            },
+            means_live: false,
             temporaries: origin.temporaries.filter(|_| is_temporary).map(Arc::from),
             ..self.clone()
         })
@@ -278,7 +294,7 @@ impl<'a> Context<'a> {
         self.transaction.snapshots()
     }
 
-    /// The permanent views resolved so far, by fully qualified name.
+    /// The permanent views, and the stored copies of temporary ones, that were resolved so far.
     pub fn views(&self) -> BTreeMap<String, Arc<View>> {
         self.seen.views.lock().clone()
     }
@@ -309,8 +325,9 @@ impl<'a> Context<'a> {
         Ok(function)
     }
 
-    pub(super) fn sees_session(&self) -> bool {
-        self.sees_session
+    /// False in a stored query, such as that of a permanent view.
+    pub fn sees_session(&self) -> bool {
+        matches!(self.sight, Sight::Session)
     }
 
     /// The plan in [`Request::rows`], if `name` is [`GIVEN_ROWS`]. The Delta tables that it scans
@@ -338,7 +355,12 @@ impl<'a> Context<'a> {
 
     /// Resolves `name`, trying in turn: temporary views and tables, paths, the catalog, and the host's tables.
     pub async fn find(&self, name: &TableName) -> Result<Found> {
-        if let Some(view) = self.temporary_view(name).filter(|_| self.sees_session) {
+        let name = &if self.means_live {
+            without_live(name)
+        } else {
+            name.clone()
+        };
+        if let Some(view) = self.view_in_sight(name) {
             return Ok(Found::View(None, view));
         }
         if let [format, path] = name.0.as_slice()
@@ -349,7 +371,7 @@ impl<'a> Context<'a> {
         }
         let warehouse = &self.session.warehouse;
         if let Some(Folder { location, managed }) =
-            self.temporary_table(name).filter(|_| self.sees_session)
+            self.temporary_table(name).filter(|_| self.sees_session())
         {
             return Ok(Found::Delta {
                 log: warehouse.log(&location)?,
@@ -376,7 +398,7 @@ impl<'a> Context<'a> {
                 Found::View(Some(name), view)
             }
             (_, id) => match self.host_table(name).await? {
-                Some(provider) if self.sees_session => {
+                Some(provider) if self.sees_session() => {
                     match source_as::<LiveTable>(&provider_as_source(Arc::clone(&provider))) {
                         Some(table) => Found::Delta {
                             id,
@@ -431,6 +453,18 @@ impl<'a> Context<'a> {
         let TemporaryName { is_global, name } = TemporaryName::of(name)?;
         let view = self.session.views(is_global).get(&name).cloned();
         view.filter(|_| is_global || self.sees_temporary(&name))
+    }
+
+    fn view_in_sight(&self, name: &TableName) -> Option<Arc<View>> {
+        let Sight::Stored(views) = &self.sight else {
+            return self.temporary_view(name);
+        };
+        let TemporaryName { is_global, name } = TemporaryName::of(name)?;
+        let view = views
+            .get(&name)
+            .filter(|_| !is_global && self.sees_temporary(&name))?;
+        self.seen.views.lock().insert(name, Arc::clone(view));
+        Some(Arc::clone(view))
     }
 
     pub fn temporary_table(&self, name: &TableName) -> Option<Folder> {

@@ -2,7 +2,9 @@
 //! `alluvium-spark` builds the logical plan.
 
 mod context;
+mod expectations;
 pub mod files;
+mod live;
 mod outer;
 mod paths;
 mod relations;
@@ -15,6 +17,7 @@ pub mod time_travel;
 pub mod views;
 
 pub use self::context::{Context, Found, Meaning, Origin};
+pub use self::live::without_live;
 pub use self::outer::{OuterNames, Resolver, Streams};
 pub use self::paths::stand_in;
 pub use self::relations::{LoadedRelations, delta_relation, plain, relation_of};

@@ -17,7 +17,7 @@ use crate::{Work, errors};
 /// Resolves metadata relations and the host application's tables.
 pub trait Resolver: Send + Sync {
     /// The plan of a metadata relation such as `information_schema.columns`, or, with `args`, of a
-    /// metadata function such as `table_files`. `None` for any other name.
+    /// function such as `table_files` or `read_kafka`. `None` for any other name.
     fn report<'a>(
         &self,
         context: &'a Context<'a>,
@@ -57,5 +57,6 @@ pub trait Streams: Send + Sync {
         name: &'a TableName,
         args: Option<&'a ast::TableFunctionArgs>,
         options: &'a Properties,
+        open_views: &'a [String],
     ) -> Work<'a, Relation>;
 }

@@ -4,8 +4,6 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use alluvium_catalog::Namespace;
-use alluvium_error::Kind;
 use alluvium_files::FileList;
 use alluvium_sql::TableName;
 use alluvium_warehouse::{Mapped, PATH_SCHEMA, TableId, folder_url, path_url};
@@ -97,22 +95,7 @@ impl Context<'_> {
             [schema, path] if schema.eq_ignore_ascii_case(PATH_SCHEMA) => {
                 self.url(path).await.map(TableId::Path)
             }
-            [schema, table] if self.is_pipelines_own(schema).await? => {
-                self.current.table(&TableName(vec![table.clone()]))
-            }
             _ => self.current.table(name),
-        }
-    }
-
-    /// In a pipeline, `live` stands for its own schema, unless a schema has that name.
-    async fn is_pipelines_own(&self, schema: &str) -> Result<bool> {
-        if !self.is_in_pipeline || !schema.eq_ignore_ascii_case("live") {
-            return Ok(false);
-        }
-        let schema = Namespace::schema(&self.current.catalog, schema);
-        match self.session.warehouse.catalog()?.namespace(&schema).await {
-            Err(error) if error.class().kind() == Kind::NotFound => Ok(true),
-            notes => Ok(notes.map(|_| false)?),
         }
     }
 }

@@ -271,7 +271,7 @@ async fn load(
                 .ok_or_else(errors::stream_elsewhere)?;
             Some(
                 inputs
-                    .relation(context, name, args.as_ref(), options)
+                    .relation(context, name, args.as_ref(), options, open_views)
                     .await?,
             )
         }

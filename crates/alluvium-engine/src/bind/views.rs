@@ -1,5 +1,6 @@
 //! Expanding views. A view is stored as SQL text, and bound again on each use.
 
+use super::expectations;
 use std::fmt::Display;
 
 use alluvium_catalog::View;
@@ -76,10 +77,26 @@ pub async fn bind_query(
             "the view {name} lies more than {MAX_DEPTH} views deep"
         );
     }
-    let context = context.within(origin_of(view), is_temporary)?;
-    let query = alluvium_sql::parse_query(&view.sql)?;
+    let (streams, mut context) = (
+        &context.streams,
+        context.within(origin_of(view), is_temporary)?,
+    );
+    let query = match &view.pipeline {
+        Some(pipeline) => {
+            (context.streams, context.means_live) = (streams.clone(), pipeline.live);
+            alluvium_sql::parse_streaming_query(&view.sql)?
+        }
+        None => alluvium_sql::parse_query(&view.sql)?,
+    };
     let relations = LoadedRelations::of_query(&context, &query, &open_views).await;
-    let rows = context.binder(&relations).query(&query)?;
+    let mut rows = context.binder(&relations).query(&query)?;
+    for rule in view
+        .pipeline
+        .iter()
+        .flat_map(|pipeline| &pipeline.expectations)
+    {
+        rows = expectations::enforce(&context, name, rule, rows)?;
+    }
     Ok((rows, context.paths.used_current_folder()?))
 }
 

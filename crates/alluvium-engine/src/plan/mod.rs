@@ -10,12 +10,14 @@ pub(crate) mod recursion;
 pub(crate) mod repeated_names;
 pub(crate) mod shared;
 pub(crate) mod sink;
+mod source_join;
 mod sources;
 mod workers;
 
 pub use self::dialect::{SparkDialect, spark_state};
 pub use self::mended_rules::mend_rules;
 pub use self::sink::Sink;
+pub use self::source_join::state_for_join;
 pub use self::sources::can_be_read_again;
 pub(crate) use self::sources::reads_delta;
 pub use self::workers::Workers;

@@ -51,7 +51,7 @@ impl DrawnOnce {
     }
 
     /// Projects `rows` to `values`, computing each marked part once.
-    pub(super) fn project(
+    pub fn project(
         rows: LogicalPlan,
         values: impl IntoIterator<Item = Expr>,
     ) -> Result<LogicalPlan> {

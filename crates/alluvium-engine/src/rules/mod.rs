@@ -8,6 +8,7 @@ mod derived_filters;
 mod drawn_once;
 mod evolution;
 mod identity;
+mod key_filter;
 mod new_rows;
 mod partitions;
 mod properties;
@@ -20,6 +21,7 @@ pub use self::dependents::check_unused;
 pub use self::derived_filters::{derive_partition_filters, evaluate};
 pub use self::drawn_once::DrawnOnce;
 pub use self::evolution::{Incoming, fits_without_loss};
+pub use self::key_filter::{JoinKey, KeyFilter};
 pub use self::new_rows::Rules;
 pub use self::partitions::{in_time_zone, partition_condition, partition_values, partitions_of};
 pub use self::properties::{

@@ -1,5 +1,6 @@
 //! What a command stages for one table: actions, reads and the entry for the history.
 
+use alluvium_warehouse::stores;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
@@ -212,7 +213,12 @@ impl Commit {
 
     /// Sets an entry of `operationParameters` in the commit's `commitInfo`.
     pub fn parameter(&mut self, name: &str, value: impl ToString) {
-        self.parameters.insert(name.to_owned(), value.to_string());
+        // A predicate may have a subquery that gives a password to `read_kafka`.
+        let value = Some(value.to_string()).filter(|text| stores::secret_in(text).is_none());
+        self.parameters.insert(
+            name.to_owned(),
+            value.unwrap_or_else(|| r#"["(redacted)"]"#.to_owned()),
+        );
     }
 
     pub fn predicate(&mut self, condition: Option<&Condition>) {

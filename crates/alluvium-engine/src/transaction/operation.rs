@@ -66,6 +66,8 @@ operations! {
     VacuumEnd = "VACUUM END",
     CreateStreamingTable = "CREATE STREAMING TABLE",
     ReplaceStreamingTable = "REPLACE STREAMING TABLE",
+    CreateFlow = "CREATE FLOW",
+    DropFlow = "DROP FLOW",
     StreamingUpdate = "STREAMING UPDATE",
     CreateMaterializedView = "CREATE MATERIALIZED VIEW",
     RefreshMaterializedView = "REFRESH MATERIALIZED VIEW",

@@ -8,7 +8,7 @@ use alluvium_spark::{is_variant, same_name};
 use arrow::datatypes::{DataType, Field, Fields};
 use datafusion::error::Result;
 
-use super::{ReadOptions, Unread, invalid_option, owned};
+use super::{ReadOptions, Unread, owned};
 
 const OPTION: &str = "schemaEvolutionMode";
 
@@ -27,7 +27,9 @@ impl Evolution {
             true => {
                 "none, rescue or failOnNewColumns beside the option schema; schemaHints leaves room for new columns"
             }
-            false => "addNewColumns, rescue, failOnNewColumns or none",
+            false => {
+                "addNewColumns, addNewColumnsWithTypeWidening, rescue, failOnNewColumns or none"
+            }
         };
         let stated = unread.parsed(&[OPTION], expected, |value| {
             match value.to_ascii_lowercase().as_str() {
@@ -45,21 +47,21 @@ impl Evolution {
 
 impl ReadOptions {
     /// Prepares for a stream's next batch. `columns` are those of the batches before it.
-    pub fn follow(&mut self, columns: &Fields) -> Result<()> {
+    pub fn follow(&mut self, columns: &Fields) {
         self.text_columns = columns.iter().map(|field| field.name().clone()).collect();
         // One file cannot stand for its batch: it may lack columns that the stream has.
         self.merges_schemas = true;
-        match self.evolution {
-            Evolution::AddAndWiden => {
-                let expected = "addNewColumns, as a stream's types never change; the option schemaHints gives a wider type from the start";
-                return Err(
-                    invalid_option(OPTION, "addNewColumnsWithTypeWidening", expected).into(),
-                );
-            }
-            Evolution::AddNewColumns => {}
-            _ => self.settled = (!columns.is_empty()).then(|| columns.clone()),
+        if !matches!(
+            self.evolution,
+            Evolution::AddNewColumns | Evolution::AddAndWiden
+        ) {
+            self.settled = (!columns.is_empty()).then(|| columns.clone());
         }
-        Ok(())
+    }
+
+    /// Whether a stream's columns take a wider type when new files need one.
+    pub fn widens_types(&self) -> bool {
+        self.evolution == Evolution::AddAndWiden
     }
 
     /// Turns the columns that were found in files into those that are read. A hinted column that is

@@ -91,8 +91,7 @@ impl ReadOptions {
         use FileFormat::{Avro, Csv, Excel, Json, Text, Xml};
         let all = &mut Unread::new(options);
         let among = |formats: &[FileFormat]| formats.contains(&format);
-        // These formats spell values as text, which may not fit a type.
-        let is_spelled = among(&[Csv, Json, Xml, Excel]);
+        let is_spelled = is_spelled(format);
         let schema = all.text(&["schema"]).as_deref().map(fields).transpose()?;
         let evolution = Evolution::new(all, schema.is_some())?;
         let variant_column =
@@ -162,6 +161,31 @@ impl ReadOptions {
         let mut options = Self::new(format, &[defaults, stated].concat(), zone)?;
         options.csv.follows_spark = true;
         Ok(options)
+    }
+
+    /// The options under which `read_files` reads as Auto Loader does, to go before the `stated` ones.
+    pub fn auto_loader_defaults(
+        format: FileFormat,
+        stated: &[(String, String)],
+    ) -> Vec<(String, String)> {
+        let value = |names: &[&str]| Self::take(&mut stated.to_vec(), names);
+        let has_schema = value(&["schema", "singleVariantColumn"]).is_some();
+        let rescues = !has_schema
+            && (is_spelled(format) || is_typed(format))
+            && value(&["schemaEvolutionMode"])
+                .is_none_or(|mode| !mode.eq_ignore_ascii_case("none"));
+        let defaults = [
+            Some(("format", format.name())),
+            Some(("inferColumnTypes", "false")),
+            rescues.then_some(("rescuedDataColumn", RESCUED_DATA)),
+            // A header is assumed only where the names must come from it.
+            (has_schema && format == FileFormat::Csv).then_some(("header", "false")),
+        ];
+        defaults
+            .into_iter()
+            .flatten()
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .collect()
     }
 
     pub fn has_header(&self) -> bool {
@@ -246,6 +270,14 @@ impl ReadOptions {
     pub(crate) fn judges_whole_rows(&self) -> bool {
         self.mode() == Mode::DropMalformed || self.keeps_faults()
     }
+}
+
+/// Whether values are spelled as text, which may not fit a type.
+fn is_spelled(format: FileFormat) -> bool {
+    matches!(
+        format,
+        FileFormat::Csv | FileFormat::Json | FileFormat::Xml | FileFormat::Excel
+    )
 }
 
 /// Whether each file states its columns and their types.

@@ -1,50 +1,51 @@
 //! `CREATE STREAMING TABLE` and `CREATE MATERIALIZED VIEW`.
 //!
-//! Binding checks the query, refuses dependency cycles and derives the table's schema. Running
-//! creates the quarantine table if an expectation needs one, commits the definition, and does the
-//! first refresh. For a materialized view, the definition and the first rows are one commit.
+//! Binding checks the query, refuses dependency cycles and derives the table's schema. The
+//! [`Definition`] that results does the rest.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
+use super::output::DOMAINS;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use alluvium_catalog::QualifiedName;
-use alluvium_engine::Work;
 use alluvium_engine::bind::Context;
-use alluvium_engine::command::{Bound, Command, Driver, Outcome};
-use alluvium_engine::results::columns;
+use alluvium_engine::command::Bound;
 use alluvium_engine::rules::{Rules, check_no_reserved_property, session_properties};
-use alluvium_engine::table::{Table, check_distinct, schema_of_columns, schema_of_rows};
-use alluvium_engine::transaction::Operation;
-use alluvium_log::{TableDefinition, canonical_property_key};
-use alluvium_sql::{CreateDerived, CreateMode, DerivedKind, OnViolation};
+use alluvium_engine::table::{check_distinct, schema_of_columns, schema_of_rows};
+use alluvium_log::{StructType, TableDefinition, canonical_property_key};
+use alluvium_sql::{Body, CreateDerived, CreateMode, DerivedKind};
 use alluvium_warehouse::TableId;
-use arrow::datatypes::Schema;
 use datafusion::error::Result;
-use datafusion::logical_expr::LogicalPlan;
 
-use super::derivation::{Basis, Expectation, Progress, Quarantined, Query};
+use super::definition::{Change, DELETION_VECTORS, Definition, check_no_cycle};
+use super::derivation::{AwaitedLayout, Basis, Expectation, Progress, Query};
 use super::expectations::bind_expectation;
-use super::quarantine::{prepare_quarantine, settle_quarantine};
-use super::{Derivation, Output, materialized, open, streaming};
+use super::flow::Flow;
+use super::text::Text;
+use super::{Derivation, Output, flow_definition, open};
 use crate::errors;
 use crate::format::FORMAT;
-use crate::metrics::RESULT;
+use crate::schedule::{self, Timetable};
 
-/// The default properties: the change data feed is for downstream tables to read, and domain
-/// metadata holds the query and its progress.
-const PROPERTIES: [(&str, &str); 2] = [
+/// The default properties: the change data feed is for downstream tables to read, and batches
+/// would otherwise leave ever more small files.
+const PROPERTIES: [(&str, &str); 3] = [
     ("delta.enableChangeDataFeed", "true"),
-    ("delta.feature.domainMetadata", "supported"),
+    DOMAINS,
+    ("delta.autoOptimize.autoCompact", "true"),
 ];
 
 pub async fn bind(context: &Context<'_>, sql: &CreateDerived) -> Result<Bound> {
     let name = context.current.entry_name(&sql.name)?;
-    if !alluvium_sql::streaming_query_markers(&sql.sql)?.is_empty() {
-        return Err(errors::unsupported("A parameter in a stored query"));
-    }
     check_no_reserved_property(&sql.properties)?;
     check_distinct(sql.expectations.iter().map(|rule| rule.name.as_str()))?;
+    sql.schedule
+        .iter()
+        .try_for_each(|clause| Timetable::new(context, clause).map(drop))?;
+    let mut definition = Definition {
+        name: name.clone(),
+        keywords: format!("CREATE {}", sql.kind.keywords()),
+        change: None,
+    };
     let old = match (
         context
             .session
@@ -54,182 +55,184 @@ pub async fn bind(context: &Context<'_>, sql: &CreateDerived) -> Result<Bound> {
         sql.mode,
     ) {
         (None, _) => None,
-        (Some(_), CreateMode::CreateIfNotExists) => {
-            return Ok(Create {
-                name,
-                kind: sql.kind,
-                change: None,
-            }
-            .into());
-        }
+        (Some(_), CreateMode::CreateIfNotExists) => return Ok(definition.into()),
         (Some(_), CreateMode::Create) => return Err(errors::table_exists(&name).into()),
         (Some(_), _) => Some(open(context, &sql.name, sql.kind).await?),
     };
     let (old, previous) = old.unzip();
-    let keeps_rows = sql.keeps_rows && sql.kind == DerivedKind::StreamingTable && old.is_some();
-    let mut derivation = derivation(context, sql, previous.as_ref(), keeps_rows);
-    let rows = check_query(context, &mut derivation, old.as_ref()).await?;
+    let kept = previous
+        .as_ref()
+        .filter(|_| sql.keeps_rows && sql.kind == DerivedKind::StreamingTable);
+    let mut derivation = derivation(context, sql, previous.as_ref(), kept).await?;
+
+    // A new table has no folder yet. It has no ledger to read either, so any will do.
+    let warehouse = &context.session.warehouse;
+    let folder = old.as_ref().map_or_else(
+        || warehouse.location(warehouse.catalog()?.managed_root()),
+        |old| Ok(old.log.location().clone()),
+    )?;
+    let (mut flow, mut trial) = (None, None);
+    let mut rows = None;
+    if sql.kind == DerivedKind::MaterializedView {
+        let inner = derivation.query.text.context(context, None)?;
+        rows = Some(
+            derivation
+                .query
+                .text
+                .bind(&inner, sql.kind, &mut derivation.reads)
+                .await?,
+        );
+        derivation.query.text.settle(&inner)?;
+    } else if let Some(stated) = stated_flow(context, sql, &derivation, &name.table).await? {
+        flow = Some(stated.name.clone());
+        let bound =
+            flow_definition::define(context, stated, kept, &mut derivation, &folder).await?;
+        rows = Some(bound.shape().clone());
+        trial = Some(bound);
+    }
     check_no_cycle(context, &name, &derivation, old.as_ref()).await?;
-    let defined = Output::define(
-        context,
-        name.clone(),
-        old.clone(),
-        definition(context, sql, &rows)?,
-        sql.clustered_by.clone(),
-    )
-    .await?;
-    Rules::check_definition(context, &defined.table)?;
-    let output = match old {
-        Some(old) if keeps_rows => Output::of(old)?.with_statement(sql, &defined)?,
-        _ => defined,
+
+    // A table that is filled by flows keeps the columns that they have given it.
+    let known = old
+        .as_ref()
+        .filter(|_| kept.is_some())
+        .map(|old| old.descriptor().schema().clone());
+    let schema = match &rows {
+        _ if !sql.columns.is_empty() => schema_of_columns(&sql.columns)?,
+        Some(rows) if derivation.all_flows().len() <= 1 => {
+            schema_of_rows(rows.schema().as_arrow())?
+        }
+        _ => known.unwrap_or_default(),
     };
-    if derivation.query.declares_columns {
-        output.store(context, rows)?;
+    let mut layout = AwaitedLayout {
+        partitioned_by: sql.partitioned_by.clone(),
+        clustered_by: sql.clustered_by.clone(),
+    };
+    derivation.layout = schema
+        .fields
+        .is_empty()
+        .then(|| std::mem::take(&mut layout));
+    let stated = table_definition(context, sql, schema, layout.partitioned_by);
+    let defined = Output::define(context, name, old.clone(), stated, layout.clustered_by).await?;
+    Rules::check_definition(context, &defined.table)?;
+    let mut output =
+        match old.filter(|old| kept.is_some() && !old.descriptor().schema().fields.is_empty()) {
+            Some(old) => Output::of(old)?.with_statement(sql, &defined)?,
+            None => defined,
+        };
+    if let Some(trial) = &trial {
+        output = flow_definition::prepare_table(context, trial, &derivation, output)?;
+    } else if let Some(rows) = rows {
+        derivation
+            .query
+            .expectations
+            .iter()
+            .try_for_each(|rule| bind_expectation(context, &rule.sql, &rows).map(drop))?;
+        if derivation.query.declares_columns {
+            output.store(context, rows)?;
+        }
     }
-    Ok(Create {
-        name,
-        kind: sql.kind,
-        change: Some(Box::new(Change {
-            output,
-            derivation,
-            previous,
-        })),
-    }
-    .into())
+    definition.change = Some(Box::new(Change {
+        output,
+        derivation,
+        previous,
+        flow,
+        is_private: Some(sql.is_private),
+        operation: None,
+    }));
+    Ok(definition.into())
 }
 
-fn derivation(
-    context: &Context,
+/// The record of the table as `sql` defines it. It goes on from `kept`, if the rows are kept.
+async fn derivation(
+    context: &Context<'_>,
     sql: &CreateDerived,
     previous: Option<&Derivation>,
-    keeps_rows: bool,
-) -> Derivation {
+    kept: Option<&Derivation>,
+) -> Result<Derivation> {
     let expectation = |rule: &alluvium_sql::Expectation| Expectation {
         name: rule.name.clone(),
         sql: rule.predicate.sql.clone(),
         on_violation: rule.on_violation,
     };
-    Derivation {
+    let own = match &sql.body {
+        Body::Query(query) => query,
+        Body::Flow(_) | Body::None => "",
+    };
+    Ok(Derivation {
         format: FORMAT,
         query: Query {
-            sql: sql.sql.clone(),
-            catalog: context.current.catalog.clone(),
-            schema: context.current.schema.clone(),
-            time_zone: context.settings.time_zone().to_owned(),
-            folder: None,
-            legacy: context.env.is_legacy,
+            text: Text::new(context, own, sql.kind, sql.keeps_rows).await?,
             declares_columns: !sql.columns.is_empty(),
+            changes_rows: false,
             expectations: sql.expectations.iter().map(expectation).collect(),
         },
-        reads: BTreeSet::new(),
+        reads: Default::default(),
         quarantine: None,
         batch: previous.map_or(0, |previous| previous.batch),
         quarantined: None,
-        progress: match (previous, sql.kind) {
-            (Some(previous), _) if keeps_rows => previous.progress.clone(),
+        progress: match (kept, sql.kind) {
+            (Some(kept), _) => kept.progress.clone(),
             (_, DerivedKind::StreamingTable) => Progress::StreamingTable(BTreeMap::new()),
             (_, DerivedKind::MaterializedView) => Progress::MaterializedView(Basis::default()),
         },
-    }
+        state: kept.map(|kept| kept.state.clone()).unwrap_or_default(),
+        flows: kept.map(|kept| kept.flows.clone()).unwrap_or_default(),
+        events: kept.map(|kept| kept.events.clone()).unwrap_or_default(),
+        layout: None,
+    })
 }
 
-/// Validates the query and its expectations by binding them, and records in `derivation` the tables
-/// it reads and the base folder of its relative paths. The progress is not advanced.
-async fn check_query(
+/// The flow that the statement of a streaming table defines, if any.
+async fn stated_flow(
     context: &Context<'_>,
-    derivation: &mut Derivation,
-    old: Option<&Table>,
-) -> Result<LogicalPlan> {
-    let warehouse = &context.session.warehouse;
-    let (inner, rows) = match derivation.kind() {
-        DerivedKind::MaterializedView => {
-            let inner = derivation.context(context, None)?;
-            let rows = derivation.bind(&inner).await?;
-            (inner, rows)
-        }
-        DerivedKind::StreamingTable => {
-            // A new table has no folder yet. It has no ledger to read either, so any will do.
-            let folder = old.map_or_else(
-                || warehouse.location(warehouse.catalog()?.managed_root()),
-                |old| Ok(old.log.location().clone()),
-            )?;
-            let progress = derivation.progress.clone();
-            let (inner, rows, _) = streaming::next_batch(context, &folder, derivation).await?;
-            derivation.progress = progress;
-            (inner, rows)
-        }
-    };
-    derivation.query.folder = inner.paths.used_current_folder()?;
-    derivation
-        .query
-        .expectations
-        .iter()
-        .try_for_each(|rule| bind_expectation(context, &rule.sql, &rows).map(drop))?;
-    Ok(rows)
-}
-
-/// Fails if the new query reads `old` or its quarantine table, directly or through other derived
-/// tables. A table that does not exist yet cannot be part of a cycle.
-async fn check_no_cycle(
-    context: &Context<'_>,
-    name: &QualifiedName,
+    sql: &CreateDerived,
     derivation: &Derivation,
-    old: Option<&Table>,
-) -> Result<()> {
-    let Some(old) = old else {
-        return Ok(());
-    };
-    let own = [
-        Some(old.log.location().url().to_string()),
-        Derivation::of(&old.snapshot)?.and_then(|old| old.quarantine),
-    ];
-    let (mut waiting, mut seen) = (Vec::from_iter(derivation.reads.clone()), BTreeSet::new());
-    while let Some(location) = waiting.pop() {
-        if own.contains(&Some(location.clone())) {
-            return Err(errors::pipeline_cycle(name).into());
-        }
-        let log = context
-            .session
-            .warehouse
-            .log(&alluvium_warehouse::folder_url(&location)?)?;
-        if seen.insert(location)
-            && let Some(snapshot) = log.try_latest().await?
-        {
-            waiting.extend(
-                Derivation::of(&snapshot)?
-                    .into_iter()
-                    .flat_map(|source| source.reads),
-            );
-        }
+    table: &str,
+) -> Result<Option<Flow>> {
+    match &sql.body {
+        Body::Flow(flow) => flow_definition::stated(context, table, flow, derivation)
+            .await
+            .map(Some),
+        Body::Query(_) | Body::None => Ok(derivation.flow("")),
     }
-    Ok(())
 }
 
-fn definition(
+fn table_definition(
     context: &Context,
     sql: &CreateDerived,
-    rows: &LogicalPlan,
-) -> Result<TableDefinition> {
+    schema: StructType,
+    partition_columns: Vec<String>,
+) -> TableDefinition {
     let mut properties =
         BTreeMap::from(PROPERTIES.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    // A refresh changes single rows of a view.
+    properties.extend(
+        (sql.kind == DerivedKind::MaterializedView)
+            .then(|| (DELETION_VECTORS.to_owned(), "true".to_owned())),
+    );
     properties.extend(session_properties(context));
     properties.extend(
-        sql.properties
-            .iter()
-            .map(|(key, value)| (canonical_property_key(key), value.clone())),
+        stated_properties(sql).map(|(key, value)| (canonical_property_key(key), value.to_owned())),
     );
-    let schema = if sql.columns.is_empty() {
-        schema_of_rows(rows.schema().as_arrow())?
-    } else {
-        schema_of_columns(&sql.columns)?
-    };
-    Ok(TableDefinition {
+    TableDefinition {
         schema,
-        partition_columns: sql.partitioned_by.clone(),
+        partition_columns,
         properties,
         description: sql.comment.clone(),
         clustered: false,
-    })
+    }
+}
+
+fn stated_properties(sql: &CreateDerived) -> impl Iterator<Item = (&str, &str)> {
+    let schedule = sql
+        .schedule
+        .as_deref()
+        .map(|clause| (schedule::PROPERTY, clause));
+    sql.properties
+        .iter()
+        .map(|(key, value)| (key.as_str(), value.as_str()))
+        .chain(schedule)
 }
 
 impl Output {
@@ -248,114 +251,12 @@ impl Output {
         }
         let mut edit = old.edit();
         edit.set_description(sql.comment.clone());
-        let changed = edit.finish().and_then(|table| {
-            table.with_properties(
-                sql.properties.iter().map(|(key, value)| (key, value)),
-                [""; 0],
-            )
-        })?;
+        let changed = edit
+            .finish()
+            .and_then(|table| table.with_properties(stated_properties(sql), [""; 0]))?;
         if (changed.metadata(), changed.protocol()) != (old.metadata(), old.protocol()) {
             self.table = Arc::new(changed);
         }
         Ok(self)
-    }
-}
-
-struct Create {
-    name: QualifiedName,
-    kind: DerivedKind,
-    /// `None` for `IF NOT EXISTS` when the table exists.
-    change: Option<Box<Change>>,
-}
-
-struct Change {
-    output: Output,
-    derivation: Derivation,
-    previous: Option<Derivation>,
-}
-
-impl Create {
-    async fn create(&self, change: &Change, driver: &Driver) -> Result<Outcome> {
-        let (context, output, mut derivation) = (
-            Context::without_params(&driver.state)?,
-            &change.output,
-            change.derivation.clone(),
-        );
-        if let Some(previous) = &change.previous {
-            settle_quarantine(output, previous, driver).await?;
-        }
-        if derivation
-            .query
-            .expectations
-            .iter()
-            .any(|rule| rule.on_violation == OnViolation::Quarantine)
-        {
-            derivation.quarantine =
-                Some(prepare_quarantine(&context, &self.name, output, driver).await?);
-        }
-        if self.kind == DerivedKind::MaterializedView {
-            let refresh = materialized::bind(
-                &context,
-                output.clone(),
-                derivation,
-                Some("the view is new"),
-            )
-            .await?;
-            return output.register(refresh.run(driver).await, driver).await;
-        }
-        let is_known = change.previous.as_ref().is_some_and(|previous| {
-            (&previous.query, &previous.quarantine) == (&derivation.query, &derivation.quarantine)
-        });
-        if output.is_redefined() || !is_known {
-            let starts_empty = output.starts_empty();
-            derivation.batch += 1;
-            derivation.quarantined =
-                derivation
-                    .quarantine
-                    .as_ref()
-                    .filter(|_| starts_empty)
-                    .map(|_| Quarantined {
-                        files: Vec::new(),
-                        replaces: true,
-                        columns: None,
-                    });
-            let operation = if starts_empty && output.base.is_some() {
-                Operation::ReplaceStreamingTable
-            } else {
-                Operation::CreateStreamingTable
-            };
-            let mut commit = output.begin(operation, false).await?;
-            commit.extend([derivation.to_action()?]);
-            output
-                .register(driver.publish(commit).await, driver)
-                .await?;
-        }
-        streaming::Refresh {
-            output: output.clone(),
-            full: false,
-        }
-        .catch_up(driver)
-        .await
-    }
-}
-
-impl fmt::Display for Create {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "CREATE {} {}", self.kind.keywords(), self.name)
-    }
-}
-
-impl Command for Create {
-    fn result_schema(&self) -> Schema {
-        columns(RESULT)
-    }
-
-    fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Outcome> {
-        Box::pin(async move {
-            match &self.change {
-                Some(change) => self.create(change, driver).await,
-                None => Ok(Outcome::default()),
-            }
-        })
     }
 }

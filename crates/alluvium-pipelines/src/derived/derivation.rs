@@ -5,22 +5,20 @@
 //! (PROTOCOL.md, "Domain Metadata"). `docs/pipelines.md` specifies the format, which later releases
 //! must keep reading.
 
+use super::flow::Flow;
+use super::text::Text;
+use crate::state::State;
+use alluvium_sql::ColumnPath;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use alluvium_engine::bind::{Context, LoadedRelations};
 use alluvium_error::Error;
 use alluvium_log::{Action, Add, DomainMetadata, Snapshot, StructType};
-use alluvium_spark::parse_time_zone;
-use alluvium_sql::{DerivedKind, OnViolation, parse_query, parse_streaming_query};
-use alluvium_warehouse::CurrentSchema;
+use alluvium_sql::{DerivedKind, OnViolation};
 use datafusion::error::Result;
-use datafusion::logical_expr::LogicalPlan;
 use serde::{Deserialize, Serialize};
 
-use crate::errors;
-use crate::format::{FORMAT, OTHER_FOLDER, decode};
-use crate::source::{Inputs, Position};
+use crate::format::{FORMAT, decode};
+use crate::source::Position;
 
 pub(crate) const DOMAIN: &str = "alluvium.pipeline";
 
@@ -30,7 +28,7 @@ pub(crate) struct Derivation {
     pub(super) format: u64,
     pub(super) query: Query,
     /// The locations of the Delta tables that the query read when it last ran.
-    pub reads: BTreeSet<String>,
+    pub(super) reads: BTreeSet<String>,
     /// The location of the side table, which gets the quarantined rows.
     pub quarantine: Option<String>,
     /// The number of the last batch. It grows with each commit of this record, and is not reset by
@@ -39,24 +37,37 @@ pub(crate) struct Derivation {
     /// The rows of that batch that must be moved to the side table.
     pub(super) quarantined: Option<Quarantined>,
     pub(super) progress: Progress,
+    /// What the query keeps between batches. It needs format 4, as do the next three.
+    #[serde(default, skip_serializing_if = "State::is_empty")]
+    pub(super) state: State,
+    /// In the order in which they were created.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) flows: Vec<Flow>,
+    /// The events that all flows of `AUTO CDC` keep together.
+    #[serde(default, skip_serializing_if = "State::is_empty")]
+    pub(super) events: State,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) layout: Option<AwaitedLayout>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Query {
-    pub sql: String,
-    pub catalog: String,
-    pub schema: String,
-    pub time_zone: String,
-    /// The URL against which the query's relative paths are resolved, if it has any. Needs format
-    /// 2.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub folder: Option<String>,
-    /// Whether the query is evaluated outside ANSI mode. Needs format 3.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub legacy: bool,
+    /// Its `sql` is empty if the table has only flows.
+    #[serde(flatten)]
+    pub text: Text,
     /// Whether the statement listed the table's columns, rather than leaving them to the query.
     pub declares_columns: bool,
+    /// As in [`Flow::changes_rows`]. Needs format 4.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub changes_rows: bool,
     pub expectations: Vec<Expectation>,
+}
+
+/// The partitioning and clustering of a table that has no columns until its first flow.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct AwaitedLayout {
+    pub partitioned_by: Vec<String>,
+    pub clustered_by: Vec<ColumnPath>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -103,7 +114,7 @@ pub(super) struct Basis {
     pub meaning: Option<String>,
     /// For each source table's location, its table id and the version that was read.
     pub versions: BTreeMap<String, (String, i64)>,
-    /// The name of the file that has each group's running totals.
+    /// A file of running totals in format 1. The next refresh is a full one, and deletes it.
     pub totals: Option<String>,
 }
 
@@ -137,34 +148,107 @@ impl Derivation {
                     .map(|(location, (_, version))| (location.clone(), version + 1))
                     .collect()
             }),
-            Progress::StreamingTable(positions) => {
-                let awaited = |position: &Position| match position {
-                    Position::Table { location, offset } => {
-                        Some((location.clone(), offset.version))
-                    }
-                    Position::Files { .. } => None,
+            Progress::StreamingTable(_) => {
+                let awaited = |position: Position| match position {
+                    Position::Table { location, offset } => Some((location, offset.version)),
+                    Position::Files { .. } | Position::Kafka(_) => None,
                 };
-                positions.values().map(awaited).collect()
+                let running = self.all_flows().into_iter().filter(|flow| !flow.is_done);
+                running
+                    .flat_map(|flow| flow.positions.into_values())
+                    .map(awaited)
+                    .collect()
             }
         }
     }
 
-    pub(super) fn to_action(&self) -> Result<Action> {
+    /// The locations of the Delta tables that the query and the flows read when they last ran.
+    pub fn sources(&self) -> impl Iterator<Item = &String> {
+        self.reads
+            .iter()
+            .chain(self.flows.iter().flat_map(|flow| &flow.reads))
+    }
+
+    /// A streaming table's flows. Its own query comes first, as a flow without a name.
+    pub(super) fn all_flows(&self) -> Vec<Flow> {
+        let own = match &self.progress {
+            Progress::StreamingTable(positions) if !self.query.text.sql.is_empty() => Some(Flow {
+                reads: self.reads.clone(),
+                positions: positions.clone(),
+                state: self.state.clone(),
+                changes_rows: self.query.changes_rows,
+                ..Flow::new(String::new(), self.query.text.clone())
+            }),
+            _ => None,
+        };
+        own.into_iter().chain(self.flows.clone()).collect()
+    }
+
+    pub(super) fn flow(&self, name: &str) -> Option<Flow> {
+        self.all_flows().into_iter().find(|flow| flow.name == name)
+    }
+
+    /// Adds `flow`, or puts it in place of the one of its name.
+    pub(super) fn set_flow(&mut self, flow: Flow) {
+        if flow.name.is_empty() {
+            (self.progress, self.query.changes_rows) =
+                (Progress::StreamingTable(flow.positions), flow.changes_rows);
+            (self.query.text, self.reads, self.state) = (flow.text, flow.reads, flow.state);
+        } else if let Some(old) = self.flows.iter_mut().find(|old| old.name == flow.name) {
+            *old = flow;
+        } else {
+            self.flows.push(flow);
+        }
+    }
+
+    /// Makes a streaming table read all its sources again.
+    pub(super) fn start_again(&mut self) {
+        (self.progress, self.state, self.events) = (
+            Progress::StreamingTable(BTreeMap::new()),
+            State::default(),
+            State::default(),
+        );
+        for flow in &mut self.flows {
+            (flow.positions, flow.state, flow.is_done) = Default::default();
+        }
+    }
+
+    pub(super) fn states(&self) -> Vec<&State> {
+        let all = [&self.state, &self.events]
+            .into_iter()
+            .chain(self.flows.iter().map(|flow| &flow.state));
+        all.filter(|state| !state.is_empty()).collect()
+    }
+
+    /// The oldest format that can hold the record, so that older releases can read it.
+    fn oldest_format(&self) -> u64 {
+        let text = &self.query.text;
+        let reads_kafka = matches!(&self.progress, Progress::StreamingTable(positions) if positions.values().any(|position| position.in_kafka().is_some()));
         let has_waiting_rows = self
             .quarantined
             .as_ref()
             .is_some_and(|batch| batch.columns.is_some());
-        // Write the oldest format that can hold the record, so that older releases can read it.
-        let format = match (
-            self.query.legacy,
-            self.query.folder.is_some() || has_waiting_rows,
-        ) {
-            (true, _) => 3,
-            (false, true) => 2,
-            (false, false) => FORMAT,
-        };
+        if reads_kafka
+            || self.query.changes_rows
+            || !self.states().is_empty()
+            || !self.flows.is_empty()
+            || text.sql.is_empty()
+            || text.live
+            || !text.views.is_empty()
+        {
+            4
+        } else if text.legacy {
+            3
+        } else if text.folder.is_some() || has_waiting_rows {
+            2
+        } else {
+            FORMAT
+        }
+    }
+
+    pub(super) fn to_action(&self) -> Result<Action> {
         let stored = Self {
-            format,
+            format: self.oldest_format(),
             ..self.clone()
         };
         Ok(Action::DomainMetadata(DomainMetadata {
@@ -172,48 +256,5 @@ impl Derivation {
             configuration: serde_json::to_string(&stored).map_err(Error::from)?,
             removed: false,
         }))
-    }
-
-    /// The context in which to bind the stored query. It has the current schema, base folder, time zone
-    /// and mode from when the table was defined, whichever session refreshes it.
-    pub(super) fn context<'a>(
-        &self,
-        outer: &Context<'a>,
-        streams: Option<Arc<Inputs>>,
-    ) -> Result<Context<'a>> {
-        let current = CurrentSchema {
-            catalog: self.query.catalog.clone(),
-            schema: self.query.schema.clone(),
-        };
-        let mut context = outer.lasting(current, self.query.folder.as_ref());
-        context.env.time_zone = parse_time_zone(&self.query.time_zone)?;
-        context.env.is_legacy = self.query.legacy;
-        context.env.parameters = Default::default();
-        context.streams = streams.map(|inputs| inputs as _);
-        Ok(context)
-    }
-
-    pub(super) async fn bind(&mut self, context: &Context<'_>) -> Result<LogicalPlan> {
-        let query = match self.kind() {
-            DerivedKind::StreamingTable => parse_streaming_query(&self.query.sql),
-            DerivedKind::MaterializedView => parse_query(&self.query.sql),
-        }?;
-        let relations = LoadedRelations::of_query(context, &query, &[]).await;
-        let reads = context
-            .snapshots()
-            .keys()
-            .map(ToString::to_string)
-            .collect();
-        let rows = context.binder(&relations).query(&query)?;
-        // Format 1 stores no base folder, so a relative path is resolved against the current one.
-        // If the query then no longer reads the tables that it read before, that is the wrong
-        // folder.
-        if let Some(folder) = context.paths.used_current_folder()?
-            && !self.reads.is_subset(&reads)
-        {
-            return Err(errors::invalid_path(folder, OTHER_FOLDER));
-        }
-        self.reads = reads;
-        alluvium_engine::rules::in_time_zone(rows, context.env.time_zone)
     }
 }

@@ -48,6 +48,7 @@ impl Judged {
             values: stored,
         }: Retyped,
         rules: Vec<Expectation>,
+        exempt: Expr,
         driver: &Driver,
     ) -> Result<Self> {
         let names = rows
@@ -67,6 +68,7 @@ impl Judged {
         for (index, rule) in rules.iter().enumerate() {
             values.push(
                 bind_expectation(context, &rule.sql, &rows)?
+                    .or(exempt.clone())
                     .is_not_true()
                     .alias(breaks(index)),
             );

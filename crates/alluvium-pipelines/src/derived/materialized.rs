@@ -1,124 +1,50 @@
 //! `REFRESH MATERIALIZED VIEW`. The method is chosen at bind time, so `EXPLAIN` shows it:
 //!
 //! - None, if the source tables and the query's meaning are unchanged.
-//! - Incremental, if the query reads one table once, is linear or an aggregation of linear input,
-//!   and the table's changes since the last refresh can still be read.
+//! - Incremental, if the query has a [`Shape`] that can follow changes, and these can still be read
+//!   and are not too many.
 //! - Full otherwise. The result's `reason` says why.
 
-use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
 
-use alluvium_engine::bind::Context;
+use alluvium_engine::Work;
+use alluvium_engine::bind::{Context, delta_relation};
 use alluvium_engine::command::{Command, Driver, Outcome};
 use alluvium_engine::results::columns;
-use alluvium_engine::rules::Target;
-use alluvium_engine::table::{Table, column_index};
-use alluvium_engine::transaction::{Metric, Operation};
-use alluvium_engine::{Work, table};
-use alluvium_error::Classified;
-use alluvium_exec::scan::{DeltaScan, METADATA_COLUMN};
-use alluvium_exec::{Spool, source_as};
-use alluvium_log::{DataType, Snapshot};
+use alluvium_engine::transaction::Operation;
+use alluvium_error::{Classified, Kind};
+use alluvium_exec::scan::METADATA_COLUMN;
+use alluvium_log::DataType;
+use alluvium_sql::DerivedKind;
 use arrow::datatypes::Schema;
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{TableReference, internal_err};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
-use futures::future::OptionFuture;
+use datafusion::logical_expr::LogicalPlan;
+use object_store::ObjectStoreExt;
 
-use super::aggregates::{Grouping, delete_totals, load_totals, save_totals};
+use super::basis::Sources;
 use super::delivery::Delivery;
 use super::derivation::{Basis, Progress};
 use super::quarantine::settle_quarantine;
-use super::row_changes::Changes;
-use super::{Derivation, Output, digest, linearity, row_changes};
+use super::{Derivation, Output};
+use crate::format::OWN_FOLDER;
+use crate::incremental::{Changes, Maintenance, Shape};
 use crate::metrics::RESULT;
-use crate::{RefreshMethod, RefreshMetrics};
+use crate::{RefreshMethod, RefreshMetrics, plans};
 
 const OPERATION: Operation = Operation::RefreshMaterializedView;
-
-/// What a refresh does to the view's rows.
-enum Step {
-    /// The rows are up to date. At most the new source versions are committed.
-    Keep,
-    Replace(LogicalPlan),
-    /// Computes each group's new totals with this plan, and replaces the rows from them.
-    Total(Box<Grouping>, LogicalPlan),
-    Append(LogicalPlan),
-    Change {
-        added: LogicalPlan,
-        removed: LogicalPlan,
-    },
-}
 
 pub(super) struct Refresh {
     output: Output,
     stored: Derivation,
-    /// The basis to commit: the source versions that the query was bound to.
-    basis: Basis,
-    derivation: Derivation,
+    /// The record to commit, with the source versions that the query was bound to.
+    next: Derivation,
     query: LogicalPlan,
-    step: Step,
+    shape: Option<Shape>,
+    /// Set for an incremental refresh.
+    changes: Option<Changes>,
     method: RefreshMethod,
     reason: String,
-    since: Option<i64>,
-}
-
-/// The Delta snapshots that a query scans, and whether they alone determine its result.
-struct Sources {
-    scans: Vec<Arc<Snapshot>>,
-    is_repeatable: bool,
-}
-
-impl Sources {
-    fn of(context: &Context, query: &LogicalPlan) -> Result<Self> {
-        let (latest, mut sources) = (
-            context.snapshots(),
-            Self {
-                scans: Vec::new(),
-                is_repeatable: true,
-            },
-        );
-        query.apply_with_subqueries(|node| {
-            sources.is_repeatable &= !node.expressions().iter().any(Expr::is_volatile);
-            if let LogicalPlan::TableScan(scan) = node {
-                // A `DeltaScan` may also read plain files or an old version by time travel. Only a
-                // scan of the table's latest snapshot can be tracked.
-                let newest = source_as::<DeltaScan>(&scan.source)
-                    .map(|scan| Arc::clone(scan.snapshot()))
-                    .filter(|read| latest.values().any(|latest| Arc::ptr_eq(latest, read)));
-                sources.is_repeatable &= newest.is_some();
-                sources.scans.extend(newest);
-            }
-            Ok(TreeNodeRecursion::Continue)
-        })?;
-        Ok(sources)
-    }
-
-    fn basis(&self, context: &Context, query: &LogicalPlan) -> Result<Basis> {
-        let versions = self.scans.iter().map(|read| {
-            (
-                read.location().url().to_string(),
-                (read.table().metadata().id.clone(), read.version()),
-            )
-        });
-        let meaning = || digest::of(query, &self.scans, &context.views(), &context.functions());
-        Ok(Basis {
-            meaning: self.is_repeatable.then(meaning).transpose()?,
-            versions: BTreeMap::from_iter(versions),
-            totals: None,
-        })
-    }
-}
-
-/// How a query that scans a single table once can be maintained incrementally.
-enum Shape {
-    /// The query is linear, so it is run on just the changed rows.
-    Rows,
-    /// The query aggregates linear input, so its groups' totals are updated.
-    Groups(Box<Grouping>),
 }
 
 /// The inner error says why the query cannot be maintained incrementally.
@@ -128,57 +54,25 @@ fn shape(
     query: &LogicalPlan,
     sources: &Sources,
 ) -> Result<Result<Shape, String>> {
-    let [source] = sources.scans.as_slice() else {
-        return Ok(Err(format!(
-            "the query reads {} tables, and only changes of a single one can be followed",
-            sources.scans.len()
-        )));
-    };
-    if !derivation.query.expectations.is_empty() || derivation.query.declares_columns {
-        return Ok(Err(
-            "the view has expectations or declared columns".to_owned()
-        ));
-    } else if column_index(source.table(), METADATA_COLUMN).is_none()
-        && reads_metadata(&context.state.optimize(query)?)?
-    {
-        return Ok(Err(format!("the query uses {METADATA_COLUMN}")));
-    }
-    let in_parts = |plan| linearity::check(plan, &|_: &TableScan| true);
-    let Err(obstacle) = in_parts(query) else {
-        return Ok(Ok(Shape::Rows));
-    };
-    let mut chain = std::iter::successors(Some(query), |node| {
-        node.inputs()
-            .first()
-            .copied()
-            .filter(|_| node.inputs().len() == 1)
-    });
-    let grouping = chain.find_map(|node| match node {
-        LogicalPlan::Aggregate(aggregate) if in_parts(&aggregate.input) == Ok(true) => {
-            Some(Grouping::new(aggregate))
-        }
-        _ => None,
-    });
-    let grouping = grouping.unwrap_or_else(|| Err(obstacle.to_owned()));
-    Ok(grouping
-        .map(|grouping| Shape::Groups(Box::new(grouping)))
-        .map_err(|obstacle| format!("the query has {obstacle}")))
+    Ok(if !sources.is_repeatable {
+        Err(
+            "the query has random values, or reads more than the newest versions of Delta tables"
+                .to_owned(),
+        )
+    } else if !derivation.query.expectations.is_empty() || derivation.query.declares_columns {
+        Err("the view has expectations or declared columns".to_owned())
+    } else if sources.use_metadata(context, query)? {
+        Err(format!("the query uses {METADATA_COLUMN}"))
+    } else {
+        Shape::of(query)?.map_err(|obstacle| format!("the query has {obstacle}"))
+    })
 }
 
-fn reads_metadata(optimized: &LogicalPlan) -> Result<bool> {
-    let end = optimized.apply_with_subqueries(|node| {
-        Ok(match node {
-            LogicalPlan::TableScan(scan)
-                if scan
-                    .projected_schema
-                    .has_column_with_unqualified_name(METADATA_COLUMN) =>
-            {
-                TreeNodeRecursion::Stop
-            }
-            _ => TreeNodeRecursion::Continue,
-        })
-    })?;
-    Ok(end == TreeNodeRecursion::Stop)
+fn basis_of(derivation: &Derivation) -> Basis {
+    match &derivation.progress {
+        Progress::MaterializedView(basis) => basis.clone(),
+        Progress::StreamingTable(_) => Basis::default(),
+    }
 }
 
 /// Binds the stored query and chooses the refresh method. `full` forces a full refresh, and gives
@@ -189,275 +83,230 @@ pub(super) async fn bind(
     stored: Derivation,
     full: Option<&str>,
 ) -> Result<Refresh> {
-    let (context, mut derivation) = (stored.context(outer, None)?, stored.clone());
-    let query = derivation.bind(&context).await?;
+    let (context, mut next) = (stored.query.text.context(outer, None)?, stored.clone());
+    let query = stored
+        .query
+        .text
+        .bind(&context, DerivedKind::MaterializedView, &mut next.reads)
+        .await?;
     let sources = Sources::of(&context, &query)?;
-    let shape = match sources.is_repeatable {
-        true => shape(&context, &derivation, &query, &sources)?,
-        false => Err(
-            "the query has random values, or reads more than the newest versions of Delta tables"
-                .to_owned(),
+    let shape = shape(&context, &next, &query, &sources)?;
+    let (old, mut new) = (basis_of(&stored), sources.basis(&context, &query)?);
+    let ids = |basis: &Basis| {
+        Vec::from_iter(
+            basis
+                .versions
+                .iter()
+                .map(|(location, (id, _))| (location.clone(), id.clone())),
+        )
+    };
+    let choice = match (full, &shape) {
+        (Some(reason), _) => Err(reason.to_owned()),
+        (_, Err(reason)) if new.meaning.is_none() => Err(reason.clone()),
+        _ if ids(&old) != ids(&new) => Err("a table that the query reads was replaced".to_owned()),
+        _ if old.meaning != new.meaning => Err(
+            "the query depends on the time, or on a view or columns that have changed".to_owned(),
         ),
-    };
-    let basis = sources.basis(&context, &query)?;
-    let mut refresh = Refresh {
-        output,
-        stored,
-        basis,
-        derivation,
-        step: Step::Keep,
-        method: RefreshMethod::None,
-        reason: "its tables have not changed".to_owned(),
-        since: None,
-        query,
-    };
-    let (old, new) = (refresh.old_basis(), &refresh.basis);
-    let same_tables = old
-        .versions
-        .iter()
-        .map(|(location, (id, _))| (location, id))
-        .eq(new
-            .versions
-            .iter()
-            .map(|(location, (id, _))| (location, id)));
-    let obstacle = match (full, &shape) {
-        (Some(reason), _) => reason.to_owned(),
-        (_, Err(reason)) if new.meaning.is_none() => reason.clone(),
-        _ if !same_tables => "a table that the query reads was replaced".to_owned(),
-        _ if old.meaning != new.meaning => {
-            "the query depends on the time, or on a view or columns that have changed".to_owned()
-        }
-        _ if old.versions == new.versions => return Ok(refresh),
-        (_, Err(reason)) => reason.clone(),
-        (_, Ok(shape)) => match refresh.follow(&context, shape, &sources.scans[0]).await? {
-            None => return Ok(refresh),
-            Some(obstacle) => obstacle.to_owned(),
+        _ if old.versions == new.versions => Ok(None),
+        (_, Err(reason)) => Err(reason.clone()),
+        (_, Ok(shape)) => match Changes::since(&context, &old.versions, &sources.scans).await? {
+            None => Err("the changes since the last refresh can no longer be read".to_owned()),
+            Some(changes) if changes.is_empty() => Ok(None),
+            Some(changes) => match obstacle(&output, &stored, shape, &query, &changes).await? {
+                Some(reason) => Err(reason.to_owned()),
+                None => Ok(Some(changes)),
+            },
         },
     };
-    refresh.step = match shape {
-        Ok(Shape::Groups(grouping)) => {
-            Step::Total(grouping.clone(), grouping.totals(grouping.input().clone())?)
-        }
-        _ => Step::Replace(refresh.query.clone()),
+    let (method, reason, changes) = match choice {
+        Ok(None) => (
+            RefreshMethod::None,
+            "its tables have not changed".to_owned(),
+            None,
+        ),
+        Ok(Some(changes)) => (
+            RefreshMethod::Incremental,
+            changes.describe(),
+            Some(changes),
+        ),
+        Err(reason) => (RefreshMethod::Full, reason, None),
     };
+    new.totals = old.totals.filter(|_| method == RefreshMethod::None);
+    next.progress = Progress::MaterializedView(new);
     Ok(Refresh {
-        method: RefreshMethod::Full,
-        reason: obstacle,
-        ..refresh
+        output,
+        stored,
+        next,
+        query,
+        shape: shape.ok(),
+        changes,
+        method,
+        reason,
     })
 }
 
+/// Why these `changes` are better not followed, if they are not.
+async fn obstacle(
+    view: &Output,
+    stored: &Derivation,
+    shape: &Shape,
+    query: &LogicalPlan,
+    changes: &Changes,
+) -> Result<Option<&'static str>> {
+    let is_opaque = |data_type: &DataType| {
+        data_type.contains(&|part| matches!(part, DataType::Map(_) | DataType::Variant))
+    };
+    let (layouts, state) = (shape.layouts(), &stored.state);
+    Ok(
+        if state.stores.len() != layouts.len() || state.check(&layouts).is_err() {
+            Some("the view has no totals of its groups yet")
+        } else if shape.compares_rows(query, changes)
+            && view
+                .table
+                .schema()
+                .fields
+                .iter()
+                .any(|field| is_opaque(&field.data_type))
+        {
+            Some("rows were deleted or updated, and maps and variants cannot be compared")
+        } else if changes.are_too_many().await? {
+            Some("so much has changed that this is cheaper")
+        } else {
+            None
+        },
+    )
+}
+
 impl Refresh {
-    fn old_basis(&self) -> Basis {
-        match &self.stored.progress {
-            Progress::MaterializedView(basis) => basis.clone(),
-            Progress::StreamingTable(_) => Basis::default(),
+    fn maintenance<'a>(&'a self, delivery: &Delivery<'a>, driver: &'a Driver) -> Maintenance<'a> {
+        Maintenance {
+            context: delivery.context,
+            query: &self.query,
+            table: self.output.log.location(),
+            batch: delivery.derivation.batch,
+            driver,
         }
     }
 
-    /// Plans an incremental refresh from the changes of `source`, and sets `self.step`. Returns
-    /// `None` on success, or the reason why a full refresh is needed.
-    async fn follow(
-        &mut self,
-        context: &Context<'_>,
+    async fn follow<'a>(
+        &'a self,
+        mut delivery: Delivery<'a>,
         shape: &Shape,
-        source: &Snapshot,
-    ) -> Result<Option<&'static str>> {
-        let (old, log) = (
-            self.old_basis(),
-            context.session.warehouse.log(source.location().url())?,
-        );
-        let version = old
-            .versions
-            .values()
-            .next()
-            .map_or(0, |(_, version)| *version);
-        let Some(changes) = Changes::since(&log, version, source, context.env.time_zone).await?
-        else {
-            return Ok(Some(
-                "the changes since the last refresh can no longer be read",
-            ));
-        };
-        self.since = changes.since;
-        let is_comparable = |data_type: &DataType| {
-            !data_type.contains(&|part| matches!(part, DataType::Map(_) | DataType::Variant))
-        };
-        self.step = match shape {
-            _ if changes.is_empty => return Ok(None),
-            Shape::Groups(grouping) if !changes.only_appends && !grouping.takes_deletions() => {
-                return Ok(Some(
-                    "rows were deleted or updated, which min, max and floating-point totals cannot follow",
-                ));
-            }
-            Shape::Groups(grouping) => {
-                let Some(Ok(totals)) = OptionFuture::from(
-                    old.totals
-                        .as_ref()
-                        .map(|name| load_totals(self.output.log.location(), name)),
-                )
-                .await
-                else {
-                    return Ok(Some(
-                        "the totals of the groups are too large to keep, or are gone",
-                    ));
-                };
-                let (added, removed) = changes.through(grouping.input())?;
-                Step::Total(grouping.clone(), grouping.merged(totals, added, removed)?)
-            }
-            Shape::Rows => match changes.through(&self.query)? {
-                (added, None) => Step::Append(added),
-                _ if !self
-                    .output
-                    .table
-                    .schema()
-                    .fields
-                    .iter()
-                    .all(|field| is_comparable(&field.data_type)) =>
-                {
-                    return Ok(Some(
-                        "rows were deleted or updated, and maps and variants cannot be compared",
-                    ));
-                }
-                (added, Some(removed)) => Step::Change { added, removed },
-            },
-        };
-        (self.method, self.reason) = (
-            RefreshMethod::Incremental,
-            format!(
-                "it takes in versions {} to {} of its table",
-                version + 1,
-                source.version()
-            ),
-        );
-        Ok(None)
+        changes: &Changes,
+        driver: &'a Driver,
+    ) -> Result<Delivery<'a>> {
+        let view = self.output.base.clone().ok_or_else(|| {
+            datafusion::common::internal_datafusion_err!("a new view has no changes")
+        })?;
+        let rows = delta_relation("the view", view)?.plan;
+        let rows = plans::select(
+            rows.clone(),
+            plans::values_of(&rows)
+                .into_iter()
+                .take(self.query.schema().fields().len()),
+        )?;
+        let effect;
+        (effect, delivery.derivation.state) = self
+            .maintenance(&delivery, driver)
+            .follow(shape, changes, rows, &self.stored.state)
+            .await?;
+        if let Some(effect) = effect {
+            delivery.write(effect).await?;
+        }
+        Ok(delivery)
     }
 
-    async fn deliver(&self, driver: &Driver) -> Result<u64> {
-        let (context, location, old) = (
-            self.stored
-                .context(&Context::without_params(&driver.state)?, None)?,
-            self.output.log.location(),
-            self.old_basis(),
-        );
+    async fn recompute<'a>(
+        &'a self,
+        mut delivery: Delivery<'a>,
+        driver: &'a Driver,
+    ) -> Result<Delivery<'a>> {
+        let effect;
+        (effect, delivery.derivation.state) = self
+            .maintenance(&delivery, driver)
+            .in_full(self.shape.as_ref())
+            .await?;
+        delivery.replaces_rows = true;
+        delivery.fit(&self.query)?;
+        delivery.write(effect).await?;
+        Ok(delivery)
+    }
+
+    async fn deliver(&self, driver: &Driver) -> Result<RefreshMetrics> {
+        let context = self
+            .stored
+            .query
+            .text
+            .context(&Context::without_params(&driver.state)?, None)?;
         settle_quarantine(&self.output, &self.stored, driver).await?;
-        let mut basis = self.basis.clone();
-        let (rows, replaces_rows) = match &self.step {
-            Step::Keep if basis.versions == old.versions => return Ok(0),
-            Step::Keep => {
-                basis.totals.clone_from(&old.totals);
-                (None, false)
-            }
-            Step::Replace(rows) => (Some(rows.clone()), true),
-            Step::Append(rows) => (Some(rows.clone()), false),
-            Step::Change { added, removed } => {
-                return self.change(&context, added, removed, driver).await;
-            }
-            Step::Total(grouping, totals) => {
-                let totals =
-                    Arc::new(Spool::collect(driver.stream(totals).await?, &driver.task).await?);
-                basis.totals = save_totals(location, &totals).await?;
-                (
-                    Some(grouping.answer(
-                        &self.query,
-                        table::scan("new totals".to_owned(), totals)?.build()?,
-                    )?),
-                    true,
-                )
-            }
+        let mut refreshed = RefreshMetrics::of(self.method, self.reason.clone());
+        let begin = || {
+            Delivery::new(
+                &context,
+                self.output.clone(),
+                &self.stored,
+                self.next.clone(),
+                false,
+                driver,
+            )
         };
-        let derivation = Derivation {
-            progress: Progress::MaterializedView(basis.clone()),
-            ..self.derivation.clone()
+        let delivery = match self.shape.as_ref().zip(self.changes.as_ref()) {
+            None if self.method == RefreshMethod::Full => self.recompute(begin(), driver).await?,
+            None if self.next.progress == self.stored.progress => return Ok(refreshed),
+            None => begin(),
+            Some((shape, changes)) => match self.follow(begin(), shape, changes, driver).await {
+                Ok(delivery) => delivery,
+                Err(error)
+                    if error.class().is_some_and(|class| {
+                        matches!(class.kind(), Kind::Cancelled | Kind::TimedOut)
+                    }) =>
+                {
+                    return Err(error);
+                }
+                // The files of old rows may be gone. And changes pair rows that never were in their
+                // tables together, on which an expression may fail.
+                Err(error) => {
+                    refreshed = RefreshMetrics::of(
+                        RefreshMethod::Full,
+                        format!("the changes could not be followed: {}", error.shown()),
+                    );
+                    self.recompute(begin(), driver).await?
+                }
+            },
         };
         let operation = if self.output.starts_empty() {
             Operation::CreateMaterializedView
         } else {
             OPERATION
         };
-        let delivery = Delivery {
-            context: &context,
-            output: self.output.clone(),
-            derivation,
-            operation,
-            parameters: self.parameters(),
-            replaces_rows,
-        };
-        let outcome = delivery.run(rows, driver).await;
-        match &outcome {
-            _ if basis.totals == old.totals => {}
-            Ok(_) => delete_totals(location, old.totals.as_deref()).await,
-            Err(error) if error.winning_version().is_some() => {
-                delete_totals(location, basis.totals.as_deref()).await
-            }
-            Err(_) => {}
-        }
-        outcome
-    }
-
-    fn parameters(&self) -> Vec<(&'static str, String)> {
-        vec![
-            ("method", self.method.to_string()),
-            ("reason", self.reason.clone()),
-        ]
-    }
-
-    /// Runs [`Step::Change`]: inserts and deletes single rows of the view, and returns their count.
-    async fn change(
-        &self,
-        context: &Context<'_>,
-        added: &LogicalPlan,
-        removed: &LogicalPlan,
-        driver: &Driver,
-    ) -> Result<u64> {
-        let Output {
-            id,
-            log,
-            base: Some(snapshot),
-            ..
-        } = self.output.clone()
-        else {
-            return internal_err!("a view that does not exist has no rows to change");
-        };
-        let view = Target::new(
-            context,
-            Table {
-                id,
-                managed: true,
-                log,
-                snapshot,
-            },
-            TableReference::bare("view"),
-        )?;
-        let outcome = driver
-            .write(
-                &row_changes::apply(
-                    context,
-                    &view,
-                    added.clone(),
-                    removed.clone(),
-                    &driver.state,
+        let parameters = vec![
+            ("method", refreshed.method.to_string()),
+            ("reason", refreshed.reason.clone()),
+        ];
+        refreshed.affected_rows = delivery.commit(operation, parameters).await?;
+        if let Some(name) = basis_of(&self.stored)
+            .totals
+            .filter(|_| self.method != RefreshMethod::None)
+        {
+            let view = self.output.log.location();
+            // A leftover file only takes space.
+            let _ = view
+                .store()
+                .delete(
+                    &view
+                        .root()
+                        .clone()
+                        .join(OWN_FOLDER)
+                        .join("totals")
+                        .join(name),
                 )
-                .await?,
-            )
-            .await?;
-        let mut commit = self.output.begin(OPERATION, false).await?;
-        self.parameters()
-            .iter()
-            .for_each(|(name, value)| commit.parameter(name, value));
-        commit.read_all();
-        commit.add_written(outcome.actions);
-        commit.metrics([
-            (Metric::NumOutputRows, outcome.counts.inserted),
-            (Metric::NumDeletedRows, outcome.counts.deleted),
-        ]);
-        let derivation = Derivation {
-            progress: Progress::MaterializedView(self.basis.clone()),
-            batch: self.stored.batch + 1,
-            ..self.derivation.clone()
-        };
-        commit.extend([derivation.to_action()?]);
-        driver.publish(commit).await?;
-        Ok(outcome.counts.inserted + outcome.counts.deleted)
+                .await;
+        }
+        let since = self.changes.as_ref().and_then(|changes| changes.since);
+        Ok(RefreshMetrics {
+            lag: RefreshMetrics::lag_since(since, self.output.log.clock().as_ref()),
+            ..refreshed
+        })
     }
 }
 
@@ -476,26 +325,12 @@ impl Command for Refresh {
         columns(RESULT)
     }
 
+    /// An incremental refresh plans each phase from the result of the one before, so it shows none.
     fn preview<'a>(&'a self, _: &'a SessionState) -> Work<'a, Option<LogicalPlan>> {
-        let rows = match &self.step {
-            Step::Keep => None,
-            Step::Replace(rows)
-            | Step::Total(_, rows)
-            | Step::Append(rows)
-            | Step::Change { added: rows, .. } => Some(rows.clone()),
-        };
-        Box::pin(async { Ok(rows) })
+        Box::pin(async { Ok((self.method == RefreshMethod::Full).then(|| self.query.clone())) })
     }
 
     fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Outcome> {
-        Box::pin(async move {
-            let refreshed = RefreshMetrics {
-                method: self.method,
-                reason: self.reason.clone(),
-                affected_rows: self.deliver(driver).await?,
-                lag: RefreshMetrics::lag_since(self.since, self.output.log.clock().as_ref()),
-            };
-            refreshed.into_outcome(driver)
-        })
+        Box::pin(async move { self.deliver(driver).await?.into_outcome(driver) })
     }
 }

@@ -1,6 +1,7 @@
 //! The table that a refresh writes to. It may not exist yet, and its schema can evolve with the
 //! query's.
 
+use super::derivation::AwaitedLayout;
 use std::sync::Arc;
 
 use alluvium_catalog::{Content, Folder, QualifiedName};
@@ -20,6 +21,9 @@ use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 
 use crate::errors;
+
+/// Domain metadata holds the query and its progress.
+pub(super) const DOMAINS: (&str, &str) = ("delta.feature.domainMetadata", "supported");
 
 #[derive(Clone)]
 pub(super) struct Output {
@@ -123,27 +127,20 @@ impl Output {
         if schema.to_arrow() == *self.table.arrow_schema() {
             return Ok(self);
         }
-        let metadata = self.table.metadata();
-        let definition = TableDefinition {
-            schema,
-            partition_columns: metadata.partition_columns.clone(),
-            properties: self.table.stated_properties(),
-            description: metadata.description.clone(),
-            clustered: false,
-        };
+        let definition = self.definition(schema, self.table.metadata().partition_columns.clone());
         Self::defined(self.id, self.log, self.base, definition, self.keys)
     }
 
     /// For a commit that appends `rows`: evolves the schema to include their new columns and
-    /// fields. Fails if they lack a column of the table, or a type would not fit without loss.
-    pub fn with_room_for(self, rows: &LogicalPlan) -> Result<Self> {
+    /// fields. Fails if a type would not fit without loss, or if they lack a column and may not.
+    pub fn with_room_for(self, rows: &LogicalPlan, may_lack_columns: bool) -> Result<Self> {
         let (incoming, mut edit) = (schema_of_rows(rows.schema().as_arrow())?, self.table.edit());
         let misfit = |reason| Err(errors::stream_schema(&self.id, reason).into());
         if let Some(lost) = edit
             .schema
             .fields
             .iter()
-            .find(|field| incoming.index_of(&field.name).is_none())
+            .find(|field| !may_lack_columns && incoming.index_of(&field.name).is_none())
         {
             return misfit(format!("they have no column {}", lost.name));
         }
@@ -175,6 +172,51 @@ impl Output {
         }
         let table = Arc::new(edit.finish()?);
         Ok(Self { table, ..self })
+    }
+
+    /// For a table that has no columns yet: defines it with those of `rows`.
+    pub fn with_first_columns(self, rows: &LogicalPlan, layout: AwaitedLayout) -> Result<Self> {
+        let definition = self.definition(
+            schema_of_rows(rows.schema().as_arrow())?,
+            layout.partitioned_by,
+        );
+        Self::defined(
+            self.id,
+            self.log,
+            self.base,
+            definition,
+            layout.clustered_by,
+        )
+    }
+
+    fn definition(&self, schema: StructType, partition_columns: Vec<String>) -> TableDefinition {
+        let mut properties = self.table.stated_properties();
+        properties.insert(DOMAINS.0.to_owned(), DOMAINS.1.to_owned());
+        TableDefinition {
+            schema,
+            partition_columns,
+            properties,
+            description: self.table.metadata().description.clone(),
+            clustered: false,
+        }
+    }
+
+    /// Turns a property on, unless the table has a value for it.
+    pub fn with_default(mut self, property: &str) -> Result<Self> {
+        if !self.table.stated_properties().contains_key(property) {
+            if self.is_new {
+                let mut definition = self.definition(
+                    self.table.schema().clone(),
+                    self.table.metadata().partition_columns.clone(),
+                );
+                definition
+                    .properties
+                    .insert(property.to_owned(), "true".to_owned());
+                return Self::defined(self.id, self.log, self.base, definition, self.keys);
+            }
+            self.table = Arc::new(self.table.with_properties([(property, "true")], [""; 0])?);
+        }
+        Ok(self)
     }
 
     pub fn has_keys_of(&self, other: &Self) -> bool {

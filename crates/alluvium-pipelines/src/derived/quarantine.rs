@@ -28,7 +28,7 @@ use super::delivery::Delivery;
 use super::derivation::Quarantined;
 use super::{Derivation, Output};
 use crate::errors;
-use crate::source::ledger::OWN_FOLDER;
+use crate::format::OWN_FOLDER;
 
 const OPERATION: Operation = Operation::Quarantine;
 /// A staged file older than this is assumed to be left over from a failed refresh, and is deleted.
@@ -75,7 +75,7 @@ fn waiting_room(main: &Output, columns: StructType, driver: &Driver) -> Result<O
 /// The side table with its schema evolved to hold `rows`. If they do not fit but replace all old
 /// rows, it takes their schema.
 fn fitted(side: Output, rows: &LogicalPlan, replaces: bool) -> Result<Output> {
-    match side.clone().with_room_for(rows) {
+    match side.clone().with_room_for(rows, true) {
         Err(_) if replaces => side.with_columns(schema_of_rows(rows.schema().as_arrow())?),
         evolved => evolved,
     }

@@ -4,7 +4,7 @@ use alluvium_engine::bind::Context;
 use alluvium_engine::bind::files::format_named;
 use alluvium_engine::bind::table_functions::{option_text, unnamed_arguments, wrong_arguments};
 use alluvium_files::ReadOptions;
-use alluvium_sql::{FileFormat, Properties, ast};
+use alluvium_sql::{Properties, ast};
 use arrow::array::Array;
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
@@ -22,7 +22,7 @@ pub(super) fn arguments(
         _ => return Err(wrong_arguments(USAGE).into()),
     };
     let text = |expr| option_text(context.constant(expr)?, USAGE);
-    let defaults = defaults(format_named(&text(format)?)?, &stated);
+    let defaults = ReadOptions::auto_loader_defaults(format_named(&text(format)?)?, &stated);
     Ok((text(path)?, [defaults, stated].concat()))
 }
 
@@ -40,23 +40,4 @@ fn entries(options: &ScalarValue) -> Result<Properties> {
     (0..entries.len())
         .map(|row| Ok((text(0, row)?, text(1, row)?)))
         .collect()
-}
-
-fn defaults(format: FileFormat, stated: &Properties) -> Properties {
-    let value = |names: &[&str]| ReadOptions::take(&mut stated.clone(), names);
-    let has_schema = value(&["schema", "singleVariantColumn"]).is_some();
-    let rescues = !has_schema
-        && !matches!(format, FileFormat::Text | FileFormat::BinaryFile)
-        && value(&["schemaEvolutionMode"]).is_none_or(|mode| !mode.eq_ignore_ascii_case("none"));
-    [
-        Some(("format", format.name())),
-        Some(("inferColumnTypes", "false")),
-        rescues.then_some(("rescuedDataColumn", "_rescued_data")),
-        // A header is assumed only where the names must come from it.
-        (has_schema && format == FileFormat::Csv).then_some(("header", "false")),
-    ]
-    .into_iter()
-    .flatten()
-    .map(|(name, value)| (name.to_owned(), value.to_owned()))
-    .collect()
 }

@@ -5,6 +5,7 @@ use alluvium_engine::bind::Context;
 use alluvium_engine::bind::files::{format_named, open, screen};
 use alluvium_engine::rules::fits_without_loss;
 use alluvium_engine::table::schema_of_rows;
+use alluvium_files::FileList;
 use alluvium_files::{Purpose, ReadOptions, Retyped};
 use alluvium_log::{Evolution, StructType, TableLocation};
 use alluvium_spark::{Relation, StructMatch, store_assign};
@@ -69,7 +70,7 @@ impl FolderSource {
                 .ok_or_else(|| alluvium_files::errors::unknown_format(path))?,
         };
         let mut options = ReadOptions::new(format, &options, zone)?;
-        options.follow(columns.to_arrow().fields())?;
+        options.follow(columns.to_arrow().fields());
         options.choose(&mut list);
         if list.files.is_empty() && columns.fields.is_empty() && options.schema.is_none() {
             return Err(alluvium_files::errors::no_columns(path).into());
@@ -111,6 +112,10 @@ impl FolderSource {
         if list.files.is_empty() && options.schema.is_none() && !columns.fields.is_empty() {
             options.schema = Some(columns.to_arrow().fields().clone());
         }
+        let widens_types = options.widens_types();
+        if widens_types && !list.files.is_empty() {
+            widen(context, &mut columns, list.clone(), options.clone()).await?;
+        }
         let mut relation = open(context, format!("{SCAN_PREFIX}{path}"), list, options).await?;
         if skips_existing {
             relation.plan = LogicalPlanBuilder::from(relation.plan)
@@ -141,9 +146,36 @@ impl FolderSource {
             ledger: new_ledger,
             has_rows,
             has_more,
+            widens_types,
             since: since.filter(|_| has_rows),
         })
     }
+}
+
+/// Gives each of `columns` the type that it has in the files of `list`, if that is a wider one.
+async fn widen(
+    context: &Context<'_>,
+    columns: &mut StructType,
+    list: FileList,
+    mut options: ReadOptions,
+) -> Result<()> {
+    options.text_columns.clear();
+    let found = open(context, "new files".to_owned(), list, options)
+        .await?
+        .plan;
+    let found = schema_of_rows(found.schema().as_arrow())?;
+    for column in &mut columns.fields {
+        if let Some(found) = found.field(&column.name) {
+            column.evolve(
+                &found.data_type,
+                Evolution {
+                    by_position: false,
+                    widens: true,
+                },
+            );
+        }
+    }
+    Ok(())
 }
 
 fn includes_existing_files(options: &mut Properties) -> Result<bool> {

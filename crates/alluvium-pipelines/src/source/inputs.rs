@@ -1,6 +1,10 @@
 //! Resolves the `STREAM` relations in a streaming table's query. Binding the query plans one batch
 //! from each source.
 
+use super::topics::KafkaSource;
+use crate::kafka::KafkaOptions;
+use crate::stateful::reads_stream;
+use alluvium_engine::bind::relation_of;
 use std::collections::BTreeMap;
 
 use alluvium_engine::Work;
@@ -27,6 +31,7 @@ pub(crate) struct Taken {
     pub has_rows: bool,
     /// Whether a batch limit left rows for a later batch.
     pub has_more: bool,
+    pub widens_types: bool,
     /// The timestamp of the oldest commit or file in the batch, in milliseconds.
     pub since: Option<i64>,
     /// Each source's options and rows. A source has one position, so a second `STREAM` of it must
@@ -62,6 +67,14 @@ impl Inputs {
         args: Option<&ast::TableFunctionArgs>,
         options: &Properties,
     ) -> Result<(Box<dyn StreamSource>, Properties)> {
+        if let Some(args) = args.filter(|_| name.to_string().eq_ignore_ascii_case("read_kafka")) {
+            let source = KafkaSource {
+                options: KafkaOptions::new(context, &args.args, options, true).await?,
+                earlier: self.start.values().filter_map(Position::in_kafka).collect(),
+            };
+            let stated = args.args.iter().map(|arg| (arg.to_string(), String::new()));
+            return Ok((Box::new(source), stated.chain(options.clone()).collect()));
+        }
         let files = match (name.to_string().to_ascii_lowercase().as_str(), args) {
             ("read_files", Some(args)) => Some(read_files_arguments(context, &args.args)?),
             ("cloud_files", Some(args)) => Some(cloud_files::arguments(context, args)?),
@@ -86,7 +99,7 @@ impl Inputs {
                 Ok((Box::new(source), options.clone()))
             }
             _ => Err(errors::cannot_stream(format!(
-                "{name} is neither a Delta table nor read_files"
+                "{name} is neither a Delta table, read_files nor read_kafka"
             ))
             .into()),
         }
@@ -100,8 +113,25 @@ impl Streams for Inputs {
         name: &'a TableName,
         args: Option<&'a ast::TableFunctionArgs>,
         options: &'a Properties,
+        open_views: &'a [String],
     ) -> Work<'a, Relation> {
         Box::pin(async move {
+            if args.is_none()
+                && let view @ Found::View(..) = context.find(name).await?
+            {
+                let rows = relation_of(context, name, view, None, open_views).await?;
+                return match reads_stream(&rows.plan)? {
+                    true if options.is_empty() => Ok(rows),
+                    true => Err(errors::cannot_stream(format!(
+                        "{name} is a view, so the options belong to the STREAM in it"
+                    ))
+                    .into()),
+                    false => Err(errors::cannot_stream(format!(
+                        "{name} is a view that reads no STREAM"
+                    ))
+                    .into()),
+                };
+            }
             let (source, options) = self.source(context, name, args, options).await?;
             let (name, taken) = (source.name(), &mut *self.taken.lock().await);
             match taken.readings.get(&name) {
@@ -115,6 +145,7 @@ impl Streams for Inputs {
             let next = source.plan(context, self.start.get(&name)).await?;
             taken.has_rows |= next.has_rows;
             taken.has_more |= next.has_more;
+            taken.widens_types |= next.widens_types;
             taken.since = taken.since.into_iter().chain(next.since).min();
             taken.ledgers.extend(next.ledger);
             taken.positions.insert(name.clone(), next.end);

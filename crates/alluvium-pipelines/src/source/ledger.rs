@@ -7,6 +7,7 @@
 //! A new segment absorbs each preceding one that is at most twice its size, which keeps the number
 //! of segments logarithmic in the number of files.
 
+use crate::format::OWN_FOLDER;
 use std::collections::HashSet;
 
 use alluvium_error::Error;
@@ -22,9 +23,6 @@ use uuid::Uuid;
 use crate::errors;
 use crate::format::{FORMAT, decode};
 
-/// The folder for pipeline state inside a table. The underscore hides it from VACUUM and from other
-/// engines.
-pub(crate) const OWN_FOLDER: &str = "_alluvium";
 /// The id of a ledger without files.
 pub(crate) const EMPTY: i64 = 0;
 

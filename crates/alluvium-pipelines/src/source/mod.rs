@@ -1,15 +1,19 @@
-//! The sources of a streaming table: Delta tables and folders of files. A source first plans its
+//! The sources of a streaming table: Delta tables, folders of files and Kafka. A source first plans its
 //! next batch from the stored position, and the query is then bound to that batch.
 
 mod cloud_files;
 mod commits;
+mod feed;
 pub(crate) mod files;
 mod folder;
 mod inputs;
 pub(crate) mod ledger;
 mod options;
 mod table;
+mod topics;
 
+use crate::kafka_position::KafkaPosition;
+use crate::plans::SCAN_PREFIX;
 use alluvium_engine::Work;
 use alluvium_engine::bind::Context;
 use alluvium_log::StructType;
@@ -22,10 +26,7 @@ pub(crate) use self::inputs::{Inputs, Taken};
 use self::ledger::NewLedger;
 pub(crate) use self::options::Start;
 pub use self::options::StreamOptions;
-
-/// The prefix of the table name in a stream's scan, which tells it apart from a static table's
-/// scan.
-pub(crate) const SCAN_PREFIX: &str = "STREAM ";
+pub use self::topics::read_kafka;
 
 trait StreamSource: Send + Sync {
     /// The full name or the path under which the position is stored.
@@ -50,6 +51,8 @@ struct Increment {
     has_rows: bool,
     /// Whether a batch limit left rows for a later batch.
     has_more: bool,
+    /// Whether the table's columns are to take wider types as the source's do.
+    widens_types: bool,
     /// The timestamp of the oldest commit or file in the batch, in milliseconds.
     since: Option<i64>,
 }
@@ -68,4 +71,5 @@ pub(crate) enum Position {
         format: String,
         columns: StructType,
     },
+    Kafka(KafkaPosition),
 }

@@ -140,9 +140,14 @@ impl StreamOptions {
 
     /// Parses options with Spark's names, such as `maxFilesPerTrigger`.
     pub(crate) fn parse(context: &Context, options: &[(String, String)]) -> Result<Self> {
-        const KNOWN: &str = "a stream takes skipChangeCommits, startingVersion, startingTimestamp, maxFilesPerTrigger and maxBytesPerTrigger";
+        const KNOWN: &str = "a stream takes readChangeFeed, skipChangeCommits, startingVersion, startingTimestamp, maxFilesPerTrigger and maxBytesPerTrigger";
         options.iter().try_fold(Self::new(), |known, (key, value)| {
             let parsed = match key.to_ascii_lowercase().as_str() {
+                "readchangefeed" => value
+                    .to_ascii_lowercase()
+                    .parse()
+                    .ok()
+                    .map(|reads| known.with_changes(reads)),
                 "skipchangecommits" => value
                     .to_ascii_lowercase()
                     .parse()

@@ -1,6 +1,7 @@
 //! A Delta table as the source of a streaming table.
 
 use alluvium_engine::Work;
+use alluvium_engine::bind::plain;
 use alluvium_engine::bind::{Context, delta_relation};
 use alluvium_engine::table::Table;
 use alluvium_sql::Properties;
@@ -29,8 +30,13 @@ impl StreamSource for TableSource {
             }
             let first = Offset::first(table, &options.start).await?;
             let slice = Slice::after(table, &first, &options).await?;
+            let name = format!("{SCAN_PREFIX}{}", table.id);
             Ok(Increment {
-                rows: delta_relation(&format!("{SCAN_PREFIX}{}", table.id), slice.rows)?,
+                rows: match options.reads_changes {
+                    true => plain(slice.changes(name, table, &first).await?),
+                    false => delta_relation(&name, slice.rows)?,
+                },
+                widens_types: false,
                 has_rows: !slice.is_empty,
                 has_more: slice.end.version <= table.snapshot.version(),
                 since: slice.since,

@@ -2,6 +2,7 @@
 
 use alluvium_error::{bail, err};
 use alluvium_sql::ast::{self, FunctionArg, TableFactor, TableSampleKind, TableSampleUnit};
+use alluvium_sql::trees::Watermark;
 use arrow::datatypes::DataType;
 use datafusion::common::JoinType;
 use datafusion::error::Result;
@@ -148,6 +149,9 @@ impl Binder<'_> {
                     alias,
                     &None,
                 )
+            }
+            _ if let Some(clause) = Watermark::of(factor) => {
+                (self.bind_watermark(&clause, outer)?, clause.alias, &None)
             }
             other => return Err(unsupported(format!("`{other}` in FROM"))),
         };

@@ -35,6 +35,7 @@ mod star;
 mod subquery;
 mod time_window;
 mod values;
+mod watermark;
 mod window;
 
 use std::sync::Arc;

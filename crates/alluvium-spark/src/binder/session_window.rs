@@ -1,5 +1,7 @@
 //! `GROUP BY session_window(time, gap)`, which groups rows that follow each other within the gap.
 
+use crate::event_time::{Session, Timing};
+use crate::names::fresh_name;
 use alluvium_error::bail;
 use alluvium_sql::ast::{self, GroupByExpr};
 use alluvium_sql::parse_expr;
@@ -70,9 +72,19 @@ impl Binder<'_> {
             [vec![Arg::literal(0)], scope.bind_all(others)?].concat(),
         )?;
         check_row_wise(&key.expr, "GROUP BY")?;
-        let mut plan = plan::filter(input.plan.clone(), till.expr.clone().gt(since.expr.clone()))?;
-        let known = [("key", key), ("since", since), ("till", till)];
-        let mut known = Vec::from(known.map(|(name, value)| Attribute::new(name, value)));
+        let plan = plan::filter(input.plan.clone(), till.expr.clone().gt(since.expr.clone()))?;
+        // These three get columns of their own, by which a stream holds the rows of open sessions.
+        let (mut columns, mut known, mut names) = (plan::columns_of(&plan), Vec::new(), Vec::new());
+        for (name, value) in [("key", key), ("since", since), ("till", till)] {
+            let own = fresh_name(name);
+            known.push(Attribute::new(
+                name,
+                Arg::new(plan::named(&own), value.data_type),
+            ));
+            columns.push(value.expr.alias(&own));
+            names.push(own);
+        }
+        let mut plan = plan::project(plan, columns)?;
         for (name, formula) in STEPS {
             let mut value =
                 Scope::new(self, plan.schema(), &known, None).bind(&parse_expr(formula)?)?;
@@ -86,7 +98,19 @@ impl Binder<'_> {
             visibility: Visibility::Qualified,
             ..session
         }));
-        Rows::compute(plan, input.columns)
+        let width = input.columns.len();
+        known.truncate(names.len());
+        let mut rows = Rows::compute(plan, [input.columns, known].concat())?;
+        rows.columns.truncate(width);
+        if let (Some(window), Ok([key, since, till])) =
+            (rows.columns.last(), <[_; 3]>::try_from(names))
+        {
+            self.env.timings.note(
+                &window.value.expr,
+                Timing::Session(Session { key, since, till }),
+            );
+        }
+        Ok(rows)
     }
 }
 

@@ -1,5 +1,6 @@
 //! `window(time, length [, slide [, offset]])`, which puts each row in the windows that hold its time.
 
+use crate::Timing;
 use alluvium_error::bail;
 use alluvium_sql::ast::{self, GroupByExpr, SelectItem};
 use arrow::datatypes::DataType;
@@ -74,7 +75,7 @@ impl Binder<'_> {
         let instant = long(cast(time.expr.clone(), DataType::Int64));
         let shifted = compute(Op::Subtract, instant.clone(), Arg::literal(offset))?;
         let mut age = scope.call("pmod", [shifted, Arg::literal(slide)])?;
-        let mut plan = plan::filter(input.plan.clone(), time.expr.is_not_null())?;
+        let mut plan = plan::filter(input.plan.clone(), time.expr.clone().is_not_null())?;
         if slide < length {
             let slides = scope.call("sequence", [0, length - 1, slide].map(Arg::literal))?;
             let earlier = Generator::of(vec![(String::new(), slides)], false);
@@ -101,7 +102,13 @@ impl Binder<'_> {
             visibility: Visibility::Qualified,
             ..Attribute::new(WINDOW, window)
         });
-        Rows::compute(plan, input.columns)
+        let rows = Rows::compute(plan, input.columns)?;
+        if let Some(window) = rows.columns.last() {
+            self.env
+                .timings
+                .note(&window.value.expr, Timing::Window(time.expr));
+        }
+        Ok(rows)
     }
 }
 

@@ -104,7 +104,7 @@ pub fn is_collated(data_type: &DataType) -> bool {
 }
 
 /// Whether there is a collated string at any depth.
-pub(crate) fn has_collation(data_type: &DataType) -> bool {
+pub fn has_collation(data_type: &DataType) -> bool {
     match data_type {
         DataType::List(inner) | DataType::Map(inner, _) => has_collation(inner.data_type()),
         DataType::Struct(fields) => {

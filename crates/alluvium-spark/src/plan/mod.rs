@@ -25,10 +25,11 @@ use datafusion::logical_expr::{
 };
 
 pub(crate) use self::arguments::Placeholder;
+pub use self::order::aggregate_follows_order;
 pub(crate) use self::order::{order_aggregates, order_windows, restore_order};
 pub use self::recursion::Recursion;
 pub(crate) use self::recursion::{scans, stop_recursion};
-pub use self::shared::Shared;
+pub use self::shared::{Shared, may_vary};
 pub(crate) use self::shared::{behind_limit, repeatable};
 pub(crate) use self::subquery::{lateral_join, scalar_subquery, subquery};
 use crate::errors::unsupported;
@@ -180,7 +181,7 @@ pub(crate) fn null_boolean() -> Expr {
 }
 
 /// The terms that say that two rows are the same, nulls included.
-pub(crate) fn same_values(left: &[Expr], right: &[Expr]) -> Vec<Expr> {
+pub fn same_values(left: &[Expr], right: &[Expr]) -> Vec<Expr> {
     let pairs = left.iter().cloned().zip(right.iter().cloned());
     let same = |(left, right)| null_safe_equal(left, right);
     pairs.map(same).collect()
@@ -255,7 +256,7 @@ fn keep(input: LogicalPlan, terms: Vec<Expr>) -> Result<LogicalPlan> {
     }
 }
 
-pub(crate) fn plain_join(
+pub fn plain_join(
     left: LogicalPlan,
     right: LogicalPlan,
     kind: JoinType,

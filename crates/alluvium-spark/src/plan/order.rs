@@ -57,7 +57,8 @@ pub(crate) fn order_windows(input: LogicalPlan, exprs: Vec<&mut Expr>) -> Result
     Ok(sorted)
 }
 
-pub(super) fn aggregate_follows_order(expr: &Expr) -> bool {
+/// Whether `expr` is an aggregate whose result depends on the order of its rows, such as `first`.
+pub fn aggregate_follows_order(expr: &Expr) -> bool {
     matches!(expr, Expr::AggregateFunction(call)
         if !call.params.distinct && call.func.order_sensitivity().is_beneficial())
 }

@@ -41,7 +41,7 @@ impl Shared {
     }
 
     /// `plan`, in which the nodes whose input `has_changed` compute their rows anew.
-    pub(super) fn forget(
+    pub fn forget(
         plan: LogicalPlan,
         has_changed: impl Fn(&LogicalPlan) -> Result<bool>,
     ) -> Result<LogicalPlan> {
@@ -108,7 +108,7 @@ fn is_random(node: &LogicalPlan) -> bool {
 }
 
 /// Whether the node's result depends on chance, or on the order in which threads bring its rows.
-fn may_vary(node: &LogicalPlan) -> bool {
+pub fn may_vary(node: &LogicalPlan) -> bool {
     let has = |exprs: &[Expr], test| exprs.iter().any(|expr| any_part(expr, test));
     // The last digits of a floating-point sum depend on the order of its terms.
     let gives_floats = |count: usize| {

@@ -26,6 +26,7 @@ impl Parser<'_> {
         } else if self.eat("VOLUME") {
             return self.alter_volume();
         }
+        let is_derived = self.sees("STREAMING") || self.sees("MATERIALIZED");
         let Some(kind) = self
             .relation_kind()
             .or_else(|| self.derived_kind().map(|_| RelationKind::Table))
@@ -44,6 +45,9 @@ impl Parser<'_> {
         if let Some(statement) = self.relation_annotation(&table)? {
             return Ok(statement);
         }
+        if is_derived && let Some(statement) = self.schedule_change(&table)? {
+            return Ok(statement);
+        }
         if self.eat("RECOVER PARTITIONS") {
             return tune(Tuning::Repair, Some(table), Vec::new());
         }
@@ -53,7 +57,7 @@ impl Parser<'_> {
         }
         self.at = start;
         if kind == RelationKind::View && self.sees("AS") {
-            return self.view(CreateMode::Replace, table, false);
+            return self.view(CreateMode::Replace, table, false, false);
         }
         if kind == RelationKind::Table && self.eat("TRUNCATE HISTORY") {
             return Ok(Statement::Maintain(

@@ -10,14 +10,14 @@ use crate::{Statement, TableName};
 /// Statements of Spark, Delta Lake and Databricks that Alluvium does not run.
 #[rustfmt::skip]
 const UNSUPPORTED_STATEMENTS: &[&str] = &[
-    "ADD", "APPLY CHANGES", "BEGIN", "COMMIT", "DENY", "GRANT", "LOAD DATA", "REVOKE", "ROLLBACK",
+    "ADD", "BEGIN", "COMMIT", "DENY", "GRANT", "LOAD DATA", "REVOKE", "ROLLBACK",
     "START TRANSACTION", "SYNC",
 ];
 
 /// The words after `CREATE`, `DROP`, `ALTER` or `SHOW` that name something Alluvium lacks.
 #[rustfmt::skip]
 const UNSUPPORTED_OBJECTS: &[&str] = &[
-    "CONNECTION", "EXTERNAL LOCATION", "FLOW", "FOREIGN CATALOG", "GRANT", "GRANTS", "GROUPS", "INDEX",
+    "CONNECTION", "EXTERNAL LOCATION", "FOREIGN CATALOG", "GRANT", "GRANTS", "GROUPS", "INDEX",
     "PROVIDER", "RECIPIENT", "SHARE", "SHARES", "STORAGE CREDENTIAL", "USERS",
 ];
 
@@ -100,9 +100,12 @@ impl Parser<'_> {
         let rule: fn(&mut Self) -> Result<Statement> = match first.as_str() {
             "SELECT" | "FROM" | "VALUES" | "TABLE" | "(" | "WITH" | "INSERT" | "DELETE"
             | "UPDATE" | "MERGE" => return self.query_or_dml(),
+            "APPLY" | "AUTO" => return self.unnamed_flow(),
             "DECLARE" => Self::declare,
             "EXECUTE" => Self::execute_immediate,
             "CALL" => Self::lone_call,
+            "CREATE" if self.ahead(1).is("FLOW") => Self::create_flow,
+            "DROP" if self.ahead(1).is("FLOW") => Self::drop_flow,
             "CREATE" => Self::create,
             "REPLACE" => Self::replace_table,
             "DROP" => Self::drop,

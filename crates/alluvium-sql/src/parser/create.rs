@@ -1,5 +1,6 @@
 //! `CREATE TABLE`, `REPLACE TABLE` and `CREATE VIEW`.
 
+use super::pipelines::Sources;
 use alluvium_error::Result;
 use sqlparser::ast::Query;
 
@@ -93,7 +94,7 @@ impl Parser<'_> {
             }
             name.0
                 .splice(..0, is_global.then(|| GLOBAL_TEMP.to_owned()));
-            return self.view(mode, name, temporary);
+            return self.view(mode, name, temporary, false);
         }
         let table = self.create_table(mode, temporary)?;
         if object != "TABLE" && table.location.is_none() {
@@ -272,13 +273,24 @@ impl Parser<'_> {
         mode: CreateMode,
         name: TableName,
         temporary: bool,
+        is_live: bool,
     ) -> Result<Statement> {
+        let mut expectations = Vec::new();
         let after_list = self.token(self.closer(self.at) + 1);
         let (mut columns, mut fields) = (Vec::new(), Vec::new());
         if temporary && self.sees("(") && after_list.is("USING") {
             fields = self.parenthesized_list(Self::field)?;
         } else {
-            columns = self.optional_list(|p| Ok((p.name()?, p.after("COMMENT", Self::string)?)))?;
+            self.optional_list(|p| {
+                let first = p.at;
+                if (is_live || temporary) && p.ahead(2).is("EXPECT") {
+                    p.expectation()?;
+                    expectations.push(p.text_since(first).to_owned());
+                } else {
+                    columns.push((p.name()?, p.after("COMMENT", Self::string)?));
+                }
+                Ok(())
+            })?;
         }
         let (mut comment, mut properties, mut adaptation, mut collation) = (None, None, None, None);
         while self.once("COMMENT", &mut comment, Self::string)?
@@ -290,7 +302,7 @@ impl Parser<'_> {
         if adaptation == Some(Adaptation::Evolution) && !columns.is_empty() {
             adaptation = Some(Adaptation::TypeEvolution);
         }
-        if temporary {
+        if temporary && !is_live {
             let faults = [
                 (mode == CreateMode::CreateIfNotExists, "IF NOT EXISTS"),
                 (adaptation.is_some(), "WITH SCHEMA"),
@@ -299,6 +311,11 @@ impl Parser<'_> {
             if let Some((_, clause)) = faults.into_iter().find(|(found, _)| *found) {
                 return self.incompatible(clause, "a temporary view");
             }
+        }
+        let is_for_pipelines =
+            is_live || !expectations.is_empty() || (temporary && self.has_stream_ahead());
+        if is_for_pipelines {
+            self.sources = Sources::Streams;
         }
         let (query, sql) = match temporary && self.eat("USING") {
             true => self.files_as_query(&fields)?,
@@ -319,6 +336,8 @@ impl Parser<'_> {
             properties: properties.unwrap_or_default(),
             adaptation,
             collation,
+            is_for_pipelines,
+            expectations,
             query,
             sql,
         })))

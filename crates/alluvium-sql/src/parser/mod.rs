@@ -20,6 +20,7 @@ mod data_type;
 mod dml;
 mod export;
 mod expr;
+mod flows;
 mod identifier;
 mod inspect;
 mod jobs;
@@ -33,6 +34,7 @@ mod properties;
 mod query;
 mod relation;
 mod routines;
+mod schedule;
 mod select;
 mod set;
 mod tuning;
@@ -348,7 +350,10 @@ impl<'a> Parser<'a> {
 
     fn sees_unreserved_name(&self) -> bool {
         let starts_insert = self.sees("INSERT INTO") || self.sees("INSERT OVERWRITE");
-        self.peek().is_name() && !self.peek().is_any(RESERVED) && !starts_insert
+        self.peek().is_name()
+            && !self.peek().is_any(RESERVED)
+            && !starts_insert
+            && !self.sees_watermark()
     }
 
     fn alias(&mut self) -> Result<Option<Ident>> {

@@ -1,5 +1,9 @@
 //! Streaming tables, materialized views and `COPY INTO`.
 
+use super::RESERVED;
+use crate::Body;
+use crate::lexer::Kind;
+use crate::trees;
 use alluvium_error::Result;
 use sqlparser::ast::{Query, TableFactor};
 
@@ -10,6 +14,8 @@ use crate::{
     COPIED_FILES, CopyInto, CreateDerived, CreateMode, DerivedKind, Expectation, OnViolation,
     Pipeline, Statement,
 };
+
+const PRIVATE: &[&str] = &["PRIVATE", "TEMPORARY", "TEMP"];
 
 /// What a `FROM` clause may hold beside tables.
 #[derive(Default, PartialEq)]
@@ -34,9 +40,10 @@ impl Parser<'_> {
             .map_or_else(|| self.expected("STREAMING TABLE or MATERIALIZED VIEW"), Ok)
     }
 
-    /// Whether what follows `CREATE` is a streaming table or a materialized view.
+    /// Whether what follows `CREATE` is a streaming table, a materialized view or a live view.
     pub(super) fn sees_derived(&self) -> bool {
-        let kind = if self.sees("OR") { 2 } else { 0 };
+        let mut kind = if self.sees("OR") { 2 } else { 0 };
+        kind += usize::from(self.ahead(kind).is_any(PRIVATE));
         let kinds = ["STREAMING", "MATERIALIZED", "LIVE", "INCREMENTAL"];
         self.sees("OR REFRESH") || self.ahead(kind).is_any(&kinds)
     }
@@ -55,7 +62,21 @@ impl Parser<'_> {
 
     pub(super) fn create_derived(&mut self) -> Result<Statement> {
         let mut verb = self.eat_any(&["OR REPLACE", "OR REFRESH"]);
-        self.refuse_after("CREATE", &["LIVE VIEW", "STREAMING LIVE VIEW"])?;
+        let is_private = self.eat_any(PRIVATE).is_some();
+        let views = [
+            "LIVE VIEW",
+            "STREAMING LIVE VIEW",
+            "INCREMENTAL LIVE VIEW",
+            "STREAMING VIEW",
+            "VIEW",
+        ];
+        if self.eat_any(&views).is_some() {
+            let name = self.table_name()?;
+            if is_private && name.0.len() > 1 {
+                return self.incompatible("A qualified name", "a temporary view");
+            }
+            return self.view(CreateMode::CreateOrReplace, name, is_private, true);
+        }
         let kind = match self.live_kind() {
             Some(kind) => {
                 // A pipeline runs its definitions again at each update.
@@ -72,7 +93,7 @@ impl Parser<'_> {
         };
         let (name, mut columns, mut expectations) = (self.table_name()?, Vec::new(), Vec::new());
         self.optional_list(|p| {
-            match p.eat("CONSTRAINT") {
+            match p.sees("CONSTRAINT") {
                 true => expectations.push(p.expectation()?),
                 false => columns.push(p.column_definition()?),
             }
@@ -80,18 +101,32 @@ impl Parser<'_> {
         })?;
         let (mut partitioned_by, mut clustered_by, mut comment, mut properties) =
             (None, None, None, None);
+        let mut schedule = None;
         while self.once("PARTITIONED BY", &mut partitioned_by, |p| {
             p.parenthesized_list(Self::name)
         })? || self.once("CLUSTER BY", &mut clustered_by, Self::clustering)?
             || self.once("COMMENT", &mut comment, Self::string)?
             || self.once("TBLPROPERTIES", &mut properties, Self::properties)?
+            || self.eat("USING DELTA")
+            || (schedule.is_none()
+                && self
+                    .schedule_text()?
+                    .map(|text| schedule = Some(text))
+                    .is_some())
         {}
-        self.refuse(&["SCHEDULE", "TRIGGER", "LOCATION", "WITH ROW FILTER"])?;
-        self.expect("AS")?;
-        let first = self.at;
-        match kind {
-            DerivedKind::StreamingTable => self.streaming_query()?,
-            DerivedKind::MaterializedView => self.query()?,
+        self.refuse(&["LOCATION", "WITH ROW FILTER"])?;
+        let body = match kind {
+            DerivedKind::StreamingTable if self.sees_end() => Body::None,
+            DerivedKind::StreamingTable if self.eat("FLOW") => Body::Flow(self.flow_clause()?),
+            _ => {
+                self.expect("AS")?;
+                let first = self.at;
+                match kind {
+                    DerivedKind::StreamingTable => self.streaming_query()?,
+                    DerivedKind::MaterializedView => self.query()?,
+                };
+                Body::Query(self.text_since(first).to_owned())
+            }
         };
         Ok(pipeline(Pipeline::Create(CreateDerived {
             kind,
@@ -104,11 +139,14 @@ impl Parser<'_> {
             properties: with_auto_clustering(properties, &clustered_by),
             clustered_by: clustered_by.flatten().unwrap_or_default(),
             comment,
-            sql: self.text_since(first).to_owned(),
+            is_private,
+            schedule,
+            body,
         })))
     }
 
-    fn expectation(&mut self) -> Result<Expectation> {
+    pub(crate) fn expectation(&mut self) -> Result<Expectation> {
+        self.expect("CONSTRAINT")?;
         let name = self.name()?;
         self.expect("EXPECT")?;
         let predicate = self.parenthesized(Self::source_expr)?;
@@ -135,6 +173,55 @@ impl Parser<'_> {
     pub(crate) fn streaming_query(&mut self) -> Result<Box<Query>> {
         self.sources = Sources::Streams;
         self.query()
+    }
+
+    /// Whether the rest of the statement reads a stream.
+    pub(super) fn has_stream_ahead(&self) -> bool {
+        (self.at..self.tokens.len()).any(|at| {
+            let [before, word, next] = [0, 1, 2].map(|distance| self.token(at + distance));
+            let is_source = next.is("(") || (next.is_name() && !next.is_any(RESERVED));
+            before.is_any(&["FROM", "JOIN"]) && word.is_any(&["STREAM", "CLOUD_FILES"]) && is_source
+        })
+    }
+
+    /// `WATERMARK` is no reserved word, so it starts a clause only if `DELAY OF` follows.
+    pub(super) fn sees_watermark(&self) -> bool {
+        if self.sources != Sources::Streams || !self.sees("WATERMARK") {
+            return false;
+        }
+        let mut at = self.at + 1;
+        while self.token(at).kind != Kind::End
+            && !self
+                .token(at)
+                .is_any(&[",", ")", "JOIN", "WATERMARK", "WHERE"])
+        {
+            if self.token(at).is("DELAY") && self.token(at + 1).is("OF") {
+                return true;
+            }
+            at = 1 + if self.token(at).is("(") {
+                self.closer(at)
+            } else {
+                at
+            };
+        }
+        false
+    }
+
+    pub(super) fn watermark(&mut self, table: TableFactor) -> Result<TableFactor> {
+        self.expect("WATERMARK")?;
+        let time = self.expr()?;
+        let name = (!self.sees("DELAY OF")).then(|| self.alias()).transpose()?;
+        self.expect("DELAY OF")?;
+        let Some(delay) = self.literal()? else {
+            return self.expected("an interval, such as INTERVAL 10 MINUTES");
+        };
+        Ok(trees::watermarked(
+            table,
+            time,
+            name.flatten(),
+            delay,
+            self.table_alias()?,
+        ))
     }
 
     pub(super) fn refresh(&mut self) -> Result<Statement> {
@@ -264,6 +351,6 @@ impl Parser<'_> {
     }
 }
 
-fn pipeline(statement: Pipeline) -> Statement {
+pub(super) fn pipeline(statement: Pipeline) -> Statement {
     Statement::Pipeline(Box::new(statement))
 }

@@ -93,6 +93,14 @@ impl Parser<'_> {
     }
 
     pub(super) fn table_factor(&mut self) -> Result<TableFactor> {
+        let factor = self.plain_factor()?;
+        match self.sees_watermark() {
+            true => self.nested(|p| p.watermark(factor)),
+            false => Ok(factor),
+        }
+    }
+
+    fn plain_factor(&mut self) -> Result<TableFactor> {
         let lateral = self.eat("LATERAL");
         if self.sees_subquery() {
             Ok(TableFactor::Derived {

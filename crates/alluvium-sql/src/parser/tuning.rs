@@ -36,7 +36,7 @@ impl Parser<'_> {
                 "the temporary view that CACHE TABLE ... AS makes",
             );
         }
-        self.view(CreateMode::Create, name, true)
+        self.view(CreateMode::Create, name, true, false)
     }
 
     pub(super) fn uncache(&mut self) -> Result<Statement> {

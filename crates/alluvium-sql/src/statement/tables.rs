@@ -228,6 +228,10 @@ pub struct CreateView {
     pub adaptation: Option<Adaptation>,
     /// The collation of the query's string literals and casts.
     pub collation: Option<String>,
+    /// Whether it is a `LIVE VIEW`, or a temporary view that reads a `STREAM`.
+    pub is_for_pipelines: bool,
+    /// Each as written, for [`parse_expectation`](crate::parse_expectation).
+    pub expectations: Vec<String>,
     pub query: Box<ast::Query>,
     /// The query as written.
     pub sql: String,

@@ -328,7 +328,10 @@ fn check_unknown(key: &str) -> Result<Effect> {
         )
     } else if stores::is_setting(key) {
         stores::check_setting(key).map(|()| Effect::Honoured)
-    } else if key.starts_with(PROPERTY_DEFAULTS) || key.starts_with(HOST_PREFIX) {
+    } else if [PROPERTY_DEFAULTS, HOST_PREFIX, stores::SECRET_PREFIX]
+        .iter()
+        .any(|prefix| key.starts_with(prefix))
+    {
         Ok(Effect::Honoured)
     } else {
         unknown::effect_of(key)

@@ -26,7 +26,9 @@ use self::guarded::Guarded;
 pub use self::names::{INSTANCE_CREDENTIALS, check_setting, is_setting};
 pub use self::options::StoreOptions;
 use self::secrets::Secrets;
-pub use self::secrets::{check_records_no_secret, is_secret, is_signed, secret_in, shown};
+pub use self::secrets::{
+    SECRET_PREFIX, check_records_no_secret, is_secret, is_signed, secret_in, shown,
+};
 
 /// Finds the store for a URL, and caches it. A store that the host registered takes precedence over
 /// building one, except for `file:` URLs.

@@ -25,9 +25,16 @@ static SECRET_WORD: LazyLock<Regex> = LazyLock::new(|| {
 /// A password or a signature in a URL.
 static IN_URL: LazyLock<Regex> = LazyLock::new(|| regex(r"\b[^/\s:@]+:[^/\s@]+@|\bsig=[^&\s]+"));
 
-/// Whether `key` is a store setting that holds a secret.
+/// Starts the settings that give `secret('scope', 'key')` its values.
+pub const SECRET_PREFIX: &str = "alluvium.secret.";
+
+/// Whether `key` is a setting, or an option of `read_kafka`, that holds a secret.
 pub fn is_secret(key: &str) -> bool {
-    is_setting(key) && SECRET_WORD.is_match(key)
+    static OF_KAFKA: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"(?i)^kafka\..*(password|jaas\.config|key\.pem|keystore\.key)$"));
+    (is_setting(key) && SECRET_WORD.is_match(key))
+        || key.starts_with(SECRET_PREFIX)
+        || OF_KAFKA.is_match(key)
 }
 
 /// A setting's value for display. As in Spark, it is redacted if the key or the value contains a
@@ -54,6 +61,15 @@ pub fn secret_in(sql: &str) -> Option<&str> {
 
 /// Refuses a statement that would put a secret into a table's log or the catalog.
 pub fn check_records_no_secret(statement: &Statement) -> Result<()> {
+    if let Statement::CreateRoutine(routine) = statement
+        && let Some(option) = secret_in(&routine.body).filter(|key| !is_setting(key))
+        && !routine.body.to_ascii_lowercase().contains("secret(")
+    {
+        bail!(
+            UNSUPPORTED_FEATURE,
+            "{option} would be recorded for all to read; give it as secret('scope', 'key')"
+        );
+    }
     let lists = match statement {
         Statement::CreateTable(create) => vec![&create.properties, &create.options],
         Statement::CreateView(create) => vec![&create.properties],

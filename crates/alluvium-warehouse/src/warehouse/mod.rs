@@ -5,6 +5,7 @@ mod clones;
 mod mapping;
 mod needed;
 mod notes;
+mod private;
 mod purge;
 mod room;
 mod temporary;

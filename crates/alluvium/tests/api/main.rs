@@ -2,6 +2,7 @@
 
 mod acting;
 mod catalog;
+mod change_events;
 mod concurrency;
 mod delta_table;
 mod embedding;
@@ -19,5 +20,6 @@ mod reading;
 mod services;
 mod simulation;
 mod skipping;
+mod stream_state;
 mod support;
 mod timed;

@@ -1,5 +1,6 @@
 //! Streams, sinks and refreshes: against a query run afresh, and under crashes.
 
+use rand::seq::IndexedRandom;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
@@ -14,35 +15,32 @@ use rand::{Rng, SeedableRng};
 
 use crate::support::{Fixture, class_of, files_in, rows};
 
-async fn sorted(db: &Fixture, query: &str) -> Vec<String> {
+pub async fn sorted(db: &Fixture, query: &str) -> Vec<String> {
     db.run(query).await.into_iter().sorted().collect()
 }
 
-/// Each query, with whether it can follow deletions.
-const VIEWS: [(&str, bool); 5] = [
-    (
-        "SELECT k, n + 1 AS n FROM t WHERE n % 3 <> 0 OR n IS NULL",
-        true,
-    ),
-    (
-        "SELECT k, count(*) AS c, count(n) AS cn, sum(n) AS s, avg(n) AS a, sum(d) AS sd, avg(d) AS ad FROM t GROUP BY k",
-        true,
-    ),
-    (
-        "SELECT count(*) AS c, sum(n) FILTER (WHERE k > 1) AS s FROM t",
-        true,
-    ),
-    (
-        "SELECT k % 2 AS odd, sum(n) AS s FROM t GROUP BY 1 HAVING count(*) > 2 ORDER BY s, odd LIMIT 1",
-        true,
-    ),
-    (
-        "SELECT k, min(n) AS low, max(d) AS high FROM t GROUP BY k",
-        false,
-    ),
+const VIEWS: [&str; 17] = [
+    "SELECT k, n + 1 AS n FROM t WHERE n % 3 <> 0 OR n IS NULL",
+    "SELECT k, count(*) AS c, count(n) AS cn, sum(n) AS s, avg(n) AS a, sum(d) AS sd, avg(d) AS ad FROM t GROUP BY k",
+    "SELECT count(*) AS c, sum(n) FILTER (WHERE k > 1) AS s, max(n) AS high FROM t",
+    "SELECT k % 2 AS odd, sum(n) AS s FROM t GROUP BY 1 HAVING count(*) > 2 ORDER BY s, odd LIMIT 1",
+    "SELECT min(n) AS low, max(d) AS high, sum(double(d)) AS s FROM t GROUP BY k",
+    "SELECT t.k, t.n, u.d FROM t JOIN u ON t.k = u.k AND t.n <= u.n",
+    "SELECT t.k, u.n, again.d FROM t LEFT JOIN u USING (k) LEFT JOIN t again ON again.n = u.n AND again.d > 1",
+    "SELECT t.d, u.k FROM t RIGHT JOIN u ON t.n = u.n",
+    "SELECT * FROM t WHERE EXISTS (SELECT 1 FROM u WHERE u.k = t.k) AND NOT EXISTS (SELECT 1 FROM u WHERE u.n = t.n)",
+    "SELECT k, n FROM t UNION ALL SELECT n, 1 FROM u UNION ALL SELECT 9, 9",
+    "SELECT DISTINCT k % 2 AS odd, n FROM t",
+    "SELECT k FROM t UNION SELECT n FROM u",
+    "SELECT k, n, row_number() OVER (PARTITION BY k ORDER BY n) AS place FROM t QUALIFY place <= 2",
+    "SELECT n, rank() OVER (PARTITION BY k ORDER BY n) AS place FROM t",
+    "SELECT u.k, max(t.d) AS high, count(t.n) AS c FROM u LEFT JOIN t ON t.k = u.n GROUP BY u.k",
+    "SELECT k, count(DISTINCT n) AS c, sort_array(collect_list(d)) AS ds FROM t GROUP BY k",
+    "SELECT u.n, s FROM u JOIN (SELECT k, sum(n) AS s FROM t GROUP BY k) USING (k) LATERAL VIEW explode(array(1, 2)) AS x",
 ];
 
 fn random_change(rng: &mut StdRng) -> String {
+    let table = ["t", "t", "u"].choose(rng).unwrap();
     let mut cell = |bound| {
         rng.random_bool(0.85)
             .then(|| rng.random_range(0..bound))
@@ -52,11 +50,11 @@ fn random_change(rng: &mut StdRng) -> String {
         .map(|_| format!("({}, {}, {} / 4)", cell(4), cell(5), cell(9)))
         .join(", ");
     match (rng.random_range(0..8), rng.random_range(0..5)) {
-        (0..4, _) => format!("INSERT INTO t VALUES {values}"),
-        (4, n) => format!("DELETE FROM t WHERE n = {n} OR k = {n} + 2"),
-        (5, k) => format!("UPDATE t SET k = n % 4, n = {k} WHERE k = {k} OR k IS NULL"),
-        (6, _) => "OPTIMIZE t".to_owned(),
-        _ => format!("INSERT OVERWRITE t VALUES {values}"),
+        (0..4, _) => format!("INSERT INTO {table} VALUES {values}"),
+        (4, n) => format!("DELETE FROM {table} WHERE n = {n} OR k = {n} + 2"),
+        (5, k) => format!("UPDATE {table} SET k = n % 4, n = {k} WHERE k = {k} OR k IS NULL"),
+        (6, _) => format!("OPTIMIZE {table}"),
+        _ => format!("INSERT OVERWRITE {table} VALUES {values}"),
     }
 }
 
@@ -69,22 +67,22 @@ async fn after_random_changes_each_view_equals_its_query() {
     for seed in 0..4 {
         let (db, mut rng) = (Fixture::new(), StdRng::seed_from_u64(seed));
         db.run(&format!(
-            "CREATE TABLE t (k INT, n INT, d DECIMAL(5, 2)) TBLPROPERTIES ('delta.enableChangeDataFeed' = '{}', 'delta.enableDeletionVectors' = '{}')",
+            "CREATE TABLE t (k INT, n INT, d DECIMAL(5, 2)) TBLPROPERTIES ('delta.enableChangeDataFeed' = '{}', 'delta.enableDeletionVectors' = '{}'); CREATE TABLE u LIKE t; INSERT INTO t VALUES (0, 1, 2), (1, 1, 1); INSERT INTO u TABLE t",
             seed % 2 == 0,
             seed < 2
         ))
         .await;
-        for (index, (query, _)) in VIEWS.iter().enumerate() {
+        for (index, query) in VIEWS.iter().enumerate() {
             db.run(&format!("CREATE MATERIALIZED VIEW v{index} AS {query}"))
                 .await;
         }
         for _ in 0..5 {
             let changes = [random_change(&mut rng), random_change(&mut rng)].join("; ");
             db.run(&changes).await;
-            for (index, (query, takes_deletions)) in VIEWS.iter().enumerate() {
+            for (index, query) in VIEWS.iter().enumerate() {
                 let result = db.run(&format!("REFRESH MATERIALIZED VIEW v{index}")).await;
                 assert!(
-                    !(*takes_deletions && result[0].starts_with("full")),
+                    !result[0].starts_with("full"),
                     "seed {seed}, {query}: {result:?}"
                 );
                 assert_eq!(
@@ -98,7 +96,7 @@ async fn after_random_changes_each_view_equals_its_query() {
 }
 
 /// Runs a statement in a session of its own, and abandons it once it has waited `steps` times.
-async fn crash_after(db: &Fixture, sql: &str, mut steps: u32) {
+pub async fn crash_after(db: &Fixture, sql: &str, mut steps: u32) {
     let session = db.other_session(Options::new());
     let mut statement = pin!(session.try_run(sql));
     poll_fn(|task| match statement.as_mut().poll(task) {

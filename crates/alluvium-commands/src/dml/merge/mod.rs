@@ -3,7 +3,7 @@
 //! 1. The source is run once into a spool, a buffer that can spill to disk. This freezes the rows
 //!    of a nondeterministic source, and gives its size and its join keys. On a cluster, a
 //!    deterministic source is not buffered; the workers read it again (`source.rs`).
-//! 2. The join keys become a filter that prunes the target's files (`keys.rs`).
+//! 2. The join keys become a filter that prunes the target's files ([`KeyFilter`]).
 //! 3. Source and target are joined on just the columns that the clauses need (`join.rs`). Each
 //!    joined row becomes an insert, or an update or delete of the target row at a given file and
 //!    row index (`changes.rs`).
@@ -12,9 +12,11 @@ mod bind;
 mod changes;
 mod evolution;
 mod join;
-mod keys;
 mod source;
 
+use alluvium_engine::plan::state_for_join;
+use alluvium_engine::rules::{JoinKey, KeyFilter};
+use datafusion::common::DFSchema;
 use std::fmt;
 use std::sync::Arc;
 
@@ -111,6 +113,16 @@ impl Merge {
         self.not_matched_by_source.is_empty()
     }
 
+    /// An empty filter on the target. `source` has the column names that `ON` uses.
+    fn key_filter(&self, source: &DFSchema, state: &SessionState) -> Result<KeyFilter> {
+        let keys = || JoinKey::all_in(&self.on.expr, source, &self.target.scope()?);
+        KeyFilter::new(
+            self.can_skip_target_rows().then(keys).transpose()?,
+            source,
+            state,
+        )
+    }
+
     async fn candidates(&self, keys: Option<&Expr>, state: &SessionState) -> Result<Candidates> {
         let on = self.can_skip_target_rows().then_some(&self.on.expr);
         let condition = conjunction(on.into_iter().chain(keys).cloned());
@@ -167,7 +179,7 @@ impl Merge {
             ]);
         }
         let candidates = self.candidates(source.keys.as_ref(), &driver.state).await?;
-        let state = join::state_for(&source, &driver.state);
+        let state = state_for_join(source.is_large, source.row_bytes, &driver.state);
         commit.read(self.read_set(&candidates, &source.plan, &state));
         Ok((source, candidates.files, state))
     }

@@ -83,15 +83,9 @@ impl Source {
         let spool = Arc::new(Spool::collect(driver.stream(&self.rows).await?, &driver.task).await?);
         let plan =
             self.named(table::scan("merge source".to_owned(), Arc::clone(&spool) as _)?.build()?)?;
-        let mut keys = merge.key_filter(plan.schema(), &driver.state)?;
-        let mut batches = spool.read();
-        while keys.wants_rows()
-            && let Some(batch) = batches.try_next().await?
-        {
-            keys.add(&batch)?;
-        }
+        let keys = merge.key_filter(plan.schema(), &driver.state)?;
         Ok(Measured {
-            keys: keys.finish(spool.num_rows())?,
+            keys: keys.over(&spool).await?,
             rows: spool.num_rows(),
             row_bytes: spool.row_bytes(),
             is_large: spool.is_spilled(),
@@ -140,7 +134,7 @@ impl Source {
 ///
 /// Limits, aggregates and windows are excluded because they may depend on the order in which rows
 /// arrive. Joins are excluded because they would be planned under the options that
-/// `join::state_for` chose for the merge's own join.
+/// `state_for_join` chose for the merge's own join.
 fn can_run_twice(plan: &LogicalPlan) -> Result<bool> {
     let may_differ = |node: &LogicalPlan| {
         let is_fixed = match node {

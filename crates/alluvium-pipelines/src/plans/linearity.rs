@@ -9,7 +9,7 @@ use datafusion::logical_expr::{LogicalPlan, TableScan};
 
 /// `Ok(true)` if `plan` is linear in the scans that `is_input` selects, and `Ok(false)` if it has
 /// no such scan. Otherwise the error names the operation that is not linear.
-pub(super) fn check(
+pub(crate) fn check(
     plan: &LogicalPlan,
     is_input: &impl Fn(&TableScan) -> bool,
 ) -> Result<bool, &'static str> {

@@ -1,10 +1,11 @@
-//! Derives a filter on the target from the source's join keys, so that the target scan can skip
+//! Derives a filter on one side of a join, the target, from the keys of the other, so that its scan can skip
 //! partitions, files, row groups and pages.
 //!
 //! For `ON t.id = s.id`, the filter is `t.id IN (3, 7)` if the source has few distinct ids, and
 //! otherwise one or more ranges such as `t.id >= 3 AND t.id <= 9000`. It may pass rows that do not
 //! match, but never rejects one that does.
 
+use alluvium_exec::Spool;
 use alluvium_spark::{has_subquery, unfenced};
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{cast, concat, filter, is_not_null, partition, sort};
@@ -16,8 +17,7 @@ use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
 use datafusion::logical_expr::utils::{conjunction, disjunction, split_conjunction};
 use datafusion::logical_expr::{Accumulator, BinaryExpr, Expr, ExprSchemable, Operator, lit};
 use datafusion::physical_expr::PhysicalExprRef;
-
-use super::Merge;
+use futures::TryStreamExt;
 
 /// Up to this many distinct keys become an `IN` list; more become ranges.
 const MAX_LISTED_KEYS: usize = 1024;
@@ -26,37 +26,19 @@ const MAX_SORTED_ROWS: usize = 1 << 20;
 /// A new range starts at a gap between keys that is wider than this fraction of `max - min`.
 const GAP_SHARE: f64 = 1.0 / 16.0;
 
-/// A conjunct of `ON` that equates a target column with an expression over the source.
-struct Key<'a> {
+/// An equality between a column of the target and an expression over the source.
+pub struct JoinKey {
     column: Expr,
     data_type: DataType,
-    source: &'a Expr,
+    source: Expr,
     matches_null: bool,
 }
 
-impl Merge {
-    /// Starts an empty `KeyFilter`. `source` is the schema of the batches that will be added to it,
-    /// with the column names that `ON` uses.
-    pub(super) fn key_filter(
-        &self,
-        source: &DFSchema,
-        state: &SessionState,
-    ) -> Result<KeyFilter<'_>> {
-        let seen = |key| Seen::new(key, source, state);
-        let keys = self.can_skip_target_rows().then(|| {
-            let keys = self.keys(source)?.into_iter();
-            keys.map(seen).collect::<Result<_>>()
-        });
-        Ok(KeyFilter {
-            keys: keys.transpose()?,
-            rows: 0,
-        })
-    }
-
-    fn keys(&self, source: &DFSchema) -> Result<Vec<Key<'_>>> {
-        let target = self.target.scope()?;
+impl JoinKey {
+    /// The keys among the conjuncts of `on`.
+    pub fn all_in(on: &Expr, source: &DFSchema, target: &DFSchema) -> Result<Vec<Self>> {
         let mut keys = Vec::new();
-        for term in split_conjunction(&self.on.expr) {
+        for term in split_conjunction(on) {
             let Expr::BinaryExpr(BinaryExpr { left, op, right }) = unfenced(term) else {
                 continue;
             };
@@ -69,13 +51,13 @@ impl Merge {
                     .column_refs()
                     .iter()
                     .all(|column| source.has_column(column))
-                    && let Some((column, data_type)) = key_column(one, &target)
+                    && let Some((column, data_type)) = key_column(one, target)
                     && compares_alike(&data_type, &other.get_type(source)?)
                 {
-                    keys.push(Key {
+                    keys.push(Self {
                         column: column.clone(),
                         data_type,
-                        source: other,
+                        source: other.as_ref().clone(),
                         matches_null: *op == Operator::IsNotDistinctFrom,
                     });
                 }
@@ -107,14 +89,43 @@ fn compares_alike(a: &DataType, b: &DataType) -> bool {
 }
 
 /// Accumulates the source's join keys batch by batch, and then builds the filter on the target.
-pub(super) struct KeyFilter<'a> {
+pub struct KeyFilter {
     /// `None` if no row of the target may be skipped.
-    keys: Option<Vec<Seen<'a>>>,
+    keys: Option<Vec<Seen>>,
     rows: usize,
 }
 
-impl KeyFilter<'_> {
-    pub fn wants_rows(&self) -> bool {
+impl KeyFilter {
+    /// `source` is the schema of the batches that will be added. Without `keys`, no row of the
+    /// target may be skipped.
+    pub fn new(
+        keys: Option<Vec<JoinKey>>,
+        source: &DFSchema,
+        state: &SessionState,
+    ) -> Result<Self> {
+        let seen = |keys: Vec<_>| {
+            keys.into_iter()
+                .map(|key| Seen::new(key, source, state))
+                .collect()
+        };
+        Ok(Self {
+            keys: keys.map(seen).transpose()?,
+            rows: 0,
+        })
+    }
+
+    /// The filter for all rows of `source`.
+    pub async fn over(mut self, source: &Spool) -> Result<Option<Expr>> {
+        let mut batches = source.read();
+        while self.wants_rows()
+            && let Some(batch) = batches.try_next().await?
+        {
+            self.add(&batch)?;
+        }
+        self.finish(source.num_rows())
+    }
+
+    fn wants_rows(&self) -> bool {
         self.keys.as_ref().is_some_and(|keys| !keys.is_empty())
     }
 
@@ -138,15 +149,15 @@ impl KeyFilter<'_> {
 }
 
 /// The source values of one key that have been seen so far.
-struct Seen<'a> {
-    key: Key<'a>,
+struct Seen {
+    key: JoinKey,
     evaluator: PhysicalExprRef,
     values: Vec<ArrayRef>,
     has_null: bool,
 }
 
-impl<'a> Seen<'a> {
-    fn new(key: Key<'a>, source: &DFSchema, state: &SessionState) -> Result<Self> {
+impl Seen {
+    fn new(key: JoinKey, source: &DFSchema, state: &SessionState) -> Result<Self> {
         Ok(Self {
             evaluator: state.create_physical_expr(key.source.clone(), source)?,
             key,

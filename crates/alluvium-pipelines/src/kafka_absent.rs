@@ -1,0 +1,57 @@
+//! What stands for `kafka` without the Cargo feature of that name.
+
+use alluvium_engine::bind::Context;
+use alluvium_engine::command::Driver;
+use alluvium_spark::Relation;
+use alluvium_sql::ast::FunctionArg;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::logical_expr::LogicalPlan;
+
+use crate::errors;
+use crate::kafka_position::KafkaBatch;
+use crate::kafka_position::KafkaPosition;
+
+#[derive(Default)]
+pub struct KafkaClients;
+
+/// There is no such value.
+#[derive(Clone)]
+pub(crate) enum KafkaOptions {}
+
+impl KafkaOptions {
+    pub async fn new(
+        _: &Context<'_>,
+        _: &[FunctionArg],
+        _: &[(String, String)],
+        _: bool,
+    ) -> Result<Self> {
+        Err(errors::unsupported(
+            "read_kafka, in a build without the Cargo feature kafka,",
+        ))
+    }
+
+    pub fn name(&self) -> String {
+        match *self {}
+    }
+
+    pub async fn all(self, _: &Context<'_>) -> Result<Relation> {
+        match self {}
+    }
+
+    pub async fn next_batch(
+        self,
+        _: &Context<'_>,
+        _: Option<KafkaPosition>,
+        _: Vec<KafkaPosition>,
+    ) -> Result<KafkaBatch> {
+        match self {}
+    }
+}
+
+pub(crate) async fn name_the_record(
+    error: DataFusionError,
+    _: &LogicalPlan,
+    _: &Driver,
+) -> DataFusionError {
+    error
+}
