@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from pyspark.sql import SparkSession
 
+import kafka
 import servers
 from engines import Alluvium, Engine, Spark, Table
 from reference.spark import empty_session, local_spark
@@ -32,6 +33,12 @@ def s3() -> Iterator[servers.Server]:
 @pytest.fixture(scope="session")
 def azure() -> Iterator[servers.Server]:
     with servers.azurite() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def broker() -> Iterator[kafka.Broker]:
+    with kafka.broker(servers.CACHE, servers.free_ports(3)) as server:
         yield server
 
 
