@@ -1,97 +1,67 @@
-"""What refreshes, idle polls and backlogs cost. No peer without a JVM has them."""
+"""What refreshes, idle polls, backlogs and streams cost."""
 
 import argparse
 import json
-import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
-from typing import Any
 
-from . import data, s3
+from . import data, s3, streaming
+from .warehouse import POLL_SECONDS, Warehouse, elapsed, expect, peak_mib
 
 GROUPS = """SELECT l_returnflag, l_linestatus, count(*) AS n, sum(l_quantity) AS quantity,
     sum(l_extendedprice * (1 - l_discount)) AS price, avg(l_discount) AS discount
     FROM lineitem GROUP BY l_returnflag, l_linestatus"""
+JOIN = """SELECT l_orderkey, l_linenumber, l_quantity, l_extendedprice, l_shipdate, l_comment,
+    o_custkey, o_orderdate, o_orderpriority FROM lineitem JOIN orders ON l_orderkey = o_orderkey"""
 ORDER_KEYS_PER_SCALE = 6_000_000
 STREAMS = 500
-POLL_SECONDS = 0.1
 
 
-@dataclass(frozen=True)
-class Warehouse:
-    binary: Path
-    folder: Path
-    environment: dict[str, str] | None = None
-
-    def command(self, *arguments: str) -> list[str]:
-        options = ["--warehouse", str(self.folder / "warehouse"), "--format", "json"]
-        return [str(self.binary), *options, *arguments]
-
-    def run(self, *arguments: str) -> tuple[list[Any], list[str]]:
-        """Each result's rows, and the lines of standard error, of which the last has the peak."""
-        peak = [sys.executable, str(Path(__file__).with_name("peak.py"))]
-        command = [*peak, *self.command(*arguments)]
-        done = subprocess.run(command, env=self.environment, capture_output=True, text=True)
-        if done.returncode != 0:
-            sys.exit(done.stderr)
-        return [json.loads(line) for line in done.stdout.splitlines()], done.stderr.splitlines()
-
-    def sql(self, *statements: str) -> list[tuple[Any, float]]:
-        """The rows and the seconds of each statement, in one session."""
-        results, notes = self.run("--timing", *(w for sql in statements for w in ("-c", sql)))
-        times = [float(line.split()[1]) for line in notes if line.startswith("Elapsed ")]
-        return list(zip(results, times, strict=True))
-
-    @contextmanager
-    def watching(self) -> Iterator[Iterator[Any]]:
-        """The rows that a watch shows after its first round."""
-        command = self.command("refresh", "--watch", f"{POLL_SECONDS * 1000:.0f}ms")
-        with subprocess.Popen(command, env=self.environment, stdout=subprocess.PIPE) as watch:
-            assert watch.stdout
-            try:
-                watch.stdout.readline()
-                yield (row for line in watch.stdout for row in json.loads(line))
-            finally:
-                watch.kill()
-
-
-def expect(found: object, wanted: object) -> None:
-    if found != wanted:
-        sys.exit(f"expected {wanted}, and found {found}")
-
-
-def refresh(warehouse: Warehouse, scale: float, size: int = 1) -> Iterator[str]:
+def refresh(
+    warehouse: Warehouse, scale: float, query: str = GROUPS, size: int = 1
+) -> Iterator[str]:
     """The change is 0.1% of the table of size 1, whatever the size."""
-    table, width = data.tpch_table(scale * size, "lineitem"), ORDER_KEYS_PER_SCALE * scale // 1000
+    width = int(ORDER_KEYS_PER_SCALE * scale // 1000)
     features = "delta.enableChangeDataFeed = true, delta.enableDeletionVectors = true"
-    warehouse.sql(
-        f"CREATE TABLE lineitem SHALLOW CLONE delta.`{table}` TBLPROPERTIES ({features})",
-        f"CREATE MATERIALIZED VIEW v AS {GROUPS}",
-    )
+    for name in ("lineitem", "orders"):
+        table = data.tpch_table(scale * size, name)
+        warehouse.sql(
+            f"CREATE TABLE {name} SHALLOW CLONE delta.`{table}` TBLPROPERTIES ({features})"
+        )
+    warehouse.sql(f"CREATE MATERIALIZED VIEW v AS {query}")
+    near = "{key} > {run} * {width} AND {key} <= ({run} + 1) * {width}"
+    more = "UPDATE lineitem SET l_quantity = l_quantity + 1 WHERE "
     changes = {
-        "append": "INSERT INTO lineitem SELECT * FROM lineitem WHERE {}",
-        "update": "UPDATE lineitem SET l_quantity = l_quantity + 1 WHERE {}",
+        "an append": ("l_orderkey", f"INSERT INTO lineitem SELECT * FROM lineitem WHERE {near}"),
+        "an update": ("l_orderkey", more + near),
+        "a scattered update": ("l_orderkey", more + "pmod(hash({key}), {size} * 1000) = {run}"),
     }
-    ordered = "SELECT * FROM ({}) ORDER BY 1, 2"
-    for number, (name, change) in enumerate(changes.items()):
+    if query == JOIN:
+        changes["an update of orders"] = (
+            "o_orderkey",
+            f"UPDATE orders SET o_custkey = 0 WHERE {near}",
+        )
+    digest = "SELECT count(*) AS n, sum(hash(*)) AS digest FROM ({})"
+    for number, (name, (key, change)) in enumerate(changes.items()):
         script = []
         for run in range(number * 3, number * 3 + 3):
-            keys = f"l_orderkey > {run * width:.0f} AND l_orderkey <= {(run + 1) * width:.0f}"
-            script += [change.format(keys), "REFRESH MATERIALIZED VIEW v"]
-        script += [ordered.format("SELECT * FROM v"), ordered.format(GROUPS)]
+            script += [
+                change.format(key=key, run=run, width=width, size=size),
+                "REFRESH MATERIALIZED VIEW v",
+            ]
+        script += [digest.format("SELECT * FROM v"), digest.format(query)]
         results = warehouse.sql(*script, *["REFRESH MATERIALIZED VIEW v FULL"] * 3)
         expect(results[6][0], results[7][0])
         expect({rows[0]["method"] for rows, _ in results[1:6:2]}, {"incremental"})
         part, full = (min(time for _, time in runs) for runs in (results[1:6:2], results[8:]))
         times = f"{part * 1000:.1f} ms, and in full {full * 1000:.0f} ms ({full / part:.1f} times)"
-        yield f"refresh after an {name} at scale {scale * size:g}: {times}"
+        view = "a join" if query == JOIN else "groups"
+        yield f"{view} after {name} at scale {scale * size:g}: {times}"
 
 
 def latency(warehouse: Warehouse, _: float) -> Iterator[str]:
@@ -151,7 +121,8 @@ def streams(local: Warehouse, scale: float) -> Iterator[str]:
         [rows], notes = warehouse.run("refresh")
         seconds = time.perf_counter() - started
         expect([row["num_affected_rows"] for row in rows], [1] * count)
-        yield f"a commit to {count} streams: {seconds:.1f} s, {_peak(notes)}, {_requests(store)}"
+        cost = f"{seconds:.1f} s, peak {peak_mib(notes)} MiB"
+        yield f"a commit to {count} streams: {cost}, {_requests(store)}"
 
 
 def backlog(warehouse: Warehouse, scale: float, size: int = 1) -> Iterator[str]:
@@ -160,22 +131,25 @@ def backlog(warehouse: Warehouse, scale: float, size: int = 1) -> Iterator[str]:
     _, notes = warehouse.run("--memory-limit", "512M", "--timing", "-c", create)
     copied, source = warehouse.sql(*(f"SELECT count(*) AS n FROM {t}" for t in ("copy", table)))
     expect(copied[0], source[0])
-    seconds = float(notes[-2].split()[1])
-    yield f"a backlog of {source[0][0]['n']:,} rows under 512M: {seconds:.1f} s, {_peak(notes)}"
-
-
-def _peak(notes: list[str]) -> str:
-    return f"peak {int(notes[-1].split()[1]) >> 20} MiB"
+    cost = f"{elapsed(notes)[-1]:.1f} s, peak {peak_mib(notes)} MiB"
+    yield f"a backlog of {source[0][0]['n']:,} rows under 512M: {cost}"
 
 
 MEASURES: dict[str, Callable[[Warehouse, float], Iterator[str]]] = {
     "refresh": refresh,
-    "refresh-tenfold": lambda warehouse, scale: refresh(warehouse, scale, 10),
+    "refresh-tenfold": lambda warehouse, scale: refresh(warehouse, scale, size=10),
+    "join": lambda warehouse, scale: refresh(warehouse, scale, JOIN),
     "latency": latency,
     "idle": idle,
     "streams": streams,
     "backlog": backlog,
     "backlog-tenfold": lambda warehouse, scale: backlog(warehouse, scale, 10),
+    "kafka": streaming.kafka_json,
+    "arrival": streaming.arrival,
+    "windows": streaming.windows,
+    "changes": streaming.changes,
+    "batches": streaming.batches,
+    "state": streaming.state,
 }
 
 
@@ -184,13 +158,16 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=f"default: all of {' '.join(MEASURES)}")
     parser.add_argument("--binary", type=Path, required=True)
     parser.add_argument("--scale", type=float, default=1, help="TPC-H scale factor")
+    parser.add_argument("--no-peers", action="store_true", help="leave Spark out")
     options = parser.parse_args()
     if unknown := set(options.names) - MEASURES.keys():
         parser.error(f"no such measure: {' '.join(unknown)}")
     data.CACHE.mkdir(parents=True, exist_ok=True)
     for name in options.names or MEASURES:
         with tempfile.TemporaryDirectory(dir=data.CACHE, prefix="run-") as scratch:
-            warehouse = Warehouse(options.binary.resolve(), Path(scratch))
+            warehouse = Warehouse(
+                options.binary.resolve(), Path(scratch), has_peers=not options.no_peers
+            )
             for line in MEASURES[name](warehouse, options.scale):
                 print(line, flush=True)
 

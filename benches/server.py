@@ -14,7 +14,7 @@ from pyarrow import flight
 from flight_sql import Server, query, serve, statement
 
 from . import data, statements
-from .pipelines import expect
+from .warehouse import expect
 
 CLIENTS = 32
 ACCOUNTS = 1000
