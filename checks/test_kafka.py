@@ -65,7 +65,7 @@ def topic(broker):
 
 
 def numbers(alluvium, sql="TABLE t"):
-    return [n for (n,) in rows(alluvium.query(sql))]
+    return sorted(n for (n,) in rows(alluvium.query(sql)))
 
 
 def test_columns_and_ranges(alluvium, topic):
@@ -160,7 +160,8 @@ def test_a_record_that_does_not_parse_is_named(alluvium, topic):
         fastavro.schemaless_writer(encoded := BytesIO(), schema, {"n": number})
         topic.send([encoded.getvalue() if number != 5 else b"\xff"], 1)
     create = (
-        "CREATE OR REFRESH STREAMING TABLE t AS SELECT from_avro(value, '{}'{}).n FROM STREAM {}"
+        "CREATE OR REFRESH STREAMING TABLE t AS SELECT from_avro(value, '{}'{}).n AS n"
+        " FROM STREAM {}"
     )
     message = alluvium.error(create.format(json.dumps(schema), "", topic.read(EARLIEST)))
     assert f"offset 5 in partition 1 of the topic {topic.name}" in message

@@ -8,11 +8,11 @@ from engines import Table, rows
 
 BOUND = "l.k = r.k AND r.ts >= l.ts AND r.ts < l.ts + INTERVAL 6 SECONDS"
 QUERIES = {
-    "windows": "SELECT long(window.start) AS start, k, count(*) AS c, sum(n) AS s FROM <l>"
+    "windows": "SELECT bigint(window.start) AS start, k, count(*) AS c, sum(n) AS s FROM <l>"
     " WHERE n % 7 <> 0 GROUP BY window(ts, '10 seconds', '5 seconds'), k",
-    "sessions": "SELECT k, long(session_window.start) AS start, long(session_window.end) AS end,"
-    " sum(n) AS s FROM <l> GROUP BY k, session_window(ts, '3 seconds')",
-    "distinct": "SELECT long(ts) AS at, k FROM (SELECT DISTINCT ts, k FROM <l>)",
+    "sessions": "SELECT k, bigint(session_window.start) AS start, sum(n) AS s,"
+    " bigint(session_window.end) AS end FROM <l> GROUP BY k, session_window(ts, '3 seconds')",
+    "distinct": "SELECT bigint(ts) AS at, k FROM (SELECT DISTINCT ts, k FROM <l>)",
     "outer join": f"SELECT l.n, nvl(r.n, -1) AS m FROM <l> LEFT JOIN <r> ON {BOUND}",
 }
 

@@ -15,12 +15,15 @@ use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{LexOrdering, PhysicalExprRef};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
 use datafusion::prelude::SessionConfig;
 use datafusion_distributed::{
@@ -89,7 +92,36 @@ fn prepare(plan: Plan, tasks: usize, partitions: usize) -> Result<Plan> {
         true => plan,
         false => Arc::new(CoalescePartitionsExec::new(plan)),
     };
+    let plan = plan.transform_up(sort_by_window_keys).data()?;
     plan.transform_up(shuffle_by_columns).data()
+}
+
+/// A sort leaves out a window's keys that are constant, or equal to another. A stage boundary
+/// forgets such facts, and the window would then refuse its input as unordered.
+fn sort_by_window_keys(node: Plan) -> Result<Transformed<Plan>> {
+    let bounded = node
+        .downcast_ref()
+        .map(BoundedWindowAggExec::partition_by_sort_keys);
+    let Some(keys) = bounded.or_else(|| {
+        node.downcast_ref()
+            .map(WindowAggExec::partition_by_sort_keys)
+    }) else {
+        return Ok(Transformed::no(node));
+    };
+    let (keys, input) = (keys?, node.children()[0]);
+    let (order, rows) = match input.downcast_ref::<SortExec>() {
+        Some(sort) if sort.fetch().is_none() => (Some(sort.expr()), sort.input()),
+        _ => (input.output_ordering(), input),
+    };
+    let order = order.map_or(&[][..], |order| order);
+    match LexOrdering::new(keys.iter().chain(order).cloned()) {
+        Some(whole) if !order.starts_with(&keys) => {
+            let sort = SortExec::new(whole, Arc::clone(rows)).with_preserve_partitioning(true);
+            replace_children_if_necessary(Arc::clone(&node), vec![Arc::new(sort)])
+                .map(Transformed::yes)
+        }
+        _ => Ok(Transformed::no(node)),
+    }
 }
 
 fn gathers(node: &Plan) -> bool {

@@ -144,13 +144,9 @@ impl<T: Scheduled> Agenda<T> {
         Self::new(items, count, true)
     }
 
-    /// Whether `items` only define a pipeline.
+    /// Whether `items` only define a pipeline, or its settings.
     pub fn is_pipeline(items: &[T]) -> bool {
-        let roles = items.iter().map(|item| role(item.sql())).collect_vec();
-        roles
-            .iter()
-            .any(|role| matches!(role, Role::Dataset | Role::View))
-            && !roles.contains(&Role::Other)
+        items.iter().all(|item| role(item.sql()) != Role::Other)
     }
 
     fn new(items: Vec<T>, in_pipeline: usize, is_folder: bool) -> Self {

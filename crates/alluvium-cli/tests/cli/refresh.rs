@@ -163,7 +163,7 @@ fn a_pipeline_runs_in_the_order_of_its_dependencies() {
             sandbox.write(&format!("folder/{number}.sql"), sql);
         }
         sandbox.write("script.sql", format!("SET least = 2; {}", files.join(";")));
-        sandbox.run(&["check", job]).succeeded();
+        assert_eq!(sandbox.run(&["check", job]).status, Some(0), "{job}");
         for (id, sum) in [(10, 7), (20, 17)] {
             assert_eq!(sandbox.run(&["-f", job]).status, Some(0), "{job}");
             assert_eq!(sandbox.output("csv", "TABLE gold"), format!("n\n{sum}\n"));
