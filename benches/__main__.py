@@ -11,7 +11,7 @@ from pathlib import Path
 
 from deltalake.exceptions import DeltaError
 
-from . import answers, data, sizes
+from . import answers, data, python_api, sizes
 from .engines import PEERS, Alluvium, Engine, EngineError, Measurement, measure
 from .figures import of_layout
 from .report import HEADER, Result, figures, total
@@ -26,7 +26,8 @@ def arguments() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="benches/run",
         description="Time Alluvium beside its peers. The ratio is a peer's time over Alluvium's.",
-        epilog=f"workloads: {' '.join(workload.name for workload in workloads(1))}",
+        epilog=f"workloads: {' '.join(workload.name for workload in workloads(1))}. "
+        "python, given alone, times the Python package beside deltalake",
     )
     add = parser.add_argument
     add("prefixes", nargs="*", help="the starts of workloads' names; default: all but memory/")
@@ -79,6 +80,10 @@ def run(workload: Workload, alluvium: Alluvium, wanted: set[str], runs: int) -> 
 def main() -> int:
     parser = arguments()
     options = parser.parse_args()
+    if options.prefixes == ["python"]:
+        built = (options.binary or release_binary()).resolve().parent
+        packages = ["alluvium", *({"deltalake"} & set(options.peers.split(",")))]
+        return 0 if python_api.run(built, options.scale, options.runs, packages) else 1
     known = workloads(options.scale)
     for prefix in options.prefixes:
         if not any(workload.name.startswith(prefix) for workload in known):

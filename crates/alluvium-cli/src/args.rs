@@ -133,9 +133,9 @@ pub enum Format {
 
 impl Args {
     /// Exits with status 2 on wrong usage.
-    pub fn from_command_line() -> Self {
+    pub fn parse_line(arguments: impl IntoIterator<Item = std::ffi::OsString>) -> Self {
         let matches = Self::command()
-            .try_get_matches()
+            .try_get_matches_from(arguments)
             .unwrap_or_else(|error| exit(&error));
         let mut args = Self::from_arg_matches(&matches).unwrap_or_else(|error| exit(&error));
         let positions = |id| matches.indices_of(id).into_iter().flatten();

@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::process::ExitCode;
 
 use alluvium_error::{Classified, Kind, err};
 use alluvium_sql::printable;
@@ -28,10 +27,10 @@ pub fn output_failed(cause: io::Error) -> DataFusionError {
         .into()
 }
 
-pub fn exit_status(error: &DataFusionError) -> ExitCode {
+pub fn exit_status(error: &DataFusionError) -> u8 {
     match error.class() {
-        Some(class) if class.kind() == Kind::Usage => WRONG_USAGE.into(),
-        _ => ExitCode::FAILURE,
+        Some(class) if class.kind() == Kind::Usage => WRONG_USAGE,
+        _ => 1,
     }
 }
 

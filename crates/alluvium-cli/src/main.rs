@@ -1,80 +1,10 @@
-//! The `alluvium` command: runs SQL from arguments, files, standard input or a shell.
+//! The `alluvium` binary.
 
-mod args;
-mod check;
-mod cluster;
-mod context;
-mod errors;
-mod interrupt;
-mod listen;
-mod output;
-mod progress;
-mod refresh;
-mod runtime;
-mod script;
-mod serve;
-mod session;
-mod shell;
-mod slt;
-mod warnings;
-
-use std::io::IsTerminal;
 use std::process::ExitCode;
-
-use args::Args;
-use datafusion::error::Result;
-use errors::{exit_status, report};
-use script::Script;
-use session::Session;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Plans are walked recursively. A stack takes memory only as far as it is used.
-const STACK_SIZE: usize = 64 << 20;
-const WRONG_USAGE: u8 = 2;
-
 fn main() -> ExitCode {
-    let args = Args::from_command_line();
-    warnings::show_logged();
-    let thread = std::thread::Builder::new().stack_size(STACK_SIZE);
-    let outcome = match thread.spawn(move || run(&args)) {
-        Ok(thread) => thread
-            .join()
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-        Err(error) => Err(errors::no_thread(error)),
-    };
-    outcome.unwrap_or_else(|error| {
-        report(&error);
-        exit_status(&error)
-    })
-}
-
-fn run(args: &Args) -> Result<ExitCode> {
-    // All files are read first, so that a misspelt name does not leave half the work done.
-    let mut scripts: Vec<_> = args
-        .sources
-        .iter()
-        .map(|source| Script::open(source, &args.parameters()))
-        .collect::<Result<_>>()?;
-    let interactive = scripts.is_empty() && args.action.is_none() && std::io::stdin().is_terminal();
-    let editor = interactive.then(shell::editor).transpose()?;
-    let mut session = Session::start(args, interactive)?;
-    if let Some(editor) = editor {
-        shell::run(&mut session, editor)?;
-        return Ok(session.status());
-    }
-    if scripts.is_empty() && args.action.is_none() {
-        scripts.push(Script::standard_input(&args.parameters()));
-    }
-    let outcome =
-        (scripts.into_iter()).try_for_each(|script| session.run_script(script, args.keep_going));
-    session.report_warnings();
-    if let Err(error) = outcome {
-        return Ok(exit_status(&error));
-    }
-    if let Some(action) = &args.action {
-        session.act(args, action)?;
-    }
-    Ok(session.status())
+    alluvium_cli::main(std::env::args_os()).into()
 }

@@ -7,6 +7,7 @@ use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread::Builder;
 use std::time::Duration;
 
+use alluvium::front_end::share_read;
 use datafusion::physical_plan::ExecutionPlan;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
@@ -68,12 +69,12 @@ impl Drop for Progress {
 }
 
 fn draw(bar: &ProgressBar, plan: &dyn ExecutionPlan) {
-    let (done, all) = (sum(plan, "bytes_passed"), sum(plan, "bytes_kept"));
-    // Other work, and what follows the reading, has no known end.
-    let template = match done < all {
-        true => "{spinner} {elapsed} [{wide_bar}] {percent}%",
-        false => "{spinner} {elapsed}",
+    let share = share_read(plan);
+    let template = match share {
+        Some(_) => "{spinner} {elapsed} [{wide_bar}] {percent}%",
+        None => "{spinner} {elapsed}",
     };
+    let (done, all) = share.unwrap_or_default();
     if let Ok(style) = ProgressStyle::with_template(template) {
         bar.set_style(style.progress_chars("=> "));
     }
@@ -81,15 +82,4 @@ fn draw(bar: &ProgressBar, plan: &dyn ExecutionPlan) {
         state.set_len(all);
         state.set_pos(done);
     });
-}
-
-fn sum(plan: &dyn ExecutionPlan, metric: &str) -> u64 {
-    let own = plan
-        .metrics()
-        .and_then(|metrics| metrics.sum_by_name(metric));
-    let below = plan
-        .children()
-        .into_iter()
-        .map(|child| sum(child.as_ref(), metric));
-    own.map_or(0, |value| value.as_usize() as u64) + below.sum::<u64>()
 }

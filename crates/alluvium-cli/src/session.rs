@@ -2,7 +2,6 @@
 
 use std::io::{self, ErrorKind, IsTerminal};
 use std::num::NonZero;
-use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -89,8 +88,8 @@ impl Session {
         })
     }
 
-    pub fn status(&self) -> ExitCode {
-        u8::from(!self.all_succeeded).into()
+    pub fn status(&self) -> u8 {
+        u8::from(!self.all_succeeded)
     }
 
     /// An error that this returns has been reported, with the statement's `place` in its script.

@@ -8,6 +8,8 @@ use crate::declaration::classes;
 classes! {
     ALLUVIUM_ALREADY_INSTALLED: Statement, "55000";
     ALLUVIUM_BROKER_NOT_ALLOWED: Denied, "42501";
+    ALLUVIUM_CLOSED: Statement, "08003";
+    ALLUVIUM_FORKED: Statement, "55000";
     ALLUVIUM_NOT_INSTALLED: Statement, "55000";
     ALLUVIUM_NO_WAREHOUSE: Statement, "55000";
     ALLUVIUM_PATH_NOT_ALLOWED: Denied, "42501";
@@ -65,6 +67,7 @@ classes! {
     CURSOR_NO_MORE_ROWS: Statement, "02000";
     CYCLIC_FUNCTION_REFERENCE: Statement, "42887";
     CYCLIC_PIPELINE: Statement, "42K0H";
+    DATAFUSION_ERROR: Environment, "58000";
     DATATYPE_MISMATCH: Statement, "42K09" {
         ARRAY_FUNCTION_DIFF_TYPES,
         BINARY_OP_DIFF_TYPES,
@@ -185,6 +188,7 @@ classes! {
     DELTA_RESERVED_COLUMN_NAME: Statement, "42939";
     DELTA_SCHEMA_CHANGED: Statement, "KD007";
     DELTA_SCHEMA_CHANGE_SINCE_ANALYSIS: Statement, "KD007";
+    DELTA_SCHEMA_MISMATCH: Statement, "42KDG";
     DELTA_SET_LOCATION_SCHEMA_MISMATCH: Statement, "42000";
     DELTA_SOURCE_TABLE_IGNORE_CHANGES: Statement, "0A000";
     DELTA_STATE_RECOVER_ERROR: Damaged, "XXKDS";
@@ -247,6 +251,7 @@ classes! {
     EXEC_IMMEDIATE_DUPLICATE_ARGUMENT_ALIASES: Statement, "42701";
     EXPECTATION_VIOLATION: Data, "23513";
     EXPECT_TABLE_NOT_VIEW: Statement, "42809";
+    FAILED_EXECUTE_UDF: Environment, "39000";
     FAILED_FUNCTION_CALL: Statement, "38000";
     FAILED_READ_FILE: Environment, "KD001" {
         FILE_NOT_EXIST,
@@ -258,6 +263,8 @@ classes! {
     FIELD_ALREADY_EXISTS: AlreadyExists, "42710";
     FIELD_NOT_FOUND: NotFound, "42704";
     FLOW_NOT_FOUND: NotFound, "42704";
+    FRAME_NOT_READABLE: Environment, "58000";
+    FRAME_VALUE_MISFIT: Data, "22000";
     FULL_REFRESH_NOT_ALLOWED: Statement, "55000";
     GROUPING_COLUMN_MISMATCH: Statement, "42803";
     GROUP_BY_AGGREGATE: Statement, "42903";
@@ -371,6 +378,7 @@ classes! {
     };
     INVALID_PARTITION_COUNT: Statement, "22003";
     INVALID_PARTITION_OPERATION: Statement, "42601";
+    INVALID_PYTHON_VALUE: Statement, "22023";
     INVALID_QUERY_MIXED_QUERY_PARAMETERS: Statement, "42613";
     INVALID_RECURSIVE_CTE: Statement, "42836";
     INVALID_RECURSIVE_REFERENCE: Statement, "42836" {

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use alluvium_error::{Error, class, err};
 use chrono::{DateTime, SecondsFormat};
 
-pub(crate) fn not_a_table(location: impl Display) -> Error {
+pub fn not_a_table(location: impl Display) -> Error {
     err!(
         DELTA_MISSING_DELTA_TABLE,
         "{location} is not a Delta table: it has no commits in _delta_log"

@@ -59,9 +59,10 @@ pub use storage::{
     canonical_path, encode_path, is_absolute,
 };
 pub use table::{
-    CLUSTERING_DOMAIN, Compression, Feature, IsolationLevel, Place, TableConfig, TableDefinition,
-    TableDescriptor, TableEdit, canonical_property_key, only_tunes_others,
+    CLUSTERING_DOMAIN, Compression, Feature, IsolationLevel, Overrides, Place, TableConfig,
+    TableDefinition, TableDescriptor, TableEdit, canonical_property_key, only_tunes_others,
 };
 pub use transaction::{
     Operation, ROW_TRACKING_DOMAIN, ReadSet, Relocator, RowMatcher, Transaction,
 };
+pub use upkeep::Upkeep;

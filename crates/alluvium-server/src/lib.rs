@@ -15,7 +15,6 @@ mod ingest;
 mod metadata;
 mod prepared;
 mod results;
-mod rows;
 mod service;
 mod socket;
 mod status;

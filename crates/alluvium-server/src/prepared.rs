@@ -7,6 +7,7 @@ use std::sync::Arc;
 use alluvium::front_end::Planned;
 use alluvium::{DeltaSessionExt, Description};
 use alluvium_error::{Error, class, err};
+use alluvium_sql::RowInsert;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
 use arrow::ipc::writer::IpcWriteOptions;
@@ -22,7 +23,6 @@ use tonic::Status;
 use crate::clients::Client;
 use crate::gate::Gate;
 use crate::results::{AFFECTED_ROWS, result_schema, update};
-use crate::rows::RowInsert;
 use crate::status::{Result, status, unsupported};
 use crate::upload::Upload;
 

@@ -68,4 +68,7 @@ pub struct Parameters {
     pub positional: Vec<ScalarValue>,
     /// By marker, for a statement that is only described.
     pub probes: HashMap<String, TypeProbe>,
+    /// Expressions of DataFusion's own, which a built statement calls by name, like functions. Their
+    /// placeholders `$1`, `$2` and so on are the arguments.
+    pub templates: HashMap<String, datafusion::logical_expr::Expr>,
 }

@@ -4,9 +4,10 @@
 use crate::TableName;
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
-    BinaryOperator, Cte, Expr, FunctionArg, FunctionArgExpr, GroupByExpr, Ident, ObjectName, Query,
-    Select, SelectFlavor, SelectItem, SetExpr, TableAlias, TableFactor, TableFunctionArgs,
-    TableWithJoins, Value, WildcardAdditionalOptions, With,
+    BinaryOperator, Cte, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
+    FunctionArguments, GroupByExpr, Ident, ObjectName, Query, Select, SelectFlavor, SelectItem,
+    SetExpr, TableAlias, TableFactor, TableFunctionArgs, TableWithJoins, Value,
+    WildcardAdditionalOptions, With,
 };
 use sqlparser::ast::{MatchRecognizePattern, Measure, visit_relations};
 use std::ops::ControlFlow;
@@ -33,6 +34,25 @@ pub fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
         op,
         right: Box::new(right),
     }
+}
+
+/// `name(arguments)`
+pub fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
+    let args = FunctionArgumentList {
+        duplicate_treatment: None,
+        args: unnamed(arguments).args,
+        clauses: Vec::new(),
+    };
+    Expr::Function(Function {
+        name: vec![quoted(name)].into(),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(args),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
 }
 
 /// That all `conditions` hold. `None` if there are none.

@@ -1,21 +1,26 @@
-//! What Alluvium's own command line and server need beyond the public API.
+//! What Alluvium's own command line, server and Python package need beyond the public API.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use alluvium_engine::bind::Request;
 use alluvium_engine::command::{Command, Driver, Outcome, command_plan};
 use alluvium_engine::plan::spark_state;
 use alluvium_engine::session::Session;
 use alluvium_engine::{Work, bind};
+use alluvium_sql::Statement;
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::Schema;
 use datafusion::common::ParamValues;
 use datafusion::error::Result;
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::{DataFrame, SessionContext};
 
+use crate::delta_table::Rows;
 use crate::dispatch;
 
 pub use crate::agenda::{Agenda, Scheduled};
@@ -129,4 +134,35 @@ pub fn set_parameters(
         session.change_settings(|settings| settings.given.clone_from(parameters));
     }
     Ok(())
+}
+
+/// Binds a statement that was built, not parsed. Nothing runs yet.
+pub async fn plan(
+    state: &SessionState,
+    statement: Statement,
+    request: Request,
+) -> Result<LogicalPlan> {
+    dispatch::plan(state, statement, request).await
+}
+
+pub fn rows_plan(rows: Rows) -> Result<LogicalPlan> {
+    rows.into_plan()
+}
+
+/// The bytes of Delta files that a running plan has read, and those that it will. `None` for other
+/// work, and for what follows the reading, which have no known end.
+pub fn share_read(plan: &dyn ExecutionPlan) -> Option<(u64, u64)> {
+    let (done, all) = (sum(plan, "bytes_passed"), sum(plan, "bytes_kept"));
+    (done < all).then_some((done, all))
+}
+
+fn sum(plan: &dyn ExecutionPlan, metric: &str) -> u64 {
+    let own = plan
+        .metrics()
+        .and_then(|metrics| metrics.sum_by_name(metric));
+    let below = plan
+        .children()
+        .into_iter()
+        .map(|child| sum(child.as_ref(), metric));
+    own.map_or(0, |value| value.as_usize() as u64) + below.sum::<u64>()
 }

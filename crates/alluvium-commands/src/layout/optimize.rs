@@ -278,7 +278,7 @@ impl Command for Optimize {
                 write: write
                     .with_target_file_size(target)
                     .with_clustering(self.clustering().cloned()),
-                copies: is_compaction,
+                copies: is_compaction && table.descriptor().overrides().compression.is_none(),
                 horizon: newest.filter(|_| is_compaction),
             };
             let bins = self.bins(considered.to_vec(), target, driver).await?;

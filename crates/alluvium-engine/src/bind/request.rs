@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use alluvium_log::Snapshot;
 use alluvium_spark::Parameters;
 use alluvium_warehouse::CurrentSchema;
 use alluvium_warehouse::settings::Settings;
@@ -19,6 +20,8 @@ pub struct Request {
     pub parameters: Parameters,
     /// Input rows, such as a DataFrame to write. The statement reads them as [`GIVEN_ROWS`].
     pub rows: Option<LogicalPlan>,
+    /// The version at which the statement sees one table. It is then not run again after a conflict.
+    pub base: Option<Arc<Snapshot>>,
     /// Settings that apply to this statement only.
     pub settings: Vec<(&'static str, String)>,
     /// Overrides the session's current schema for this statement.

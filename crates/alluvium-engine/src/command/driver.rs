@@ -10,13 +10,14 @@ use alluvium_exec::write::WriteOutcome;
 use alluvium_exec::{MayStoreRows, guard_replaced_text};
 use alluvium_warehouse::settings::Settings;
 use arrow::array::{ArrayRef, RecordBatch};
+use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::TryStreamExt;
 
-use super::{Command, CommitHooks, Reports};
+use super::{Amendment, Command, CommitHooks, Reports};
 use crate::Work;
 use crate::plan::{Workers, constant_rows};
 use crate::session::Session;
@@ -107,20 +108,29 @@ impl Driver {
         Ok(outcome.columns)
     }
 
-    /// Commits, and returns the new version. `None` if there was nothing to commit.
-    pub async fn publish(&self, commit: Commit) -> Result<Option<i64>> {
+    /// Commits, and returns the new version. `None` if there was nothing to commit. Every commit goes
+    /// through here, and so through the session's [hooks](super::CommitHook).
+    pub async fn publish(&self, mut commit: Commit) -> Result<Option<i64>> {
+        if let Some(amendment) = self.state.config().get_extension::<Amendment>() {
+            amendment.0(&mut commit)?;
+        }
         if !commit.is_empty() {
-            return self.publish_even_if_empty(commit).await.map(Some);
+            // The future is large, and a debug build would hold it on the stack of every caller.
+            let published: Work<'_, i64> = Box::pin(self.publish_with_hooks(commit));
+            return published.await.map(Some);
         }
         self.end_write(commit.operation());
         Ok(None)
     }
 
-    /// Commits even without actions, for an operation whose history entry matters by itself. Every
-    /// commit goes through here, and so through the session's [hooks](super::CommitHook).
-    pub fn publish_even_if_empty(&self, commit: Commit) -> Work<'_, i64> {
-        // The future is large, and a debug build would hold it on the stack of every caller.
-        Box::pin(self.publish_with_hooks(commit))
+    /// Commits even without actions, for an operation whose history entry matters by itself.
+    pub fn publish_even_if_empty(&self, mut commit: Commit) -> Work<'_, i64> {
+        commit.keep_if_empty();
+        Box::pin(async {
+            self.publish(commit)
+                .await?
+                .ok_or_else(|| internal_datafusion_err!("a commit was dropped"))
+        })
     }
 
     async fn publish_with_hooks(&self, mut commit: Commit) -> Result<i64> {

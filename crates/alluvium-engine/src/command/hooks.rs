@@ -53,3 +53,9 @@ impl CommitHooks {
             .collect())
     }
 }
+
+/// The `SessionConfig` extension by which a caller sees and changes each commit that its statement
+/// stages, even an empty one, before the hooks do.
+pub struct Amendment(pub Box<Amend>);
+
+type Amend = dyn Fn(&mut Commit) -> Result<()> + Send + Sync;

@@ -20,7 +20,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
 pub use self::driver::{Driver, Phase};
-pub use self::hooks::{CommitHook, CommitHooks, FollowUp};
+pub use self::hooks::{Amendment, CommitHook, CommitHooks, FollowUp};
 pub use self::nested::{LateResult, Ran};
 pub use self::node::command_plan;
 pub use self::reports::Reports;

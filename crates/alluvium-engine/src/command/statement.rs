@@ -71,14 +71,15 @@ struct Unbound {
 impl Unbound {
     async fn plan(self, state: &SessionState) -> Result<LogicalPlan> {
         stores::check_records_no_secret(&self.statement)?;
-        let transaction = Arc::<Transaction>::default();
+        let base = self.meaning.request.base.as_ref();
+        let transaction = Arc::new(base.map(Transaction::based_on).unwrap_or_default());
         let context = Context::new(state, self.meaning.clone(), Arc::clone(&transaction))?;
         match self.bind(&context).await? {
             Bound::Rows(plan) => Ok(plan),
             Bound::Command(first) => command_plan(BoundStatement {
                 first,
                 transaction,
-                can_run_again: !context.has_one_shot_input(),
+                can_run_again: base.is_none() && !context.has_one_shot_input(),
                 unbound: self,
             }),
         }

@@ -9,7 +9,7 @@ use alluvium_error::{Error, Kind, bail, class};
 use alluvium_exec::Source;
 use alluvium_log::{
     Action, Add, DeltaLog, FileLocation, ReadSet, Relocator, Snapshot, TableDescriptor,
-    Transaction, Txn,
+    Transaction, Txn, Upkeep,
 };
 use alluvium_spark::subquery_of;
 use alluvium_warehouse::settings::{Settings, TXN_APP_ID, TXN_VERSION, USER_METADATA};
@@ -18,7 +18,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use super::{FileCounts, Metric, Operation};
 use crate::session::{Session, user_name};
@@ -43,6 +43,8 @@ pub struct Commit {
     written: Vec<FileLocation>,
     parameters: BTreeMap<String, String>,
     metrics: BTreeMap<Metric, u64>,
+    notes: Map<String, Value>,
+    is_kept_if_empty: bool,
     started: Instant,
 }
 
@@ -59,6 +61,8 @@ impl Commit {
             written: Vec::new(),
             parameters: BTreeMap::new(),
             metrics: BTreeMap::new(),
+            notes: Map::new(),
+            is_kept_if_empty: false,
             started: Instant::now(),
         }
     }
@@ -167,6 +171,15 @@ impl Commit {
         self.transaction.record_read(read);
     }
 
+    /// The number of files that were recorded as read one by one.
+    pub fn files_read(&self) -> usize {
+        self.transaction
+            .reads()
+            .iter()
+            .map(|read| read.files.len())
+            .sum()
+    }
+
     pub fn read_all(&mut self) {
         self.read(ReadSet::default());
     }
@@ -230,6 +243,23 @@ impl Commit {
         self.metrics.extend(metrics);
     }
 
+    pub fn recorded_metrics(&self) -> &BTreeMap<Metric, u64> {
+        &self.metrics
+    }
+
+    /// Adds members of the caller's own to the `commitInfo`.
+    pub fn note(&mut self, members: Map<String, Value>) {
+        self.notes.extend(members);
+    }
+
+    pub fn keep_if_empty(&mut self) {
+        self.is_kept_if_empty = true;
+    }
+
+    pub fn set_upkeep(&mut self, upkeep: Upkeep) {
+        self.transaction.set_upkeep(upkeep);
+    }
+
     pub fn elapsed_ms(&self) -> u64 {
         self.started.elapsed().as_millis() as u64
     }
@@ -278,9 +308,9 @@ impl Commit {
         &self.actions
     }
 
-    /// Whether the commit has neither actions nor a new table definition.
-    pub(crate) fn is_empty(&self) -> bool {
-        self.actions.is_empty() && self.new_table.is_none()
+    /// Whether there is nothing to publish.
+    pub fn is_empty(&self) -> bool {
+        self.actions.is_empty() && self.new_table.is_none() && !self.is_kept_if_empty
     }
 
     pub(super) async fn publish(mut self, settings: &Settings) -> Result<Receipt> {
@@ -296,6 +326,7 @@ impl Commit {
             metrics: metrics.collect(),
             user_metadata: settings.get(USER_METADATA).map(str::to_owned),
             user_name: Some(user_name()),
+            notes: self.notes,
         };
         match self.transaction.commit(entry).await {
             Ok(version) => Ok(Receipt {

@@ -26,6 +26,13 @@ pub struct Transaction {
 }
 
 impl Transaction {
+    pub(crate) fn based_on(snapshot: &Arc<Snapshot>) -> Self {
+        let url = snapshot.location().url().clone();
+        Self {
+            snapshots: Mutex::new([(url, Arc::clone(snapshot))].into()),
+        }
+    }
+
     /// The table's snapshot in this transaction: the latest on the first call, and the same one
     /// until the transaction commits to that table.
     pub async fn snapshot(&self, log: &DeltaLog) -> Result<Arc<Snapshot>> {

@@ -52,11 +52,7 @@ impl Layout {
         let statistics = statistics
             .map(|column| column.physical_path.clone())
             .collect();
-        let format = FileFormat::new(
-            Arc::new(schema),
-            table.config().compression.into(),
-            statistics,
-        );
+        let format = FileFormat::new(Arc::new(schema), table.codec()?, statistics);
         let input = columns
             .iter()
             .map(|column| column.to_arrow().with_nullable(true));

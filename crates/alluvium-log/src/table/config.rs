@@ -116,6 +116,19 @@ pub enum Compression {
     Zstd,
 }
 
+/// What one writer does otherwise than the table's properties say. It is never stored.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Overrides {
+    pub target_file_size: Option<u64>,
+    pub compression: Option<Compression>,
+    /// For the codecs that have levels.
+    pub compression_level: Option<u8>,
+    /// Whether column names may have the characters that Spark writes only under column mapping.
+    pub allows_any_name: bool,
+    /// Whether a protocol that lists no features rises to a version that implies them, where one does.
+    pub prefers_legacy_protocol: bool,
+}
+
 impl Compression {
     pub fn parse(text: &str) -> Option<Self> {
         Some(match text.to_ascii_lowercase().as_str() {

@@ -94,6 +94,6 @@ impl TableDescriptor {
         if !self.partition_columns.is_empty() && protocol.supports(Feature::CLUSTERING) {
             protocol = protocol.without(Feature::CLUSTERING);
         }
-        Self::with_derived_protocol(&protocol, metadata, schema)
+        Self::with_derived_protocol(&protocol, metadata, schema, self.overrides)
     }
 }

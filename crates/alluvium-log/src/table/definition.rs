@@ -9,7 +9,7 @@ use itertools::Itertools;
 use uuid::Uuid;
 
 use super::properties::{self as key, Properties, canonical_property_key, is_on};
-use super::{Feature, TableDescriptor, needs, stats_columns};
+use super::{Feature, Overrides, TableDescriptor, needs, stats_columns};
 use crate::schema::mapping::{self, PhysicalNames};
 use crate::schema::widening;
 use crate::{ColumnMappingMode, DataType, Metadata, Protocol, StructField, StructType, errors};
@@ -22,9 +22,11 @@ pub struct TableDefinition {
     pub schema: StructType,
     pub partition_columns: Vec<String>,
     pub properties: BTreeMap<String, String>,
+    pub name: Option<String>,
     pub description: Option<String>,
     /// Whether the commit will name clustering keys.
     pub clustered: bool,
+    pub overrides: Overrides,
 }
 
 impl TableDescriptor {
@@ -34,8 +36,10 @@ impl TableDescriptor {
             mut schema,
             partition_columns,
             properties,
+            name,
             description,
             clustered,
+            overrides,
         } = definition;
         let mut configuration = Properties::new();
         for (key, value) in properties {
@@ -58,6 +62,7 @@ impl TableDescriptor {
         check_columns(&schema, &partitions)?;
         let metadata = Metadata {
             id: replaced.map_or_else(|| Uuid::new_v4().to_string(), |old| old.metadata.id.clone()),
+            name,
             description,
             schema_string: serde_json::to_string(&schema)?,
             partition_columns: partitions
@@ -86,7 +91,7 @@ impl TableDescriptor {
             &Protocol::legacy(1, 1),
             if clustered { &needed } else { &[] },
         );
-        let table = Self::with_derived_protocol(&lowest, metadata, &schema)?;
+        let table = Self::with_derived_protocol(&lowest, metadata, &schema, overrides)?;
         Ok(Self {
             newly_defined: true,
             ..table
@@ -159,7 +164,7 @@ impl TableDescriptor {
             |key: &String| was_faulty(key) && key::fault(&metadata.configuration, key).is_none();
         Ok(Self {
             is_mending: self.metadata.configuration.keys().any(is_mended),
-            ..Self::with_derived_protocol(&self.protocol, metadata, &schema)?
+            ..Self::with_derived_protocol(&self.protocol, metadata, &schema, self.overrides)?
         })
     }
 
@@ -169,6 +174,7 @@ impl TableDescriptor {
         lowest: &Protocol,
         mut metadata: Metadata,
         schema: &StructType,
+        overrides: Overrides,
     ) -> Result<Self> {
         lowest.check_writable()?;
         let properties = &mut metadata.configuration;
@@ -183,10 +189,15 @@ impl TableDescriptor {
             version(key::MIN_WRITER_VERSION),
         );
         let features = needs::features(schema, properties)?;
+        let floor = match overrides.prefers_legacy_protocol {
+            true => floor.implying(&features),
+            false => floor,
+        };
         if is_on(properties, key::ROW_TRACKING) {
             name_row_tracking_columns(properties)?;
         }
-        let table = Self::new(lowest.upgraded(&floor, &features), metadata)?;
+        let table =
+            Self::new(lowest.upgraded(&floor, &features), metadata)?.with_overrides(overrides);
         table.check_names()?;
         if table.config.symlink_manifest {
             table.check_plain_files()?;
@@ -225,8 +236,9 @@ impl TableDescriptor {
     }
 
     fn check_names(&self) -> Result<()> {
-        let unmapped = self.column_mapping == ColumnMappingMode::None;
-        let forbidden = |c| unmapped && " ,;{}()\n\t=".contains(c);
+        let is_strict =
+            self.column_mapping == ColumnMappingMode::None && !self.overrides.allows_any_name;
+        let forbidden = |c| is_strict && " ,;{}()\n\t=".contains(c);
         let mut names = self
             .schema
             .all_fields()

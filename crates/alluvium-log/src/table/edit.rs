@@ -43,6 +43,10 @@ impl TableDescriptor {
 }
 
 impl TableEdit<'_> {
+    pub fn set_name(&mut self, name: Option<String>) {
+        self.metadata.name = name;
+    }
+
     pub fn set_description(&mut self, description: Option<String>) {
         self.metadata.description = description;
     }
@@ -215,7 +219,12 @@ impl TableEdit<'_> {
             )?;
             self.metadata.schema_string = serde_json::to_string(&self.schema)?;
         }
-        TableDescriptor::with_derived_protocol(&self.protocol, self.metadata, &self.schema)
+        TableDescriptor::with_derived_protocol(
+            &self.protocol,
+            self.metadata,
+            &self.schema,
+            self.old.overrides,
+        )
     }
 
     fn require_mapping(&self, class: Class, statement: &str) -> Result<()> {

@@ -224,6 +224,26 @@ impl Protocol {
         self.with_names(&Self::legacy(1, 1), names)
     }
 
+    /// The lowest protocol from this one on that implies all of `features`. This one if none does.
+    pub(crate) fn implying(self, features: &[Feature]) -> Self {
+        let versions = features.iter().map(|feature| feature.legacy_writer_version);
+        let Some(writer) = versions
+            .collect::<Option<Vec<_>>>()
+            .and_then(|all| all.into_iter().max())
+        else {
+            return self;
+        };
+        let reader = if features.contains(&Feature::COLUMN_MAPPING) {
+            2
+        } else {
+            1
+        };
+        Self::legacy(
+            reader.max(self.min_reader_version),
+            writer.max(self.min_writer_version),
+        )
+    }
+
     /// The lowest protocol that supports this one's features, those that the versions of `floor`
     /// imply, and `needed`.
     pub(crate) fn upgraded(&self, floor: &Self, needed: &[Feature]) -> Self {

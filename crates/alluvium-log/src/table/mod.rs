@@ -24,7 +24,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
 pub use self::clustering::CLUSTERING_DOMAIN;
-pub use self::config::{Compression, IsolationLevel, TableConfig};
+pub use self::config::{Compression, IsolationLevel, Overrides, TableConfig};
 pub use self::definition::TableDefinition;
 pub use self::edit::{Place, TableEdit};
 pub use self::features::Feature;
@@ -45,6 +45,7 @@ pub struct TableDescriptor {
     partition_columns: Vec<usize>,
     column_mapping: ColumnMappingMode,
     config: TableConfig,
+    overrides: Overrides,
     stats_columns: Vec<StatsColumn>,
     constraints: Vec<(String, String)>,
     /// Whether this was defined from scratch, rather than read or altered.
@@ -100,6 +101,7 @@ impl TableDescriptor {
                 &metadata.configuration,
             ),
             constraints: constraints(&schema, &metadata)?,
+            overrides: Overrides::default(),
             newly_defined: false,
             is_mending: false,
             protocol,
@@ -108,6 +110,29 @@ impl TableDescriptor {
             partition_columns,
             column_mapping,
         })
+    }
+
+    /// Definitions that are edited from this one keep the overrides.
+    pub fn with_overrides(mut self, overrides: Overrides) -> Self {
+        self.config.target_file_size = overrides.target_file_size.or(self.config.target_file_size);
+        self.config.compression = overrides.compression.unwrap_or(self.config.compression);
+        Self { overrides, ..self }
+    }
+
+    pub fn overrides(&self) -> Overrides {
+        self.overrides
+    }
+
+    /// The codec of new data files.
+    pub fn codec(&self) -> Result<parquet::basic::Compression> {
+        use parquet::basic::{Compression as Codec, GzipLevel, ZstdLevel};
+        Ok(
+            match (self.config.compression, self.overrides.compression_level) {
+                (Compression::Gzip, Some(level)) => Codec::GZIP(GzipLevel::try_new(level.into())?),
+                (Compression::Zstd, Some(level)) => Codec::ZSTD(ZstdLevel::try_new(level.into())?),
+                (compression, _) => compression.into(),
+            },
+        )
     }
 
     pub fn protocol(&self) -> &Protocol {

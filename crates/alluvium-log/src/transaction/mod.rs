@@ -34,7 +34,7 @@ use crate::snapshot::{check_not_lost, read_commits};
 use crate::upkeep::warn_of_upkeep;
 use crate::{
     Action, Add, CLUSTERING_DOMAIN, CommitInfo, DeltaLog, DomainMetadata, Feature, IsolationLevel,
-    Proposal, Snapshot, TableDescriptor, Totals, Verdict, errors,
+    Proposal, Snapshot, TableDescriptor, Totals, Upkeep, Verdict, errors,
 };
 
 const ENGINE: &str = concat!("Alluvium/", env!("CARGO_PKG_VERSION"));
@@ -47,6 +47,8 @@ pub struct Operation {
     pub metrics: BTreeMap<String, String>,
     pub user_metadata: Option<String>,
     pub user_name: Option<String>,
+    /// Further members, of any name.
+    pub notes: serde_json::Map<String, serde_json::Value>,
 }
 
 /// A read's predicate, for conflict detection: whether any live row of the given files may match
@@ -91,6 +93,7 @@ pub struct Transaction {
     reads: Vec<ReadSet>,
     is_exclusive: bool,
     relocator: Option<Relocator>,
+    upkeep: Upkeep,
 }
 
 impl Transaction {
@@ -105,6 +108,7 @@ impl Transaction {
             reads: Vec::new(),
             is_exclusive: false,
             relocator: None,
+            upkeep: Upkeep::default(),
         }
     }
 
@@ -124,6 +128,10 @@ impl Transaction {
         self.reads.push(read);
     }
 
+    pub fn reads(&self) -> &[ReadSet] {
+        &self.reads
+    }
+
     /// Makes every commit after the read snapshot a conflict.
     pub fn set_exclusive(&mut self) {
         self.is_exclusive = true;
@@ -133,6 +141,10 @@ impl Transaction {
     /// same rows are then deleted from the new files, with deletion vectors.
     pub fn set_relocator(&mut self, relocator: Relocator) {
         self.relocator = Some(relocator);
+    }
+
+    pub fn set_upkeep(&mut self, upkeep: Upkeep) {
+        self.upkeep = upkeep;
     }
 
     /// Commits, and returns the new version. Retries when another writer takes the version, unless
@@ -184,7 +196,8 @@ impl Transaction {
                 &error,
             );
         }
-        log.keep_up(commit.version, table.config()).await;
+        log.keep_up(commit.version, table.config(), self.upkeep)
+            .await;
         Ok(commit.version)
     }
 
@@ -296,12 +309,16 @@ impl Transaction {
     }
 
     fn commit_info(&self, operation: Operation, footprint: &Footprint) -> CommitInfo {
+        // A note takes the place of no member that readers rely on.
+        let notes = CommitInfo::from(serde_json::Value::Object(operation.notes));
         CommitInfo {
+            user_id: notes.user_id,
+            other: notes.other,
             operation: Some(operation.name),
             operation_parameters: operation.parameters,
             operation_metrics: operation.metrics,
-            user_metadata: operation.user_metadata,
-            user_name: operation.user_name,
+            user_metadata: notes.user_metadata.or(operation.user_metadata),
+            user_name: notes.user_name.or(operation.user_name),
             read_version: self.read.as_ref().map(|read| read.version()),
             isolation_level: Some(IsolationLevel::as_str(footprint.isolation).to_owned()),
             is_blind_append: Some(footprint.is_blind_append),

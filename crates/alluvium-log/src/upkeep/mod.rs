@@ -14,6 +14,15 @@ use crate::{DeltaLog, Snapshot, TableConfig, TableLocation, before, errors};
 /// If checkpoints are further apart than this, every run of this many commits is compacted.
 const COMPACTION_INTERVAL: i64 = 10;
 
+/// What may follow a commit, if it is due.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Upkeep {
+    #[default]
+    All,
+    WithoutCleanup,
+    None,
+}
+
 impl DeltaLog {
     /// Writes a checkpoint of `snapshot`, of the kind that its table asks for.
     pub async fn checkpoint(&self, snapshot: &Snapshot) -> Result<()> {
@@ -45,9 +54,17 @@ impl DeltaLog {
         Ok(())
     }
 
+    /// Writes one file that readers can take in place of the commits of `versions`.
+    pub async fn compact(&self, versions: std::ops::RangeInclusive<i64>) -> Result<()> {
+        compaction::write(self.location(), versions).await
+    }
+
     /// Writes the checkpoint or log compaction file that is due after the commit `version`, if any.
     /// A checkpoint is followed by log cleanup.
-    pub(crate) async fn keep_up(&self, version: i64, config: &TableConfig) {
+    pub(crate) async fn keep_up(&self, version: i64, config: &TableConfig, upkeep: Upkeep) {
+        if upkeep == Upkeep::None {
+            return;
+        }
         let warn = |task, error| warn_of_upkeep(self.location(), version, task, &error);
         let since_checkpoint = version % config.checkpoint_interval;
         if version > 0 && since_checkpoint == 0 {
@@ -58,14 +75,16 @@ impl DeltaLog {
             match checkpoint.await {
                 Err(error) => warn("writing its checkpoint", error),
                 Ok(snapshot) => {
-                    if let Err(error) = self.clean_up_if_due(&snapshot).await {
+                    if upkeep == Upkeep::All
+                        && let Err(error) = self.clean_up_if_due(&snapshot).await
+                    {
                         warn("deleting the expired files of the log", error);
                     }
                 }
             }
         } else if since_checkpoint > 0 && since_checkpoint % COMPACTION_INTERVAL == 0 {
             let versions = version - COMPACTION_INTERVAL + 1..=version;
-            match compaction::write(self.location(), versions).await {
+            match self.compact(versions).await {
                 Ok(()) => {}
                 // Another writer has checkpointed and cleaned up some of these commits.
                 Err(error) if errors::is_absent(&error) => {}

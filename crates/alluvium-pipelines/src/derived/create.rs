@@ -220,7 +220,7 @@ fn table_definition(
         partition_columns,
         properties,
         description: sql.comment.clone(),
-        clustered: false,
+        ..TableDefinition::default()
     }
 }
 

@@ -197,7 +197,7 @@ impl Output {
             partition_columns,
             properties,
             description: self.table.metadata().description.clone(),
-            clustered: false,
+            ..TableDefinition::default()
         }
     }
 

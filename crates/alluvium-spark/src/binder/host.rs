@@ -1,14 +1,20 @@
-//! The functions that the host program registered with its session.
+//! The functions that the host program registered with its session, or gave with a statement.
 
 use std::sync::Arc;
 
 use alluvium_sql::ast;
+use datafusion::common::internal_datafusion_err;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::error::Result;
-use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment, WindowFunction};
+use datafusion::logical_expr::expr::{
+    AggregateFunction, NullTreatment, Placeholder, WindowFunction,
+};
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF, WindowUDF};
 
+use super::call::arguments_of;
 use super::scope::Scope;
 use crate::cast::cast_arg;
+use crate::collation::has_collation;
 use crate::errors::unsupported;
 use crate::functions::FunctionKind;
 use crate::interchange::plain_value;
@@ -56,7 +62,46 @@ impl Scope<'_> {
             })
     }
 
+    fn fill_template(&self, name: &str, template: &Expr, function: &ast::Function) -> Result<Expr> {
+        let args = self.arguments(name, arguments_of(function))?.args;
+        if args.iter().any(|arg| has_collation(&arg.data_type)) {
+            return Err(unsupported(
+                "A collated column in an expression of DataFusion's dialect",
+            ));
+        }
+        let filled = template.clone().transform(|expr| {
+            let Expr::Placeholder(Placeholder {
+                id,
+                field: Some(field),
+            }) = &expr
+            else {
+                return Ok(Transformed::no(expr));
+            };
+            let arg = id[1..]
+                .parse::<usize>()
+                .ok()
+                .and_then(|number| args.get(number.checked_sub(1)?));
+            let arg =
+                arg.ok_or_else(|| internal_datafusion_err!("{name} lacks its argument {id}"))?;
+            Ok(Transformed::yes(
+                cast_arg(arg.clone(), field.data_type(), self.zone())?.expr,
+            ))
+        });
+        filled.data()
+    }
+
+    fn in_own_layout(&self, built: Expr) -> Result<Expr> {
+        let value = self.typed(built)?;
+        let layout = canonical(&value.data_type);
+        Ok(cast_arg(value, &layout, self.zone())?.expr)
+    }
+
     pub fn host_call(&self, name: &str, function: &ast::Function) -> Result<Option<Expr>> {
+        if let Some(template) = self.binder.env.parameters.templates.get(name) {
+            return self
+                .in_own_layout(self.fill_template(name, template, function)?)
+                .map(Some);
+        }
         let as_typed = || self.host_function(&super::call::path_of(&function.name).join("."));
         let Some((found, kind)) = self.host_function(name).or_else(as_typed) else {
             return Ok(None);
@@ -80,8 +125,7 @@ impl Scope<'_> {
                     window.into()
                 }
             };
-        let value = self.typed(self.add_clauses(name, function, kind, built)?)?;
-        let layout = canonical(&value.data_type);
-        Ok(Some(cast_arg(value, &layout, self.zone())?.expr))
+        self.in_own_layout(self.add_clauses(name, function, kind, built)?)
+            .map(Some)
     }
 }

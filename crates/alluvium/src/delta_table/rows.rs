@@ -35,7 +35,7 @@ enum Source {
 }
 
 impl Rows {
-    pub(super) fn into_plan(self) -> Result<LogicalPlan> {
+    pub(crate) fn into_plan(self) -> Result<LogicalPlan> {
         let provider = match self.0 {
             Source::Plan(plan) => return Ok(*plan),
             Source::Batch(rows) => Arc::new(MemTable::try_new(

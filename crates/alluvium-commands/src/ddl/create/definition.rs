@@ -7,9 +7,9 @@ use alluvium_engine::bind::{Context, Found, LoadedRelations, relation_of};
 use alluvium_engine::command::Driver;
 use alluvium_engine::plan::Sink;
 use alluvium_engine::rules::{Rules, session_properties};
-use alluvium_engine::table::{declared, schema_of_columns, schema_of_rows};
+use alluvium_engine::table::{Condition, declared, schema_of_columns, schema_of_rows};
 use alluvium_engine::transaction::Commit;
-use alluvium_error::bail;
+use alluvium_error::{bail, class};
 use alluvium_exec::write::WriteSpec;
 use alluvium_log::{
     Action, DeltaLog, Identity, Snapshot, StructField, StructType, TableDefinition,
@@ -31,12 +31,12 @@ use crate::inspect::{column_definition, filling, shown_properties};
 
 const DELETION_VECTORS: &str = "delta.enableDeletionVectors";
 
-pub(crate) struct Definition {
+pub struct Definition {
     /// What the statement specifies, without `default_properties`.
     pub stated: TableDefinition,
     pub clustered_by: Vec<ColumnPath>,
     default_properties: BTreeMap<String, String>,
-    pub query: Option<Query>,
+    pub(crate) query: Option<Query>,
 }
 
 pub(crate) struct Query {
@@ -44,10 +44,34 @@ pub(crate) struct Query {
     files_per_partition: Option<usize>,
     /// The statement's settings, which may override the session's.
     settings: Arc<Settings>,
+    /// What must hold for every row.
+    condition: Option<Condition>,
 }
 
 impl Definition {
-    pub async fn bind(
+    /// Exactly `stated`, without the default properties. `rows` has its columns, in their order.
+    pub fn exact(
+        context: &Context,
+        stated: TableDefinition,
+        rows: Option<LogicalPlan>,
+        condition: Option<Condition>,
+    ) -> Result<Self> {
+        let query = rows.map(|rows| Query {
+            rows,
+            files_per_partition: None,
+            settings: Arc::clone(&context.settings),
+            condition,
+        });
+        let definition = Self {
+            stated,
+            clustered_by: Vec::new(),
+            default_properties: BTreeMap::new(),
+            query,
+        };
+        definition.check(context).map(|()| definition)
+    }
+
+    pub(crate) async fn bind(
         context: &Context<'_>,
         relations: &LoadedRelations,
         sql: &alluvium_sql::CreateTable,
@@ -73,6 +97,7 @@ impl Definition {
                     rows,
                     files_per_partition: output_partitions_hint(query)?,
                     settings: Arc::clone(&context.settings),
+                    condition: None,
                 });
             }
             Some(TableSource::Like(model)) => {
@@ -230,7 +255,7 @@ impl Definition {
         }
     }
 
-    pub(crate) async fn commit(
+    pub async fn commit(
         &self,
         mut commit: Commit,
         log: &DeltaLog,
@@ -289,7 +314,14 @@ impl Definition {
         let keys = self.clustered_by.iter().map(exact).collect::<Result<_>>()?;
         let mut context = Context::without_params(state)?;
         context.settings = Arc::clone(&query.settings);
-        let rules = Rules::new(&context, &Arc::new(table.clone()))?.with_clustering(keys);
+        let mut rules = Rules::new(&context, &Arc::new(table.clone()))?.with_clustering(keys);
+        if let Some(Condition { expr, sql }) = &query.condition {
+            rules.require(
+                class::DELTA_REPLACE_WHERE_MISMATCH,
+                format!("REPLACE WHERE {sql}"),
+                expr.clone(),
+            );
+        }
         let spec = query.files_per_partition.into_iter().fold(
             rules.write_spec(root, state)?,
             WriteSpec::with_files_per_partition,

@@ -41,7 +41,7 @@ use futures::TryStreamExt;
 use url::Url;
 
 use self::clone::Cloning;
-pub(crate) use self::definition::Definition;
+pub use self::definition::Definition;
 use self::temporary::Temporary;
 use super::annotate::NewKeys;
 use super::file_table;

@@ -1,6 +1,6 @@
 //! `INSERT INTO ... VALUES (?, ?)` for many rows of parameters, as one statement and so one commit.
 
-use alluvium_sql::{Piece, pieces};
+use crate::{Piece, pieces};
 
 /// An `INSERT INTO` that ends in one row of `VALUES`, which holds all of its `?`.
 pub struct RowInsert<'a> {

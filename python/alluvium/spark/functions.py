@@ -1,0 +1,3 @@
+"""PySpark's functions."""
+
+from sqlframe.spark.functions import *  # noqa: F403

@@ -1,0 +1,3 @@
+"""PySpark's types."""
+
+from sqlframe.base.types import *  # noqa: F403

@@ -1,0 +1,3 @@
+from alluvium import __version__ as version
+
+__all__ = ["version"]
