@@ -33,6 +33,19 @@ _NEEDLESS_OPTIONS = (
     "mount_allow_unsafe_rename",
 )
 
+_RESERVED_METADATA = {
+    "engineInfo",
+    "inCommitTimestamp",
+    "isBlindAppend",
+    "isolationLevel",
+    "operation",
+    "operationMetrics",
+    "operationParameters",
+    "readVersion",
+    "timestamp",
+    "txnId",
+}
+
 #: For each operation, `deltalake`'s names of Spark's metrics.
 _TIMES = {"execution_time_ms": "executionTimeMs", "scan_time_ms": "scanTimeMs"}
 _FILES = {"num_added_files": "numAddedFiles", "num_removed_files": "numRemovedFiles"}
@@ -115,6 +128,10 @@ def options(
     if target_file_size is not None and target_file_size < 1:
         raise _invalid("the target size of a file must be positive")
     commit = extras.get("commit_properties") or CommitProperties()
+    if reserved := _RESERVED_METADATA.intersection(commit.custom_metadata or ()):
+        raise ValueError(
+            f"custom_metadata cannot set {min(reserved)}, which the commit sets itself"
+        )
     hooks = extras.get("post_commithook_properties") or PostCommitHookProperties()
     return {
         "custom_metadata": json.dumps(commit.custom_metadata or {}, allow_nan=False),

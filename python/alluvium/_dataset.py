@@ -59,6 +59,9 @@ class Dataset(pyarrow.dataset.FileSystemDataset):
             needed = [name for name in self.schema.names if name in used]
         rows = self._query.narrow(needed, condition.pushed()).stream()
         reader = pyarrow.RecordBatchReader.from_stream(rows)
+        if size := options.get("batch_size"):
+            parts = (one.slice(at, size) for one in reader for at in range(0, len(one), size))
+            reader = pyarrow.RecordBatchReader.from_batches(reader.schema, parts)
         options = {name: value for name, value in options.items() if value is not None}
         # pyarrow applies the whole filter again, so that only parts of it need to be understood.
         return pyarrow.dataset.Scanner.from_batches(

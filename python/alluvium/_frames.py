@@ -17,6 +17,9 @@ def frame_in(data: Any, keeps_any_index: bool = False) -> Any:
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(data, pandas.DataFrame):
         return _of_pandas(data, keeps_any_index)
+    polars = sys.modules.get("polars")
+    if polars and isinstance(data, polars.DataFrame | polars.LazyFrame):
+        return _of_polars(data.lazy().collect(), polars)
     if hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
         return data
     if isinstance(data, Sequence) and data and hasattr(data[0], "__arrow_c_array__"):
@@ -38,6 +41,16 @@ def _of_pandas(frame: Any, keeps_any_index: bool) -> Any:
     except (pyarrow.ArrowException, ValueError, TypeError, OverflowError) as cause:
         reason = "; ".join(map(str, cause.args))
         raise _error(DataError, "FRAME_VALUE_MISFIT", reason) from cause
+
+
+def _of_polars(frame: Any, polars: Any) -> Any:
+    for name, kind in frame.schema.items():
+        if kind == polars.Object:
+            raise _error(
+                DataError, "FRAME_VALUE_MISFIT", f"the column `{name}` holds Python objects"
+            )
+    # Polars exports the type Null with a buffer, which only pyarrow accepts.
+    return frame.to_arrow() if "Null" in str(frame.dtypes) else frame
 
 
 def _column(name: object, values: Any) -> tuple[str, str | None, list[Any]]:

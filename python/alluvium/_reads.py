@@ -63,7 +63,8 @@ class Reads:
         if engine not in ("pyarrow", "datafusion"):
             raise ValueError(f"the engine is pyarrow or datafusion, not {engine!r}")
         is_sql = isinstance(filters, str) or (engine == "datafusion" and isinstance(filters, list))
-        if filesystem is None and (filters is None or is_sql):
+        is_plain = filters is None and not any("." in name for name in columns or ())
+        if filesystem is None and (is_plain or is_sql):
             rows = _native.rows(self._table, engine == "datafusion", predicate(partitions, True))
             return Result(rows.narrow(columns, predicate(filters))).to_arrow()
         from pyarrow.parquet import filters_to_expression

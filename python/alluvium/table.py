@@ -174,7 +174,11 @@ class DeltaTable(Reads):
     def history(self, limit: int | None = None) -> Iterator[dict[str, Any]]:
         """The `commitInfo` of each version, the newest first."""
         for version, text in self._table.history(limit):
-            commit = json.loads(text)
+            commit = {
+                key: value
+                for key, value in json.loads(text).items()
+                if not key.startswith("alluvium.")
+            }
             if recorded := commit.pop("operationMetrics", None):
                 own = {key: _number(value) for key, value in recorded.items()}
                 is_ours = commit.get("engineInfo", "").startswith("Alluvium")

@@ -49,6 +49,7 @@ def write_deltalake(
     `mode` says what happens to a table that exists. With `predicate`, an overwrite replaces only
     the rows that meet it. `name`, `description` and `configuration` are for a new table.
     """
+    mode = mode.lower()  # type: ignore[assignment]
     if mode not in _MODES or schema_mode not in (None, "merge", "overwrite"):
         raise _invalid(f"mode is one of {list(_MODES)}, and schema_mode is merge or overwrite")
     if isinstance(table_or_uri, DeltaTable):

@@ -98,6 +98,9 @@ def schemas_that_differ(api, path):
     api.write_deltalake(path, pa.table({"n": ["7"], "s": [None]}), mode="append")
     wider = pa.table({"s": [{"b": "x", "a": 2}], "new one": pa.array([3], pa.uint8())})
     api.write_deltalake(path, wider, mode="append", schema_mode="merge")
+    table = api.DeltaTable(path)
+    table.alter.add_columns(api.Field("s", api.schema.StructType([api.Field("c", "long")])))
+    yield rows(table.to_pyarrow_table(columns=["s.a"]))
 
 
 @program
@@ -176,6 +179,9 @@ def merges(api, path):
     yield counts(merge.execute()), table.version()
     merge = table.merge(NEWS.to_reader(), "t.id = s.id", "s", "t", merge_schema=True)
     yield counts(merge.when_matched_update_all(except_cols=["City"]).execute())
+    merge = table.merge(NEWS, "t.id = s.id", "s", "t")
+    done = merge.when_not_matched_by_source_update({"City": "s.City"}).execute()
+    yield done["num_target_rows_updated"]
     twice = table.merge(pa.concat_tables([NEWS, NEWS]), "t.id = s.id", "s", "t")
     yield failure(api, twice.when_matched_update_all().execute)
 
@@ -195,7 +201,10 @@ def reads(api, path):
         len(dataset.head(2)),
     )
     yield rows(table.to_pyarrow_dataset(as_large_types=True).to_table())
-    yield {frozenset(one.items()) for one in table.partitions()}, len(table.file_uris([("City", "in", ["Oslo"])]))
+    yield (
+        {frozenset(one.items()) for one in table.partitions()},
+        len(table.file_uris([("City", "in", ["Oslo"])])),
+    )
     yield sorted(
         len(pq.read_table(uri, partitioning=None)) for uri in table.file_uris([("City", "=", "")])
     )
@@ -332,6 +341,12 @@ def test_a_stored_constraint_means_the_same_in_sparks_sql(db, tmp_path, check):
     peer = made(deltalake, tmp_path / "peer")
     in_spark = db.register("orders", ORDERS).sql(f"SELECT id FROM orders WHERE {stored}")
     assert rows(in_spark) == rows(peer.scan(["id"], check)) == rows(peer.scan(["id"], stored))
+
+
+def test_an_update_sets_a_field(tmp_path):
+    table = made(alluvium, tmp_path, pa.table({"s": [{"a": 1, "b": 2}]}))
+    table.update({"s.a": "'7'"})
+    assert rows(table.scan()) == [{"s": {"a": 7, "b": 2}}]
 
 
 def test_what_cannot_be_honoured_raises(tmp_path):

@@ -63,6 +63,7 @@ def test_a_parameter_comes_back_as_it_was(db, value):
         ("SELECT 1 / id FROM range(1)", None, alluvium.DataError, "DIVIDE_BY_ZERO"),
         ("SELECT :a", None, alluvium.ProgrammingError, "UNBOUND_SQL_PARAMETER"),
         ("SELECT ?", [object()], alluvium.ProgrammingError, "INVALID_PYTHON_VALUE"),
+        ("SELECT ?", [1, 2], alluvium.ProgrammingError, "INVALID_PYTHON_VALUE"),
         ("SELECT ?", "ab", alluvium.ProgrammingError, "INVALID_PYTHON_VALUE"),
         ("SELECT DATE '+12345-01-01'", None, alluvium.ProgrammingError, "INVALID_PYTHON_VALUE"),
         (
@@ -95,6 +96,9 @@ def test_db_api(db):
     cursor = db.cursor()
     cursor.execute("CREATE TABLE t (id INT, price DECIMAL(6, 2))")
     assert cursor.description is None
+    for misfits in ([(1, 2, 3)] * 2, [(1,)] * 2):
+        with pytest.raises(alluvium.ProgrammingError):
+            cursor.executemany("INSERT INTO t VALUES (?, ?)", misfits)
     cursor.executemany("INSERT INTO t VALUES (?, ?)", ((n, Decimal(n) / 4) for n in range(5)))
     assert (cursor.rowcount, one(db, "SELECT max(version) FROM (DESCRIBE HISTORY t)")) == (5, 1)
     cursor.execute("SELECT * FROM t WHERE id > ? ORDER BY id", (0,))

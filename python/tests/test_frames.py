@@ -63,12 +63,20 @@ def test_pandas_needs_no_pyarrow(db, monkeypatch):
         pd.Series([1, "a"], dtype=object),
         pd.Series([2**63], dtype="uint64"),
         pd.Series([dt.time(1)]),
+        pd.Series(pd.period_range("2024", periods=1)),
     ],
 )
 def test_a_value_that_would_change_is_refused_by_its_column(tmp_path, values):
     with pytest.raises(alluvium.Error, match="odd"):
         write_deltalake(tmp_path, pd.DataFrame({"odd": values}))
     assert not DeltaTable.is_deltatable(tmp_path)
+
+
+def test_the_odd_types_of_polars(db):
+    nulls = pl.LazyFrame({"n": [None], "e": pl.Series(["a"], dtype=pl.Enum(["a"]))})
+    assert db.register("t", nulls).table("t").fetchall() == [(None, "a")]
+    with pytest.raises(alluvium.DataError, match="odd"):
+        db.register("t", pl.DataFrame({"odd": pl.Series([object()], dtype=pl.Object)}))
 
 
 def test_a_stream_that_fails_commits_nothing(tmp_path):

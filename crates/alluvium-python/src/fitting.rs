@@ -14,8 +14,24 @@ use datafusion::logical_expr::{
     ScalarUDFImpl, Signature, Volatility,
 };
 
+/// Extension types whose stored values mean something by themselves, unlike the ordinal of a period.
+const PLAIN_EXTENSIONS: [&str; 3] = ["arrow.", "geoarrow.", "pandas.interval"];
+
 /// The Delta type that holds every value of a column.
 pub fn delta_type(field: &Field) -> Result<alluvium_log::DataType> {
+    if let Some(name) = field
+        .extension_type_name()
+        .filter(|name| !PLAIN_EXTENSIONS.iter().any(|plain| name.starts_with(plain)))
+    {
+        return Err(in_column(
+            field,
+            &err!(
+                UNSUPPORTED_FEATURE,
+                "Delta has no type for {name}; convert it first"
+            ),
+        )
+        .into());
+    }
     let found = alluvium_log::StructField::try_from_arrow(field);
     Ok(found.map_err(|error| in_column(field, &error))?.data_type)
 }

@@ -9,7 +9,7 @@ use alluvium::{DeltaSessionExt, Options, SessionBuilder, split_script};
 use alluvium_engine::results::AFFECTED_ROWS;
 use alluvium_engine::table::scan;
 use alluvium_error::{bail, err};
-use alluvium_sql::{RowInsert, backticked};
+use alluvium_sql::{RowInsert, backticked, pieces};
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
 use datafusion::common::{ParamValues, ScalarValue, TableReference};
@@ -106,6 +106,7 @@ impl Session {
     fn sql(&self, py: Python, script: String, parameters: Parameters) -> PyResult<Query> {
         let (context, watch) = (self.context()?, self.1.another());
         wait_watching(py, Some(&watch.clone()), async move {
+            check_none_left_over(&script, &parameters.0)?;
             let mut statements = split_script(&script);
             if statements.len() < 2 {
                 return run(&context, &script, parameters.0, &watch).await;
@@ -138,6 +139,9 @@ impl Session {
         let (context, watch) = (self.context()?, self.1.another());
         wait_watching(py, Some(&watch.clone()), async move {
             let rows = Vec::from_iter(rows.into_iter().map(|row| row.0));
+            rows.iter()
+                .take(1)
+                .try_for_each(|row| check_none_left_over(&sql, row))?;
             let lists = rows.iter().map(|row| match row {
                 ParamValues::List(values) => Some(values.as_slice()),
                 ParamValues::Map(_) => None,
@@ -153,6 +157,7 @@ impl Session {
             }
             let mut total = 0;
             for row in rows {
+                check_none_left_over(&sql, &row)?;
                 let query = run(&context, &sql, row, &watch).await?;
                 if !query.has_acted {
                     bail!(INVALID_PYTHON_VALUE, "executemany takes no query");
@@ -228,6 +233,25 @@ impl Session {
     fn take_warnings(&self) -> PyResult<Vec<String>> {
         Ok(take_statement_warnings(&self.context()?))
     }
+}
+
+fn check_none_left_over(sql: &str, parameters: &ParamValues) -> Result<()> {
+    if let ParamValues::List(values) = parameters
+        && !values.is_empty()
+    {
+        let markers = pieces(sql)
+            .into_iter()
+            .filter(|(_, bytes)| &sql[bytes.clone()] == "?")
+            .count();
+        if values.len() > markers {
+            bail!(
+                INVALID_PYTHON_VALUE,
+                "there are {} parameters for {markers} question marks",
+                values.len()
+            );
+        }
+    }
+    Ok(())
 }
 
 /// The name in DataFusion's catalog of the frame behind a view.

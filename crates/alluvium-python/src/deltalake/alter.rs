@@ -13,7 +13,7 @@ use alluvium_engine::transaction::{Commit, Operation};
 use alluvium_error::bail;
 use alluvium_exec::Source;
 use alluvium_exec::scan::DeltaScan;
-use alluvium_log::{Feature, Place, StructType, TableDescriptor};
+use alluvium_log::{DataType, Evolution, Feature, Place, StructType, TableDescriptor};
 use alluvium_sql::{AlterTable, Alteration, Statement};
 use datafusion::error::Result;
 use pyo3::prelude::*;
@@ -119,7 +119,25 @@ async fn edit(mut call: Call, change: Change) -> Result<Report> {
                         field.name
                     )));
                 }
-                edit.add_column(&[], field, Place::Last)?;
+                match edit
+                    .schema
+                    .index_of(&field.name)
+                    .map(|index| &mut edit.schema.fields[index])
+                {
+                    Some(own)
+                        if own.data_type == field.data_type
+                            || matches!(own.data_type, DataType::Struct(_)) =>
+                    {
+                        own.evolve(
+                            &field.data_type,
+                            Evolution {
+                                by_position: false,
+                                widens: false,
+                            },
+                        );
+                    }
+                    _ => edit.add_column(&[], field, Place::Last)?,
+                }
             }
             Operation::AddColumns
         }

@@ -15,11 +15,11 @@ use alluvium_sql::{SourceExpr, Statement, TableName, ast, trees};
 use alluvium_warehouse::PATH_SCHEMA;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, TableReference};
+use datafusion::common::{DFSchema, ScalarValue, TableReference};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr::Placeholder;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use datafusion::physical_plan::collect;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -169,8 +169,13 @@ impl Call {
                 return Ok(Transformed::no(expr));
             };
             let index = columns.schema.index_of_column(column)?;
-            arguments.push(trees::name(&columns.names[index]));
             let field = Arc::clone(columns.schema.field(index));
+            let Some(name) = &columns.names[index] else {
+                return Ok(Transformed::yes(lit(ScalarValue::try_from(
+                    field.data_type(),
+                )?)));
+            };
+            arguments.push(trees::name(name));
             Ok(Transformed::yes(Expr::Placeholder(
                 Placeholder::new_with_field(format!("${}", arguments.len()), Some(field)),
             )))
@@ -291,7 +296,8 @@ impl Call {
 /// Columns as the caller's expressions name them, and as the statement does.
 pub struct Columns {
     pub schema: DFSchema,
-    names: Vec<Vec<String>>,
+    /// `None` for a column that is always null.
+    names: Vec<Option<Vec<String>>>,
 }
 
 impl Columns {
@@ -314,12 +320,20 @@ impl Columns {
         let names = schema
             .fields()
             .iter()
-            .map(|field| name(field.name()))
+            .map(|field| Some(name(field.name())))
             .collect();
         Ok(Self {
             schema: DFSchema::new_with_metadata(fields.collect(), HashMap::new())?,
             names,
         })
+    }
+
+    /// As the side of a join that has no row.
+    pub fn absent(&self) -> Self {
+        Self {
+            schema: self.schema.clone(),
+            names: vec![None; self.names.len()],
+        }
     }
 
     pub fn join(&self, other: &Self) -> Result<Self> {

@@ -5,9 +5,9 @@ use alluvium_engine::transaction::Operation;
 use alluvium_error::bail;
 use alluvium_log::TableDescriptor;
 use alluvium_sql::{
-    Assignment, Delete, Merge, MergeAction, MergeClause, Statement, Update, When, trees,
+    Assignment, ColumnPath, Delete, Merge, MergeAction, MergeClause, Statement, Update, When, trees,
 };
-use datafusion::common::Column;
+use datafusion::common::{Column, TableReference};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ExprSchemable, cast, try_cast};
 use pyo3::prelude::*;
@@ -99,6 +99,9 @@ pub fn merge(
     merging: Merging,
 ) -> PyResult<Report> {
     Call::make(py, table, options, async move |mut call| {
+        if merging.clauses.is_empty() {
+            bail!(INVALID_PYTHON_VALUE, "a merge needs at least one clause");
+        }
         let table = call.table()?;
         let adds =
             |name: &str| merging.merges_schema && table.descriptor().schema().field(name).is_none();
@@ -119,7 +122,11 @@ pub fn merge(
             merging.target_alias.as_deref(),
             Some(TARGET),
         )?;
-        let both = source.join(&target)?;
+        let (both, only_source, only_target) = (
+            source.join(&target)?,
+            source.join(&target.absent())?,
+            source.absent().join(&target)?,
+        );
         call.request.rows = Some(rows);
         let on = call.condition(&merging.predicate, &both)?;
         call.parameters
@@ -140,13 +147,13 @@ pub fn merge(
                 When::NotMatched,
                 "not_matched",
                 "notMatchedPredicates",
-                &source,
+                &only_source,
             ),
             (
                 When::NotMatchedBySource,
                 "not_matched_by_source",
                 "notMatchedBySourcePredicates",
-                &target,
+                &only_target,
             ),
         ] {
             let mut shown = Vec::new();
@@ -208,38 +215,41 @@ fn all_of(
     table: &TableDescriptor,
     excepted: &[String],
     adds: bool,
-) -> Vec<(String, Expr)> {
+) -> Vec<(ColumnPath, Expr)> {
     let is_taken = |column: &Column| {
         !excepted.contains(&column.name) && (adds || table.schema().field(&column.name).is_some())
     };
     let columns = source.schema.columns().into_iter().filter(is_taken);
     columns
-        .map(|column| (column.name.clone(), Expr::Column(column)))
+        .map(|column| (vec![column.name.clone()], Expr::Column(column)))
         .collect()
 }
 
-/// A key is a column's name as it is, or as SQL spells it, with or without the table's `alias`.
+/// A key is a column's name as it is, or a path as SQL spells it, with or without the table's `alias`.
 fn planned(
     call: &Call,
     updates: &Updates,
     columns: &Columns,
     alias: Option<&str>,
-) -> Result<Vec<(String, Expr)>> {
+) -> Result<Vec<(ColumnPath, Expr)>> {
     let table = call.table()?;
     let value = |(key, value): &(String, Expression)| {
-        let name = match Column::from_qualified_name_ignore_case(key) {
-            _ if table.descriptor().schema().field(key).is_some() => key.clone(),
-            column
-                if column
+        let mut path = match table.descriptor().schema().field(key) {
+            Some(_) => vec![key.clone()],
+            None => {
+                let column = Column::from_qualified_name_ignore_case(key);
+                column
                     .relation
-                    .as_ref()
-                    .is_none_or(|own| Some(own.to_string().as_str()) == alias) =>
-            {
-                column.name
+                    .iter()
+                    .flat_map(TableReference::to_vec)
+                    .chain([column.name.clone()])
+                    .collect()
             }
-            _ => bail!(UNRESOLVED_COLUMN, "{key} is no column of the table"),
         };
-        Ok((name, value.plan(&call.state, &columns.schema)?))
+        if path.len() > 1 && Some(path[0].as_str()) == alias {
+            path.remove(0);
+        }
+        Ok((path, value.plan(&call.state, &columns.schema)?))
     };
     updates.iter().map(value).collect()
 }
@@ -247,7 +257,7 @@ fn planned(
 /// Nested values are left to the statement, which matches their fields by name.
 fn assignments(
     call: &mut Call,
-    values: Vec<(String, Expr)>,
+    values: Vec<(ColumnPath, Expr)>,
     columns: &Columns,
     nulls_misfits: bool,
 ) -> Result<Vec<Assignment>> {
@@ -258,12 +268,14 @@ fn assignments(
         );
     }
     let table = call.table()?;
-    let assignment = |(name, value): (String, Expr)| {
-        let wanted = table
+    let assignment = |(path, value): (ColumnPath, Expr)| {
+        let field = table
             .descriptor()
             .schema()
-            .field(&name)
-            .map(|field| field.data_type.to_arrow());
+            .along(&path)
+            .ok()
+            .and_then(|mut fields| fields.pop());
+        let wanted = field.map(|field| field.data_type.to_arrow());
         let given = value.get_type(&columns.schema)?;
         let value = match wanted.filter(|wanted| !wanted.is_nested() && *wanted != given) {
             Some(wanted) if nulls_misfits => try_cast(value, wanted),
@@ -271,7 +283,7 @@ fn assignments(
             None => value,
         };
         Ok(Assignment {
-            path: vec![name],
+            path,
             value: call.embed(value, columns)?,
         })
     };

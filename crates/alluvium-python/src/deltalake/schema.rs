@@ -12,7 +12,7 @@ use pyo3_arrow::PyField;
 use pyo3_arrow::ffi::to_schema_pycapsule;
 use serde_json::{Value, json};
 
-use crate::errors::raised;
+use crate::errors::{raised, unsupported};
 use crate::fitting::delta_type;
 
 /// Metadata that describes a frame's own layout, which the table does not keep.
@@ -22,6 +22,12 @@ pub fn of_arrow(field: &Field) -> Result<StructField> {
     let checked = delta_type(field)?;
     let data_type = match field.data_type() {
         _ if checked == DataType::Variant || is_variant(field.data_type()) => DataType::Variant,
+        _ if matches!(checked, DataType::Interval(_)) => {
+            return Err(unsupported(format!(
+                "An interval, as in the column `{}`, in a table for `deltalake`",
+                field.name()
+            )));
+        }
         Arrow::UInt8 => DataType::Byte,
         Arrow::UInt16 => DataType::Short,
         Arrow::UInt32 => DataType::Integer,

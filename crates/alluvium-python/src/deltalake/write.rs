@@ -326,7 +326,7 @@ fn check_fields(
     }
 }
 
-/// A cast that would round is refused. Any other fails on the first value that does not fit.
+/// A cast that would round, or guess a time zone, is refused. Any other fails on the first value that does not fit.
 fn check_type(given: &DataType, own: &DataType, merges: bool, name: &str) -> Result<(), Error> {
     use DataType as T;
     let fits = match (given, own) {
@@ -345,6 +345,7 @@ fn check_type(given: &DataType, own: &DataType, merges: bool, name: &str) -> Res
         (T::Float | T::Double | T::Decimal(_, 1..), T::Byte | T::Short | T::Integer | T::Long) => {
             false
         }
+        (T::Timestamp, T::TimestampNtz) | (T::TimestampNtz, T::Timestamp) => false,
         (T::Decimal(_, given), T::Decimal(_, own)) => given <= own,
         _ => {
             let (given, own) = (given.to_arrow(), own.to_arrow());

@@ -25,10 +25,7 @@
 {% endmacro %}
 
 {% macro get_incremental_replace_where_sql(given) %}
-  {% if not given.incremental_predicates %}
-    {% do exceptions.raise_compiler_error("the strategy replace_where needs incremental_predicates") %}
-  {% endif %}
-  {{ alluvium_replace_where(given, []) }}
+  {{ alluvium_replace_where(given, []) if given.incremental_predicates else alluvium_insert(given, "into") }}
 {% endmacro %}
 
 {% macro alluvium__get_incremental_microbatch_sql(given) %}
