@@ -33,7 +33,9 @@ pub struct Driver {
     pub settings: Arc<Settings>,
     pub task: Arc<TaskContext>,
     pub(super) transaction: Arc<Transaction>,
-    phases: Arc<Phases>,
+    /// Whether the statement runs under `EXPLAIN ANALYZE`.
+    pub is_analyzed: bool,
+    phases: Option<Arc<Phases>>,
 }
 
 /// One plan that a command runs.
@@ -62,7 +64,8 @@ impl Driver {
             state,
             task,
             transaction: Arc::default(),
-            phases,
+            is_analyzed: false,
+            phases: Some(phases),
         })
     }
 
@@ -90,11 +93,11 @@ impl Driver {
         }
     }
 
-    /// A driver whose phases are hidden from `EXPLAIN ANALYZE`, and freed when it is dropped. A
-    /// long-running command uses it so that its plans do not pile up.
+    /// A driver whose phases are hidden from `EXPLAIN ANALYZE` and from progress bars. A recorded
+    /// phase keeps its input rows and its hash tables until the statement ends.
     pub fn unrecorded(&self) -> Self {
         Self {
-            phases: Arc::default(),
+            phases: None,
             ..self.clone()
         }
     }
@@ -204,7 +207,9 @@ impl Driver {
                 state.create_physical_plan(plan).await?
             }
         };
-        self.phases.push(Arc::clone(&plan));
+        if let Some(phases) = &self.phases {
+            phases.push(Arc::clone(&plan));
+        }
         let rows = execute_stream(Arc::clone(&plan), Arc::clone(&self.task))?;
         Ok((plan, rows))
     }

@@ -44,8 +44,9 @@ pub async fn plan_statement(
     dispatch: Dispatch,
 ) -> Result<LogicalPlan> {
     let meaning = Meaning::of(&*Session::of(state)?, request)?;
-    let unbound = |statement| Unbound {
+    let unbound = |statement, is_analyzed| Unbound {
         statement,
+        is_analyzed,
         meaning,
         dispatch,
     };
@@ -54,16 +55,17 @@ pub async fn plan_statement(
             analyze,
             verbose,
             statement,
-        } => LogicalPlanBuilder::from(unbound(*statement).plan(state).await?)
+        } => LogicalPlanBuilder::from(unbound(*statement, analyze).plan(state).await?)
             .explain(verbose, analyze)?
             .build(),
-        statement => unbound(statement).plan(state).await,
+        statement => unbound(statement, false).plan(state).await,
     }
 }
 
 /// Everything needed to bind a statement, at first and on each retry.
 struct Unbound {
     statement: Statement,
+    is_analyzed: bool,
     meaning: Meaning,
     dispatch: Dispatch,
 }
@@ -152,9 +154,11 @@ impl Command for BoundStatement {
                 .meaning
                 .request
                 .over(Arc::clone(&driver.settings))?;
-            let driver = &driver
+            let driver = &mut driver
                 .with_settings(settings)
                 .in_transaction(Arc::clone(&self.transaction));
+            driver.is_analyzed = self.unbound.is_analyzed;
+            let driver = &*driver;
             let columns = match self.can_run_again {
                 true => {
                     let bind_again = |transaction| self.bind_again(&driver.state, transaction);

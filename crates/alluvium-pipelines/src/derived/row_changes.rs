@@ -132,6 +132,8 @@ impl Editor<'_> {
             named.map(|(index, value)| value.alias(format!("c{index}"))),
         )?;
         let spool = Arc::new(self.driver.spool(&rows).await?);
+        // The plan holds the rows that it was computed from.
+        drop(rows);
 
         let source = plans::scan(&spool)?;
         let mut values = plans::values_of(&source);

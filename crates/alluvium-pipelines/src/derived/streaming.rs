@@ -51,7 +51,7 @@ impl Refresh {
         let (mut starts_again, mut batches, mut since, mut failure) = (self.full, 0, None, None);
         for name in flows {
             loop {
-                let unrecorded = (batches > 0).then(|| driver.unrecorded());
+                let unrecorded = (batches > 0 || !driver.is_analyzed).then(|| driver.unrecorded());
                 let batch = match self
                     .run_batch(&name, starts_again, unrecorded.as_ref().unwrap_or(driver))
                     .await
