@@ -182,7 +182,7 @@ class DeltaTable(Reads):
             if recorded := commit.pop("operationMetrics", None):
                 own = {key: _number(value) for key, value in recorded.items()}
                 is_ours = commit.get("engineInfo", "").startswith("Alluvium")
-                named = _calls.metrics(commit.get("operation"), own) if is_ours else {}
+                named = _calls.metrics(commit.get("operation", ""), own) if is_ours else {}
                 commit["operationMetrics"] = own | named
             yield commit | {"version": version}
 
