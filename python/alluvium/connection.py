@@ -60,7 +60,6 @@ class Connection:
 
     def __init__(self, session: _native.Session) -> None:
         self._open_session: _native.Session | None = session
-        self._has_written = False
 
     @property
     def closed(self) -> bool:
@@ -79,7 +78,6 @@ class Connection:
         """
         session = self._session
         result = session.sql(query, _values(params))
-        self._has_written |= result.has_written
         warn_of(session)
         return Result(result, session)
 
@@ -155,14 +153,11 @@ class Connection:
 
     def commit(self) -> None:
         """Has nothing to do, since each statement has committed."""
-        _ = self._session
-        self._has_written = False
+        self._session.take_writes()
 
     def rollback(self) -> None:
         """Fails if a statement has written since the last `commit`, as that cannot be undone."""
-        has_written = self._has_written
-        self.commit()
-        if has_written:
+        if self._session.take_writes():
             message = "each statement has committed by itself; RESTORE undoes a change to a table"
             raise _error(NotSupportedError, "UNSUPPORTED_FEATURE", message)
 
@@ -178,6 +173,5 @@ class Connection:
     def _run_many(self, query: str, rows: Iterable[Parameters]) -> int:
         session = self._session
         count = session.sql_many(query, [_values(row) for row in rows])
-        self._has_written = True
         warn_of(session)
         return count

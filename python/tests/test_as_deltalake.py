@@ -219,6 +219,21 @@ def reads(api, path):
 
 
 @program
+def filters_on_partitions(api, path):
+    table = made(api, path, partition_by=["id", "City", "day"])
+    for one in [
+        ("id", "!=", "2"),
+        ("id", "not in", [1, 3]),
+        ("id", "<=", 2),
+        ("City", "!=", "Oslo"),
+        ("City", "not in", ["Oslo"]),
+        ("City", ">", "P"),
+        ("day", "in", [dt.date(2024, 1, 2)]),
+    ]:
+        yield one, rows(table.to_pyarrow_table([one], ["id"])), len(table.file_uris([one]))
+
+
+@program
 def versions(api, path):
     table = made(api, path, NEWS, configuration={"delta.enableChangeDataFeed": "true"})
     stale = api.DeltaTable(path)

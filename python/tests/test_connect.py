@@ -111,6 +111,11 @@ def test_db_api(db):
     db.rollback()
     with pytest.raises(alluvium.DataError):
         cursor.execute("SELECT 1 / id FROM t")
+    db.rollback()
+    with pytest.raises(alluvium.DataError):
+        cursor.execute("DELETE FROM t WHERE id = 4; SELECT 1 / id FROM t; SELECT 1")
+    with pytest.raises(alluvium.NotSupportedError):
+        db.rollback()
 
 
 def test_rows_do_not_just_end_after_a_failure(db):

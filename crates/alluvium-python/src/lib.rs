@@ -14,6 +14,7 @@ mod provider;
 mod query;
 mod runtime;
 mod session;
+mod statements;
 mod values;
 
 use std::ffi::OsString;

@@ -39,8 +39,6 @@ pub struct Query {
     /// Whether the statement has run, and this is only its report.
     #[pyo3(get)]
     pub has_acted: bool,
-    #[pyo3(get)]
-    has_written: bool,
 }
 
 /// A plan, and the layout in which its rows are handed out.
@@ -160,7 +158,6 @@ impl From<Rows> for Query {
             watch: Watch::default(),
             affected_rows: -1,
             has_acted: false,
-            has_written: false,
         }
     }
 }
@@ -181,9 +178,10 @@ impl Query {
         }
     }
 
-    pub fn after_writes(mut self, has_written: bool) -> Self {
-        self.has_written |= has_written;
-        self
+    /// Runs it, and keeps no row.
+    pub async fn drain(&self) -> Result<()> {
+        let rows = self.rows.get()?.clone().stream().await?;
+        rows.try_for_each(|_| std::future::ready(Ok(()))).await
     }
 
     pub fn plan(&self) -> PyResult<LogicalPlan> {

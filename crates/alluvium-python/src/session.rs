@@ -1,65 +1,45 @@
-//! A connection's session: its statements, frames and functions.
+//! A connection's session, with its frames and functions.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use alluvium::front_end::{Planned, take_statement_warnings};
-use alluvium::{DeltaSessionExt, Options, SessionBuilder, split_script};
-use alluvium_engine::results::AFFECTED_ROWS;
-use alluvium_engine::table::scan;
-use alluvium_error::{bail, err};
-use alluvium_sql::{RowInsert, backticked, pieces};
-use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::Int64Type;
-use datafusion::common::{ParamValues, ScalarValue, TableReference};
-use datafusion::datasource::{MemTable, ViewTable};
-use datafusion::error::Result;
+use alluvium::front_end::take_statement_warnings;
+use alluvium::{DeltaSessionExt, Options, SessionBuilder};
+use alluvium_error::err;
+use alluvium_sql::backticked;
+use datafusion::common::TableReference;
+use datafusion::datasource::ViewTable;
 use datafusion::execution::FunctionRegistry;
-use datafusion::physical_plan::collect;
-use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::prelude::SessionContext;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
 
 use crate::errors::raised;
 use crate::fitting::{delta_type, fitted};
 use crate::frames::Frame;
 use crate::functions::{Definition, PythonFunction};
-use crate::query::{Query, Rows};
+use crate::query::Query;
 use crate::runtime::{Owned, Watch, wait, wait_watching};
-use crate::values::from_python;
+use crate::statements::{Parameters, Runner};
 
 #[pyclass(frozen, module = "alluvium._native")]
-pub struct Session(Owned<SessionContext>, Watch);
+pub struct Session {
+    context: Owned<SessionContext>,
+    watch: Watch,
+    has_written: Arc<AtomicBool>,
+}
 
 impl Session {
     pub fn context(&self) -> PyResult<SessionContext> {
-        self.0.get().cloned().map_err(raised)
+        self.context.get().cloned().map_err(raised)
     }
-}
 
-/// From a list, for `?`, or from a dict, for `:name`.
-pub struct Parameters(ParamValues);
-
-impl<'py> FromPyObject<'_, 'py> for Parameters {
-    type Error = PyErr;
-
-    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
-        Ok(Self(match object.cast::<PyDict>() {
-            Ok(named) => {
-                let named = named
-                    .iter()
-                    .map(|(name, value)| Ok((name.extract()?, from_python(&value)?)));
-                named
-                    .collect::<PyResult<HashMap<String, ScalarValue>>>()?
-                    .into()
-            }
-            Err(_) => object
-                .try_iter()?
-                .map(|value| from_python(&value?))
-                .collect::<PyResult<Vec<_>>>()?
-                .into(),
-        }))
+    fn runner(&self) -> PyResult<Runner> {
+        Ok(Runner {
+            context: self.context()?,
+            watch: self.watch.another(),
+            has_written: Arc::clone(&self.has_written),
+        })
     }
 }
 
@@ -99,73 +79,30 @@ impl Session {
                 .with_memory_limit(memory_limit.map(size).transpose()?)
                 .build()
         })?;
-        Ok(Self(Owned::new(context), Watch::default()))
+        Ok(Self {
+            context: Owned::new(context),
+            watch: Watch::default(),
+            has_written: Arc::default(),
+        })
     }
 
-    /// Runs the statements of `script`, and gives the result of the last.
     fn sql(&self, py: Python, script: String, parameters: Parameters) -> PyResult<Query> {
-        let (context, watch) = (self.context()?, self.1.another());
-        wait_watching(py, Some(&watch.clone()), async move {
-            check_none_left_over(&script, &parameters.0)?;
-            let mut statements = split_script(&script);
-            if statements.len() < 2 {
-                return run(&context, &script, parameters.0, &watch).await;
-            }
-            if matches!(&parameters.0, ParamValues::List(values) if !values.is_empty()) {
-                bail!(
-                    INVALID_PYTHON_VALUE,
-                    "a list of parameters is for one statement; use :name and a dict for several"
-                );
-            }
-            let (last, mut has_written) = (statements.pop().unwrap_or_default(), false);
-            for statement in statements {
-                let planned =
-                    Planned::new(&context, &statement, Some(parameters.0.clone())).await?;
-                has_written |= planned.writes();
-                // A query may be there to fail, as with `assert_true`.
-                let mut rows = planned.past_block().await?.frame.execute_stream().await?;
-                while futures::TryStreamExt::try_next(&mut rows).await?.is_some() {
-                    tokio::task::coop::consume_budget().await;
-                }
-            }
-            Ok(run(&context, &last, parameters.0, &watch)
-                .await?
-                .after_writes(has_written))
+        let runner = self.runner()?;
+        wait_watching(py, Some(&runner.watch.clone()), async move {
+            runner.script(&script, parameters).await
         })
     }
 
-    /// Runs a statement for each row of parameters, and returns how many rows it changed.
     fn sql_many(&self, py: Python, sql: String, rows: Vec<Parameters>) -> PyResult<i64> {
-        let (context, watch) = (self.context()?, self.1.another());
-        wait_watching(py, Some(&watch.clone()), async move {
-            let rows = Vec::from_iter(rows.into_iter().map(|row| row.0));
-            rows.iter()
-                .take(1)
-                .try_for_each(|row| check_none_left_over(&sql, row))?;
-            let lists = rows.iter().map(|row| match row {
-                ParamValues::List(values) => Some(values.as_slice()),
-                ParamValues::Map(_) => None,
-            });
-            let lists = lists.collect::<Option<Vec<_>>>().filter(|lists| {
-                !lists.is_empty() && lists.iter().all(|list| list.len() == lists[0].len())
-            });
-            if let (Some(insert), Some(lists)) = (RowInsert::of(&sql), lists) {
-                let all = ParamValues::List(lists.concat());
-                return Ok(run(&context, &insert.repeated(rows.len()), all, &watch)
-                    .await?
-                    .affected_rows);
-            }
-            let mut total = 0;
-            for row in rows {
-                check_none_left_over(&sql, &row)?;
-                let query = run(&context, &sql, row, &watch).await?;
-                if !query.has_acted {
-                    bail!(INVALID_PYTHON_VALUE, "executemany takes no query");
-                }
-                total += query.affected_rows.max(0);
-            }
-            Ok(total)
+        let runner = self.runner()?;
+        wait_watching(py, Some(&runner.watch.clone()), async move {
+            runner.for_each_row(&sql, rows).await
         })
+    }
+
+    /// Whether a statement has written since the last call.
+    fn take_writes(&self) -> bool {
+        self.has_written.swap(false, Ordering::Relaxed)
     }
 
     /// The name is that of a temporary view, so that it hides a table of the warehouse.
@@ -227,7 +164,7 @@ impl Session {
     }
 
     fn interrupt(&self) {
-        self.1.interrupt();
+        self.watch.interrupt();
     }
 
     fn take_warnings(&self) -> PyResult<Vec<String>> {
@@ -235,69 +172,9 @@ impl Session {
     }
 }
 
-fn check_none_left_over(sql: &str, parameters: &ParamValues) -> Result<()> {
-    if let ParamValues::List(values) = parameters
-        && !values.is_empty()
-    {
-        let markers = pieces(sql)
-            .into_iter()
-            .filter(|(_, bytes)| &sql[bytes.clone()] == "?")
-            .count();
-        if values.len() > markers {
-            bail!(
-                INVALID_PYTHON_VALUE,
-                "there are {} parameters for {markers} question marks",
-                values.len()
-            );
-        }
-    }
-    Ok(())
-}
-
 /// The name in DataFusion's catalog of the frame behind a view.
 fn table_of(view: &str) -> String {
     format!("frame of {}", view.to_lowercase())
-}
-
-async fn run(
-    context: &SessionContext,
-    sql: &str,
-    parameters: ParamValues,
-    watch: &Watch,
-) -> Result<Query> {
-    let planned = Planned::new(context, sql, Some(parameters)).await?;
-    let writes = planned.writes();
-    let planned = planned.past_block().await?;
-    if !planned.acts() {
-        return Ok(Query::from(Rows::plain(planned.frame))
-            .watched_by(watch)
-            .after_writes(writes));
-    }
-    let plan = planned.frame.create_physical_plan().await?;
-    watch.follow(&plan);
-    let (schema, report) = (
-        plan.schema(),
-        collect(plan, Arc::new(planned.frame.task_ctx())).await?,
-    );
-    let affected_rows = report.iter().find_map(affected_rows).unwrap_or(-1);
-    let report = scan(
-        "result".to_owned(),
-        Arc::new(MemTable::try_new(schema, vec![report])?),
-    )?
-    .build()?;
-    Ok(Query::report(
-        Rows::plain(DataFrame::new(planned.frame.into_parts().0, report)),
-        affected_rows,
-    )
-    .after_writes(writes))
-}
-
-fn affected_rows(report: &RecordBatch) -> Option<i64> {
-    report
-        .column_by_name(AFFECTED_ROWS)?
-        .as_primitive_opt::<Int64Type>()?
-        .iter()
-        .next()?
 }
 
 #[pyfunction]

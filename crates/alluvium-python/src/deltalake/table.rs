@@ -61,7 +61,6 @@ impl Table {
             Engine::of(&*context.state_ref().read())?
                 .warehouse
                 .log(&path_url(&path)?)
-                .map_err(Into::into)
         };
         let log = log().map_err(raised)?;
         Ok(Self(Owned::new(Place { context, log }), Current::default()))
