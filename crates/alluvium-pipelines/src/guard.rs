@@ -45,6 +45,17 @@ impl CommitHook for GuardPipelines {
                     derivation.kind().keywords()
                 );
             }
+            let removes_rows =
+                |action: &Action| matches!(action, Action::Remove(file) if file.data_change);
+            if operation.writes_rows()
+                && actions.iter().any(removes_rows)
+                && derivation.keeps_values()?
+            {
+                bail!(
+                    EXPECT_TABLE_NOT_VIEW,
+                    "{operation} cannot change rows that AUTO CDC keeps a history of, or completes from earlier events: the next event of their key would undo it; send an event, or change the source and refresh the table with FULL"
+                );
+            }
         }
         if operation.replaces_table() {
             commit.extend(copy_into::forget_files(base));

@@ -119,6 +119,19 @@ pub(super) struct Basis {
 }
 
 impl Derivation {
+    /// Whether the state has the values of change events, from which the table's rows are computed.
+    pub fn keeps_values(&self) -> Result<bool> {
+        let rules = self
+            .flows
+            .iter()
+            .map(Flow::change_rules)
+            .collect::<Result<Vec<_>>>()?;
+        Ok(rules.iter().flatten().any(|rules| {
+            rules.tracked.is_some()
+                || rules.ignored_nulls != alluvium_sql::ColumnChoice::Only(Vec::new())
+        }))
+    }
+
     pub fn of(snapshot: &Snapshot) -> Result<Option<Self>> {
         let decode = |text: &str| {
             decode(

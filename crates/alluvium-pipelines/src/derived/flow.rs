@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use alluvium_engine::bind::Context;
 use alluvium_log::TableLocation;
-use alluvium_sql::{DerivedKind, parse_change_rules};
+use alluvium_sql::{ChangeRules, DerivedKind, parse_change_rules};
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use serde::{Deserialize, Serialize};
@@ -66,6 +66,14 @@ impl Flow {
         }
     }
 
+    pub fn change_rules(&self) -> Result<Option<ChangeRules>> {
+        Ok(self
+            .changes
+            .as_deref()
+            .map(parse_change_rules)
+            .transpose()?)
+    }
+
     /// Binds the next batch, and advances the positions past it. Fails if the query cannot be run
     /// one batch at a time.
     pub async fn next_batch<'a>(
@@ -86,14 +94,14 @@ impl Flow {
         } else {
             StreamPlan::new(&context, &rows)?
         };
-        let feed = match &self.changes {
+        let feed = match self.change_rules()? {
             Some(_) if plan.changes_rows() => {
                 return Err(errors::cannot_stream(
                     "The source of AUTO CDC is an aggregation that no WATERMARK ends",
                 )
                 .into());
             }
-            Some(clauses) => Some(Feed::new(&context, parse_change_rules(clauses)?, &rows)?),
+            Some(rules) => Some(Feed::new(&context, rules, &rows)?),
             None => None,
         };
         // A source that the query no longer reads keeps its position, in case it comes back. In

@@ -157,6 +157,20 @@ pub(super) async fn define<'a>(
             .into());
         }
     }
+    if let Some(old) = kept
+        .and_then(|kept| kept.flow(&flow.name))
+        .filter(|old| !old.positions.is_empty())
+    {
+        let sequence = |flow: &Flow| -> Result<_> {
+            Ok(flow
+                .change_rules()?
+                .map(|rules| rules.sequence.to_string().to_lowercase()))
+        };
+        if sequence(&old)? != sequence(&flow)? {
+            return Err(errors::state_misfit("it orders its events by another sequence").into());
+        }
+        flow.state.outdates_rows |= flow.changes_rows && old.text != flow.text;
+    }
     table.set_flow(flow);
     let flows = table.all_flows();
     if flows

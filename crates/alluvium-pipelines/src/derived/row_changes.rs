@@ -11,7 +11,7 @@ use alluvium_exec::Spool;
 use alluvium_exec::change::{ChangeSpec, RowChange};
 use alluvium_exec::scan::{FILE_ID, ROW_INDEX};
 use alluvium_exec::write::WriteOutcome;
-use alluvium_log::Add;
+use alluvium_log::{Add, DataType as DeltaType, StructField};
 use alluvium_spark::{
     COLLATION_KEY, StructMatch, filter, honouring_collation, plain_join, same_values,
 };
@@ -35,6 +35,22 @@ pub(super) struct Editor<'a> {
 impl Editor<'_> {
     fn width(&self) -> usize {
         self.target.rules.fields().len()
+    }
+
+    /// The names of the columns that may hold a negative zero, which equals zero. Only its text tells it.
+    fn with_floats<'n>(&self, names: &'n [String]) -> Vec<&'n String> {
+        let has_float = |field: &StructField| {
+            field
+                .data_type
+                .contains(&|own| matches!(own, DeltaType::Float | DeltaType::Double))
+        };
+        let fields = self.target.descriptor().schema().fields.iter();
+        names
+            .iter()
+            .zip(fields)
+            .filter(|(_, field)| has_float(field))
+            .map(|(name, _)| name)
+            .collect()
     }
 
     /// A row's values as the table will give them back. An empty partition value is null there.
@@ -194,8 +210,23 @@ impl Editor<'_> {
         };
         let changes = plans::union_of(parts.into_iter().map(stored).collect::<Result<Vec<_>>>()?)?;
         let columns = names.join(", ");
+        let floats = self.with_floats(&names);
+        let values = names
+            .iter()
+            .map(|name| {
+                if floats.contains(&name) {
+                    format!("first({name})")
+                } else {
+                    name.clone()
+                }
+            })
+            .join(", ");
+        let texts = floats
+            .iter()
+            .map(|name| format!(", string({name})"))
+            .join("");
         let net = format!(
-            "SELECT {columns}, sum(sign) AS copies FROM changes GROUP BY {columns} HAVING copies <> 0"
+            "SELECT {values}, sum(sign) AS copies FROM changes GROUP BY {columns}{texts} HAVING copies <> 0"
         );
         let net = Arc::new(
             self.driver
@@ -295,8 +326,20 @@ impl Editor<'_> {
             .map(|name| format!("wanted.{name} <=> present.{name}"))
             .join(" AND ");
         let own = names.iter().map(|name| format!("wanted.{name}")).join(", ");
+        // As no key of the join, the texts are made only for rows that match.
+        let floats = self.with_floats(names);
+        let alike = floats
+            .iter()
+            .map(|name| {
+                format!(" AND coalesce(string(wanted.{name}) = string(present.{name}), true)")
+            })
+            .join("");
+        let texts = floats
+            .iter()
+            .map(|name| format!(", string(wanted.{name})"))
+            .join("");
         let sql = format!(
-            "SELECT file, place FROM wanted JOIN present ON {equal} QUALIFY row_number() OVER (PARTITION BY {own} ORDER BY file, place) <= -copies"
+            "SELECT file, place FROM wanted JOIN present ON {equal}{alike} QUALIFY row_number() OVER (PARTITION BY {own}{texts} ORDER BY file, place) <= -copies"
         );
         Ok((
             files,

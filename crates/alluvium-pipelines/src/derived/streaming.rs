@@ -116,7 +116,8 @@ impl Refresh {
             )
             .await?;
         next.set_flow(flow.clone());
-        if next == stored && !starts_again {
+        let must_write = starts_again || flow.state.outdates_rows;
+        if next == stored && !must_write {
             return Ok(Batch {
                 taken: bound.taken,
                 ..Batch::default()
@@ -128,7 +129,7 @@ impl Refresh {
         let mut delivery =
             Delivery::new(&bound.context, output, &stored, next, starts_again, driver);
         let mut late_rows = 0;
-        if bound.taken.has_rows || starts_again {
+        if bound.taken.has_rows || must_write {
             late_rows = match write(&mut delivery, &bound, &mut flow, driver).await {
                 Ok(late_rows) => late_rows,
                 // The refresh that has overtaken this one may have deleted the state that it reads.
@@ -202,9 +203,11 @@ async fn write(
         delivery.output.log.location().clone(),
         delivery.derivation.batch,
     );
+    let is_outdated = std::mem::take(&mut flow.state.outdates_rows);
     // An expectation may drop a group that it has kept before, and a cast may make two keys one.
     let may_upsert = delivery.derivation.query.expectations.is_empty()
-        && !delivery.derivation.query.declares_columns;
+        && !delivery.derivation.query.declares_columns
+        && !is_outdated;
     let Advance {
         mut effect,
         state,

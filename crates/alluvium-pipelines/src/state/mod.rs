@@ -33,6 +33,9 @@ pub(crate) struct State {
     /// The latest time that each `WATERMARK` of the query has seen.
     pub latest_times: Vec<Option<i64>>,
     pub stores: Vec<Stored>,
+    /// Whether the query has changed above its running aggregation, so that all groups are to be written anew.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub outdates_rows: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
