@@ -114,7 +114,7 @@ class Dialect(default.DefaultDialect):
     type_compiler_cls = TypeNames
     supports_statement_cache = True
     supports_native_boolean = supports_native_decimal = supports_multivalues_insert = True
-    supports_empty_insert = postfetch_lastrowid = False
+    supports_empty_insert = postfetch_lastrowid = div_is_floordiv = False
 
     @classmethod
     def import_dbapi(cls) -> Any:

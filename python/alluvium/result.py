@@ -105,8 +105,21 @@ class Result:
     def to_polars_lazy(self) -> polars.LazyFrame:
         """A lazy frame whose columns and filters are pushed down. It needs pyarrow."""
         import polars
+        from polars.io.plugins import register_io_source
 
-        return polars.scan_pyarrow_dataset(self.to_pyarrow_dataset())
+        dataset = self.to_pyarrow_dataset()
+        schema = polars.scan_pyarrow_dataset(dataset).collect_schema()
+
+        def read(columns: Any, predicate: Any, limit: int | None, _: object) -> Iterator[Any]:
+            # Polars orders NaN above every number, and pyarrow's filter would drop it.
+            used = [] if predicate is None else predicate.meta.root_names()
+            is_exact = not any("Float" in str(schema[name]) for name in used)
+            rows = polars.scan_pyarrow_dataset(dataset, allow_pyarrow_filter=is_exact)
+            rows = rows if limit is None else rows.head(limit)
+            rows = rows if predicate is None else rows.filter(predicate)
+            yield from (rows if columns is None else rows.select(columns)).collect_batches()
+
+        return register_io_source(read, schema=schema)
 
     def to_pyarrow_dataset(self) -> pyarrow.dataset.Dataset:
         """A dataset whose columns and filters are pushed down, for DuckDB and others."""

@@ -151,6 +151,14 @@ def test_a_pushed_filter_means_what_pyarrow_means(table, condition):
     assert pickle.loads(pickle.dumps(dataset.filter(condition))).count_rows() == len(expected)
 
 
+def test_polars_keeps_its_own_meaning_of_nan(table):
+    table.load_as_version(1)
+    lazy = table.to_polars_lazy()
+    assert lazy.filter(pl.col("x") > 4).collect()["id"].to_list() == [3, 5]
+    assert duckdb.sql("SELECT id FROM lazy WHERE x > 4").fetchall() == [(3,), (5,)]
+    assert lazy.head(2).filter(pl.col("id") > 0).collect()["id"].to_list() == [2]
+
+
 def test_pyarrow_alone_never_reads_deleted_rows(table):
     with pytest.raises(alluvium.NotSupportedError):
         table.to_pyarrow_dataset(as_large_types=True)

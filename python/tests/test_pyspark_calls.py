@@ -1,4 +1,5 @@
 import datetime as dt
+from decimal import Decimal
 
 import pandas as pd
 import pytest
@@ -42,6 +43,37 @@ def test_dataframe_calls(spark):
     assert orders.orderBy(F.desc("id")).toPandas()["City"][0] == "${x} it's"
     frame = spark.createDataFrame(pd.DataFrame({"a": [1], "b": ["2"]}), "x INT, y INT")
     assert frame.union(spark.range(1).select("id", F.lit(0).alias("y"))).count() == 2
+
+
+def test_rows_get_pysparks_types(spark):
+    now = dt.datetime(2024, 1, 1, 12)
+    row = Row(a=None, At=now, s=Row(x=1), m={"k": 1.5}, d=Decimal("12345678901234567890.12"))
+    frame = spark.createDataFrame([row, Row(a=1, At=None, s=None, m=None, d=None)])
+    assert frame.first() == row
+    assert dict(frame.dtypes)["a"] == "bigint"
+    assert spark.createDataFrame([{"a": 1}, {"a": 2, "b": "x"}]).columns == ["a", "b"]
+    typed = spark.createDataFrame([(1, {"k": 2})], "a: decimal(10,2), m map<string,int>")
+    assert typed.collect() == [Row(a=Decimal("1.00"), m={"k": 2})]
+    assert spark.createDataFrame([], "a INT").count() == 0
+    for misfit in ([[(1,), (2.5,)], ["a"]], [[(2.5,)], "a INT"], [[(1, 2)], ["a"]]):
+        with pytest.raises(alluvium.Error):
+            spark.createDataFrame(*misfit)
+    thirds = spark.range(1).select((F.lit(1.0) / 3).alias("a"), F.expr("1.0").alias("b"))
+    assert thirds.dtypes == [("a", "double"), ("b", "decimal(2,1)")]
+
+
+def test_calls_that_sqlframe_means_otherwise(spark):
+    frame = spark.createDataFrame(
+        [(1, "007", float("nan")), (None, None, 2.0)], ["n", "Code", "row_num"]
+    )
+    assert rows(frame.na.fill(0.5)) == [(0, None, 2.0), (1, "007", 0.5)]
+    assert frame.fillna({"code": "?"}).select("Code").collect()[1] == Row(Code="?")
+    assert frame.fillna("?").columns == frame.dropDuplicates(["n"]).columns == frame.columns
+    assert rows(frame.replace({7: 9, 1: 5}).select("n", "Code")) == [(5, "007"), (None, None)]
+    assert (frame.dropna().count(), frame.dropna(thresh=2).count()) == (0, 1)
+    assert frame.orderBy(F.desc("n")).orderBy(["n"]).take(1)[0].n is None
+    assert rows(frame.selectExpr("n + 1 AS n").subtract(spark.range(3))) == [(None,)]
+    assert not hasattr(frame, "rdd")
 
 
 def test_sql_runs_as_it_is_written(spark):
@@ -109,7 +141,7 @@ def test_delta_table(spark):
     ).execute()
     table.update(F.col("id") == 1, {"City": F.lit("x")})
     assert rows(table.toDF()) == [(1, "x", 10.0), (2, "Oslo", 6.0)]
-    table.delete("id = 1")
+    table.delete(table.toDF().id == 1)
     table.optimize().executeZOrderBy("id")
     table.restoreToVersion(0)
     assert (table.toDF().count(), table.detail().first().format) == (3, "delta")

@@ -46,6 +46,7 @@ def test_core(engine):
         assert connection.execute(table.delete().where(table.c.day == days[0]["day"])).rowcount == 1
         query = sa.select(table.c.day, table.c.price).order_by(table.c.day).offset(1)
         assert connection.execute(query).all() == [(days[2]["day"], Decimal("0.5"))]
+        assert connection.execute(sa.select(sa.literal(7) // 2)).scalar() == 3
         text = sa.literal("\\' ${x}", literal_execute=True)
         assert connection.execute(sa.select(text)).scalar() == "\\' ${x}"
     inspector = sa.inspect(engine)

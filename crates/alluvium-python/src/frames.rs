@@ -14,13 +14,14 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::stream;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 use pyo3_arrow::input::AnyRecordBatch;
 
 use crate::batches::Batches;
 use crate::errors::{after, raised};
-use crate::fitting::arrow_type_of;
+use crate::fitting::{arrow_type_of, fit};
 use crate::query::Query;
 use crate::values::{array_from_python, from_python};
 
@@ -127,7 +128,8 @@ fn in_parts(batches: Vec<RecordBatch>, cores: usize) -> Vec<Vec<RecordBatch>> {
     parts
 }
 
-/// For a pandas frame where pyarrow is missing. Each column has a name, a type in SQL unless its
+/// For rows of Python, and for a pandas frame where pyarrow is missing.
+/// Each column has a name, a type in SQL unless its
 /// values tell it, and a list of them.
 #[pyfunction]
 pub fn frame_of_columns(
@@ -135,10 +137,12 @@ pub fn frame_of_columns(
 ) -> PyResult<Batches> {
     let column = |(name, sql_type, values): &(String, Option<String>, Bound<PyList>)| {
         let convert = || match sql_type {
-            Some(sql) => array_from_python(
-                &Vec::from_iter(values),
-                &arrow_type_of(sql).map_err(raised)?,
-            ),
+            Some(sql) => {
+                let data_type = arrow_type_of(sql).map_err(raised)?;
+                let values = array_from_python(&Vec::from_iter(values), &data_type)?;
+                fit(&values, &data_type)
+                    .map_err(|reason| PyValueError::new_err(format!("a value {reason}")))
+            }
             None => Ok(from_python(values)?
                 .to_array()
                 .map_err(raised)?

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import pyarrow
-from sqlframe.base.types import Row, _create_row
+from sqlframe.base.types import Row
 
 from alluvium.result import Result
 
@@ -21,7 +21,9 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
 
         def convert(value: Any) -> Any:
             own = value.values() if isinstance(value, dict) else value
-            return _create_row(names, [part(one) for part, one in zip(parts, own, strict=True)])
+            row = Row(*[part(one) for part, one in zip(parts, own, strict=True)])
+            row.__fields__ = names
+            return row
     elif pyarrow.types.is_map(kind):
         item = _converter(kind.item_type)
 

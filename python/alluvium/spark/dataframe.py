@@ -4,7 +4,6 @@ from typing import Any, Self
 
 from sqlframe.base.catalog import Column
 from sqlframe.base.dataframe import (
-    BaseDataFrame,
     _BaseDataFrameNaFunctions,
     _BaseDataFrameStatFunctions,
 )
@@ -12,9 +11,10 @@ from sqlframe.base.group import _BaseGroupedData
 
 from alluvium.result import Result
 from alluvium.spark import _sql
+from alluvium.spark._mended import Mended
 
 
-class DataFrame(BaseDataFrame):
+class DataFrame(Mended):
     _na = _BaseDataFrameNaFunctions
     _stat = _BaseDataFrameStatFunctions
     _group_data = _BaseGroupedData

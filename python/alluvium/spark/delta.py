@@ -17,6 +17,8 @@ from alluvium.spark.session import SparkSession
 #: SQL, or a column of `functions`.
 Expression: TypeAlias = str | Column
 Values = Mapping[str, Expression]
+#: Among aliases, that of the table, which any other DataFrame stands for.
+_TARGET = "target"
 
 
 def _text(value: Expression, aliases: Mapping[str, str] | None = None) -> str:
@@ -25,8 +27,9 @@ def _text(value: Expression, aliases: Mapping[str, str] | None = None) -> str:
         return f"({value}\n)"
     tree = value.column_expression.copy()
     for column in tree.find_all(exp.Column):
-        if column.table in (aliases or {}):
-            column.set("table", exp.to_identifier((aliases or {})[column.table], quoted=True))
+        if column.table in SparkSession().known_ids:
+            alias = (aliases or {}).get(column.table) or (aliases or {}).get(_TARGET)
+            column.set("table", alias and exp.to_identifier(alias, quoted=True))
     return f"({tree.sql('spark')})"
 
 
@@ -132,8 +135,13 @@ class DeltaMergeBuilder:
         alias = next(
             (name.strip("`") for name, ids in known if source.sequence_id in ids), "source"
         )
+        table = table.alias(table._alias or exp.to_table(table._name, dialect="spark").name)
         self._table, self._evolution = table, ""
-        self._aliases = {source.branch_id: alias, source.sequence_id: alias}
+        self._aliases = {
+            source.branch_id: alias,
+            source.sequence_id: alias,
+            _TARGET: str(table._alias),
+        }
         on = _text(condition, self._aliases)
         self._using = f"USING ({source._text()}) AS {_sql.name(alias)} ON {on}"
         self._clauses: dict[str, list[str]] = {

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,10 +10,10 @@ from sqlframe.base.session import _BaseSession
 from sqlframe.base.types import Row
 from sqlglot import exp
 
-from alluvium._native import escape_variables
+from alluvium._native import escape_variables, frame_of_columns
 from alluvium.connection import Connection, Parameters, connect
 from alluvium.result import Result
-from alluvium.spark import _rows, _sql
+from alluvium.spark import _inference, _rows, _sql
 from alluvium.spark.catalog import Catalog
 from alluvium.spark.dataframe import DataFrame
 from alluvium.spark.readwriter import DataFrameReader, DataFrameWriter
@@ -103,19 +102,32 @@ class SparkSession(_BaseSession):
         first, last = (0, start) if end is None else (start, end)
         return self.sql(f"SELECT * FROM range({first:d}, {last:d}, {step:d})")
 
-    def createDataFrame(self, data: Any, schema: Any = None, *args: Any, **options: Any) -> Any:
-        """A frame of pandas or Arrow is not copied. Other rows become a list of values."""
-        pandas = sys.modules.get("pandas")
-        if not (
-            hasattr(data, "__arrow_c_stream__") or (pandas and isinstance(data, pandas.DataFrame))
-        ):
-            return super().createDataFrame(data, schema, *args, **options)
-        frame = self._of_frame(data)
-        if schema is None or isinstance(schema, list | tuple):
-            return frame.toDF(*schema) if schema else frame
-        struct = ", ".join(map(_sql.name, frame.columns))
-        typed = f"CAST(struct({struct}) AS STRUCT<{_sql.columns(schema)}>)"
-        return self._query(f"SELECT typed.* FROM (SELECT {typed} AS typed FROM ({frame._text()}))")
+    def createDataFrame(
+        self,
+        data: Any,
+        schema: Any = None,
+        samplingRatio: object = None,
+        verifySchema: object = None,
+    ) -> DataFrame:
+        """A frame of pandas or Arrow is not copied. Types are inferred from all rows."""
+        is_typed = not (schema is None or isinstance(schema, list | tuple))
+        struct = f"STRUCT<{_sql.columns(schema)}>" if is_typed else ""
+        if hasattr(data, "__arrow_c_stream__"):
+            frame = self._of_frame(data)
+            if not is_typed:
+                return frame.toDF(*schema) if schema else frame
+            typed = f"CAST(struct({', '.join(map(_sql.name, frame.columns))}) AS {struct})"
+            return self._query(
+                f"SELECT typed.* FROM (SELECT {typed} AS typed FROM ({frame._text()}))"
+            )
+        stated = is_typed and self._run(f"SELECT t.* FROM (SELECT CAST(NULL AS {struct}) AS t)")
+        given = _inference.columns(list(data), stated.columns if stated else schema)
+        types = stated.types if stated else [_inference.sql_type(*one) for one in given.items()]
+        columns = [
+            (name, kind, _inference.plain(values, "_NTZ" not in kind.upper()))
+            for (name, values), kind in zip(given.items(), types, strict=True)
+        ]
+        return self._of_frame(frame_of_columns([*columns]))
 
     def _run(self, sql: str, settings: dict[str, object] | None = None) -> Result:
         """`settings` hold for this statement alone."""
@@ -172,6 +184,21 @@ class SparkSession(_BaseSession):
     def _define_view(self, replaces: str, name: str, query: str) -> None:
         self._run(f"CREATE {replaces} TEMPORARY VIEW {_sql.name(name)} AS {query}")
         self._views[name.lower()] = query
+
+    def _to_sql(self, sql: Any, **options: Any) -> Any:
+        """sqlframe spells a float of Python as a decimal. A literal that was parsed has a place."""
+        if isinstance(sql, exp.Expression):
+            sql = sql.copy()
+            for literal in sql.find_all(exp.Literal):
+                text = literal.name
+                if (
+                    literal.is_number
+                    and not literal.meta
+                    and "." in text
+                    and repr(float(text)) == text
+                ):
+                    literal.set("this", text if "e" in text else f"{text}E0")
+        return super()._to_sql(sql, **options)
 
     def _collect(self, expressions: Any, **options: Any) -> list[Row]:
         parts = expressions if isinstance(expressions, list) else [expressions]

@@ -86,7 +86,7 @@ class AlluviumAdapter(SQLAdapter):
                 table = self.connections.get_thread_connection().handle.table(str(relation))
             except TableNotFoundError:
                 return []
-        return [AlluviumColumn(name, kind.lower()) for name, kind, *_ in table.description]
+        return [AlluviumColumn(name, kind) for name, kind, *_ in table.description]
 
     def expand_column_types(self, goal: Any, current: Any) -> None:
         """Strings have no length to raise."""

@@ -21,6 +21,10 @@
   {% do return(run_query(sql)) %}
 {% endmacro %}
 
+{% macro alluvium__get_columns_in_relation(relation) %}
+  {% do return(adapter.get_columns_in_relation(relation)) %}
+{% endmacro %}
+
 {% macro alluvium__get_catalog(information_schema, schemas) %}
   {% set sql %}
     select table_catalog as table_database, table_schema, table_name,

@@ -20,8 +20,10 @@
   {% if config.get("liquid_clustered_by") %}
     {% do return(alluvium_insert(given, "into", "replace using (" ~ alluvium_names(config.get("liquid_clustered_by")) ~ ")")) %}
   {% endif %}
-  set spark.sql.sources.partitionOverwriteMode = dynamic;
-  {{ alluvium_insert(given, "overwrite") }}
+  {% set setting = "spark.sql.sources.partitionOverwriteMode" %}
+  set {{ setting }} = dynamic;
+  {{ alluvium_insert(given, "overwrite") }};
+  set {{ setting }} = {{ run_query("set " ~ setting)[0][1] }}
 {% endmacro %}
 
 {% macro get_incremental_replace_where_sql(given) %}
