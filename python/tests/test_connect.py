@@ -147,6 +147,8 @@ def test_threads_share_a_connection(db):
 
 
 def test_ctrl_c_and_interrupt_stop_a_statement(db):
+    # Python sets no handler in a process that a shell has started in the background.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         db.sql(f"CREATE TABLE t AS SELECT ({ENDLESS}) AS n")
