@@ -3,6 +3,7 @@
 mod durable;
 mod location;
 mod log_reads;
+mod queue;
 
 pub use self::durable::DurableLocalStore;
 pub(crate) use self::durable::{Expendable, is_unsynced};
@@ -12,3 +13,4 @@ pub use self::location::{
 };
 
 pub const LOG_FOLDER: &str = "_delta_log";
+pub(crate) use queue::Turn;

@@ -31,6 +31,7 @@ use self::winner::Winner;
 use crate::entries::checksum;
 use crate::entries::checksum::Checksum;
 use crate::snapshot::{check_not_lost, read_commits};
+use crate::storage::Turn;
 use crate::upkeep::warn_of_upkeep;
 use crate::{
     Action, Add, CLUSTERING_DOMAIN, CommitInfo, DeltaLog, DomainMetadata, Feature, IsolationLevel,
@@ -165,7 +166,10 @@ impl Transaction {
         let info = self.commit_info(operation, &footprint);
 
         let log = Arc::clone(&self.log);
-        let turn = log.commit_turn.lock().await;
+        let turn = (
+            log.commit_turn.lock().await,
+            Turn::wait_for(log.location()).await,
+        );
         let mut checked = self.read.clone();
         // The retries are unbounded: each lost attempt means that another writer made progress.
         let (previous, commit) = loop {
@@ -185,7 +189,7 @@ impl Transaction {
             }
         };
         let totals = confirm(previous.as_deref(), commit.version).await?;
-        // Still under the lock, so that this process's next commit finds a checksum to build on.
+        // Still under the lock, so that the next commit finds a checksum to build on.
         let summed = self.write_checksum(&table, &commit, totals).await;
         drop(turn);
         if let Err(error) = summed {
