@@ -33,7 +33,7 @@ def arguments() -> argparse.ArgumentParser:
     add("prefixes", nargs="*", help="the starts of workloads' names; default: all but memory/")
     add("--scale", type=float, default=1, help="TPC-H scale factor, and share of other sizes")
     add("--runs", type=int, default=3, help="the fastest counts; default: 3, and 1 if slow")
-    add("--memory-limit", metavar="SIZE", help="Alluvium's, in every workload")
+    add("--memory-limit", metavar="SIZE", help="Alluvium's and DuckDB's, in every workload")
     add("--binary", type=Path, help="default: build the release binary")
     add("--peers", default=",".join(PEERS), help="with commas; default: %(default)s")
     add("--no-peers", dest="peers", action="store_const", const="", help="run Alluvium alone")
@@ -74,7 +74,8 @@ def attempt(engine: Engine, workload: Workload, runs: int) -> Measurement | None
 def run(workload: Workload, alluvium: Alluvium, wanted: set[str], runs: int) -> Result:
     peers = [peer for peer in workload.peers if peer in wanted]
     ours = attempt(alluvium, workload, runs)
-    return Result(workload.name, ours, {p: attempt(PEERS[p], workload, runs) for p in peers})
+    name = f"{workload.name} in {workload.memory_limit}" if workload.memory_limit else workload.name
+    return Result(name, ours, {p: attempt(PEERS[p], workload, runs) for p in peers})
 
 
 def main() -> int:
@@ -109,8 +110,9 @@ def main() -> int:
     for workload in chosen:
         results.append(run(workload, alluvium, peers, options.runs))
         print(results[-1], flush=True)
-    if queries := [result for result in results if result.name.startswith("tpch/")]:
-        print(total("tpch/ in total", queries))
+    for suite in ["tpch/", "memory/tpch/"]:
+        if queries := [result for result in results if result.name.startswith(suite)]:
+            print(total(f"{suite} in total", queries))
     if lines := figures(results):
         print("", *lines, sep="\n")
     return 0 if all(result.succeeded for result in results) else 1

@@ -10,7 +10,7 @@ from pathlib import Path
 import duckdb
 import duckdb_extension_tpch
 
-from . import data, logs, staging
+from . import data, logs, spilling, staging
 from .tasks import (
     Append,
     Cluster,
@@ -101,6 +101,14 @@ def workloads(scale: float) -> list[Workload]:
             for name, task in large_changes.items()
         ),
         large("memory/cluster", lambda: Cluster(tenfold(), LINEITEM_KEYS)),
+        *(
+            large(f"memory/{name}", partial(on_tpch_tables, scale * 10, sql), peers=("duckdb",))
+            for name, sql in spilling.QUERIES.items()
+        ),
+        *(
+            large(f"memory/tpch/q{n:02}", partial(tpch_query, scale * 10, n), peers=("duckdb",))
+            for n in range(1, 23)
+        ),
     ]
 
 
@@ -182,7 +190,10 @@ def csv_load(scale: float) -> LoadCsv:
 
 
 def tpch_query(scale: float, number: int) -> Query:
-    sql = _tpch_texts()[number].strip().removesuffix(";")
+    return on_tpch_tables(scale, _tpch_texts()[number].strip().removesuffix(";"))
+
+
+def on_tpch_tables(scale: float, sql: str) -> Query:
     names = (name for name in TPCH_TABLES if re.search(rf"\b{name}\b", sql))
     return Query(sql, tuple(data.tpch_table(scale, name) for name in names))
 

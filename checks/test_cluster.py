@@ -212,11 +212,11 @@ def test_a_worker_stays_in_its_folders(alluvium, start, table, tmp_path):
 
 def test_a_worker_keeps_to_its_memory_limit(alluvium, start, table):
     fill(alluvium, table)
-    cluster = on(alluvium, start("--memory-limit", "1M").address)
+    cluster = on(alluvium, start("--memory-limit", "4M").address)
     wide = f"(SELECT id, repeat(string(id), 100) AS s FROM {table})"
     join = f"SELECT count(*) FROM {wide} a JOIN {wide} b USING (s)"
-    assert "Resources exhausted" in cluster.error(join)
-    assert rows(on(alluvium, start().address).query(join)) == [(ROWS,)]
+    assert rows(cluster.query(join)) == [(ROWS,)]
+    assert "Resources exhausted" in cluster.error(f"SELECT size(collect_list(s)) FROM {wide}")
 
 
 def test_a_token_over_tls(alluvium, start, table, tmp_path):

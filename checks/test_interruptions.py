@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -42,6 +43,12 @@ def test_a_write_that_the_disk_refuses(alluvium, filled):
     assert_unchanged(alluvium, filled)
 
 
+def has_open_file(pid, folder):
+    """Spill files have no names in their folder."""
+    files = map(os.path.realpath, Path(f"/proc/{pid}/fd").iterdir())
+    return any(Path(file).is_relative_to(folder) for file in files)
+
+
 def test_a_merge_that_is_cancelled_while_it_spills(alluvium, filled, tmp_path):
     spill = tmp_path / "spill"
     spill.mkdir()
@@ -53,7 +60,7 @@ def test_a_merge_that_is_cancelled_while_it_spills(alluvium, filled, tmp_path):
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE) as process:
         try:
             deadline = time.monotonic() + TIMEOUT_SECONDS
-            while not any(path.is_file() for path in spill.rglob("*")):
+            while not has_open_file(process.pid, spill):
                 assert process.poll() is None, process.stderr.read()
                 assert time.monotonic() < deadline
                 time.sleep(0.05)

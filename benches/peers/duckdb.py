@@ -18,6 +18,10 @@ DATABASE.sql("SELECT 1").to_arrow_table()
 
 
 def run(job: Job) -> pa.Table | None:
+    if job.memory_limit:
+        # Alluvium's units are powers of 1024.
+        DATABASE.execute(f"SET memory_limit = '{job.memory_limit}iB'")
+        DATABASE.execute("SET temp_directory = ?", [str(job.scratch / "spill")])
     match job.task:
         case Query(sql, tables):
             for table in tables:

@@ -28,7 +28,8 @@ def connect(
     """Opens a session.
 
     `warehouse` is the folder or URL of the catalog and its tables; without one, tables go by path
-    only. `memory_limit` is bytes, or a size such as `"2G"`. `settings` are those of `SET`.
+    only. `memory_limit` is bytes, or a size such as `"2G"`; by default, three quarters of the
+    memory that the process may use. `settings` are those of `SET`.
     """
     if threads is not None and threads < 1:
         raise _invalid(f"threads is {threads}, and must be at least 1")

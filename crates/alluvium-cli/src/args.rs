@@ -65,7 +65,7 @@ pub struct Args {
     #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
 
-    /// Memory for queries and writes, such as 512M or 4G; past it, work spills to disk or fails
+    /// Memory for queries and writes, such as 512M or 4G; past it, work spills to disk [default: three quarters of what the process may use]
     #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size)]
     pub memory_limit: Option<usize>,
 

@@ -17,7 +17,7 @@ use tokio::runtime::Handle;
 use tokio::time::timeout;
 
 use crate::args::{Action, Args};
-use crate::context::{SpillFolders, new_context};
+use crate::context::new_context;
 use crate::errors::{note, report, warn};
 use crate::interrupt::{Interrupts, Role, Signal};
 use crate::output::{ResultWriter, Style, text_rows};
@@ -32,8 +32,6 @@ const LOOKUP_TIME: Duration = Duration::from_secs(1);
 pub struct Session {
     context: SessionContext,
     runtime: Runtime,
-    /// After `runtime`, so that it is dropped once the tasks have had their time to end.
-    _spill_folders: SpillFolders,
     interrupts: Interrupts,
     pub style: Style,
     pub timing: bool,
@@ -49,8 +47,6 @@ impl Session {
     pub fn start(args: &Args, interactive: bool) -> Result<Self> {
         let runtime = runtime::start(args)?;
         let context = new_context(args, &args.warehouse)?;
-        let spill_folders = SpillFolders(context.runtime_env());
-        let abandoned = SpillFolders(context.runtime_env());
         let role = match args.action {
             Some(Action::Serve(_)) => Role::Server,
             _ if interactive => Role::Shell,
@@ -59,7 +55,6 @@ impl Session {
         let is_worker = matches!(args.action, Some(Action::Worker(_)));
         let is_watch = matches!(args.action, Some(Action::Refresh { watch: Some(_), .. }));
         let interrupts = Interrupts::watch(role, move |reason| {
-            abandoned.remove();
             if is_worker || (is_watch && reason == Signal::CtrlC) {
                 // That is how they end.
                 std::process::exit(0);
@@ -74,7 +69,6 @@ impl Session {
         Ok(Self {
             context,
             runtime,
-            _spill_folders: spill_folders,
             interrupts: interrupts.map_err(errors::no_thread)?,
             style: Style {
                 format: args.format,

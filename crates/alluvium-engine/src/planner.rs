@@ -5,7 +5,9 @@
 
 use std::sync::Arc;
 
-use alluvium_spark::repair::{draws_from_seed, hide_from_sorts, repair};
+use alluvium_spark::repair::{
+    draws_from_seed, for_large_groups, hide_from_sorts, holds_whole_groups, repair,
+};
 use alluvium_spark::{Recursion, Shared, has_node};
 use async_trait::async_trait;
 use datafusion::catalog::Session as HostSession;
@@ -21,6 +23,7 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 
 use crate::command::node::{CommandExec, CommandNode};
+use crate::plan::input_size::may_exceed_memory;
 use crate::plan::optional_rules::retain_physical_rules;
 use crate::plan::recursion::RecursionExec;
 use crate::plan::shared::SharedExec;
@@ -70,6 +73,41 @@ impl DeltaPlanner {
             .create_physical_plan(plan, state)
             .await
     }
+
+    /// Plans aggregates that hold whole groups in another way, if a group may not fit in memory.
+    async fn plan_by_size(
+        &self,
+        plan: LogicalPlan,
+        state: &mut SessionState,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let explained = match &plan {
+            LogicalPlan::Explain(explain) => Some(explain.plan.as_ref()),
+            _ => None,
+        };
+        let usual = self
+            .plan_repaired(explained.unwrap_or(&plan).clone(), state)
+            .await?;
+        match may_exceed_memory(&usual, state)? {
+            true => self.plan_repaired(for_large_groups(plan)?, state).await,
+            false if explained.is_some() => self.plan_repaired(plan, state).await,
+            false => Ok(usual),
+        }
+    }
+
+    /// Also turns off those options of `state` that the plan cannot bear.
+    async fn plan_repaired(
+        &self,
+        plan: LogicalPlan,
+        state: &mut SessionState,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let options = &mut state.config_mut().options_mut().optimizer;
+        let plan = repeated_names::protect(repair(plan, options)?, options)?;
+        let physical = self.plan(&plan, state).await;
+        match has_lost_an_order(&physical)? {
+            true => self.plan(&hide_from_sorts(plan)?, state).await,
+            false => physical,
+        }
+    }
 }
 
 #[async_trait]
@@ -107,17 +145,14 @@ impl QueryPlanner for DeltaPlanner {
         // DataFusion's aggregate schema check rejects `CASE WHEN a = b THEN a ...`, which only the
         // logical plan knows to be non-nullable.
         options.execution.skip_physical_aggregate_schema_check = true;
-        let options = &mut options.optimizer;
-        let plan = derive_partition_filters(plan, state)?;
-        let plan = repair(exact_bounds::offer(plan)?, options)?;
-        let plan = repeated_names::protect(plan, options)?;
-        let mut physical = self.plan(&plan, &adjusted).await;
-        if has_lost_an_order(&physical)? {
-            physical = self.plan(&hide_from_sorts(plan)?, &adjusted).await;
-        }
-        let plan = guards::protect_joins(physical?)?;
+        let plan = exact_bounds::offer(derive_partition_filters(plan, state)?)?;
+        let physical = match holds_whole_groups(&plan)? {
+            true => self.plan_by_size(plan, &mut adjusted).await?,
+            false => self.plan_repaired(plan, &mut adjusted).await?,
+        };
+        let plan = guards::bound_memory(physical)?;
         match is_spark && !is_part {
-            true => guards::take_turns(plan),
+            true => guards::fit_batches(guards::take_turns(plan)?, config.batch_size()).await,
             false => Ok(plan),
         }
     }
@@ -242,7 +277,7 @@ fn plan_level<'a>(
     Box::pin(async move {
         let nodes = Arc::new(NodePlanner { explaining: false });
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![nodes]);
-        guards::take_turns(guards::protect_joins(
+        guards::take_turns(guards::bound_memory(
             planner.create_physical_plan(level, state).await?,
         )?)
     })

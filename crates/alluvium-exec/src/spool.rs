@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use alluvium_parquet::batch_size;
 use arrow::array::RecordBatch;
 use arrow::compute::BatchCoalescer;
 use arrow::datatypes::SchemaRef;
@@ -11,7 +12,7 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, SpillFile, TaskContext};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
@@ -21,8 +22,7 @@ use datafusion::physical_plan::{ExecutionPlan, SpillManager};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
-/// A sort must hold a whole batch in its share of the pool, and nothing on the way cuts one.
-const SPILLED_BATCHES_PER_POOL: usize = 256;
+use crate::streams::rows_per_batch;
 
 /// All rows are in `batches`, or all are in `files`. Dropping the spool deletes the files.
 #[derive(Debug)]
@@ -31,7 +31,6 @@ pub struct Spool {
     files: SpilledRows,
     rows: usize,
     bytes: usize,
-    spilled_batch_bytes: usize,
     reservation: MemoryReservation,
 }
 
@@ -51,16 +50,17 @@ impl Spool {
             },
             rows: 0,
             bytes: 0,
-            spilled_batch_bytes: match task.memory_pool().memory_limit() {
-                MemoryLimit::Finite(limit) => limit / SPILLED_BATCHES_PER_POOL,
-                _ => usize::MAX,
-            },
             reservation: consumer.register(task.memory_pool()),
         };
         // Coalescing also frees the pages that a few surviving string views would pin.
         let mut coalescer = BatchCoalescer::new(input.schema(), task.session_config().batch_size());
         while let Some(batch) = input.try_next().await? {
+            let is_full = batch.num_rows() + coalescer.get_buffered_rows()
+                >= rows_per_batch(batch_size(&batch) / batch.num_rows().max(1));
             coalescer.push_batch(batch)?;
+            if is_full {
+                coalescer.finish_buffered_batch()?;
+            }
             spool.drain(&mut coalescer)?;
         }
         coalescer.finish_buffered_batch()?;
@@ -88,7 +88,7 @@ impl Spool {
     }
 
     fn spill(&mut self) -> Result<()> {
-        let rows = (self.spilled_batch_bytes / self.row_bytes().max(1)).max(1);
+        let rows = rows_per_batch(self.row_bytes());
         let cut = |batch: RecordBatch| {
             let (total, starts) = (batch.num_rows(), (0..batch.num_rows()).step_by(rows));
             starts.map(move |start| batch.slice(start, rows.min(total - start)))

@@ -3,12 +3,16 @@
 use std::num::NonZero;
 use std::sync::Arc;
 
+use alluvium_exec::memory::{AnonymousFiles, SharingPool, default_limit};
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::disk_manager::DiskManager;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 
 use crate::install::{Options, install};
+
+/// Each part of a statement needs about this much to work in, so a small limit allows fewer parts.
+const BYTES_PER_PARTITION: usize = 64 << 20;
 
 /// Builds a [`SessionContext`] with Alluvium [installed](install), as the command line, the server
 /// and the workers do.
@@ -30,7 +34,7 @@ pub struct SessionBuilder {
 }
 
 impl SessionBuilder {
-    /// A session that uses every core, and has no limit on its memory.
+    /// A session that uses every core, and a share of the memory that the process may use.
     pub fn new(options: Options) -> Self {
         Self {
             options,
@@ -46,7 +50,8 @@ impl SessionBuilder {
         self
     }
 
-    /// The bytes that queries and writes may hold together. Past them, work spills to disk or fails.
+    /// The bytes that queries and writes may hold together. Past them, work spills to disk. `None`
+    /// is three quarters of the memory of the machine or the container.
     pub fn with_memory_limit(mut self, bytes: Option<usize>) -> Self {
         self.memory_limit = bytes;
         self
@@ -54,14 +59,20 @@ impl SessionBuilder {
 
     /// Touches no file.
     pub fn build(self) -> Result<SessionContext> {
-        let (mut config, mut environment) = (SessionConfig::new(), RuntimeEnvBuilder::new());
+        let disk = DiskManager::builder().with_temp_file_factory(Arc::new(AnonymousFiles));
+        let mut environment = RuntimeEnvBuilder::new().with_disk_manager_builder(disk);
+        let mut config = SessionConfig::new();
         if let Some(threads) = self.threads {
             config = config.with_target_partitions(threads.get());
         }
-        if let Some(limit) = self.memory_limit {
-            environment = environment.with_memory_pool(Arc::new(FairSpillPool::new(limit)));
+        if let Some(limit) = self.memory_limit.or_else(default_limit) {
+            environment = environment.with_memory_pool(Arc::new(SharingPool::new(limit)));
+            let partitions = (limit / BYTES_PER_PARTITION)
+                .max(2)
+                .min(config.target_partitions());
+            config = config.with_target_partitions(partitions);
             // Each sort sets this aside for merging, which must not use up a small pool.
-            let share = limit / config.target_partitions() / 4;
+            let share = limit / partitions / 8;
             let reserve = &mut config.options_mut().execution.sort_spill_reservation_bytes;
             *reserve = share.min(*reserve);
         }

@@ -122,6 +122,16 @@ fn past_the_memory_limit_work_spills_or_fails_clearly() {
 
 #[cfg(unix)]
 #[test]
+fn a_spill_folder_that_cannot_be_written_is_named() {
+    let sandbox = Sandbox::new();
+    let sort = format!("{ENDLESS} ORDER BY -id");
+    let mut command = sandbox.command(&["--memory-limit", "16M", "-c", &sort]);
+    command.env("TMPDIR", sandbox.path().join("absent"));
+    Outcome::of(command.spawn().unwrap()).failed(1, "Set TMPDIR");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
 fn ctrl_c_cancels_the_script_and_leaves_no_spill_files() {
     let sandbox = Sandbox::new();
     let script = format!("{ENDLESS} ORDER BY -id; CREATE TABLE t (a INT)");
@@ -135,9 +145,17 @@ fn ctrl_c_cancels_the_script_and_leaves_no_spill_files() {
         &script,
     ];
     let mut child = sandbox.spawn(&args);
-    while sandbox.entries().is_empty() && child.try_wait().unwrap().is_none() {
+    let open_files = std::path::PathBuf::from(format!("/proc/{}/fd", child.id()));
+    let spills = || {
+        let files = open_files.read_dir().unwrap().flatten();
+        let mut paths = files.filter_map(|file| file.path().read_link().ok());
+        paths.any(|path| path.starts_with(sandbox.path()))
+    };
+    while child.try_wait().unwrap().is_none() && !spills() {
         std::thread::sleep(std::time::Duration::from_millis(10));
     }
+    // The files have no names, so not even a kill would leave them.
+    assert!(sandbox.entries().is_empty());
     let interrupt = format!("kill -INT {}", child.id());
     assert!(
         std::process::Command::new("sh")

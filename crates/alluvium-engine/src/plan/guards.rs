@@ -1,20 +1,25 @@
-//! Wrappers that work around two problems in DataFusion's physical nodes.
+//! Wrappers that make up for what DataFusion's physical nodes lack.
 //!
-//! When it runs out of memory, `NestedLoopJoinExec` executes its left input again, which loses rows
-//! or panics, and then repeats the unmatched rows. A guard makes it fail instead, as a hash join
-//! does.
-//!
-//! A task can be cancelled only when it yields, which scans do every 128 batches. With costly
-//! expressions or a cross join, that can take minutes or hours. A guard yields by elapsed time
-//! instead.
+//! | without a guard | with one |
+//! | --- | --- |
+//! | a join fails when memory runs out; a nested loop join even loses and repeats rows | it spills |
+//! | a window holds all its input, and reserves nothing | it holds one partition, or spills that |
+//! | a sort reserves a whole batch for each slice of it, and gives 8,192 rows at once | it is given copies, and fits its batches to its first rows |
+//! | a projection or a generator may make a batch of any size | it is fed fewer rows at a time |
+//! | other nodes gather 8,192 rows into a batch, however wide | they gather fewer, if a scan's rows are wide |
+//! | a task can be cancelled only every 128 batches of a scan, which may take hours | it yields by elapsed time |
 
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
 
-use datafusion::common::resources_err;
+use alluvium_exec::growth::Growing;
+use alluvium_exec::join::SpillingJoin;
+use alluvium_exec::scan::batch_size_of_wide_scan;
+use alluvium_exec::sorting::Sorting;
+use alluvium_exec::streams::yielding;
+use alluvium_exec::window::SpillingWindow;
+use alluvium_exec::with_batch_size;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -25,97 +30,122 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, InputDistributionRequirements,
     PlanProperties, Statistics, StatisticsArgs,
 };
-use futures::StreamExt;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// How long a task may work before it yields at its next batch.
-const TURN: Duration = Duration::from_millis(50);
-
-/// Makes nested loop and cross joins yield regularly, and keeps a nested loop join from executing
-/// its left input twice.
-pub fn protect_joins(plan: Plan) -> Result<Plan> {
-    let protect = |node: Plan| {
-        let first = if node.is::<NestedLoopJoinExec>() {
-            Guard::Once
-        } else if node.is::<CrossJoinExec>() {
-            Guard::Yielding
-        } else {
-            return Ok(Transformed::no(node));
-        };
-        let join = guard_inputs(node, [first, Guard::Yielding])?;
-        Ok(Transformed::yes(Guard::Yielding.around(join)))
-    };
-    plan.transform_up(protect).data()
-}
-
-/// Makes the inputs of projections, filters and aggregates yield regularly. Use it only on a plan
-/// that will not be optimized again, as a guard blocks pushdown.
-pub fn take_turns(plan: Plan) -> Result<Plan> {
-    let protect = |node: Plan| {
-        if node.is::<ProjectionExec>() || node.is::<FilterExec>() || node.is::<AggregateExec>() {
-            return guard_inputs(node, [Guard::Yielding]).map(Transformed::yes);
+/// Lets joins and windows spill, and makes the joins without keys yield regularly.
+pub fn bound_memory(plan: Plan) -> Result<Plan> {
+    let protect = |mut node: Plan| {
+        if node.is::<NestedLoopJoinExec>() || node.is::<CrossJoinExec>() {
+            node = with_yielding_inputs(node)?;
         }
-        Ok(Transformed::no(node))
+        Ok(Transformed::yes(guarded(Guard::spilling(&node)?, node)))
     };
     plan.transform_up(protect).data()
 }
 
-fn guard_inputs<const N: usize>(node: Plan, guards: [Guard; N]) -> Result<Plan> {
-    let inputs = guards.into_iter().zip(node.children());
+/// Guards projections, generators, filters, aggregates and sorts. Use it only on a plan that will
+/// not be optimized again, as a guard blocks pushdown.
+pub fn take_turns(plan: Plan) -> Result<Plan> {
+    let protect = |mut node: Plan| {
+        if node.is::<ProjectionExec>() || node.is::<FilterExec>() || node.is::<AggregateExec>() {
+            node = with_yielding_inputs(node)?;
+        }
+        Ok(Transformed::yes(guarded(Guard::sizing(&node)?, node)))
+    };
+    plan.transform_up(protect).data()
+}
+
+/// Lowers the batch size of the whole plan below `usual`, if one of its scans has wide rows.
+pub(crate) async fn fit_batches(plan: Plan, usual: usize) -> Result<Plan> {
+    let (mut open, mut rows) = (vec![&plan], usual);
+    while let Some(node) = open.pop() {
+        open.extend(node.children());
+        rows = rows.min(
+            batch_size_of_wide_scan(node.as_ref())
+                .await
+                .unwrap_or(usual),
+        );
+    }
+    if rows == usual {
+        return Ok(plan);
+    }
+    let fit = |node: Plan| match node.downcast_ref::<FilterExec>() {
+        Some(filter) => Ok(Transformed::yes(
+            Arc::new(filter.with_batch_size(rows)?) as Plan
+        )),
+        None => Ok(Transformed::no(node)),
+    };
+    Guard::BatchSize(rows).around(plan.transform_up(fit).data()?)
+}
+
+fn with_yielding_inputs(node: Plan) -> Result<Plan> {
+    let inputs = node.children().into_iter().cloned();
     let inputs = inputs
-        .map(|(guard, input)| guard.around(Arc::clone(input)))
+        .map(|input| guarded(Some(Guard::Yielding), input))
         .collect();
     replace_children_if_necessary(node, inputs)
 }
 
-fn yielding(rows: SendableRecordBatchStream) -> SendableRecordBatchStream {
-    let (schema, mut turn) = (rows.schema(), Instant::now());
-    let rows = rows.then(move |batch| {
-        let is_over = turn.elapsed() >= TURN;
-        if is_over {
-            turn = Instant::now();
-        }
-        async move {
-            if is_over {
-                tokio::task::yield_now().await;
-            }
-            batch
-        }
-    });
-    Box::pin(RecordBatchStreamAdapter::new(schema, rows))
+fn guarded(guard: Option<Guard>, node: Plan) -> Plan {
+    match guard {
+        Some(guard) => Arc::new(Guarded { node, guard }),
+        None => node,
+    }
 }
 
-#[derive(Debug, Clone, Copy)]
 enum Guard {
-    /// Fails if the node, which must have one partition, is executed a second time.
-    Once,
-    /// Yields to the runtime at the first batch after each [`TURN`].
     Yielding,
+    /// Runs the node, and all below it, with batches of this many rows.
+    BatchSize(usize),
+    Growing(Growing),
+    Sorting(Sorting),
+    Join(Arc<SpillingJoin>),
+    Window(Arc<SpillingWindow>),
 }
 
 impl Guard {
-    fn around(self, node: Plan) -> Plan {
-        Arc::new(Guarded {
-            node,
-            guard: self,
-            has_run: AtomicBool::new(false),
+    fn spilling(node: &Plan) -> Result<Option<Self>> {
+        Ok(match SpillingJoin::new(node)? {
+            Some(join) => Some(Self::Join(join)),
+            None => SpillingWindow::new(node)?.map(Self::Window),
         })
+    }
+
+    fn sizing(node: &Plan) -> Result<Option<Self>> {
+        Ok(match Growing::new(node)? {
+            Some(growing) => Some(Self::Growing(growing)),
+            None => Sorting::new(node)?.map(Self::Sorting),
+        })
+    }
+
+    /// A guard of the same kind around another node.
+    fn around(&self, node: Plan) -> Result<Plan> {
+        let guard = match self {
+            Self::Yielding => Some(Self::Yielding),
+            Self::BatchSize(rows) => Some(Self::BatchSize(*rows)),
+            Self::Growing(_) | Self::Sorting(_) => Self::sizing(&node)?,
+            Self::Join(_) | Self::Window(_) => Self::spilling(&node)?,
+        };
+        Ok(guarded(guard, node))
     }
 }
 
 /// Replaces a node, rather than becoming its parent. The plan thus keeps its shape, by which a
 /// worker's metrics are matched to nodes.
-#[derive(Debug)]
 struct Guarded {
     node: Plan,
     guard: Guard,
-    has_run: AtomicBool,
+}
+
+impl fmt::Debug for Guarded {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.node.fmt(f)
+    }
 }
 
 impl DisplayAs for Guarded {
@@ -166,11 +196,11 @@ impl ExecutionPlan for Guarded {
     }
 
     fn with_fetch(&self, limit: Option<usize>) -> Option<Plan> {
-        Some(self.guard.around(self.node.with_fetch(limit)?))
+        self.guard.around(self.node.with_fetch(limit)?).ok()
     }
 
     fn with_new_state(&self, state: Arc<dyn Any + Send + Sync>) -> Option<Plan> {
-        Some(self.guard.around(self.node.with_new_state(state)?))
+        self.guard.around(self.node.with_new_state(state)?).ok()
     }
 
     fn dynamic_expressions_produced(&self) -> Vec<Arc<dyn PhysicalExpr>> {
@@ -190,7 +220,13 @@ impl ExecutionPlan for Guarded {
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
-        self.node.metrics()
+        match &self.guard {
+            Guard::Yielding | Guard::BatchSize(_) => self.node.metrics(),
+            Guard::Growing(node) => node.metrics(),
+            Guard::Sorting(node) => node.metrics(),
+            Guard::Join(join) => Some(join.metrics()),
+            Guard::Window(window) => Some(window.metrics()),
+        }
     }
 
     fn apply_expressions(
@@ -202,11 +238,11 @@ impl ExecutionPlan for Guarded {
 
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
         let node = replace_children_if_necessary(Arc::clone(&self.node), children)?;
-        Ok(self.guard.around(node))
+        self.guard.around(node)
     }
 
     fn reset_state(self: Arc<Self>) -> Result<Plan> {
-        Ok(self.guard.around(Arc::clone(&self.node).reset_state()?))
+        self.guard.around(Arc::clone(&self.node).reset_state()?)
     }
 
     fn execute(
@@ -214,31 +250,15 @@ impl ExecutionPlan for Guarded {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        match self.guard {
-            Guard::Once if self.has_run.swap(true, Ordering::Relaxed) => {
-                resources_err!("one side of a join without an equality must fit in memory")
-            }
-            Guard::Once => self.node.execute(partition, context),
+        match &self.guard {
             Guard::Yielding => self.node.execute(partition, context).map(yielding),
+            Guard::BatchSize(rows) => self
+                .node
+                .execute(partition, with_batch_size(&context, *rows)),
+            Guard::Growing(node) => node.execute(partition, context),
+            Guard::Sorting(node) => node.execute(partition, context).map(yielding),
+            Guard::Join(join) => join.execute(partition, context).map(yielding),
+            Guard::Window(window) => window.execute(partition, context),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use arrow::array::RecordBatch;
-    use arrow::datatypes::Schema;
-    use futures::{FutureExt, stream};
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_reader_that_has_had_its_turn_yields_once() {
-        let batch = RecordBatch::new_empty(Arc::new(Schema::empty()));
-        let (schema, endless) = (batch.schema(), stream::repeat(batch).map(Ok));
-        let mut rows = yielding(Box::pin(RecordBatchStreamAdapter::new(schema, endless)));
-        std::thread::sleep(TURN);
-        assert!(rows.next().now_or_never().is_none());
-        assert!(rows.next().now_or_never().is_some());
     }
 }

@@ -1,12 +1,12 @@
 //! Wrappers for those of DataFusion's logical optimizer rules that can change a result. Each
-//! wrapper first rewrites the plan to avoid the bug.
+//! wrapper first rewrites the plan to avoid the bug. One rule of our own goes before them all.
 //!
 //! The rules keep their names and order, and a host's queries on its own tables are unaffected.
 
 use std::sync::Arc;
 
 use alluvium_spark::has_node;
-use alluvium_spark::repair::{forget_keys, normalize_comparisons};
+use alluvium_spark::repair::{forget_keys, limit_inlining, normalize_comparisons};
 use datafusion::common::tree_node::Transformed;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan};
@@ -26,6 +26,9 @@ enum Fault {
     DropsRepeats,
     /// The rule merges comparisons by their spelling, so that `x = 3 AND 3 = x` becomes false.
     MergesComparisons,
+    /// The rule writes a filter's columns out through all projections below it, also past the
+    /// fences of [`limit_inlining`].
+    PassesFences,
 }
 
 pub fn mend_rules(rules: &[Rule]) -> Vec<Rule> {
@@ -40,12 +43,34 @@ pub fn mend_rules(rules: &[Rule]) -> Vec<Rule> {
             "optimize_projections" => Fault::TrustsKeys(|_| true),
             "eliminate_join" => Fault::DropsRepeats,
             "push_down_filter" => Fault::MergesComparisons,
+            "eliminate_outer_join" => Fault::PassesFences,
             _ => return Arc::clone(rule),
         };
         let rule = Arc::clone(rule);
         Arc::new(Mended { rule, fault })
     };
-    rules.iter().map(mend).collect()
+    let first: Rule = Arc::new(LimitInlining);
+    [first].into_iter().chain(rules.iter().map(mend)).collect()
+}
+
+#[derive(Debug)]
+struct LimitInlining;
+
+impl OptimizerRule for LimitInlining {
+    fn name(&self) -> &str {
+        "limit_inlining"
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        match SparkDialect::is_enabled(&config.options()) {
+            true => limit_inlining(plan),
+            false => Ok(Transformed::no(plan)),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -72,10 +97,12 @@ impl OptimizerRule for Mended {
             Fault::TrustsKeys(at) => at(&plan),
             Fault::DropsRepeats => true,
             Fault::MergesComparisons => matches!(plan, LogicalPlan::Filter(_)),
+            Fault::PassesFences => is_filter_over_fence(&plan),
         };
         if is_at_risk && (SparkDialect::is_enabled(&config.options()) || reads_delta(&plan)?) {
             match self.fault {
                 Fault::MergesComparisons => normalize_comparisons(&mut plan),
+                Fault::PassesFences => return Ok(Transformed::no(plan)),
                 Fault::DropsRepeats if has_node(&plan, is_random)? => {
                     return Ok(Transformed::no(plan));
                 }
@@ -85,6 +112,19 @@ impl OptimizerRule for Mended {
         }
         self.rule.rewrite(plan, config)
     }
+}
+
+fn is_filter_over_fence(node: &LogicalPlan) -> bool {
+    let LogicalPlan::Filter(filter) = node else {
+        return false;
+    };
+    let below = std::iter::successors(Some(filter.input.as_ref()), |node| match node {
+        LogicalPlan::Projection(step) => Some(step.input.as_ref()),
+        _ => None,
+    });
+    below
+        .filter(|node| matches!(node, LogicalPlan::Projection(_)))
+        .any(is_random)
 }
 
 fn has_keys(node: &LogicalPlan) -> bool {

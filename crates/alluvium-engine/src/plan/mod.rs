@@ -4,6 +4,7 @@ pub(crate) mod constant_rows;
 mod dialect;
 pub(crate) mod exact_bounds;
 pub mod guards;
+pub(crate) mod input_size;
 mod mended_rules;
 pub(crate) mod optional_rules;
 pub(crate) mod recursion;

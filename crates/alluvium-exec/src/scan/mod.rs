@@ -19,6 +19,7 @@ mod skipping;
 mod source;
 mod statistics;
 pub(crate) mod text;
+mod width;
 pub(crate) mod wire;
 
 pub use change_feed::ChangeFeedScan;
@@ -26,6 +27,7 @@ pub use provider::DeltaScan;
 pub use read::Rows;
 pub(crate) use row_reader::{FetchedRows, RowReader};
 pub use skipping::{FilePruner, select_files};
+pub use width::batch_size_of_wide_scan;
 
 /// The `UInt32` column that tells which of a scan's files holds the row.
 pub const FILE_ID: &str = "__alluvium_file_id";

@@ -130,6 +130,24 @@ impl DeltaSource {
         PushedDown::Yes
     }
 
+    pub fn request(
+        &self,
+        config: &FileScanConfig,
+        metrics: ReadMetrics,
+    ) -> Result<Arc<ReadRequest>> {
+        let query = Query {
+            schema: &self.schema,
+            projection: self.projection.expr_iter().collect(),
+            output_schema: config.projected_schema()?,
+            filters: &self.filters,
+            dynamic_filters: &self.dynamic_filters,
+            limit: config.limit,
+            replacements: self.replacements.clone(),
+        };
+        let (location, footers) = (self.planned.location.clone(), Arc::clone(&self.footers));
+        ReadRequest::new(query, location, footers, metrics, self.batch_size).map(Arc::new)
+    }
+
     fn all_filters(&self) -> impl Iterator<Item = &PhysicalExprRef> {
         self.filters.iter().chain(&self.dynamic_filters)
     }
@@ -143,25 +161,9 @@ impl FileSource for DeltaSource {
         config: &FileScanConfig,
         partition: usize,
     ) -> Result<Arc<dyn FileOpener>> {
-        let query = Query {
-            schema: &self.schema,
-            projection: self.projection.expr_iter().collect(),
-            output_schema: config.projected_schema()?,
-            filters: &self.filters,
-            dynamic_filters: &self.dynamic_filters,
-            limit: config.limit,
-            replacements: self.replacements.clone(),
-        };
-        let (location, footers) = (self.planned.location.clone(), Arc::clone(&self.footers));
         let metrics = ReadMetrics::new(&self.metrics, partition);
         Ok(Arc::new(DeltaOpener {
-            request: Arc::new(ReadRequest::new(
-                query,
-                location,
-                footers,
-                metrics,
-                self.batch_size,
-            )?),
+            request: self.request(config, metrics)?,
             planned: Arc::clone(&self.planned),
             guarded: (self.is_remote && self.may_be_stored).then(|| self.replacements.clone()),
             // A top-k takes the files in an order of its own, and skips most.

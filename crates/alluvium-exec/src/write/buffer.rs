@@ -18,6 +18,7 @@ use datafusion::physical_plan::metrics::SpillMetrics;
 
 use super::memory::Allowance;
 use super::spill::{Segment, Spill};
+use crate::streams::batch_of;
 
 const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 4 << 20;
@@ -85,7 +86,7 @@ pub(crate) fn compact(batch: RecordBatch, slack: usize) -> Result<RecordBatch> {
         Arc::clone(column)
     };
     let columns = batch.columns().iter().map(compact).collect();
-    Ok(RecordBatch::try_new(batch.schema(), columns)?)
+    batch_of(batch.schema_ref(), columns, batch.num_rows())
 }
 
 pub(crate) struct KeyedBuffer {
@@ -216,6 +217,18 @@ impl Backlog {
         self.bytes
     }
 
+    /// The same rows, in parts of one batch that can be read in any order.
+    pub fn parts(&self) -> impl Iterator<Item = Self> {
+        let on_disk = self.spilled.iter().map(|segment| Self {
+            spilled: [segment.clone()].into(),
+            ..Self::default()
+        });
+        on_disk.chain(self.in_memory.iter().map(|piece| Self {
+            in_memory: [piece.clone()].into(),
+            ..Self::default()
+        }))
+    }
+
     /// The next batch of the rows that are in memory.
     fn gather(&mut self) -> Result<Option<RecordBatch>> {
         let (mut pieces, mut rows, mut bytes) = (Vec::new(), 0, 0);
@@ -230,6 +243,9 @@ impl Backlog {
         Ok(match pieces.as_slice() {
             [] => None,
             [piece] => Some(select(&piece.held.batch, &piece.rows)?),
+            [piece, ..] if piece.held.batch.num_columns() == 0 => {
+                Some(batch_of(piece.held.batch.schema_ref(), Vec::new(), rows)?)
+            }
             _ => {
                 let batches: Vec<_> = pieces.iter().map(|piece| &piece.held.batch).collect();
                 let mut places = Vec::with_capacity(rows);

@@ -10,8 +10,8 @@ use datafusion::execution::memory_pool::{
 /// Working memory that is kept even when the pool refuses it. It does not grow with the data, and
 /// with less a writer would only produce slivers.
 const FLOOR: usize = 8 << 20;
-/// What all buffers of a write may hold together, and what each may hold at least, if the pool
-/// has no limit.
+/// What all buffers of a write may hold together, and what each may hold at least, however large
+/// the pool is.
 const TOTAL_BUFFER_BYTES: usize = 512 << 20;
 const MIN_BUFFER_BYTES: usize = 64 << 20;
 /// Under a limit, buffers take this fraction and leave the rest to the joins and sorts below.
@@ -31,10 +31,10 @@ impl Allowance {
     pub fn new(context: &TaskContext, name: &'static str, buffers: usize) -> Self {
         let pool = Arc::clone(context.memory_pool());
         let buffers = buffers.max(1);
-        let buffer_limit = match pool.memory_limit() {
-            MemoryLimit::Finite(limit) => limit / POOL_FRACTION / buffers,
-            _ => (TOTAL_BUFFER_BYTES / buffers).max(MIN_BUFFER_BYTES),
-        };
+        let mut buffer_limit = (TOTAL_BUFFER_BYTES / buffers).max(MIN_BUFFER_BYTES);
+        if let MemoryLimit::Finite(limit) = pool.memory_limit() {
+            buffer_limit = buffer_limit.min(limit / POOL_FRACTION / buffers);
+        }
         Self {
             pool,
             name,

@@ -21,6 +21,7 @@ mod partition;
 mod rolling;
 mod spec;
 pub(crate) mod spill;
+pub(crate) mod stored;
 pub(crate) mod task;
 pub(crate) mod validate;
 pub(crate) mod writer;

@@ -4,10 +4,9 @@
 //! each key. This uses the same disk manager, so its folders, quota and cleanup apply.
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom, Write};
+use std::io::Write;
 use std::sync::Arc;
 
-use alluvium_error::{Error, err};
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
 use arrow::ipc::reader::StreamDecoder;
@@ -17,29 +16,47 @@ use datafusion::error::Result;
 use datafusion::execution::disk_manager::DiskManager;
 use datafusion::execution::spill_file::{SpillFile, SpillWriter};
 
+use crate::memory::AnonymousFile;
+
 /// The file is deleted when this and all its segments are dropped.
 pub(crate) struct Spill {
-    file: Arc<dyn SpillFile>,
+    file: Readable,
     writer: Box<dyn SpillWriter>,
     length: u64,
     scratch: Vec<u8>,
 }
 
+#[derive(Clone)]
+struct Readable {
+    handle: AnonymousFile,
+    _owner: Arc<dyn SpillFile>,
+}
+
 /// One batch in a spill file, as an Arrow stream of its own.
 #[derive(Clone)]
 pub(crate) struct Segment {
-    file: Arc<dyn SpillFile>,
+    file: Readable,
     offset: u64,
     pub length: usize,
 }
 
 impl Spill {
     pub fn new(disk: &Arc<DiskManager>) -> Result<Self> {
-        let file = disk.create_tmp_file("buffering rows for a Delta table")?;
-        file.path().ok_or_else(remote_spill)?;
+        let managed = disk.create_tmp_file("holding rows back")?;
+        let (handle, owner): (_, Arc<dyn SpillFile>) = match managed.path() {
+            Some(path) => (File::open(path)?.into(), managed),
+            // Without a path, the manager's file can only be read from its start.
+            None => {
+                let own = AnonymousFile::new()?;
+                (own.clone(), Arc::new(own))
+            }
+        };
         Ok(Self {
-            writer: file.open_writer()?,
-            file,
+            writer: owner.open_writer()?,
+            file: Readable {
+                handle,
+                _owner: owner,
+            },
             length: 0,
             scratch: Vec::new(),
         })
@@ -53,7 +70,7 @@ impl Spill {
         self.writer.write_all(&self.scratch)?;
         self.writer.flush()?;
         let segment = Segment {
-            file: Arc::clone(&self.file),
+            file: self.file.clone(),
             offset: self.length,
             length: self.scratch.len(),
         };
@@ -64,19 +81,8 @@ impl Spill {
 
 impl Segment {
     pub fn read(&self) -> Result<RecordBatch> {
-        let mut file = File::open(self.file.path().ok_or_else(remote_spill)?)?;
-        file.seek(SeekFrom::Start(self.offset))?;
-        let mut bytes = Vec::with_capacity(self.length);
-        file.take(self.length as u64).read_to_end(&mut bytes)?;
-        let batch = StreamDecoder::new().decode(&mut Buffer::from(bytes))?;
+        let bytes = self.file.handle.read_at(self.offset, self.length)?;
+        let batch = StreamDecoder::new().decode(&mut Buffer::from_vec(bytes))?;
         batch.ok_or_else(|| internal_datafusion_err!("a spill file was cut short"))
     }
-}
-
-fn remote_spill() -> Error {
-    err!(
-        SPILL_OUT_OF_MEMORY,
-        "The rows do not fit in memory, and the session's spill files are not on a local disk. \
-         Raise the memory limit, or configure a local temporary folder."
-    )
 }

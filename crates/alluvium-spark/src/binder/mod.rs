@@ -32,6 +32,7 @@ mod select;
 mod session_window;
 mod set_operation;
 mod star;
+mod steps;
 mod subquery;
 mod time_window;
 mod values;

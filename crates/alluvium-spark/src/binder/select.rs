@@ -1,6 +1,8 @@
 //! One `SELECT`. All clauses after `WHERE` are first bound over the input, with aliases written
 //! out. Each stage then takes its parts from them: aggregates, generators, windows.
 
+use std::borrow::Cow;
+
 use alluvium_error::bail;
 use alluvium_sql::ast::{self, OrderByKind, SelectItem, SelectItemQualifiedWildcardKind};
 use arrow::datatypes::Field;
@@ -16,6 +18,7 @@ use super::operands::{Named, has_aggregate, has_window, replace_parts};
 use super::query::sort;
 use super::rows::{Attribute, Rows};
 use super::scope::Scope;
+use super::steps::{Steps, mentions};
 use super::window::plan_windows;
 use super::{Binder, naming, set_operation};
 use crate::names::fresh_name;
@@ -30,6 +33,7 @@ struct Clauses {
     outputs: Vec<Attribute>,
     /// The outputs that the query names.
     aliases: Vec<Attribute>,
+    steps: Steps,
     generators: Vec<Generator>,
     grouping: Option<Grouping>,
     having: Option<Expr>,
@@ -60,33 +64,15 @@ impl Binder<'_> {
             windows: &select.named_window,
             ..Scope::of(self, &input, outer)
         };
-        let mut clauses = Clauses::default();
-        let mut schema = std::borrow::Cow::Borrowed(scope.schema);
-        for item in &select.projection {
-            let generators = clauses.generators.len();
-            clauses.add_item(
-                item,
-                Scope {
-                    schema: &schema,
-                    ..scope
-                },
-            )?;
-            for generator in &clauses.generators[generators..] {
-                schema.to_mut().merge(&generated_schema(generator)?);
-            }
+        let mut clauses = Clauses::bind(select, order, scope, true)?;
+        if clauses.reads_a_step_early() {
+            clauses = Clauses::bind(select, order, scope, false)?;
         }
-        clauses.bind_rest(
-            select,
-            order,
-            Scope {
-                schema: &schema,
-                ..scope
-            },
-        )?;
         if clauses.is_aggregated() {
             self.check_not_recursive(&input.plan, "under an aggregate")?;
         }
         let plan = clauses.run_stages(input.plan, &input.columns)?;
+        let plan = std::mem::take(&mut clauses.steps).compute(plan)?;
         clauses.finish(plan, select.distinct.is_some())
     }
 }
@@ -117,6 +103,59 @@ fn generated_schema(generator: &Generator) -> Result<DFSchema> {
 }
 
 impl Clauses {
+    fn bind(
+        select: &ast::Select,
+        order: Option<&OrderByKind>,
+        scope: Scope,
+        with_steps: bool,
+    ) -> Result<Self> {
+        let (mut clauses, mut schema) = (Self::default(), Cow::Borrowed(scope.schema));
+        for (place, item) in select.projection.iter().enumerate() {
+            let (generators, aliases) = (clauses.generators.len(), clauses.aliases.len());
+            clauses.add_item(
+                item,
+                Scope {
+                    schema: &schema,
+                    ..scope
+                },
+            )?;
+            for generator in &clauses.generators[generators..] {
+                schema.to_mut().merge(&generated_schema(generator)?);
+            }
+            for alias in &mut clauses.aliases[aliases..] {
+                if with_steps
+                    && Steps::suits(&alias.value.expr)?
+                    && mentions(&select.projection[place + 1..], &alias.name)
+                {
+                    alias.value = clauses.steps.add(alias.value.clone(), schema.to_mut())?;
+                }
+            }
+        }
+        clauses.bind_rest(
+            select,
+            order,
+            Scope {
+                schema: &schema,
+                ..scope
+            },
+        )?;
+        Ok(clauses)
+    }
+
+    /// Whether one of the stages that come before the steps reads one of them.
+    fn reads_a_step_early(&self) -> bool {
+        let arrays = self
+            .generators
+            .iter()
+            .flat_map(|generator| &generator.arrays);
+        let keys = self.grouping.iter().flat_map(|grouping| &grouping.keys);
+        let mut early = arrays.chain(keys).chain(&self.having).chain(&self.qualify);
+        let outputs = self.outputs.iter().map(|output| &output.value.expr);
+        let mut late = outputs.chain(self.order.iter().map(|key| &key.expr));
+        early.any(|expr| self.steps.is_read_by(expr))
+            || late.any(|expr| self.steps.is_read_by_calls_in(expr))
+    }
+
     fn add_item(&mut self, item: &SelectItem, scope: Scope) -> Result<()> {
         let scope = Scope {
             aliases: &self.aliases,
@@ -244,6 +283,7 @@ impl Clauses {
             .flat_map(|generator| &mut generator.arrays);
         let keys = self.order.iter_mut().map(|key| &mut key.expr);
         outputs
+            .chain(self.steps.values())
             .chain(arrays)
             .chain(keys)
             .chain(&mut self.having)

@@ -6,7 +6,8 @@ use alluvium_error::{bail, class};
 use alluvium_sql::ast::{SetOperator, SetQuantifier};
 use datafusion::common::JoinType;
 use datafusion::error::Result;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Union};
+use datafusion::functions::core::expr_fn::r#struct;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Union};
 use itertools::Itertools;
 
 use super::aggregate::Grouping;
@@ -22,6 +23,9 @@ use crate::plan;
 use crate::plan::{named, number_rows, plain_join, same_values};
 use crate::precedence::as_column;
 use crate::types::{Arg, is_orderable, type_name};
+
+/// Wider rows are compared as one struct. Planning a join takes time cubic in its keys.
+const MAX_KEYS: usize = 32;
 
 pub(super) fn combine(
     left: Rows,
@@ -39,10 +43,12 @@ pub(super) fn combine(
         _ => JoinType::LeftAnti,
     };
     let (left, right) = (comparable(left)?, comparable(right)?);
-    let (left, right) = (
-        Rows::compute(left.plan, left.columns)?,
-        Rows::compute(right.plan, right.columns)?,
-    );
+    // Repeats go first, as the join would pair each with every copy on the other side.
+    let left = match keeps_repeats {
+        true => Rows::compute(left.plan, left.columns)?,
+        false => distinct(left)?,
+    };
+    let right = Rows::compute(right.plan, right.columns)?;
     // With ALL, the nth copy of a row is matched with the nth copy on the other side.
     let keyed = |rows: Rows| -> Result<_> {
         let keys = rows
@@ -50,6 +56,9 @@ pub(super) fn combine(
             .iter()
             .map(|column| Ok(key::comparable(column.value.clone())?.expr));
         let mut keys = keys.collect::<Result<Vec<_>>>()?;
+        if keys.len() > MAX_KEYS {
+            keys = vec![one_key(keys, &rows.plan)?];
+        }
         if !keeps_repeats {
             return Ok((rows.plan, keys));
         }
@@ -60,12 +69,13 @@ pub(super) fn combine(
     let columns = left.columns.clone();
     let ((left, left_keys), (right, right_keys)) = (keyed(left)?, keyed(right)?);
     let plan = plain_join(left, right, kind, same_values(&left_keys, &right_keys))?;
-    let rows = Rows { plan, columns };
-    if keeps_repeats {
-        Ok(rows)
-    } else {
-        distinct(rows)
-    }
+    Ok(Rows { plan, columns })
+}
+
+fn one_key(keys: Vec<Expr>, rows: &LogicalPlan) -> Result<Expr> {
+    let key = r#struct(keys);
+    let data_type = key.get_type(rows.schema())?;
+    Ok(normalize_nested(Arg::new(key, data_type)).expr)
 }
 
 fn with_common_types(

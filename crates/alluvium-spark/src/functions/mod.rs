@@ -45,7 +45,7 @@ use arrow::datatypes::DataType;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 
-pub(crate) use self::aggregate::origin_of;
+pub(crate) use self::aggregate::{Ranks, origin_of, ranks_of};
 pub(crate) use self::call::{Builtin, Call, SortedArg};
 pub use self::datetime::time_patterns::TimePatterns;
 pub use self::json::{Json, JsonReader, Shape, Syntax};

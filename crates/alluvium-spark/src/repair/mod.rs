@@ -4,8 +4,10 @@
 mod comparisons;
 pub(crate) mod constants;
 mod guard;
+mod inlining;
 mod join;
 mod keys;
+mod large_groups;
 mod limit;
 mod lists;
 mod options;
@@ -19,7 +21,9 @@ use datafusion::logical_expr::LogicalPlan;
 
 pub use self::comparisons::normalize_comparisons;
 pub use self::constants::hide_from_sorts;
+pub use self::inlining::limit_inlining;
 pub use self::keys::forget_keys;
+pub use self::large_groups::{for_large_groups, holds_whole_groups};
 pub use self::random::draws_from_seed;
 use crate::plan::has_node;
 

@@ -80,7 +80,8 @@ async fn names_that_multiply_are_refused() {
     let doubling = (0..60)
         .map(|n| format!("c{n} + c{n} AS c{}", n + 1))
         .join(", ");
-    let select = format!("SELECT id AS c0, {doubling} FROM range(1)");
+    // Before an aggregate, an alias is still written out.
+    let select = format!("SELECT id AS c0, {doubling} FROM range(1) GROUP BY ALL");
     assert_eq!(class_of(db.try_run(&select).await), "QUERY_TOO_COMPLEX");
 
     let with = |count: usize, body: fn(usize) -> String| {
@@ -99,4 +100,62 @@ async fn names_that_multiply_are_refused() {
         class_of(db.try_run(&chain(5000)).await),
         "QUERY_TOO_COMPLEX"
     );
+}
+
+#[tokio::test]
+async fn columns_that_are_reused_do_not_multiply() {
+    let db = Fixture::new();
+    db.run("CREATE TABLE t AS SELECT id FROM range(1, 4)").await;
+    let doubling = (0..50)
+        .map(|n| format!("c{n} + c{n} AS c{}", n + 1))
+        .join(", ");
+    let last = |first| {
+        format!(
+            "SELECT max(c50) DIV 1125899906842624 FROM (SELECT {first} AS c0, {doubling} FROM t)"
+        )
+    };
+    assert_eq!(db.run(&last("id")).await, ["3"]);
+    assert_eq!(db.run(&last("sum(id)")).await, ["6"]);
+    assert_eq!(db.run(&last("sum(id) OVER (ORDER BY id)")).await, ["6"]);
+
+    let steps = (0..50).map(|n| {
+        format!(
+            "t{} AS (SELECT id + id AS id FROM t{n} WHERE id > {})",
+            n + 1,
+            n % 25 - 99
+        )
+    });
+    let chain = format!("WITH t0 AS (SELECT * FROM t), {}", steps.format(", "));
+    let query = format!(
+        "{chain} SELECT id DIV 1125899906842624 FROM t50 WHERE id > 1125899906842624 ORDER BY id LIMIT 1"
+    );
+    assert_eq!(db.run(&query).await, ["2"]);
+}
+
+#[tokio::test]
+async fn wide_rows_are_compared_as_one_value() {
+    let db = Fixture::new();
+    let row = |first: &str| {
+        format!(
+            "SELECT {first} AS c, {}",
+            (0..40)
+                .map(|n| format!("nullif({n}, 3) AS c{n}"))
+                .join(", ")
+        )
+    };
+    let all = ["0D", "-0.0D", "double('NaN')", "NULL", "1D", "1D"]
+        .map(row)
+        .join(" UNION ALL ");
+    let some = ["-0.0D", "-double('NaN')", "NULL"]
+        .map(row)
+        .join(" UNION ALL ");
+    for (operator, count) in [
+        ("EXCEPT", "1"),
+        ("EXCEPT ALL", "3"),
+        ("INTERSECT", "3"),
+        ("INTERSECT ALL", "3"),
+    ] {
+        let sql = format!("SELECT count(*) FROM (({all}) {operator} ({some}))");
+        assert_eq!(db.run(&sql).await, [count], "{operator}");
+    }
 }

@@ -35,7 +35,7 @@ pub(in crate::dml) struct Measured {
     pub keys: Option<Expr>,
     pub rows: usize,
     pub row_bytes: usize,
-    /// Whether the source is too large to be the build side of a hash join.
+    /// Whether the source is too large for one hash table.
     pub is_large: bool,
 }
 

@@ -52,7 +52,7 @@ impl Cursor {
                     row_group,
                     leaves,
                     selection,
-                    file.request.batch_size,
+                    file.batch_size(row_group),
                 )
                 .await?,
             ),

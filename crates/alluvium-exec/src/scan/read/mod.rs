@@ -43,6 +43,7 @@ use super::inputs::Input;
 use super::skipping::{self, Bounds, Condition};
 use crate::errors;
 use crate::scan::text::TextDecoder;
+use crate::streams::rows_per_batch;
 
 /// A file whose inputs have been located.
 struct OpenFile {
@@ -142,6 +143,18 @@ pub(super) async fn read_file_at(
     Ok(Arc::new(open).stream(groups, rows))
 }
 
+/// The fewest rows that a batch from `file` will have, as its footer tells.
+pub(super) async fn smallest_batch(request: Arc<ReadRequest>, file: &ScanFile) -> Result<usize> {
+    let location = request.location.resolve(&file.add.path)?;
+    let (url, footers) = (location.url.clone(), Arc::clone(&request.footers));
+    let data = DataFile::open(location, &file.add, footers, Default::default()).await?;
+    let groups = 0..data.footer().num_row_groups();
+    let open = OpenFile::new(request, file, url, Some(data))?;
+    Ok(groups
+        .map(|group| open.batch_size(group))
+        .fold(usize::MAX, usize::min))
+}
+
 /// Tests the file's statistics in the log again, since the filters know more than at planning.
 fn may_match(
     request: &ReadRequest,
@@ -199,6 +212,28 @@ impl OpenFile {
             filter_sources,
             other_sources,
         })
+    }
+
+    /// The rows of a batch from this row group: fewer than were asked for, if they are wide.
+    fn batch_size(&self, row_group: usize) -> usize {
+        let Some(data) = &self.data else {
+            return self.request.batch_size;
+        };
+        let (group, mut leaves) = (data.footer().row_group(row_group), Vec::new());
+        let sources = self.filter_sources.iter().chain(self.other_sources.iter());
+        sources.for_each(|source| source.collect_leaves(&mut leaves));
+        let chunk_bytes = |leaf: usize| {
+            let chunk = group.column(leaf);
+            chunk
+                .uncompressed_size()
+                .max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0))
+        };
+        let bytes = leaves
+            .into_iter()
+            .map(chunk_bytes)
+            .fold(0, i64::saturating_add);
+        let row_bytes = usize::try_from(bytes / group.num_rows().max(1)).unwrap_or(0);
+        rows_per_batch(row_bytes).min(self.request.batch_size)
     }
 
     fn has_other_stored_columns(&self) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use alluvium_error::bail;
 use alluvium_log::{TableDescriptor, TableLocation};
 use alluvium_spark::Tz;
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::execution::cache::cache_manager::FileMetadataCache;
@@ -20,6 +20,7 @@ use crate::scan::metrics::ReadMetrics;
 use crate::scan::schema::{ScanColumn, ScanSchema};
 use crate::scan::skipping::Condition;
 use crate::scan::text::Replacements;
+use crate::streams::batch_of;
 
 /// The expressions of a scan, over the columns of its [`ScanSchema`].
 pub(in crate::scan) struct Query<'a> {
@@ -175,18 +176,4 @@ impl ReadRequest {
             .map(|expr| expr.evaluate(&inputs)?.into_array(len));
         batch_of(&self.output_schema, columns.try_collect()?, len)
     }
-}
-
-/// A batch of `len` rows, which may have no columns.
-pub(super) fn batch_of(
-    schema: &SchemaRef,
-    columns: Vec<ArrayRef>,
-    len: usize,
-) -> Result<RecordBatch> {
-    let options = RecordBatchOptions::new().with_row_count(Some(len));
-    Ok(RecordBatch::try_new_with_options(
-        Arc::clone(schema),
-        columns,
-        &options,
-    )?)
 }

@@ -17,8 +17,8 @@ use super::OpenFile;
 use super::cursor::Cursor;
 use super::decoding::BATCH_BYTES;
 use super::filter::RowFilter;
-use super::request::batch_of;
 use super::rows::{GroupRows, narrow};
+use crate::streams::batch_of;
 
 /// The other columns wait for the filters if at most one row in this many passes.
 const SPARSE: usize = 4;
@@ -46,6 +46,7 @@ struct Probe {
     wanted: Option<BooleanBuffer>,
     offset: usize,
     len: usize,
+    batch_size: usize,
 }
 
 impl RowGroupReader {
@@ -77,6 +78,7 @@ impl RowGroupReader {
             wanted,
             offset: 0,
             len,
+            batch_size: file.batch_size(row_group),
         };
         let Some(first) = probe.next()? else {
             return Ok(None);
@@ -139,7 +141,7 @@ impl RowGroupReader {
 impl Probe {
     fn next(&mut self) -> Result<Option<Filtered>> {
         let request = &self.file.request;
-        let len = request.batch_size.min(self.len - self.offset);
+        let len = self.batch_size.min(self.len - self.offset);
         if len == 0 {
             return Ok(None);
         }
@@ -163,7 +165,7 @@ impl Probe {
     /// Filters the whole group. Returns the passing rows in full batches, and their mask.
     fn run_ahead(mut self, first: Filtered) -> Result<(VecDeque<Filtered>, BooleanBuffer)> {
         let mut mask = BooleanBufferBuilder::new(self.len);
-        let mut batches = BatchCoalescer::new(first.shared.schema(), self.file.request.batch_size);
+        let mut batches = BatchCoalescer::new(first.shared.schema(), self.batch_size);
         let (mut next, mut bytes) = (Some(first), 0);
         while let Some(Filtered { shared, passed }) = next {
             // Rows that were cut apart for their size must not be joined again.

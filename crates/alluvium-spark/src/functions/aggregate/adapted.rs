@@ -16,6 +16,7 @@ use itertools::Itertools;
 use super::apply;
 use super::distinct::{Distinct, row_type};
 use super::frames::{Factory, Sliding};
+use super::percentile::{Method, Ranks};
 use crate::functions::call::{Body, Builtin};
 use crate::functions::{Call, Origin};
 use crate::kernel::Kernel;
@@ -33,6 +34,8 @@ pub(in crate::functions) struct Adapted {
     /// Whether the result depends on the order of the rows, which a call may then give.
     follows_order: bool,
     finish: Option<Arc<Finish>>,
+    /// How `finish` takes percentiles, if it does.
+    percentiles: Option<Method>,
     origin: Arc<Origin>,
     signature: Signature,
 }
@@ -54,6 +57,7 @@ impl Adapted {
             is_complete: false,
             follows_order: false,
             finish: None,
+            percentiles: None,
             origin: Arc::default(),
             signature: Signature::variadic_any(Volatility::Immutable),
         }
@@ -66,6 +70,11 @@ impl Adapted {
 
     pub fn following_order(mut self) -> Self {
         self.follows_order = true;
+        self
+    }
+
+    pub(super) fn of_percentiles(mut self, method: Method) -> Self {
+        self.percentiles = Some(method);
         self
     }
 
@@ -130,6 +139,14 @@ impl Adapted {
 /// The call that built `function`, unless it is one of DataFusion's.
 pub(crate) fn origin_of(function: &AggregateUDF) -> Option<&Origin> {
     Some(&function.inner().downcast_ref::<Adapted>()?.origin)
+}
+
+/// What `function` gives, if it only picks values by their rank.
+pub(crate) fn ranks_of(function: &AggregateUDF) -> Option<Ranks> {
+    let function = function.inner().downcast_ref::<Adapted>()?;
+    function
+        .percentiles?
+        .ranks(&function.finish.as_ref()?.constants)
 }
 
 impl AggregateUDFImpl for Adapted {

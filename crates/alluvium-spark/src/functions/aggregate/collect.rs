@@ -36,7 +36,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
 ];
 
 /// The aggregate that lists the first argument's values that are not null, and its call.
-fn list_of(mut call: Call) -> Result<(Adapted, Call)> {
+pub(super) fn list_of(mut call: Call) -> Result<(Adapted, Call)> {
     call.args.truncate(1);
     call.ignore_nulls = true;
     let element = nested_type(&call.type_of(0));
@@ -45,12 +45,7 @@ fn list_of(mut call: Call) -> Result<(Adapted, Call)> {
 }
 
 /// Applies `body` to the list of values, and `constants`.
-pub(super) fn over_list(
-    call: Call,
-    constants: Vec<ScalarValue>,
-    result: DataType,
-    body: Body,
-) -> Result<Arg> {
+fn over_list(call: Call, constants: Vec<ScalarValue>, result: DataType, body: Body) -> Result<Arg> {
     let (list, call) = list_of(call)?;
     Ok(list.then(&call, constants, result, body).of(call))
 }

@@ -1,4 +1,4 @@
-//! Percentiles, which are taken from the list of a group's values.
+//! Percentiles. The exact ones are taken from the list of a group's values.
 
 use alluvium_error::{bail, class};
 use arrow::array::{Array, ArrayRef, AsArray};
@@ -8,8 +8,10 @@ use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 
-use super::collect::{ordered_value, over_list};
+use super::Mergeable;
+use super::collect::{list_of, ordered_value};
 use super::extremes::flip;
+use super::quantiles::Quantiles;
 use super::temporal::{as_double, from_doubles};
 use crate::columns::input::{Column, Input, Span};
 use crate::columns::output::{List, Pick, element_type, nest};
@@ -23,20 +25,20 @@ use crate::types::{Arg, MAX_PRECISION, array_of, is_datetime, is_interval};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     aggregate(&["median"], 1..=1, |call| {
-        percentile(call.or_default(1, 0.5), false, continuous)
+        percentile(call.or_default(1, 0.5), false, Method::Continuous)
     }),
     aggregate(&["percentile"], 2..=3, |call| match call.args.len() {
-        2 => percentile(call, false, continuous),
-        _ => percentile(call, false, weighted),
+        2 => percentile(call, false, Method::Continuous),
+        _ => percentile(call, false, Method::Weighted),
     }),
     aggregate(&["percentile_cont"], 1..=1, |call| {
         let (call, descending) = ordered_value(call)?;
-        percentile(call, descending, continuous)
+        percentile(call, descending, Method::Continuous)
     })
     .with_within_group(),
     aggregate(&["percentile_disc"], 1..=1, |call| {
         let (call, descending) = ordered_value(call)?;
-        percentile(call, descending, discrete)
+        percentile(call, descending, Method::Discrete)
     })
     .with_within_group(),
     aggregate(
@@ -74,12 +76,50 @@ fn fractions(call: &Call) -> Result<ScalarValue> {
     Ok(fractions)
 }
 
-/// `body` gives a list with a value of the type `element` for each fraction.
-fn percentiles(call: &Call, descending: bool, element: &DataType, body: Body) -> Result<Arg> {
+/// A call that gives the values at some ranks, as a list of doubles.
+#[derive(Debug, Clone)]
+pub(crate) struct Ranks {
+    pub fractions: Vec<f64>,
+    pub descending: bool,
+    /// Whether a fraction that falls between two values gives a value between them.
+    pub interpolates: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Method {
+    Continuous,
+    Weighted,
+    Discrete,
+}
+
+impl Method {
+    fn body(self) -> Body {
+        match self {
+            Self::Continuous => continuous,
+            Self::Weighted => weighted,
+            Self::Discrete => discrete,
+        }
+    }
+
+    /// `constants` are those of [`percentiles`].
+    pub fn ranks(self, constants: &[ScalarValue]) -> Option<Ranks> {
+        let ranks = Ranks {
+            fractions: values_of(&constants[0]).ok()?,
+            descending: constants[1] == true.into(),
+            interpolates: self == Self::Continuous,
+        };
+        (self != Self::Weighted && !ranks.fractions.is_empty()).then_some(ranks)
+    }
+}
+
+/// A list with a double for each fraction.
+fn percentiles(call: &Call, descending: bool, method: Method) -> Result<Arg> {
     let constants = vec![fractions(call)?, descending.into()];
-    let result = array_of(element);
-    let is_empty = matches!(&constants[0], ScalarValue::List(list) if list.value_length(0) == 0);
-    let list = over_list(call.clone(), constants, result.clone(), body)?;
+    let result = array_of(&DOUBLE);
+    let is_empty = values_of(&constants[0])?.is_empty();
+    let (list, call) = list_of(call.clone())?;
+    let list = list.then(&call, constants, result.clone(), method.body());
+    let list = list.of_percentiles(method).of(call);
     Ok(match is_empty {
         // Spark gives NULL for no fractions. The aggregate stays, as it makes the query one.
         true => Arg::new(choose(list.expr.is_null(), null_of(&result)?, None), result),
@@ -96,7 +136,7 @@ fn as_asked(call: &Call, list: Arg) -> Result<Expr> {
 }
 
 /// Computes in doubles, even for intervals.
-fn percentile(call: Call, descending: bool, body: Body) -> Result<Expr> {
+fn percentile(call: Call, descending: bool, method: Method) -> Result<Expr> {
     let units = Units::of(&call.type_of(0));
     let mut call = match units {
         Some(_) => as_double(call),
@@ -105,7 +145,7 @@ fn percentile(call: Call, descending: bool, body: Body) -> Result<Expr> {
     if call.args.len() == 3 {
         call.args[0] = with_frequency(&call)?;
     }
-    let mut list = percentiles(&call, descending, &DOUBLE, body)?;
+    let mut list = percentiles(&call, descending, method)?;
     if let Some(units) = units {
         let step = call.step("intervals_of_doubles", [list]);
         list = step.step_result(array_of(&units.widest()), |input| {
@@ -148,19 +188,29 @@ fn with_frequency(call: &Call) -> Result<Arg> {
     Ok(Arg::new(pair?, PAIR))
 }
 
-/// The result is exact, which is within any accuracy.
-fn percentile_approx(mut call: Call) -> Result<Expr> {
-    if call.args.len() == 3 && call.constant_int(2)?.is_none_or(|accuracy| accuracy <= 0) {
+fn percentile_approx(call: Call) -> Result<Expr> {
+    let mut call = call.or_default(2, 10_000);
+    let Some(accuracy @ 1..) = call.constant_int(2)? else {
         return Err(call.out_of_range("an accuracy above 0"));
-    }
+    };
     let data_type = call.type_of(0);
     if !(data_type.is_numeric() || is_datetime(&data_type) || is_interval(&data_type)) {
         call = call.cast_at(0, &DOUBLE)?;
     }
+    let sketch = Quantiles {
+        fractions: values_of(&fractions(&call)?)?,
+        accuracy: accuracy as u64,
+    };
+    let result = array_of(&call.type_of(0));
     as_asked(
         &call,
-        percentiles(&call, false, &call.type_of(0), discrete)?,
+        Arg::new(sketch.of(call.clone(), 1, result.clone())?, result),
     )
+}
+
+fn values_of(fractions: &ScalarValue) -> Result<Vec<f64>> {
+    let values = fractions.to_array()?.as_list::<i32>().value(0);
+    Ok(values.as_primitive::<Float64Type>().values().to_vec())
 }
 
 /// The value at a `position` that lies between those of `low` and `high`.
