@@ -14,9 +14,12 @@ use crate::kafka_position::KafkaPosition;
 #[derive(Default)]
 pub struct KafkaClients;
 
-/// There is no such value.
 #[derive(Clone)]
-pub(crate) enum KafkaOptions {}
+pub(crate) struct KafkaOptions;
+
+fn absent() -> DataFusionError {
+    errors::unsupported("read_kafka, in a build without the Cargo feature kafka,")
+}
 
 impl KafkaOptions {
     pub async fn new(
@@ -25,17 +28,15 @@ impl KafkaOptions {
         _: &[(String, String)],
         _: bool,
     ) -> Result<Self> {
-        Err(errors::unsupported(
-            "read_kafka, in a build without the Cargo feature kafka,",
-        ))
+        Err(absent())
     }
 
     pub fn name(&self) -> String {
-        match *self {}
+        "Kafka".to_owned()
     }
 
     pub async fn all(self, _: &Context<'_>) -> Result<Relation> {
-        match self {}
+        Err(absent())
     }
 
     pub async fn next_batch(
@@ -44,7 +45,7 @@ impl KafkaOptions {
         _: Option<KafkaPosition>,
         _: Vec<KafkaPosition>,
     ) -> Result<KafkaBatch> {
-        match self {}
+        Err(absent())
     }
 }
 
