@@ -4,13 +4,14 @@
 //! metrics and its dynamic filter.
 
 use std::fmt;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::common::internal_datafusion_err;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
-use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::disk_manager::{DiskManager, DiskManagerMode};
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::empty::EmptyExec;
@@ -50,8 +51,11 @@ pub(crate) fn run_reserved(
     inputs: Vec<SendableRecordBatchStream>,
     context: &TaskContext,
 ) -> Result<SendableRecordBatchStream> {
-    static UNLIMITED: LazyLock<Arc<RuntimeEnv>> = LazyLock::new(Arc::default);
-    node.execute(partition, feeding(inputs, context, Arc::clone(&UNLIMITED)))
+    // With a disk, a nested loop join would take an input's lack of memory for its own, and read
+    // that input again.
+    let no_disk = DiskManager::builder().with_mode(DiskManagerMode::Disabled);
+    let unlimited = RuntimeEnvBuilder::new().with_disk_manager_builder(no_disk);
+    node.execute(partition, feeding(inputs, context, unlimited.build_arc()?))
 }
 
 /// `context` with another batch size.

@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | a join fails when memory runs out; a nested loop join even loses and repeats rows | it spills |
 //! | a window holds all its input, and reserves nothing | it holds one partition, or spills that |
+//! | a running window keeps the strings of all rows of a partition | those that it does not read go around it |
 //! | a sort reserves a whole batch for each slice of it, and gives 8,192 rows at once | it is given copies, and fits its batches to its first rows |
 //! | a projection or a generator may make a batch of any size | it is fed fewer rows at a time |
 //! | other nodes gather 8,192 rows into a batch, however wide | they gather fewer, if a scan's rows are wide |
@@ -18,7 +19,7 @@ use alluvium_exec::join::SpillingJoin;
 use alluvium_exec::scan::batch_size_of_wide_scan;
 use alluvium_exec::sorting::Sorting;
 use alluvium_exec::streams::yielding;
-use alluvium_exec::window::SpillingWindow;
+use alluvium_exec::window::{RunningWindow, SpillingWindow};
 use alluvium_exec::with_batch_size;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
@@ -103,6 +104,7 @@ enum Guard {
     /// Runs the node, and all below it, with batches of this many rows.
     BatchSize(usize),
     Growing(Growing),
+    Running(RunningWindow),
     Sorting(Sorting),
     Join(Arc<SpillingJoin>),
     Window(Arc<SpillingWindow>),
@@ -117,10 +119,11 @@ impl Guard {
     }
 
     fn sizing(node: &Plan) -> Result<Option<Self>> {
-        Ok(match Growing::new(node)? {
-            Some(growing) => Some(Self::Growing(growing)),
-            None => Sorting::new(node)?.map(Self::Sorting),
-        })
+        let growing = Growing::new(node)?.map(Self::Growing);
+        let running = RunningWindow::new(node)?.map(Self::Running);
+        Ok(growing
+            .or(running)
+            .or(Sorting::new(node)?.map(Self::Sorting)))
     }
 
     /// A guard of the same kind around another node.
@@ -128,7 +131,7 @@ impl Guard {
         let guard = match self {
             Self::Yielding => Some(Self::Yielding),
             Self::BatchSize(rows) => Some(Self::BatchSize(*rows)),
-            Self::Growing(_) | Self::Sorting(_) => Self::sizing(&node)?,
+            Self::Growing(_) | Self::Running(_) | Self::Sorting(_) => Self::sizing(&node)?,
             Self::Join(_) | Self::Window(_) => Self::spilling(&node)?,
         };
         Ok(guarded(guard, node))
@@ -223,6 +226,7 @@ impl ExecutionPlan for Guarded {
         match &self.guard {
             Guard::Yielding | Guard::BatchSize(_) => self.node.metrics(),
             Guard::Growing(node) => node.metrics(),
+            Guard::Running(node) => node.metrics(),
             Guard::Sorting(node) => node.metrics(),
             Guard::Join(join) => Some(join.metrics()),
             Guard::Window(window) => Some(window.metrics()),
@@ -256,6 +260,7 @@ impl ExecutionPlan for Guarded {
                 .node
                 .execute(partition, with_batch_size(&context, *rows)),
             Guard::Growing(node) => node.execute(partition, context),
+            Guard::Running(node) => node.execute(partition, context),
             Guard::Sorting(node) => node.execute(partition, context).map(yielding),
             Guard::Join(join) => join.execute(partition, context).map(yielding),
             Guard::Window(window) => window.execute(partition, context),

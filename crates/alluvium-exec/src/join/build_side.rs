@@ -55,6 +55,8 @@ impl BuildSide {
 /// The memory for a join that builds on `rows`, if the pool has it.
 pub(super) fn reserve(rows: &Stored, context: &TaskContext) -> Option<MemoryReservation> {
     let reservation = new_reservation(context);
+    // The pool would take a first request for the least that the join can work in.
+    reservation.grow(1);
     reservation.try_grow(size_in_join(rows)).ok()?;
     Some(reservation)
 }

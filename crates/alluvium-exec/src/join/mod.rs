@@ -26,9 +26,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::limit::LocalLimitExec;
-use datafusion::physical_plan::metrics::{
-    BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, SpillMetrics,
-};
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use futures::future::{BoxFuture, Shared, ready};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
@@ -91,28 +89,30 @@ impl SpillingJoin {
     }
 
     pub fn execute(self: &Arc<Self>, partition: usize, context: Arc<TaskContext>) -> Result<Rows> {
+        let disk = OnDisk {
+            spec: Arc::clone(&self.spec),
+            context: Arc::clone(&context),
+            metrics: self.metrics.clone(),
+            partition,
+        };
         let (left, outcome) = match self.spec.shares_build_side {
             false => (
-                self.input(JoinSide::Left, partition, &context)?,
+                self.opener(JoinSide::Left, partition, &context)()?,
                 Arc::default(),
             ),
             true => {
                 // Only the first partition reads it.
-                let (join, context) = (Arc::clone(self), Arc::clone(&context));
-                let left = stream::once(async move { join.input(JoinSide::Left, 0, &context) });
-                let schema = self.spec.schema(JoinSide::Left);
+                let open = self.opener(JoinSide::Left, 0, &context);
+                let left = stream::once(async { open() }).try_flatten();
                 (
-                    stream_of(schema, left.try_flatten()),
+                    stream_of(self.spec.schema(JoinSide::Left), left),
                     Arc::clone(&self.outcome),
                 )
             }
         };
-        let left = self.counted(left, Arc::clone(&outcome), partition, &context);
-        let right = Arc::new(Mutex::new(Some(self.input(
-            JoinSide::Right,
-            partition,
-            &context,
-        )?)));
+        let left = counted(left, Arc::clone(&outcome), disk.clone());
+        let right = self.opener(JoinSide::Right, partition, &context)()?;
+        let right = Arc::new(Mutex::new(Some(right)));
         let lent =
             stream::iter([Arc::clone(&right)]).filter_map(|right| ready(right.lock().take()));
         let inputs = vec![
@@ -135,71 +135,31 @@ impl SpillingJoin {
             // This tells the other partitions not to wait for this one's dynamic filter.
             drop(rows);
             let left = left.await.map_err(DataFusionError::Shared)?;
-            let rows = join.join_on_disk(left, right, partition, &context).await;
+            let rows = join.join_on_disk(left, right, disk).await;
             rows.map(StreamExt::boxed)
         };
         Ok(stream_of(&self.planned.schema(), rows.try_flatten_stream()))
     }
 
-    fn input(&self, side: JoinSide, partition: usize, context: &Arc<TaskContext>) -> Result<Rows> {
-        let child = self.planned.children()[usize::from(side == JoinSide::Right)];
-        let rows = child.execute(partition, Arc::clone(context))?;
-        match self.spec.only_looks_up(side) {
-            true => without_frequent_repeats(rows),
-            false => Ok(rows),
-        }
-    }
-
-    fn on_disk(&self, partition: usize, context: &Arc<TaskContext>) -> OnDisk {
-        OnDisk {
-            spec: Arc::clone(&self.spec),
-            context: Arc::clone(context),
-            metrics: SpillMetrics::new(&self.metrics, partition),
-        }
-    }
-
-    /// Passes the build side on while the pool has room for it, and fails once it has not.
-    fn counted(
-        self: &Arc<Self>,
-        left: Rows,
-        outcome: Arc<Mutex<Outcome>>,
-        partition: usize,
-        context: &Arc<TaskContext>,
-    ) -> Rows {
-        let (schema, held) = (left.schema(), BuildSide::new(context));
-        let (join, context) = (Arc::clone(self), Arc::clone(context));
-        let next = move |(mut left, mut held): (Rows, BuildSide)| {
-            let (join, context) = (Arc::clone(&join), Arc::clone(&context));
-            let outcome = Arc::clone(&outcome);
-            async move {
-                let Some(batch) = left.try_next().await? else {
-                    *outcome.lock() = Outcome::Fits {
-                        _memory: held.into_parts().1,
-                    };
-                    return Ok(None);
-                };
-                if let Some(batch) = held.admit(batch)? {
-                    return Ok(Some((batch, (left, held))));
-                }
-                let all = stream_of(&left.schema(), held.drain().chain(left));
-                let buckets = join
-                    .on_disk(partition, &context)
-                    .split(JoinSide::Left, all, 0);
-                *outcome.lock() = Outcome::Spills(buckets.map_err(Arc::new).boxed().shared());
-                resources_err!("the build side of a join goes to disk")
-            }
-        };
-        stream_of(&schema, stream::try_unfold((left, held), next))
-    }
-
-    async fn join_on_disk(
+    /// Starts one input. It must not hold `self`: the planned join keeps a shared build side that is
+    /// still being read, and that cycle would outlive a cancelled statement.
+    fn opener(
         &self,
-        left: Vec<Stored>,
-        right: Rows,
+        side: JoinSide,
         partition: usize,
         context: &Arc<TaskContext>,
-    ) -> Result<Rows> {
-        let (disk, schema) = (self.on_disk(partition, context), self.planned.schema());
+    ) -> impl FnOnce() -> Result<Rows> + use<> {
+        let child = Arc::clone(self.planned.children()[usize::from(side == JoinSide::Right)]);
+        let (only_looks_up, context) = (self.spec.only_looks_up(side), Arc::clone(context));
+        move || match only_looks_up {
+            true => without_frequent_repeats(child.execute(partition, context)?),
+            false => child.execute(partition, context),
+        }
+    }
+
+    async fn join_on_disk(&self, left: Vec<Stored>, right: Rows, disk: OnDisk) -> Result<Rows> {
+        let (context, schema) = (&Arc::clone(&disk.context), self.planned.schema());
+        let metrics = BaselineMetrics::new(&self.metrics, disk.partition);
         let right = disk.clone().split(JoinSide::Right, right, 0).await?;
         let Some(right) = self.gather(right) else {
             return Ok(stream_of(&schema, stream::empty()));
@@ -215,7 +175,6 @@ impl SpillingJoin {
             let limit: Plan = Arc::new(LocalLimitExec::new(input(), fetch));
             rows = fed::run(&limit, 0, vec![rows], context)?;
         }
-        let metrics = BaselineMetrics::new(&self.metrics, partition);
         let counted = rows.inspect_ok(move |batch| metrics.record_output(batch.num_rows()));
         Ok(stream_of(&schema, counted))
     }
@@ -238,4 +197,28 @@ impl SpillingJoin {
             all
         })
     }
+}
+
+/// Passes a build side on while the pool has room for it, and fails once it has not.
+fn counted(left: Rows, outcome: Arc<Mutex<Outcome>>, disk: OnDisk) -> Rows {
+    let (schema, held) = (left.schema(), BuildSide::new(&disk.context));
+    let next = move |(mut left, mut held): (Rows, BuildSide)| {
+        let (outcome, disk) = (Arc::clone(&outcome), disk.clone());
+        async move {
+            let Some(batch) = left.try_next().await? else {
+                *outcome.lock() = Outcome::Fits {
+                    _memory: held.into_parts().1,
+                };
+                return Ok(None);
+            };
+            if let Some(batch) = held.admit(batch)? {
+                return Ok(Some((batch, (left, held))));
+            }
+            let all = stream_of(&left.schema(), held.drain().chain(left));
+            let buckets = disk.split(JoinSide::Left, all, 0).map_err(Arc::new);
+            *outcome.lock() = Outcome::Spills(buckets.boxed().shared());
+            resources_err!("the build side of a join goes to disk")
+        }
+    };
+    stream_of(&schema, stream::try_unfold((left, held), next))
 }

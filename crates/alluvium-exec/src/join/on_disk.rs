@@ -15,7 +15,7 @@ use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
-use datafusion::physical_plan::metrics::SpillMetrics;
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 
@@ -36,7 +36,8 @@ type Joined = BoxStream<'static, Result<RecordBatch>>;
 pub(super) struct OnDisk {
     pub spec: Arc<JoinSpec>,
     pub context: Arc<TaskContext>,
-    pub metrics: SpillMetrics,
+    pub metrics: ExecutionPlanMetricsSet,
+    pub partition: usize,
 }
 
 #[derive(Clone)]
@@ -58,7 +59,8 @@ impl Pair {
 impl OnDisk {
     /// Writes the rows of one side into buckets by their keys. Each `round` has another hash.
     pub async fn split(self, side: JoinSide, mut rows: Rows, round: u64) -> Result<Vec<Stored>> {
-        let mut writer = BucketWriter::new(rows.schema(), &self.context, self.metrics);
+        let metrics = SpillMetrics::new(&self.metrics, self.partition);
+        let mut writer = BucketWriter::new(rows.schema(), &self.context, metrics);
         if !self.spec.can_split() {
             while let Some(batch) = rows.try_next().await? {
                 writer.push_whole(batch)?;

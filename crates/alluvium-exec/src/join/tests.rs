@@ -17,8 +17,9 @@ use datafusion::physical_plan::joins::{
 };
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning, collect_partitioned};
-use futures::TryStreamExt;
+use datafusion::prelude::SessionContext;
 use futures::future::try_join_all;
+use futures::{FutureExt, TryStreamExt};
 use itertools::Itertools;
 use rand::prelude::*;
 
@@ -174,4 +175,25 @@ async fn a_join_gives_the_same_rows_however_little_memory_it_gets() {
         );
     }
     assert!(spilled > 50, "{spilled}");
+}
+
+#[tokio::test]
+async fn a_join_that_is_dropped_while_it_builds_frees_its_memory() {
+    let range = SessionContext::new()
+        .sql("SELECT value FROM range(1000000000000)")
+        .await;
+    let endless = range.unwrap().create_physical_plan().await.unwrap();
+    let node: Plan = Arc::new(CrossJoinExec::new(Arc::clone(&endless), endless));
+    for bytes in [usize::MAX, 1] {
+        let (join, context) = (
+            SpillingJoin::new(&node).unwrap().unwrap(),
+            limiting("JoinBuildSide", bytes),
+        );
+        let mut rows = join.execute(0, Arc::clone(&context)).unwrap();
+        assert!(rows.try_next().now_or_never().is_none());
+        assert!(context.memory_pool().reserved() > 0);
+        drop((rows, join));
+        assert_eq!(context.memory_pool().reserved(), 0);
+        tokio::task::yield_now().await;
+    }
 }

@@ -15,9 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::common::{human_readable_size, resources_datafusion_err};
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::{
-    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
-};
+use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservation};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 /// An aggregate copies its table to grow it, to emit it and to spill it, and reserves no copy.
@@ -42,9 +40,11 @@ impl SharingPool {
     }
 
     /// Whether one reservation may hold `own` bytes while all hold `total`.
-    fn allows(&self, own: usize, total: usize, consumer: &MemoryConsumer) -> bool {
+    fn allows(&self, reservation: &MemoryReservation, own: usize, total: usize) -> bool {
+        let consumer = reservation.consumer();
         let must_leave_free = match consumer.name() {
-            _ if own <= WORKING_BYTES.min(self.limit / 8) => None,
+            // What holds nothing has nothing to spill.
+            _ if reservation.size() == 0 || own <= WORKING_BYTES.min(self.limit / 4) => None,
             name if consumer.can_spill() && name.contains("Aggregate") => {
                 Some(own.saturating_mul(AGGREGATE_COPIES))
             }
@@ -75,16 +75,15 @@ impl MemoryPool for SharingPool {
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
         let own = reservation.size().saturating_add(additional);
-        let consumer = reservation.consumer();
         let grow = |used: usize| {
             let total = used.checked_add(additional)?;
-            (additional == 0 || self.allows(own, total, consumer)).then_some(total)
+            (additional == 0 || self.allows(reservation, own, total)).then_some(total)
         };
         match self.used.fetch_update(Relaxed, Relaxed, grow) {
             Ok(_) => Ok(()),
             Err(used) => Err(resources_datafusion_err!(
                 "{} needs {} at once. The memory limit is {}, of which other work holds {}",
-                consumer.name(),
+                reservation.consumer().name(),
                 human_readable_size(own),
                 human_readable_size(self.limit),
                 human_readable_size(used.saturating_sub(reservation.size()))
@@ -134,6 +133,8 @@ fn usable_memory() -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
+
+    use datafusion::execution::memory_pool::MemoryConsumer;
 
     use super::*;
 

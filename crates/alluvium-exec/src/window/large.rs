@@ -27,8 +27,9 @@ use datafusion::physical_plan::windows::{
 use futures::{StreamExt, TryStreamExt};
 
 use super::Computed;
+use super::running::{RunningWindow, may_have_filter};
 use super::runs::Runs;
-use crate::fed::{self, Plan};
+use crate::fed::Plan;
 use crate::streams::batch_of;
 use crate::write::stored::Stored;
 
@@ -45,7 +46,7 @@ enum Way {
 #[derive(Clone)]
 pub(super) struct TwoPasses {
     ways: Vec<Way>,
-    nearby: Option<Plan>,
+    nearby: Option<RunningWindow>,
 }
 
 /// Gives one function's results for the next batch.
@@ -64,7 +65,7 @@ impl TwoPasses {
         let nearby = (!bounded.is_empty()).then(|| {
             BoundedWindowAggExec::try_new(bounded, Arc::clone(input), InputOrderMode::Sorted, false)
         });
-        let nearby = nearby.transpose()?.map(|node| Arc::new(node) as Plan);
+        let nearby = nearby.transpose()?.map(RunningWindow::of).transpose()?;
         Ok(Some(Self { ways, nearby }))
     }
 
@@ -108,7 +109,7 @@ impl TwoPasses {
             });
         }
         let batches = match &self.nearby {
-            Some(node) => fed::run(node, partition, vec![rows.read()], context)?,
+            Some(node) => node.run(rows.read(), partition, context)?,
             None => rows.read(),
         };
         let extend = move |batch: Result<RecordBatch>| {
@@ -151,22 +152,9 @@ fn way_of(function: &Arc<dyn WindowExpr>) -> Option<Way> {
         return Some(Way::Nearby);
     }
     if let Some(plain) = function.as_any().downcast_ref::<PlainAggregateWindowExpr>() {
-        let (aggregate, frame) = (
-            Arc::new(plain.get_aggregate_expr().clone()),
-            plain.get_window_frame(),
-        );
-        let (keys, order) = (plain.partition_by(), plain.order_by());
-        let unfiltered = PlainAggregateWindowExpr::new(
-            Arc::clone(&aggregate),
-            keys,
-            order,
-            Arc::clone(frame),
-            None,
-        );
-        // DataFusion shows whether the call has a FILTER in no other way.
-        let is_unfiltered = format!("{plain:?}") == format!("{unfiltered:?}");
-        return (is_unfiltered && frame.start_bound.is_unbounded())
-            .then_some(Way::Total(aggregate));
+        let is_total =
+            plain.get_window_frame().start_bound.is_unbounded() && !may_have_filter(plain);
+        return is_total.then(|| Way::Total(Arc::new(plain.get_aggregate_expr().clone())));
     }
     let call = function.as_any().downcast_ref::<StandardWindowExpr>()?;
     let call = call

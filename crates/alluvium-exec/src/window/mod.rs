@@ -6,6 +6,7 @@
 //! and is read twice.
 
 mod large;
+mod running;
 mod runs;
 #[cfg(test)]
 mod tests;
@@ -26,6 +27,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use self::large::TwoPasses;
+pub use self::running::RunningWindow;
 use self::runs::Runs;
 use crate::fed::{self, Plan};
 use crate::streams::{holding, stream_of, unpin};
