@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use alluvium_parquet::batch_size;
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::take_arrays;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::utils::memory::get_record_batch_memory_size;
@@ -15,8 +15,6 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::future::ready;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
-
-use crate::write::buffer::compact;
 
 /// How long a task may work before it yields at its next batch.
 const TURN: Duration = Duration::from_millis(50);
@@ -86,6 +84,21 @@ pub(crate) fn unpin(batch: RecordBatch) -> Result<RecordBatch> {
         return Ok(batch);
     }
     compact(take_rows(&batch, 0..batch.num_rows())?, 1)
+}
+
+/// Copies out the strings of views that keep more than `slack` times their own bytes alive.
+pub(crate) fn compact(batch: RecordBatch, slack: usize) -> Result<RecordBatch> {
+    let compact = |column: &ArrayRef| -> ArrayRef {
+        if let Some(views) = column.as_string_view_opt() {
+            let held: usize = views.data_buffers().iter().map(|b| b.len()).sum();
+            if held > 0 && held > slack * views.total_buffer_bytes_used() {
+                return Arc::new(views.gc());
+            }
+        }
+        Arc::clone(column)
+    };
+    let columns = batch.columns().iter().map(compact).collect();
+    batch_of(batch.schema_ref(), columns, batch.num_rows())
 }
 
 /// Some rows of `batch`, in buffers of their own but for the bytes of strings.

@@ -14,7 +14,8 @@ use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use itertools::Itertools;
 
-use crate::write::buffer::{Backlog, KeyedBuffer, compact, group_rows};
+use crate::streams::compact;
+use crate::write::buffer::{Backlog, KeyedBuffer, group_rows};
 use crate::write::destination::Destination;
 use crate::write::memory::Allowance;
 

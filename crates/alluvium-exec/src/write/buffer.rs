@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use alluvium_parquet::batch_size;
-use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{interleave_record_batch, take_record_batch};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
@@ -18,7 +18,7 @@ use datafusion::physical_plan::metrics::SpillMetrics;
 
 use super::memory::Allowance;
 use super::spill::{Segment, Spill};
-use crate::streams::batch_of;
+use crate::streams::{batch_of, compact};
 
 const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 4 << 20;
@@ -72,21 +72,6 @@ pub(crate) fn select(batch: &RecordBatch, rows: &[u32]) -> Result<RecordBatch> {
         return Ok(batch.clone());
     }
     Ok(take_record_batch(batch, &UInt32Array::from(rows.to_vec()))?)
-}
-
-/// Copies out the strings of views that keep more than `slack` times their own bytes alive.
-pub(crate) fn compact(batch: RecordBatch, slack: usize) -> Result<RecordBatch> {
-    let compact = |column: &ArrayRef| -> ArrayRef {
-        if let Some(views) = column.as_string_view_opt() {
-            let held: usize = views.data_buffers().iter().map(|b| b.len()).sum();
-            if held > 0 && held > slack * views.total_buffer_bytes_used() {
-                return Arc::new(views.gc());
-            }
-        }
-        Arc::clone(column)
-    };
-    let columns = batch.columns().iter().map(compact).collect();
-    batch_of(batch.schema_ref(), columns, batch.num_rows())
 }
 
 pub(crate) struct KeyedBuffer {
@@ -271,7 +256,7 @@ impl Iterator for Backlog {
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::StringViewArray;
+    use arrow::array::{ArrayRef, AsArray, StringViewArray};
     use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
     use rand::prelude::*;
 

@@ -7,10 +7,10 @@ use arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
 
-use super::buffer::compact;
 use super::destination::{Destination, OpenFile};
 use super::partition::Series;
 use super::task::task_error;
+use crate::streams::compact;
 
 /// A file's size is looked at again after this fraction of the target, counted before encoding.
 const STEPS_PER_FILE: u64 = 4;

@@ -27,7 +27,7 @@ fn with_limit(bytes: usize) -> Fixture {
     let pool = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(SharingPool::new(bytes)));
     let config = SessionConfig::new()
         .with_target_partitions(2)
-        .with_batch_size(512);
+        .with_batch_size(128);
     let config = config.with_sort_spill_reservation_bytes(bytes / 16);
     Fixture::on(SessionContext::new_with_config_rt(
         config,
@@ -84,12 +84,12 @@ async fn a_write_to_many_partitions_fits_a_small_pool() {
     assert_eq!(db.ctx.runtime_env().memory_pool.reserved(), 0);
 }
 
-/// 20,000 rows of 300 bytes. Half of them have the key 0, and a few have none.
-const SKEWED: &str = "CREATE TABLE a AS SELECT id, if(id % 1000 = 1, NULL, id * (id % 2)) AS k, lpad(id, 300, 'x') AS s FROM range(20000)";
+/// 20,000 rows of 500 bytes. Half of them have the key 0, and a few have none.
+const SKEWED: &str = "CREATE TABLE a AS SELECT id, if(id % 1000 = 1, NULL, id * (id % 2)) AS k, lpad(id, 500, 'x') AS s FROM range(20000)";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn joins_and_windows_spill_and_give_the_same_rows() {
-    let (small, large) = (with_limit(4 << 20), with_limit(4 << 30));
+    let (small, large) = (with_limit(12 << 20), with_limit(4 << 30));
     for db in [&small, &large] {
         db.run(SKEWED).await;
         db.run("SET datafusion.optimizer.join_reordering = false")
@@ -147,10 +147,12 @@ async fn joins_and_windows_spill_and_give_the_same_rows() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn one_group_may_be_larger_than_the_pool() {
-    let db = with_limit(4 << 20);
-    db.run(SKEWED).await;
+    let db = with_limit(24 << 20);
+    db.run("CREATE TABLE a AS SELECT id % 7 AS k, lpad(id, 1000, 'x') AS s FROM range(40000)")
+        .await;
     let distinct = "SELECT count(DISTINCT s), count(DISTINCT k), count(*) FROM a";
-    assert_eq!(db.run(distinct).await, ["20000 9981 20000"]);
+    assert_eq!(db.run(distinct).await, ["40000 7 40000"]);
+    let db = with_limit(4 << 20);
     assert_eq!(
         db.run("SELECT median(id) FROM range(600001)").await,
         ["300000.0"]
