@@ -1,6 +1,7 @@
 //! Bulk ingest: an upload is one commit.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use alluvium::DeltaTable;
 use alluvium::delta_table::WriteMode;
@@ -20,10 +21,27 @@ use tonic::Status;
 use crate::status::{Result, malformed, status, unsupported};
 use crate::upload::Upload;
 
+/// How long the rest of a refused upload is read, so that its client gets the reason.
+const LAST_WAIT: Duration = Duration::from_secs(2);
+
 pub async fn ingest(
     ctx: &SessionContext,
     command: CommandStatementIngest,
     mut upload: Upload,
+) -> Result<i64> {
+    let written = write(ctx, command, &mut upload).await;
+    if written.is_err() {
+        // ADBC reports only "EOF" if the call ends while it is still sending.
+        let rest = async { while let Ok(Some(_)) = upload.next_batch().await {} };
+        let _ = tokio::time::timeout(LAST_WAIT, rest).await;
+    }
+    written
+}
+
+async fn write(
+    ctx: &SessionContext,
+    command: CommandStatementIngest,
+    upload: &mut Upload,
 ) -> Result<i64> {
     let (table, mode) = target(ctx, command).await?;
     // `None` marks the end, so that an upload which breaks off cannot pass for a complete one.
