@@ -3,6 +3,7 @@
 use std::num::NonZero;
 use std::sync::Arc;
 
+use alluvium_engine::plan::spill_shuffles_by_batch;
 use alluvium_exec::memory::{AnonymousFiles, SharingPool, default_limit};
 use datafusion::error::Result;
 use datafusion::execution::disk_manager::DiskManager;
@@ -62,6 +63,7 @@ impl SessionBuilder {
         let disk = DiskManager::builder().with_temp_file_factory(Arc::new(AnonymousFiles));
         let mut environment = RuntimeEnvBuilder::new().with_disk_manager_builder(disk);
         let mut config = SessionConfig::new();
+        spill_shuffles_by_batch(config.options_mut());
         if let Some(threads) = self.threads {
             config = config.with_target_partitions(threads.get());
         }

@@ -2,7 +2,9 @@
 
 use std::any::Any;
 
-use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
+use datafusion::common::config::{
+    ConfigEntry, ConfigExtension, ConfigNonZeroUsize, ConfigOptions, ExtensionOptions,
+};
 use datafusion::common::config_err;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
@@ -19,6 +21,7 @@ impl SparkDialect {
         // Leaf expression pushdown mixes up columns when it moves a struct field access below an
         // alias.
         options.optimizer.enable_leaf_expression_pushdown = false;
+        spill_shuffles_by_batch(options);
     }
 
     pub(crate) fn is_enabled(options: &ConfigOptions) -> bool {
@@ -49,6 +52,16 @@ impl ExtensionOptions for SparkDialect {
 
     fn entries(&self) -> Vec<ConfigEntry> {
         Vec::new()
+    }
+}
+
+/// Makes a shuffle that spills end its file after each batch.
+///
+/// Otherwise two of its inputs can each have a file open. The reader then waits at the first for a
+/// batch that is in the second, while both inputs wait for the reader.
+pub fn spill_shuffles_by_batch(options: &mut ConfigOptions) {
+    if let Ok(least) = ConfigNonZeroUsize::try_new(1) {
+        options.execution.max_spill_file_size_bytes = least;
     }
 }
 

@@ -15,7 +15,7 @@ mod source_join;
 mod sources;
 mod workers;
 
-pub use self::dialect::{SparkDialect, spark_state};
+pub use self::dialect::{SparkDialect, spark_state, spill_shuffles_by_batch};
 pub use self::mended_rules::mend_rules;
 pub use self::sink::Sink;
 pub use self::source_join::state_for_join;

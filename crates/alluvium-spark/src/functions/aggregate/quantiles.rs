@@ -35,6 +35,8 @@ struct Sample {
     slack: u64,
 }
 
+/// Its vectors never shrink. Without `GROUP BY`, DataFusion adds up each growth of an accumulator,
+/// and takes nothing off when it shrinks.
 #[derive(Default)]
 pub(super) struct Summary {
     /// In the order of their values. The first and the last have exact ranks.
@@ -62,14 +64,19 @@ impl Summary {
                 gap: 1,
                 slack: 0,
             };
-            let waiting = std::mem::take(&mut self.waiting).into_iter();
-            self.merge(&waiting.sorted_unstable().map(exact).collect_vec());
+            let waiting = self
+                .waiting
+                .drain(..)
+                .sorted_unstable()
+                .map(exact)
+                .collect_vec();
+            self.merge(&waiting);
         }
     }
 
     /// Each sample takes on the doubt about how many of the other summary's values lie below it.
     fn merge(&mut self, others: &[Sample]) {
-        let own = std::mem::take(&mut self.samples);
+        let own = self.samples.drain(..).collect_vec();
         self.samples.reserve_exact(own.len() + others.len());
         let (mut first, mut second) = (&own[..], others);
         while let (Some(a), Some(b)) = (first.first(), second.first()) {
@@ -100,8 +107,9 @@ impl Summary {
                 false => Err((next, sample)),
             }
         });
-        self.samples = kept.chain([*least]).collect();
-        self.samples.reverse();
+        let kept = kept.chain([*least]).collect_vec();
+        self.samples.clear();
+        self.samples.extend(kept.into_iter().rev());
     }
 
     /// The value whose rank is surest to be near the first that reaches `fraction`.
