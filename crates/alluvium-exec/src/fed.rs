@@ -16,6 +16,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use parking_lot::Mutex;
 
@@ -56,6 +57,13 @@ pub(crate) fn run_reserved(
     let no_disk = DiskManager::builder().with_mode(DiskManagerMode::Disabled);
     let unlimited = RuntimeEnvBuilder::new().with_disk_manager_builder(no_disk);
     node.execute(partition, feeding(inputs, context, unlimited.build_arc()?))
+}
+
+/// The metrics of `node`, and those of the work that its caller did in its place.
+pub(crate) fn metrics_with(node: &Plan, own: &ExecutionPlanMetricsSet) -> MetricsSet {
+    let mut all = node.metrics().unwrap_or_default();
+    (own.clone_inner().iter()).for_each(|metric| all.push(Arc::clone(metric)));
+    all
 }
 
 /// `context` with another batch size.

@@ -83,9 +83,7 @@ impl SpillingJoin {
     }
 
     pub fn metrics(&self) -> MetricsSet {
-        let mut all = self.in_memory.metrics().unwrap_or_default();
-        (self.metrics.clone_inner().iter()).for_each(|metric| all.push(Arc::clone(metric)));
-        all
+        fed::metrics_with(&self.in_memory, &self.metrics)
     }
 
     pub fn execute(self: &Arc<Self>, partition: usize, context: Arc<TaskContext>) -> Result<Rows> {

@@ -70,9 +70,7 @@ impl SpillingWindow {
     }
 
     pub fn metrics(&self) -> MetricsSet {
-        let mut all = self.in_memory.metrics().unwrap_or_default();
-        (self.metrics.clone_inner().iter()).for_each(|metric| all.push(Arc::clone(metric)));
-        all
+        fed::metrics_with(&self.in_memory, &self.metrics)
     }
 
     pub fn execute(

@@ -3,10 +3,10 @@
 use std::sync::{Arc, LazyLock};
 
 use alluvium_engine::results::columns;
+use alluvium_exec::streams::batch_of;
 use arrow::array::{
     ArrayBuilder, ArrayRef, BinaryBuilder, Int32Array, Int64Array, ListArray, RecordBatch,
-    RecordBatchOptions, StringArray, StringBuilder, StructArray, TimestampMicrosecondArray,
-    new_null_array,
+    StringArray, StringBuilder, StructArray, TimestampMicrosecondArray, new_null_array,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::cast;
@@ -95,12 +95,7 @@ impl Records {
             };
             columns.push(cast(&column, field.data_type())?);
         }
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        Ok(RecordBatch::try_new_with_options(
-            Arc::clone(schema),
-            columns,
-            &options,
-        )?)
+        batch_of(schema, columns, rows)
     }
 
     /// As in Spark, a record without headers has null.
