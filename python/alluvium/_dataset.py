@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow
+import pyarrow.compute
 import pyarrow.dataset
 import pyarrow.fs
 
@@ -21,6 +22,17 @@ _COMPARISONS = {
     "greater": ">",
     "greater_equal": ">=",
 }
+
+
+class _Scanner:
+    """The method `scanner`, which gives a filter the meaning that its caller has in mind.
+
+    DuckDB spells `x > 5` as pyarrow's `greater` and does not check the rows again, although in its
+    SQL NaN is above every number. Unlike other callers, it looks the method up on the class.
+    """
+
+    def __get__(self, dataset: Dataset | None, _: type) -> Callable[..., Any]:
+        return Dataset._scanner_for_sql if dataset is None else dataset._scanner
 
 
 class Dataset(pyarrow.dataset.FileSystemDataset):
@@ -46,7 +58,12 @@ class Dataset(pyarrow.dataset.FileSystemDataset):
         narrowed._filter = expression if self._filter is None else self._filter & expression
         return narrowed
 
-    def scanner(self, columns: Any = None, filter: Any = None, *args: Any, **options: Any) -> Any:
+    scanner = _Scanner()
+
+    def _scanner_for_sql(self, columns: Any = None, filter: Any = None, **options: Any) -> Any:
+        return self._scanner(columns, _Condition(filter, self.schema).as_sql_compares(), **options)
+
+    def _scanner(self, columns: Any = None, filter: Any = None, *args: Any, **options: Any) -> Any:
         both = [one for one in (self._filter, filter) if one is not None]
         filter = both[0] & both[1] if len(both) == 2 else next(iter(both), None)
         try:
@@ -96,6 +113,7 @@ class _Condition:
 
     def __init__(self, expression: Any, schema: pyarrow.Schema) -> None:
         self.columns: set[str] = set()
+        self._expression = expression
         self._schema = schema
         self._values: list[Any] = []
         self._tree: Any = None
@@ -109,6 +127,11 @@ class _Condition:
         text = self._tree and self._sql(self._tree, is_negated=False)
         return (text, self._values) if text else None
 
+    def as_sql_compares(self) -> Any:
+        """The filter, changed so that NaN is above every number and the two zeros are equal."""
+        has_floats = any(_has_floats(self._schema.field(name).type) for name in self.columns)
+        return _as_sql_compares(self._tree) if has_floats else self._expression
+
     def _read(self, steps: Iterator[tuple[str, str]]) -> tuple[Any, ...] | None:
         kind, value = next(steps)
         match kind:
@@ -116,9 +139,9 @@ class _Condition:
                 self.columns.add(value)
                 return ("column", value)
             case "nested_field_ref":
-                column, *_ = [next(steps)[1] for _ in range(int(value))]
-                self.columns.add(column)
-                return ("nested",)
+                path = [next(steps)[1] for _ in range(int(value))]
+                self.columns.add(path[0])
+                return ("nested", *path)
             case "literal" | "options":
                 return (kind, self._literals.column(int(value))[0])
             case "call":
@@ -169,3 +192,32 @@ class _Condition:
             return None
         self._values.append(value)
         return f"${len(self._values)}"
+
+
+def _has_floats(type: pyarrow.DataType) -> bool:
+    inner = (type.field(at).type for at in range(type.num_fields))
+    return pyarrow.types.is_floating(type) or any(map(_has_floats, inner))
+
+
+def _as_sql_compares(node: Any) -> Any:
+    match node:
+        case ("column" | "nested", *path):
+            return pyarrow.dataset.field(*path)
+        case ("literal", value):
+            return pyarrow.dataset.scalar(value)
+        case ("is_null", inner, *_):
+            return _as_sql_compares(inner).is_null()
+        case ("is_in", inner, ("options", options)):
+            operand, values = _as_sql_compares(inner), options["value_set"].values
+            if not _has_floats(values.type):
+                return operand.isin(values)
+            numbers = values.drop_null().to_pylist()
+            found = operand.isin([*numbers, *((0.0, -0.0) if 0 in numbers else ())])
+            return found | operand.is_nan() if any(map(math.isnan, numbers)) else found
+    call, *arguments = node
+    operands = [_as_sql_compares(argument) for argument in arguments]
+    result = getattr(pyarrow.compute, call)(*operands)
+    match node:
+        case ("greater" | "greater_equal", _, ("literal", value)) if _has_floats(value.type):
+            return result | operands[0].is_nan()
+    return result

@@ -159,6 +159,38 @@ def test_polars_keeps_its_own_meaning_of_nan(table):
     assert lazy.head(2).filter(pl.col("id") > 0).collect()["id"].to_list() == [2]
 
 
+@pytest.mark.parametrize("column", ["x", "small", "nested.x"])
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "{} > 1",
+        "{} >= 2 AND id > 0",
+        "{} < 2",
+        "{} <> 2",
+        "{} = 0",
+        "{} > 1 AND name IN ('1', '3', '9')",
+        "{} > 'Infinity'",
+        "{} = 'NaN'",
+        "{} < 'NaN'",
+        "{0} > 5 OR {0} IS NULL",
+        "{0} > 5 OR {0} < 1",
+        "{} IN (0, 2, 'NaN')",
+        "{} IN (SELECT unnest([0, 2]::DOUBLE[]))",
+        "{} IN (SELECT unnest([0, 2, 'NaN'::DOUBLE]))",
+    ],
+)
+def test_duckdb_keeps_its_own_meaning_of_nan(db, column, condition):
+    dataset = db.sql(  # noqa: F841
+        "SELECT id, string(id) AS name, x, float(x) AS small, struct(x) AS nested"
+        " FROM (SELECT id, double(array('-0.0', '2', 'Infinity', 'NaN', NULL, '0')[int(id)]) AS x"
+        " FROM range(6))"
+    ).to_pyarrow_dataset()
+    duck = duckdb.connect()
+    duck.execute("CREATE TABLE copy AS FROM dataset")
+    query = f"SELECT id FROM {{}} WHERE {condition.format(column)} ORDER BY id"
+    assert duck.sql(query.format("dataset")).fetchall() == duck.sql(query.format("copy")).fetchall()
+
+
 def test_pyarrow_alone_never_reads_deleted_rows(table):
     with pytest.raises(alluvium.NotSupportedError):
         table.to_pyarrow_dataset(as_large_types=True)
