@@ -50,8 +50,9 @@ class Topic:
         return f"{verb} STREAMING TABLE t AS {query}"
 
 
-def new_topic(broker):
-    admin, name = AdminClient({"bootstrap.servers": broker.address, "log_level": 0}), uuid4().hex
+def new_topic(broker, name=None):
+    admin = AdminClient({"bootstrap.servers": broker.address, "log_level": 0})
+    name = name or uuid4().hex
     admin.create_topics([NewTopic(name, 2)])[name].result()
     topic = Topic(broker.address, name, admin)
     while not admin.list_topics(name, 10).topics[name].partitions:
@@ -152,6 +153,29 @@ def test_dropped_offsets_stop_the_stream(alluvium, topic):
     assert re.search("KAFKA_DATA_LOSS.*offset 0.*failOnDataLoss", alluvium.error(REFRESH))
     alluvium.run(topic.table("failOnDataLoss => false", verb="CREATE OR REFRESH"))
     assert numbers(alluvium) == [3]
+
+
+@pytest.mark.parametrize("start", ["earliest", "latest"])
+def test_a_topic_that_was_created_anew_stops_the_stream(alluvium, broker, topic, start):
+    topic.send([1, 2])
+    alluvium.run(topic.table(f"startingOffsets => '{start}'"))
+    before = numbers(alluvium)
+    topic.admin.delete_topics([topic.name])[topic.name].result()
+    new_topic(broker, topic.name).send([3, 4, 5])
+    assert re.search("KAFKA_DATA_LOSS.*created anew", alluvium.error(REFRESH))
+    options = (f"startingOffsets => '{start}'", "failOnDataLoss => false")
+    alluvium.run(topic.table(*options, verb="CREATE OR REFRESH"))
+    assert numbers(alluvium) == [*before, 3, 4, 5]
+
+
+def test_dropping_records_that_were_read_loses_nothing(alluvium, topic):
+    topic.send([1, 2, 3])
+    alluvium.run(topic.table("startingOffsets => 'earliest'"))
+    topic.send([4])
+    [deleted] = topic.admin.delete_records([TopicPartition(topic.name, 0, 2)]).values()
+    deleted.result()
+    alluvium.run(REFRESH)
+    assert numbers(alluvium) == [1, 2, 3, 4]
 
 
 def test_a_record_that_does_not_parse_is_named(alluvium, topic):

@@ -6,6 +6,7 @@
 mod blame;
 mod client;
 mod connection;
+mod fingerprint;
 mod options;
 mod plan;
 mod reader;

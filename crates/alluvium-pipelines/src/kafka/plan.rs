@@ -1,7 +1,6 @@
 //! Chooses the offsets of a query or of a stream's next batch.
 
-use super::client::Partition;
-use crate::kafka_position::KafkaBatch;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use alluvium_engine::bind::{Context, plain};
@@ -13,12 +12,11 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
 
 use super::Span;
-use super::client::{Client, KafkaClients};
+use super::client::{Client, KafkaClients, Partition};
 use super::options::{EARLIEST, KafkaOptions, LATEST, Limit};
 use super::scan::KafkaScan;
 use crate::errors;
-use crate::kafka_position::KafkaPosition;
-use crate::kafka_position::Offsets;
+use crate::kafka_position::{Fingerprint, KafkaBatch, KafkaPosition, Offsets};
 use crate::plans::SCAN_PREFIX;
 
 #[derive(Default)]
@@ -62,7 +60,12 @@ impl KafkaOptions {
         let mut planned = Planned::default();
         if !context.session.limits.rehearses {
             let (clients, options) = (Arc::clone(&clients), Arc::clone(&options));
-            let plan = move || clients.with(&options, |client| options.plan(client, own, others));
+            let is_stream = prefix == SCAN_PREFIX;
+            let plan = move || {
+                clients.with(&options, |client| {
+                    options.plan(client, is_stream, own, others)
+                })
+            };
             planned = SpawnedTask::spawn_blocking(plan)
                 .join()
                 .await
@@ -93,6 +96,7 @@ impl KafkaOptions {
     fn plan(
         &self,
         client: &Client,
+        is_stream: bool,
         own: Option<KafkaPosition>,
         others: Vec<KafkaPosition>,
     ) -> alluvium_error::Result<Planned> {
@@ -118,7 +122,10 @@ impl KafkaOptions {
             stored = Some(KafkaPosition::default());
         }
         let is_first = stored.is_none();
-        let starts = stored.map_or_else(|| at(&self.start), |stored| Ok(stored.offsets))?;
+        let (mut starts, mut fingerprints) = match stored {
+            Some(stored) => (stored.offsets, stored.fingerprints),
+            None => (at(&self.start)?, BTreeMap::new()),
+        };
         // The ends are asked for last, so that no start can lie after them.
         let (earliest, latest) = (at(&Limit::End(EARLIEST))?, at(&Limit::End(LATEST))?);
         let ends = if self.end == Limit::End(LATEST) {
@@ -126,6 +133,12 @@ impl KafkaOptions {
         } else {
             at(&self.end)?
         };
+        for topic in self.recreated(client, &fingerprints, &starts, &earliest, &latest)? {
+            let what = format!("the topic {topic} was deleted and created anew");
+            planned.warnings.push(self.lost(&what)?);
+            starts.remove(&topic);
+            fingerprints.remove(&topic);
+        }
         for (topic, partition) in &partitions {
             let of = |offsets: &Offsets| offsets.get(topic)?.get(partition).copied();
             let place = format!("partition {partition} of the topic {topic}");
@@ -166,9 +179,13 @@ impl KafkaOptions {
         planned.has_more = self
             .max_records
             .is_some_and(|most| shorten(&mut planned.spans, most));
+        if is_stream {
+            self.renew(client, &mut fingerprints, &planned.spans, &earliest)?;
+        }
         planned.end = KafkaPosition {
             cluster,
             offsets: starts,
+            fingerprints,
         };
         for span in &planned.spans {
             planned
@@ -180,6 +197,54 @@ impl KafkaOptions {
         }
         planned.spans.retain(|span| span.len() > 0);
         Ok(planned)
+    }
+
+    /// The topics that are not those of `fingerprints`. One with nothing new to read is not asked.
+    fn recreated(
+        &self,
+        client: &Client,
+        fingerprints: &BTreeMap<String, Fingerprint>,
+        starts: &Offsets,
+        earliest: &Offsets,
+        latest: &Offsets,
+    ) -> alluvium_error::Result<Vec<String>> {
+        let mut topics = Vec::new();
+        for (topic, fingerprint) in fingerprints {
+            let of = |offsets: &Offsets| offsets.get(topic)?.get(&fingerprint.partition).copied();
+            if starts.get(topic) != latest.get(topic)
+                && let Some((first, last)) = of(earliest).zip(of(latest))
+                && !fingerprint.fits(client, self, topic, first..last)?
+            {
+                topics.push(topic.clone());
+            }
+        }
+        Ok(topics)
+    }
+
+    /// Takes a fingerprint of each topic that has none or is read further, at the end of its longest span.
+    fn renew(
+        &self,
+        client: &Client,
+        fingerprints: &mut BTreeMap<String, Fingerprint>,
+        spans: &[Span],
+        earliest: &Offsets,
+    ) -> alluvium_error::Result<()> {
+        for spans in spans.chunk_by(|one, next| one.topic == next.topic) {
+            let from_first = |span: &Span| Span {
+                offsets: earliest[&span.topic][&span.partition]..span.offsets.end,
+                ..span.clone()
+            };
+            let longest = (spans.iter().map(|span| (span.len(), from_first(span))))
+                .max_by_key(|(unread, kept)| (*unread, kept.len()));
+            if let Some((unread, kept)) = longest
+                && kept.len() > 0
+                && (unread > 0 || !fingerprints.contains_key(&kept.topic))
+            {
+                let fingerprint = Fingerprint::take(client, self, &kept)?;
+                fingerprints.insert(kept.topic, fingerprint);
+            }
+        }
+        Ok(())
     }
 
     fn offsets_at(
@@ -237,6 +302,7 @@ fn shorten(spans: &mut [Span], most: i64) -> bool {
 }
 
 fn furthest(mut one: KafkaPosition, other: KafkaPosition) -> KafkaPosition {
+    one.fingerprints.extend(other.fingerprints);
     for (topic, offsets) in other.offsets {
         let known = one.offsets.entry(topic).or_default();
         for (partition, offset) in offsets {
