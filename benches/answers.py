@@ -57,7 +57,7 @@ def check(job: Job, has_log: bool = True) -> None:
         case QueryAfter(layout, sql):
             check(replace(job, task=Query(sql, (layout.table,))))
         case Query() as query:
-            _compare(_rows(_last_stream(job.answer)), _expected(query))
+            _compare(_rows(last_stream(job.answer)), _expected(query))
         case ShallowClone(table):
             _check_same_files(job.target, table, job.original)
         case Restore(table):
@@ -72,7 +72,7 @@ def live_files(table: Path, version: int | None = None) -> pa.Table:
     return pa.table(DeltaTable(table, version=version).get_add_actions(flatten=True))
 
 
-def _last_stream(file: Path) -> pa.Table:
+def last_stream(file: Path) -> pa.Table:
     """Statements that come before the timed one have results too."""
     streams = pa.BufferReader(file.read_bytes())
     rows = pa.ipc.open_stream(streams).read_all()

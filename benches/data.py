@@ -134,5 +134,13 @@ def points(scale: float, distribution: str) -> Path:
     return cached(CACHE / f"scale-{scale:g}" / f"points-{distribution}", fill)
 
 
+def write_table(rows: duckdb.DuckDBPyRelation, folder: Path) -> None:
+    """A Delta table with a file for each million rows."""
+    folder.mkdir()
+    for part, batch in enumerate(rows.to_arrow_reader(1_000_000)):
+        _write(pa.Table.from_batches([batch]), folder / f"part-{part:03}.parquet")
+    convert_to_deltalake(folder)
+
+
 def _write(rows: pa.Table, file: Path) -> None:
     pq.write_table(rows, file, compression="snappy", write_page_index=True, store_schema=False)
