@@ -10,12 +10,10 @@ use parquet::column::page::{Page, PageReader};
 use parquet::errors::Result;
 use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::levels::{Presence, STEP};
 use super::page::{DataPage, Values, split_off};
 use super::selection::Rows;
 use super::{damaged, too_short};
-
-/// Levels and indices are unpacked for this many rows at a time, to stay in the nearest cache.
-const STEP: usize = 2048;
 
 pub(super) trait Column: Send {
     /// `rows` lie after all that were read before.
@@ -122,19 +120,10 @@ where
             nulls.append_n_non_nulls(output.len() - before);
             return Ok(());
         };
-        // Each row's place among the values, counted from one. The place zero is for nulls.
-        let mut present = 0;
-        let place_of_value = |level: &u32| {
-            let is_present = u32::from(*level != 0);
-            present += is_present;
-            present * is_present
-        };
-        let all: Vec<_> = levels.take(count)?.iter().map(place_of_value).collect();
-        let (chosen, present): (Vec<_>, _) = (places.of(&all).collect(), present as usize);
-        let mut values = vec![N::default()];
-        self.append(present, Span(0, present), &mut values)?;
-        output.extend(chosen.iter().map(|place| values[*place as usize]));
-        let is_valid = BooleanBuffer::collect_bool(chosen.len(), |row| chosen[row] != 0);
+        let (presence, start, mut buffer) = (levels.take(count)?, output.len(), Vec::new());
+        let (is_valid, places) = places.among_values(&presence, &mut buffer);
+        self.append(presence.rank(count), places, output)?;
+        spread(output, start, &is_valid);
         nulls.append_buffer(&is_valid.into());
         Ok(())
     }
@@ -175,14 +164,38 @@ where
     }
 }
 
+/// Moves the values from `start` on apart, to the rows that are valid. A null row gets any value.
+fn spread<N: ArrowNativeType>(output: &mut Vec<N>, start: usize, is_valid: &BooleanBuffer) {
+    let mut unmoved = output.len() - start;
+    output.resize(start + is_valid.len(), N::default());
+    let (rows, words) = (&mut output[start..], is_valid.bit_chunks());
+    let words: Vec<_> = words.iter_padded().collect();
+    for row in (0..rows.len()).rev() {
+        unmoved -= (words[row / 64] >> (row % 64) & 1) as usize;
+        rows[row] = rows[unmoved];
+    }
+}
+
 /// Some of the items of a slice. Each kind gets a loop of its own.
 trait Places {
+    /// Which of these rows have a value, and the places of those among the values alone.
+    fn among_values(
+        self,
+        presence: &Presence,
+        buffer: &mut Vec<usize>,
+    ) -> (BooleanBuffer, impl Places);
+
     fn of<T: Copy>(self, items: &[T]) -> impl Iterator<Item = T>;
 }
 
 struct Span(usize, usize);
 
 impl Places for Span {
+    fn among_values(self, presence: &Presence, _: &mut Vec<usize>) -> (BooleanBuffer, impl Places) {
+        let is_valid = BooleanBuffer::new(presence.bytes().into(), self.0, self.1 - self.0);
+        (is_valid, Self(presence.rank(self.0), presence.rank(self.1)))
+    }
+
     fn of<T: Copy>(self, items: &[T]) -> impl Iterator<Item = T> {
         items[self.0..self.1].iter().copied()
     }
@@ -195,6 +208,29 @@ struct Listed<'a> {
 }
 
 impl Places for Listed<'_> {
+    fn among_values(
+        self,
+        presence: &Presence,
+        buffer: &mut Vec<usize>,
+    ) -> (BooleanBuffer, impl Places) {
+        let Self { rows, start } = self;
+        let present = rows
+            .iter()
+            .map(|row| row - start)
+            .filter(|row| presence.has(*row));
+        buffer.reserve(rows.len());
+        buffer.extend(present.map(|row| presence.rank(row)));
+        let is_valid =
+            BooleanBuffer::collect_bool(rows.len(), |index| presence.has(rows[index] - start));
+        (
+            is_valid,
+            Listed {
+                rows: buffer,
+                start: 0,
+            },
+        )
+    }
+
     fn of<T: Copy>(self, items: &[T]) -> impl Iterator<Item = T> {
         self.rows.iter().map(move |row| items[row - self.start])
     }

@@ -1,6 +1,8 @@
 //! Parquet's mix of repeated and bit-packed integers, which holds levels and dictionary indices.
 
-use bytes::{Buf, Bytes};
+use std::ops::Range;
+
+use bytes::Bytes;
 use parquet::errors::Result;
 
 use super::{damaged, too_short};
@@ -10,7 +12,10 @@ const GROUP: usize = 8;
 /// A group's last value can be read as a whole word from this many bytes.
 const WINDOW: usize = 40;
 
-type Unpack = fn(&[u8], usize, &mut Vec<u32>);
+/// A run is filled in pieces of this many values, which may reach past its end.
+const FILL: usize = 16;
+
+type Unpack = fn(&[u8], &mut [[u32; GROUP]]);
 
 macro_rules! unpackers {
     ($($bits:literal)*) => { [$(unpack::<$bits>),*] };
@@ -20,83 +25,73 @@ const UNPACKERS: [Unpack; 33] = unpackers!(
     0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32
 );
 
-pub(super) struct Hybrid {
+/// The runs of a stream of values with so many `bits`.
+pub(super) struct Runs {
     bytes: Bytes,
     bits: usize,
-    /// The value of the current run, unless that is packed.
-    repeated: Option<u32>,
-    left_in_run: usize,
-    /// Those that were last taken, and then the rest of a group.
-    values: Vec<u32>,
-    taken: usize,
+    next_header: usize,
 }
 
-impl Hybrid {
-    pub fn new(bytes: Bytes, bits: u8) -> Result<Self> {
-        let bits = usize::from(bits);
-        if bits >= UNPACKERS.len() {
-            return Err(damaged("a page's indices are wider than 32 bits"));
-        }
-        Ok(Self {
+/// What is left of a run.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Run {
+    pub length: usize,
+    /// `None` if the values are packed.
+    pub repeated: Option<u32>,
+    /// Where the packed values start in [`Runs::bytes`].
+    pub first_bit: usize,
+}
+
+impl Runs {
+    pub fn new(bytes: Bytes, bits: usize) -> Self {
+        Self {
             bytes,
             bits,
+            next_header: 0,
+        }
+    }
+
+    /// The bytes from the one that has this bit on.
+    #[inline]
+    pub fn bytes_at(&self, bit: usize) -> &[u8] {
+        self.bytes.get(bit / 8..).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub fn next(&mut self) -> Result<Run> {
+        let header = self.header()?;
+        let (length, start) = ((header >> 1) as usize, self.next_header);
+        let (rest, first_bit) = (&self.bytes[start..], start * 8);
+        if header & 1 == 0 {
+            let value = rest.get(..self.bits.div_ceil(8)).ok_or_else(too_short)?;
+            self.next_header += value.len();
+            let value = (value.iter()).rfold(0, |value, byte| value << 8 | u32::from(*byte));
+            return Ok(Run {
+                length,
+                repeated: Some(value),
+                first_bit,
+            });
+        }
+        let size = length.saturating_mul(self.bits);
+        self.next_header += size.min(rest.len());
+        let length = match size <= rest.len() {
+            true => length.saturating_mul(GROUP),
+            // Some writers cut the last group short.
+            false => rest.len() * 8 / self.bits,
+        };
+        Ok(Run {
+            length,
             repeated: None,
-            left_in_run: 0,
-            values: Vec::new(),
-            taken: 0,
+            first_bit,
         })
     }
 
-    /// Whether the first `count` values are one run of `value`.
-    pub fn starts_with(&mut self, value: u32, count: usize) -> Result<bool> {
-        self.start_run()?;
-        Ok(self.repeated == Some(value) && self.left_in_run >= count)
-    }
-
-    pub fn take(&mut self, count: usize) -> Result<&[u32]> {
-        self.values.drain(..std::mem::take(&mut self.taken));
-        while self.values.len() < count {
-            if self.left_in_run == 0 {
-                self.start_run()?;
-            }
-            let (before, missing) = (self.values.len(), count - self.values.len());
-            match self.repeated {
-                Some(value) => {
-                    (self.values).resize(before + missing.min(self.left_in_run), value);
-                }
-                None => {
-                    let groups = missing.min(self.left_in_run).div_ceil(GROUP);
-                    UNPACKERS[self.bits](&self.bytes, groups, &mut self.values);
-                    self.values.truncate(before + self.left_in_run);
-                    self.bytes.advance(self.bytes.len().min(groups * self.bits));
-                }
-            }
-            self.left_in_run -= self.values.len() - before;
-        }
-        self.taken = count;
-        Ok(&self.values[..count])
-    }
-
-    fn start_run(&mut self) -> Result<()> {
-        let header = self.header()?;
-        let length = (header >> 1) as usize;
-        if header & 1 == 0 {
-            let value = self.bytes.try_get_uint_le(self.bits.div_ceil(8));
-            self.repeated = Some(value.map_err(|_| too_short())? as u32);
-            self.left_in_run = length;
-        } else {
-            // Some writers cut the last group short.
-            let present = (self.bytes.len() * 8).checked_div(self.bits);
-            self.repeated = None;
-            self.left_in_run = (length.saturating_mul(GROUP)).min(present.unwrap_or(usize::MAX));
-        }
-        Ok(())
-    }
-
+    #[inline(always)]
     fn header(&mut self) -> Result<u32> {
         let mut header = 0;
-        for shift in (0..u32::BITS).step_by(7) {
-            let byte = self.bytes.try_get_u8().map_err(|_| too_short())?;
+        for shift in [0, 7, 14, 21, 28] {
+            let byte = *self.bytes.get(self.next_header).ok_or_else(too_short)?;
+            self.next_header += 1;
             header |= u32::from(byte & 0x7f) << shift;
             if byte < 0x80 {
                 return Ok(header);
@@ -106,27 +101,77 @@ impl Hybrid {
     }
 }
 
-/// Bytes past the end count as zeros.
-fn unpack<const BITS: usize>(bytes: &[u8], groups: usize, values: &mut Vec<u32>) {
-    let group = |window: &[u8; WINDOW]| -> [u32; GROUP] {
+/// Dictionary indices.
+pub(super) struct Hybrid {
+    runs: Runs,
+    run: Run,
+    /// Those that were last taken, then the rest of a group, and then room to write.
+    values: Vec<u32>,
+    untaken: Range<usize>,
+}
+
+impl Hybrid {
+    pub fn new(bytes: Bytes, bits: u8) -> Result<Self> {
+        if usize::from(bits) >= UNPACKERS.len() {
+            return Err(damaged("a page's indices are wider than 32 bits"));
+        }
+        Ok(Self {
+            runs: Runs::new(bytes, bits.into()),
+            run: Run::default(),
+            values: Vec::new(),
+            untaken: 0..0,
+        })
+    }
+
+    pub fn take(&mut self, count: usize) -> Result<&[u32]> {
+        self.values.resize(self.values.len().max(count + FILL), 0);
+        self.values.copy_within(self.untaken.clone(), 0);
+        let (mut filled, mut run) = (self.untaken.len(), self.run);
+        while filled < count {
+            if run.length == 0 {
+                run = self.runs.next()?;
+            }
+            let (room, mut added) = (&mut self.values[filled..], run.length.min(count - filled));
+            match run.repeated {
+                Some(value) => room.as_chunks_mut().0[..added.div_ceil(FILL)].fill([value; FILL]),
+                None => {
+                    let groups = &mut room.as_chunks_mut().0[..added.div_ceil(GROUP)];
+                    UNPACKERS[self.runs.bits](self.runs.bytes_at(run.first_bit), groups);
+                    added = run.length.min(groups.len() * GROUP);
+                    run.first_bit += added * self.runs.bits;
+                }
+            }
+            (filled, run.length) = (filled + added, run.length - added);
+        }
+        (self.run, self.untaken) = (run, count..filled);
+        Ok(&self.values[..count])
+    }
+}
+
+/// The first `N` of `bytes`. Those past the end count as zeros.
+#[inline(always)]
+pub(super) fn window<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    bytes.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0; N];
+        padded[..bytes.len()].copy_from_slice(bytes);
+        padded
+    })
+}
+
+fn unpack<const BITS: usize>(bytes: &[u8], groups: &mut [[u32; GROUP]]) {
+    let unpacked = |window: &[u8; WINDOW]| -> [u32; GROUP] {
         std::array::from_fn(|place| {
             let (bit, mut word) = (place * BITS, [0; 8]);
             word.copy_from_slice(&window[bit / 8..][..8]);
             (u64::from_le_bytes(word) >> (bit % 8) & ((1 << BITS) - 1)) as u32
         })
     };
-    for index in 0..groups {
-        let rest = bytes.get(index * BITS..).unwrap_or_default();
-        let mut padded;
-        let window = match rest.first_chunk() {
-            Some(window) => window,
-            None => {
-                padded = [0; WINDOW];
-                padded[..rest.len()].copy_from_slice(rest);
-                &padded
-            }
-        };
-        values.extend_from_slice(&group(window));
+    for (index, group) in groups.iter_mut().enumerate() {
+        let (rest, padded) = (bytes.get(index * BITS..).unwrap_or_default(), &mut None);
+        *group = unpacked(
+            rest.first_chunk()
+                .unwrap_or_else(|| padded.insert(window(rest))),
+        );
     }
 }
 

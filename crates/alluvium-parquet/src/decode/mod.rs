@@ -8,6 +8,7 @@
 
 mod column;
 mod hybrid;
+mod levels;
 mod page;
 mod selection;
 #[cfg(test)]

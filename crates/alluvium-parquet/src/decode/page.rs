@@ -6,13 +6,14 @@ use parquet::column::page::Page;
 use parquet::errors::Result;
 
 use super::hybrid::Hybrid;
+use super::levels::Levels;
 use super::{damaged, too_short};
 
 /// What is left of the page.
 pub(super) struct DataPage {
     pub rows: usize,
-    /// One for a value and zero for a null. Absent if there is no null.
-    pub levels: Option<Hybrid>,
+    /// Absent if there is no null.
+    pub levels: Option<Levels>,
     pub values: Values,
 }
 
@@ -54,8 +55,7 @@ impl DataPage {
             }
             _ => return Err(damaged(UNLISTED)),
         };
-        let mut levels = Hybrid::new(levels, 1)?;
-        let has_nulls = is_optional && !levels.starts_with(1, rows)?;
+        let levels = is_optional.then(|| Levels::new(levels, rows));
         let values = match page.encoding() {
             Encoding::PLAIN => Values::Plain(bytes),
             Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => {
@@ -67,7 +67,7 @@ impl DataPage {
         };
         Ok(Self {
             rows,
-            levels: has_nulls.then_some(levels),
+            levels: levels.transpose()?.flatten(),
             values,
         })
     }
