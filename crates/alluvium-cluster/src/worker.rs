@@ -55,5 +55,5 @@ pub fn new(host: &SessionContext, peers: &Cluster) -> Result<Worker> {
 /// file readers and writers would bypass the allowed paths.
 fn admit(event: WorkerPlanRewriteEvent) -> Result<WorkerPlanRewriteEventResponse> {
     portable::check_nodes(&event.plan)?;
-    guards::take_turns(guards::bound_memory(event.plan)?).map(WorkerPlanRewriteEventResponse::new)
+    guards::size_batches(guards::bound_memory(event.plan)?).map(WorkerPlanRewriteEventResponse::new)
 }

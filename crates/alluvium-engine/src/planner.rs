@@ -6,9 +6,9 @@
 use std::sync::Arc;
 
 use alluvium_spark::repair::{
-    draws_from_seed, for_large_groups, hide_from_sorts, holds_whole_groups, repair,
+    draws_from_seed, for_large_groups, for_many_groups, hide_from_sorts, holds_whole_groups, repair,
 };
-use alluvium_spark::{Recursion, Shared, has_node};
+use alluvium_spark::{Recursion, Shared, has_node, share_repeats};
 use async_trait::async_trait;
 use datafusion::catalog::Session as HostSession;
 use datafusion::common::internal_datafusion_err;
@@ -136,6 +136,11 @@ impl QueryPlanner for DeltaPlanner {
             if optional_rules::are_off(state) {
                 plan = hide_from_sorts(optional_rules::apply_required_logical_rules(plan)?)?;
                 adjusted = retain_physical_rules(adjusted, optional_rules::is_required);
+            } else if is_spark {
+                plan = for_many_groups(plan)?;
+                if !is_part && can_share(&plan, state)? {
+                    plan = share_repeats(plan)?;
+                }
             }
             if draws_from_seed(&plan)? {
                 adjusted = on_one_thread(adjusted);
@@ -152,7 +157,7 @@ impl QueryPlanner for DeltaPlanner {
         };
         let plan = guards::bound_memory(physical)?;
         match is_spark && !is_part {
-            true => guards::fit_batches(guards::take_turns(plan)?, config.batch_size()).await,
+            true => guards::fit_batches(guards::size_batches(plan)?, config.batch_size()).await,
             false => Ok(plan),
         }
     }
@@ -185,6 +190,16 @@ fn on_one_thread(mut state: SessionState) -> SessionState {
         Some(workers) => retain_physical_rules(state, |rule| rule != workers.placement.name()),
         None => state,
     }
+}
+
+/// Shared rows stay in this process, where only our own planner knows them. And each level of a recursion
+/// must compute its own.
+fn can_share(plan: &LogicalPlan, state: &SessionState) -> Result<bool> {
+    let prevents = |node: &LogicalPlan| {
+        is_hosts(node)
+            || matches!(node, LogicalPlan::Extension(own) if own.node.as_any().is::<Recursion>())
+    };
+    Ok(Workers::of(state).is_none() && !has_node(plan, prevents)?)
 }
 
 fn is_ours(plan: &LogicalPlan) -> bool {
@@ -277,7 +292,7 @@ fn plan_level<'a>(
     Box::pin(async move {
         let nodes = Arc::new(NodePlanner { explaining: false });
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![nodes]);
-        guards::take_turns(guards::bound_memory(
+        guards::size_batches(guards::bound_memory(
             planner.create_physical_plan(level, state).await?,
         )?)
     })

@@ -4,8 +4,9 @@
 //! metrics and its dynamic filter.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::internal_datafusion_err;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -16,9 +17,12 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::TryStreamExt;
 use parking_lot::Mutex;
+
+use crate::streams::stream_of;
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 
@@ -52,11 +56,19 @@ pub(crate) fn run_reserved(
     inputs: Vec<SendableRecordBatchStream>,
     context: &TaskContext,
 ) -> Result<SendableRecordBatchStream> {
-    // With a disk, a nested loop join would take an input's lack of memory for its own, and read
-    // that input again.
-    let no_disk = DiskManager::builder().with_mode(DiskManagerMode::Disabled);
-    let unlimited = RuntimeEnvBuilder::new().with_disk_manager_builder(no_disk);
-    node.execute(partition, feeding(inputs, context, unlimited.build_arc()?))
+    static UNLIMITED: OnceLock<Arc<RuntimeEnv>> = OnceLock::new();
+    let unlimited = match UNLIMITED.get() {
+        Some(runtime) => runtime,
+        None => {
+            // With a disk, a nested loop join would take an input's lack of memory for its own, and
+            // read that input again.
+            let no_disk = DiskManager::builder().with_mode(DiskManagerMode::Disabled);
+            let runtime = RuntimeEnvBuilder::new().with_disk_manager_builder(no_disk);
+            let runtime = runtime.build_arc()?;
+            UNLIMITED.get_or_init(|| runtime)
+        }
+    };
+    node.execute(partition, feeding(inputs, context, Arc::clone(unlimited)))
 }
 
 /// The metrics of `node`, and those of the work that its caller did in its place.
@@ -64,6 +76,16 @@ pub(crate) fn metrics_with(node: &Plan, own: &ExecutionPlanMetricsSet) -> Metric
     let mut all = node.metrics().unwrap_or_default();
     (own.clone_inner().iter()).for_each(|metric| all.push(Arc::clone(metric)));
     all
+}
+
+/// Counts the rows that a node's caller gives in its place.
+pub(crate) fn counted(
+    rows: SendableRecordBatchStream,
+    metrics: BaselineMetrics,
+) -> SendableRecordBatchStream {
+    let schema = rows.schema();
+    let count = move |batch: &RecordBatch| metrics.record_output(batch.num_rows());
+    stream_of(&schema, rows.inspect_ok(count))
 }
 
 /// `context` with another batch size.

@@ -12,6 +12,7 @@ pub mod layout;
 mod leaves;
 pub mod memory;
 mod nan;
+mod ordinals;
 pub mod scan;
 pub mod sorting;
 mod source;

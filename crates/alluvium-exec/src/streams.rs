@@ -11,6 +11,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::future::ready;
 use futures::stream::{self, BoxStream};
@@ -53,6 +54,18 @@ pub(crate) fn holding(
 ) -> BoxStream<'static, Result<RecordBatch>> {
     let release = stream::once(async move { drop(memory) });
     rows.chain(release.filter_map(|()| ready(None))).boxed()
+}
+
+/// `batches`, which give their `memory` back as they are read.
+pub(crate) fn releasing(
+    batches: Vec<RecordBatch>,
+    memory: MemoryReservation,
+) -> impl Stream<Item = Result<RecordBatch>> + Send {
+    let share = memory.size() / batches.len().max(1);
+    stream::iter(batches).map(move |batch| {
+        memory.shrink(share);
+        Ok(batch)
+    })
 }
 
 /// Yields to the runtime at the first batch after each turn, so that the task can be cancelled.

@@ -44,13 +44,14 @@ pub use collation::{Collation, has_collation, is_collated};
 pub use environment::{Environment, Parameters, RecursionLimits};
 pub use errors::nearest_names;
 pub use event_time::{Session, Timing, Timings, shifted_time};
+pub use functions::{Fold, exact_total, fold_of};
 pub use interchange::{plain_batch, plain_columns, plain_schema};
 pub use interval::INTERVAL_TYPE_KEY;
 pub use names::{fresh_name, name_hint};
 pub use operators::opaque::unfenced;
 pub use plan::{
     Recursion, Shared, aggregate_follows_order, columns_used, filter, has_node, has_subquery, join,
-    may_vary, plain_join, project, same_values, subquery_of,
+    may_vary, plain_join, project, same_values, share_repeats, subquery_of,
 };
 pub use probe::TypeProbe;
 pub use time_zone::{Tz, parse_time_zone};

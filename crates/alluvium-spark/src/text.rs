@@ -2,5 +2,5 @@
 
 pub use crate::cast::parse::{boolean, datetime, decimal, float, time_of_day};
 pub use crate::functions::{
-    Json, JsonReader, Shape, Syntax, TimePatterns, XmlColumn, XmlReader, XmlRows,
+    Json, JsonReader, Shape, Syntax, TimePatterns, Wanted, XmlColumn, XmlReader, XmlRows,
 };

@@ -29,6 +29,7 @@ use crate::operators::frame_key::FrameKey;
 use crate::operators::lambda::LambdaFunction;
 use crate::operators::like::Pattern;
 use crate::operators::opaque::Identity;
+use crate::repair::cases::FirstMatch;
 use crate::repair::constants::Unknown;
 
 /// How one type of scalar function is encoded.
@@ -54,6 +55,7 @@ const KINDS: &[Kind] = &[
     Kind::of::<KernelFunction<CastKernel>>(),
     Kind::of::<KernelFunction<CollationKey>>(),
     Kind::of::<KernelFunction<Elements>>(),
+    Kind::of::<KernelFunction<FirstMatch>>(),
     Kind::of::<KernelFunction<FrameKey>>(),
     Kind::of::<KernelFunction<Honoured>>(),
     Kind::of::<KernelFunction<Identity>>(),

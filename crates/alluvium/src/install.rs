@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use alluvium_engine::DeltaPlanner;
-use alluvium_engine::plan::mend_rules;
+use alluvium_engine::plan::{mend_rules, order_joins_by_cost};
 use alluvium_engine::session::{Limits, Session};
 use alluvium_error::bail;
 use alluvium_exec::{SessionStores, SessionTimeZone};
@@ -190,6 +190,7 @@ fn with_delta_planner(host: &SessionState) -> SessionStateBuilder {
     SessionStateBuilder::new_from_existing(host.clone())
         .with_session_id(host.session_id().to_owned())
         .with_optimizer_rules(mend_rules(host.optimizers()))
+        .with_physical_optimizer_rules(order_joins_by_cost(host.physical_optimizers()))
         .with_query_planner(Arc::new(planner))
 }
 

@@ -2,8 +2,10 @@
 //!
 //! | without a guard | with one |
 //! | --- | --- |
+//! | a join on a range tries all pairs | it tries those that an index finds |
 //! | a join fails when memory runs out; a nested loop join even loses and repeats rows | it spills |
 //! | a window holds all its input, and reserves nothing | it holds one partition, or spills that |
+//! | windows and sorts go row by row | they use kernels and packed keys |
 //! | a running window keeps the strings of all rows of a partition | those that it does not read go around it |
 //! | a sort reserves a whole batch for each slice of it, and gives 8,192 rows at once | it is given copies, and fits its batches to its first rows |
 //! | a projection or a generator may make a batch of any size | it is fed fewer rows at a time |
@@ -51,7 +53,7 @@ pub fn bound_memory(plan: Plan) -> Result<Plan> {
 
 /// Guards projections, generators, filters, aggregates and sorts. Use it only on a plan that will
 /// not be optimized again, as a guard blocks pushdown.
-pub fn take_turns(plan: Plan) -> Result<Plan> {
+pub fn size_batches(plan: Plan) -> Result<Plan> {
     let protect = |mut node: Plan| {
         if node.is::<ProjectionExec>() || node.is::<FilterExec>() || node.is::<AggregateExec>() {
             node = with_yielding_inputs(node)?;

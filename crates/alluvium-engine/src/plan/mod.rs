@@ -5,6 +5,7 @@ mod dialect;
 pub(crate) mod exact_bounds;
 pub mod guards;
 pub(crate) mod input_size;
+mod joins;
 mod mended_rules;
 pub(crate) mod optional_rules;
 pub(crate) mod recursion;
@@ -16,6 +17,7 @@ mod sources;
 mod workers;
 
 pub use self::dialect::{SparkDialect, spark_state, spill_shuffles_by_batch};
+pub use self::joins::order_joins_by_cost;
 pub use self::mended_rules::mend_rules;
 pub use self::sink::Sink;
 pub use self::source_join::state_for_join;

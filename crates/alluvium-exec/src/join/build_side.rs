@@ -6,9 +6,9 @@ use datafusion::common::utils::memory::RecordBatchMemoryCounter;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use futures::{Stream, StreamExt, stream};
+use futures::Stream;
 
-use crate::streams::unpin;
+use crate::streams::{releasing, unpin};
 use crate::write::stored::Stored;
 
 /// The most that DataFusion's hash table takes for a row.
@@ -44,11 +44,7 @@ impl BuildSide {
 
     /// The rows, which give their memory back as they are read.
     pub fn drain(self) -> impl Stream<Item = Result<RecordBatch>> + Send {
-        let share = self.reservation.size() / self.batches.len().max(1);
-        stream::iter(self.batches).map(move |batch| {
-            self.reservation.shrink(share);
-            Ok(batch)
-        })
+        releasing(self.batches, self.reservation)
     }
 }
 

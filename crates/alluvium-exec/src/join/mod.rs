@@ -12,7 +12,9 @@
 //! ```
 
 mod build_side;
+mod by_range;
 mod on_disk;
+mod ranges;
 mod repeats;
 mod spec;
 #[cfg(test)]
@@ -33,6 +35,7 @@ use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use self::build_side::BuildSide;
+use self::by_range::RangeJoin;
 use self::on_disk::OnDisk;
 use self::repeats::without_frequent_repeats;
 use self::spec::JoinSpec;
@@ -59,6 +62,8 @@ pub struct SpillingJoin {
     planned: Plan,
     /// `planned`, reading the streams that it is fed.
     in_memory: Plan,
+    /// Runs in its place, if there is one.
+    by_range: Option<RangeJoin>,
     /// Of a build side that all partitions share.
     outcome: Arc<Mutex<Outcome>>,
     /// The probe sides that wait for those of the other partitions.
@@ -73,6 +78,7 @@ impl SpillingJoin {
             return Ok(None);
         };
         Ok(Some(Arc::new(Self {
+            by_range: RangeJoin::new(&spec, &planned),
             spec: Arc::new(spec),
             in_memory: fed::detach(&planned)?,
             planned,
@@ -113,11 +119,14 @@ impl SpillingJoin {
         let right = Arc::new(Mutex::new(Some(right)));
         let lent =
             stream::iter([Arc::clone(&right)]).filter_map(|right| ready(right.lock().take()));
-        let inputs = vec![
-            left,
-            stream_of(self.spec.schema(JoinSide::Right), lent.flatten()),
-        ];
-        let mut rows = fed::run_reserved(&self.in_memory, partition, inputs, &context)?;
+        let lent = stream_of(self.spec.schema(JoinSide::Right), lent.flatten());
+        let mut rows = match &self.by_range {
+            Some(join) => fed::counted(
+                join.run(left, lent, context.session_config().batch_size()),
+                BaselineMetrics::new(&self.metrics, partition),
+            ),
+            None => fed::run_reserved(&self.in_memory, partition, vec![left, lent], &context)?,
+        };
 
         let join = Arc::clone(self);
         let rows = async move {
@@ -173,8 +182,7 @@ impl SpillingJoin {
             let limit: Plan = Arc::new(LocalLimitExec::new(input(), fetch));
             rows = fed::run(&limit, 0, vec![rows], context)?;
         }
-        let counted = rows.inspect_ok(move |batch| metrics.record_output(batch.num_rows()));
-        Ok(stream_of(&schema, counted))
+        Ok(fed::counted(rows, metrics))
     }
 
     /// The probe rows that this partition must join.

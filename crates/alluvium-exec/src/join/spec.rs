@@ -78,6 +78,10 @@ impl JoinSpec {
         !self.on.is_empty() && !self.is_null_aware
     }
 
+    pub fn filter_without_keys(&self) -> Option<&JoinFilter> {
+        self.filter.as_ref().filter(|_| self.on.is_empty())
+    }
+
     pub fn keys(&self, side: JoinSide) -> Vec<PhysicalExprRef> {
         let key = |(left, right): &_| Arc::clone(if side == JoinSide::Left { left } else { right });
         self.on.iter().map(key).collect()
@@ -145,7 +149,7 @@ impl JoinSpec {
     }
 
     /// Where each column of the result comes from.
-    fn columns(&self) -> Vec<ColumnIndex> {
+    pub fn columns(&self) -> Vec<ColumnIndex> {
         let (_, all) = build_join_schema(&self.sides[0], &self.sides[1], &self.kind);
         match &self.projection {
             Some(kept) => kept.iter().map(|index| all[*index].clone()).collect(),

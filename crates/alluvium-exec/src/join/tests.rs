@@ -88,6 +88,30 @@ fn numbers_differ() -> JoinFilter {
     )
 }
 
+/// The left key lies between the right key and that plus the right number.
+fn key_in_range() -> JoinFilter {
+    let places = [
+        (JoinSide::Left, 0),
+        (JoinSide::Right, 0),
+        (JoinSide::Right, 1),
+    ];
+    let fields = ["point", "low", "length"].map(|name| Field::new(name, DataType::Int64, true));
+    let binary = |left, op, right| Arc::new(BinaryExpr::new(left, op, right)) as PhysicalExprRef;
+    let high = binary(column("low", 1), Operator::Plus, column("length", 2));
+    let from = binary(column("point", 0), Operator::GtEq, column("low", 1));
+    JoinFilter::new(
+        binary(
+            from,
+            Operator::And,
+            binary(high, Operator::Gt, column("point", 0)),
+        ),
+        places
+            .map(|(side, index)| ColumnIndex { index, side })
+            .into(),
+        Arc::new(Schema::new(fields.to_vec())),
+    )
+}
+
 /// The same seed gives the same plan.
 fn random_join(seed: u64) -> Plan {
     let random = &mut StdRng::seed_from_u64(seed);
@@ -104,13 +128,13 @@ fn random_join(seed: u64) -> Plan {
         let by_key = Partitioning::Hash(vec![column("key", 0)], 2);
         Arc::new(RepartitionExec::try_new(side, by_key).unwrap())
     };
-    let mut join = match random.random_range(0..5) {
+    let mut join = match random.random_range(0..7) {
         0 if kind == JoinType::Inner && filter.is_none() => {
             return Arc::new(CrossJoinExec::new(left, right));
         }
-        0 => {
-            let join =
-                NestedLoopJoinExec::try_new(left, right, Some(numbers_differ()), &kind, projection);
+        0 | 5 | 6 => {
+            let filter = filter.or_else(|| Some(key_in_range()));
+            let join = NestedLoopJoinExec::try_new(left, right, filter, &kind, projection);
             return Arc::new(join.unwrap());
         }
         1 | 2 => HashJoinExecBuilder::new(hashed(left), hashed(right), on, kind)
@@ -140,7 +164,7 @@ fn sorted_rows<'a>(batches: impl IntoIterator<Item = &'a RecordBatch>) -> Vec<Ve
 #[tokio::test]
 async fn a_join_gives_the_same_rows_however_little_memory_it_gets() {
     let mut spilled = 0;
-    for seed in 0..150 {
+    for seed in 0..210 {
         let expected = collect_partitioned(random_join(seed), Arc::default())
             .await
             .unwrap();

@@ -1,4 +1,8 @@
-//! Keeps the batches of a sort, or of a merge of sorted partitions, in proportion to their rows.
+//! Stands in for a sort, or a merge of sorted partitions. It keeps their batches in proportion to
+//! their rows, and leaves a sort to DataFusion only if it must spill or has unusual keys.
+
+mod in_memory;
+mod packed;
 
 use std::sync::Arc;
 
@@ -6,11 +10,12 @@ use alluvium_parquet::batch_size;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlanProperties;
-use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 
+use self::in_memory::{InMemory, Outcome};
 use crate::fed::{self, Plan};
 use crate::streams::{rows_per_batch, stream_of, unpin};
 use crate::write::task::run_all;
@@ -20,6 +25,8 @@ pub struct Sorting {
     /// The planned node, reading the streams that it is fed.
     node: Plan,
     is_merge: bool,
+    in_memory: Option<Arc<InMemory>>,
+    metrics: ExecutionPlanMetricsSet,
 }
 
 impl Sorting {
@@ -34,7 +41,10 @@ impl Sorting {
             (_, Some(merge), None) => Arc::new(merge.clone()),
             _ => return Ok(None),
         };
+        let in_memory = sort.map(|sort| InMemory::new(sort.expr(), &node.schema()));
         Ok(Some(Self {
+            in_memory: in_memory.transpose()?.flatten(),
+            metrics: ExecutionPlanMetricsSet::new(),
             input: Arc::clone(node.children()[0]),
             node: fed::detach(&plain)?,
             is_merge: merge.is_some(),
@@ -42,7 +52,7 @@ impl Sorting {
     }
 
     pub fn metrics(&self) -> Option<MetricsSet> {
-        self.node.metrics()
+        Some(fed::metrics_with(&self.node, &self.metrics))
     }
 
     /// Starts the node once the first batch of each input has shown how wide the rows are.
@@ -63,12 +73,20 @@ impl Sorting {
             .into_iter()
             .map(|input| measured(input).boxed())
             .collect();
+        let in_memory = self.in_memory.clone();
+        let metrics = BaselineMetrics::new(&self.metrics, partition);
         let sorted = async move {
-            let (sizes, inputs): (Vec<_>, Vec<_>) =
+            let (sizes, mut inputs): (Vec<_>, Vec<_>) =
                 run_all(measuring, usize::MAX).await?.into_iter().unzip();
             let rows = sizes.into_iter().fold(usize::MAX, usize::min);
             if rows < context.session_config().batch_size() {
                 context = fed::with_batch_size(&context, rows);
+            }
+            if let Some(sort) = in_memory {
+                match sort.sort(inputs.remove(0), &context).await? {
+                    Outcome::Sorted(rows) => return Ok(fed::counted(rows, metrics)),
+                    Outcome::Unsorted(rows) => inputs.push(rows),
+                }
             }
             fed::run(&node, partition, inputs, &context)
         };

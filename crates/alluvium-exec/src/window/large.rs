@@ -9,25 +9,20 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array, RecordBatch, UInt64Array};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryConsumer;
-use datafusion::functions_window::cume_dist::cume_dist_udwf;
-use datafusion::functions_window::ntile::ntile_udwf;
-use datafusion::functions_window::rank::percent_rank_udwf;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::InputOrderMode;
-use datafusion::physical_plan::windows::{
-    BoundedWindowAggExec, PlainAggregateWindowExpr, StandardWindowExpr, WindowExpr, WindowUDFExpr,
-};
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowExpr};
 use futures::{StreamExt, TryStreamExt};
 
 use super::Computed;
-use super::running::{RunningWindow, may_have_filter};
+use super::kernels::{Kernel, tile};
+use super::running::RunningWindow;
 use super::runs::Runs;
 use crate::fed::Plan;
 use crate::streams::batch_of;
@@ -55,7 +50,11 @@ type Results = Box<dyn FnMut(&RecordBatch) -> Result<ArrayRef> + Send>;
 impl TwoPasses {
     /// `None` if one of the functions cannot be computed so.
     pub fn new(functions: &[Arc<dyn WindowExpr>], input: &Plan) -> Result<Option<Self>> {
-        let Some(ways) = functions.iter().map(way_of).collect() else {
+        let Some(ways) = functions
+            .iter()
+            .map(|one| way_of(one, &input.schema()))
+            .collect()
+        else {
             return Ok(None);
         };
         let bounded = functions
@@ -147,40 +146,15 @@ impl TwoPasses {
     }
 }
 
-fn way_of(function: &Arc<dyn WindowExpr>) -> Option<Way> {
+fn way_of(function: &Arc<dyn WindowExpr>, schema: &Schema) -> Option<Way> {
     if function.uses_bounded_memory() {
         return Some(Way::Nearby);
     }
-    if let Some(plain) = function.as_any().downcast_ref::<PlainAggregateWindowExpr>() {
-        let is_total =
-            plain.get_window_frame().start_bound.is_unbounded() && !may_have_filter(plain);
-        return is_total.then(|| Way::Total(Arc::new(plain.get_aggregate_expr().clone())));
-    }
-    let call = function.as_any().downcast_ref::<StandardWindowExpr>()?;
-    let call = call
-        .get_standard_func_expr()
-        .as_any()
-        .downcast_ref::<WindowUDFExpr>()?;
-    let peers = |value| Some(Way::Peers(Arc::clone(function), value));
-    if *call.fun() == percent_rank_udwf() {
-        peers(|peers, size| peers.start as f64 / (size as f64 - 1.0).max(1.0))
-    } else if *call.fun() == cume_dist_udwf() {
-        peers(|peers, size| peers.end as f64 / size as f64)
-    } else if *call.fun() == ntile_udwf() {
-        let count = call.args().first()?.downcast_ref::<Literal>()?.value();
-        let count = u64::try_from(count.cast_to(&DataType::UInt64).ok()?).ok()?;
-        (count > 0).then_some(Way::Ntile(count))
-    } else {
-        None
-    }
-}
-
-/// The tile of a row, from 1. If the rows do not divide evenly, the first tiles have one more.
-fn tile(row: u64, rows: u64, tiles: u64) -> u64 {
-    let (small, large_tiles) = (rows / tiles, rows % tiles);
-    match row.checked_sub(large_tiles * (small + 1)) {
-        Some(rest) => large_tiles + rest / small + 1,
-        None => row / (small + 1) + 1,
+    match Kernel::of(function.as_ref(), schema)? {
+        Kernel::Total(aggregate) => Some(Way::Total(aggregate)),
+        Kernel::Share(share) => Some(Way::Peers(Arc::clone(function), share)),
+        Kernel::Ntile(count) => Some(Way::Ntile(count)),
+        _ => None,
     }
 }
 

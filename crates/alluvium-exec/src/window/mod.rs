@@ -1,10 +1,13 @@
-//! Lets DataFusion's `WindowAggExec` keep to the memory limit.
+//! Stands in for DataFusion's window nodes, for speed and to keep to the memory limit.
 //!
-//! That node serves the functions that need a whole partition, such as `sum(x) OVER (PARTITION BY
-//! k)`. It holds its entire input, and reserves nothing. Its input is sorted by partition, so here
-//! it is run on a few partitions at a time. A partition that does not fit in memory goes to disk,
-//! and is read twice.
+//! `WindowAggExec` serves the functions that need a whole partition, such as `sum(x) OVER (PARTITION BY
+//! k)`. It holds its entire input, and reserves nothing. A window's input is sorted by partition, so
+//! here it is computed a few partitions at a time, by [`kernels`] or else by that node. A partition
+//! that does not fit in memory goes to disk, and is read twice.
 
+mod folds;
+mod frames;
+mod kernels;
 mod large;
 mod running;
 mod runs;
@@ -19,24 +22,26 @@ use datafusion::error::Result;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_plan::InputOrderMode;
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, SpillMetrics,
 };
-use datafusion::physical_plan::windows::{WindowAggExec, WindowExpr};
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, WindowExpr};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
+use self::kernels::Kernels;
 use self::large::TwoPasses;
 pub use self::running::RunningWindow;
 use self::runs::Runs;
 use crate::fed::{self, Plan};
-use crate::streams::{holding, stream_of, unpin};
+use crate::streams::{batch_of, holding, stream_of, unpin};
 use crate::write::stored::BucketWriter;
 
 /// The node holds its input, and one copy of it.
 const COPIES: usize = 2;
-/// What a result takes, as a rule: once for its partition, and once when those are joined.
-const RESULT_BYTES_PER_ROW: usize = 32;
+/// What a result takes, as a rule, with the frames that it is computed from.
+const RESULT_BYTES_PER_ROW: usize = 64;
 
 type Computed = BoxStream<'static, Result<RecordBatch>>;
 
@@ -46,21 +51,34 @@ pub struct SpillingWindow {
     in_memory: Plan,
     functions: Vec<Arc<dyn WindowExpr>>,
     keys: Vec<PhysicalExprRef>,
+    kernels: Option<Kernels>,
     /// `None` if a function needs its partition in memory.
     large: Option<TwoPasses>,
     metrics: ExecutionPlanMetricsSet,
 }
 
 impl SpillingWindow {
-    /// `None` if `node` is no such window.
+    /// `None` if `node` is no window, or is one that streams and has no kernels.
     pub fn new(node: &Plan) -> Result<Option<Arc<Self>>> {
-        let Some(window) = node.downcast_ref::<WindowAggExec>() else {
-            return Ok(None);
-        };
-        let plain: Plan = Arc::new(window.clone());
-        let (in_memory, functions) = (fed::detach(&plain)?, window.window_expr().to_vec());
+        let (plain, functions, kernels): (Plan, _, _) =
+            if let Some(window) = node.downcast_ref::<WindowAggExec>() {
+                let kernels = Kernels::new(window.window_expr(), &window.input().schema());
+                (Arc::new(window.clone()), window.window_expr(), kernels)
+            } else if let Some(window) = node.downcast_ref::<BoundedWindowAggExec>()
+                && let Some(kernels) = kernels_of(window)
+            {
+                (
+                    Arc::new(window.clone()),
+                    window.window_expr(),
+                    Some(kernels),
+                )
+            } else {
+                return Ok(None);
+            };
+        let (in_memory, functions) = (fed::detach(&plain)?, functions.to_vec());
         Ok(Some(Arc::new(Self {
-            input: Arc::clone(window.input()),
+            input: Arc::clone(node.children()[0]),
+            kernels,
             keys: functions[0].partition_by().to_vec(),
             large: TwoPasses::new(&functions, in_memory.children()[0])?,
             in_memory,
@@ -84,6 +102,7 @@ impl SpillingWindow {
             partitions: Runs::new(self.keys.clone()),
             ahead: None,
             memory: consumer.register(context.memory_pool()),
+            output: BaselineMetrics::new(&self.metrics, partition),
             window: Arc::clone(self),
             partition,
             context,
@@ -94,6 +113,14 @@ impl SpillingWindow {
         });
         Ok(stream_of(&self.in_memory.schema(), chunks.try_flatten()))
     }
+}
+
+/// Kernels wait for whole partitions, which costs nothing if a sort has waited for them already.
+fn kernels_of(window: &BoundedWindowAggExec) -> Option<Kernels> {
+    let functions = window.window_expr();
+    let has_keys = !functions[0].partition_by().is_empty() || !functions[0].order_by().is_empty();
+    let is_sorted = has_keys && window.input_order_mode == InputOrderMode::Sorted;
+    Kernels::new(functions, &window.input().schema()).filter(|_| is_sorted)
 }
 
 /// A batch, and the rows in it at which a partition starts.
@@ -109,6 +136,7 @@ struct Reader {
     /// The rest of the batch in which the last chunk ended.
     ahead: Option<Marked>,
     memory: MemoryReservation,
+    output: BaselineMetrics,
     partition: usize,
     context: Arc<TaskContext>,
 }
@@ -154,10 +182,37 @@ impl Reader {
                 }
             }
         }
-        match held.is_empty() {
-            true => Ok(None),
-            false => self.in_memory(held).map(Some),
+        if held.is_empty() {
+            return Ok(None);
         }
+        match &self.window.kernels {
+            Some(kernels) => self.by_kernels(held, kernels).map(Some),
+            None => self.in_memory(held).map(Some),
+        }
+    }
+
+    fn by_kernels(&self, mut held: Vec<RecordBatch>, kernels: &Kernels) -> Result<Computed> {
+        held.retain(|batch| batch.num_rows() > 0);
+        if held.is_empty() {
+            return Ok(stream::empty().boxed());
+        }
+        let (schema, mut start) = (self.window.in_memory.schema(), 0);
+        let results = {
+            let _timer = self.output.elapsed_compute().timer();
+            kernels.compute(&held)?
+        };
+        self.output
+            .record_output(held.iter().map(RecordBatch::num_rows).sum());
+        let extend = move |batch: RecordBatch| {
+            let (_, mut columns, rows) = batch.into_parts();
+            columns.extend(results.iter().map(|all| all.slice(start, rows)));
+            start += rows;
+            batch_of(&schema, columns, rows)
+        };
+        Ok(holding(
+            stream::iter(held).map(extend),
+            self.memory.split(self.memory.size()),
+        ))
     }
 
     fn in_memory(&mut self, held: Vec<RecordBatch>) -> Result<Computed> {
@@ -183,11 +238,8 @@ impl Reader {
 
     /// Writes the partition that starts with `held` to disk, and computes it from there.
     async fn on_disk(&mut self, held: Vec<RecordBatch>, passes: TwoPasses) -> Result<Computed> {
-        let metrics = &self.window.metrics;
-        let (output, spills) = (
-            BaselineMetrics::new(metrics, self.partition),
-            SpillMetrics::new(metrics, self.partition),
-        );
+        let spills = SpillMetrics::new(&self.window.metrics, self.partition);
+        let output = self.output.clone();
         let mut writer = BucketWriter::new(self.window.input.schema(), &self.context, spills);
         held.into_iter()
             .try_for_each(|batch| writer.push_whole(batch))?;

@@ -13,10 +13,12 @@ use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::metrics::MetricsSet;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, StandardWindowExpr, WindowExpr};
+use datafusion::physical_plan::windows::BoundedWindowAggExec;
 use futures::StreamExt;
 use parking_lot::Mutex;
 
+use super::kernels::may_have_filter;
+use super::kernels_of;
 use crate::fed::{self, Plan};
 use crate::streams::{batch_of, stream_of};
 
@@ -29,11 +31,11 @@ pub struct RunningWindow {
 }
 
 impl RunningWindow {
-    /// `None` if `node` is no such window, or has no strings that it only passes on.
+    /// `None` if `node` is no such window, has no strings that it only passes on, or has kernels.
     pub fn new(node: &Plan) -> Result<Option<Self>> {
         let window = node
             .downcast_ref()
-            .filter(|window| !passed_strings(window).is_empty());
+            .filter(|window| !passed_strings(window).is_empty() && kernels_of(window).is_none());
         window.cloned().map(Self::of).transpose()
     }
 
@@ -137,10 +139,4 @@ fn passed_strings(window: &BoundedWindowAggExec) -> Vec<usize> {
         }
     }
     passed
-}
-
-/// DataFusion shows an aggregate's `FILTER` only when it prints the call.
-pub(super) fn may_have_filter(function: &dyn WindowExpr) -> bool {
-    !function.as_any().is::<StandardWindowExpr>()
-        && !format!("{function:?}").ends_with("filter: None }")
 }

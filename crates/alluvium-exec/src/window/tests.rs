@@ -5,9 +5,10 @@ use std::sync::Arc;
 use arrow::compute::concat_batches;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::physical_plan::collect;
-use datafusion::physical_plan::windows::WindowAggExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::TryStreamExt;
+use itertools::Itertools;
 
 use super::SpillingWindow;
 use crate::fed::Plan;
@@ -29,7 +30,10 @@ async fn window(functions: &str, keys: &str) -> Plan {
         .unwrap();
     let (plan, mut found) = (frame.create_physical_plan().await.unwrap(), Vec::new());
     plan.apply(|node| {
-        found.extend(node.is::<WindowAggExec>().then(|| Arc::clone(node)));
+        found.extend(
+            (node.is::<WindowAggExec>() || node.is::<BoundedWindowAggExec>())
+                .then(|| Arc::clone(node)),
+        );
         Ok(TreeNodeRecursion::Continue)
     })
     .unwrap();
@@ -60,6 +64,52 @@ async fn a_window_gives_the_same_rows_however_little_memory_it_gets() {
         );
         assert_eq!(spilling.metrics().spilled_rows() > Some(0), bytes < 1 << 20);
         assert_eq!(context.memory_pool().reserved(), 0);
+    }
+}
+
+#[tokio::test]
+async fn kernels_give_what_datafusion_gives() {
+    let edges = [
+        "UNBOUNDED PRECEDING",
+        "3 PRECEDING",
+        "1 PRECEDING",
+        "CURRENT ROW",
+        "2 FOLLOWING",
+        "UNBOUNDED FOLLOWING",
+    ];
+    let frames = edges
+        .iter()
+        .combinations_with_replacement(2)
+        .map(|pair| [pair[0], pair[1]]);
+    let frames = frames.filter(|[start, end]| **start != edges[5] && **end != edges[0]);
+    let orders = ["o NULLS FIRST", "o DESC NULLS LAST", "o DESC NULLS FIRST"];
+    let mut calls =
+        vec!["rank() OVER w, dense_rank() OVER w, lead(v, 3, -1) OVER w, lag(o) OVER w".to_owned()];
+    for ([start, end], units, order) in itertools::iproduct!(frames, ["ROWS", "RANGE"], orders) {
+        let over =
+            format!("OVER (PARTITION BY k ORDER BY {order} {units} BETWEEN {start} AND {end})");
+        // The last call makes DataFusion wait for whole partitions, without which it miscounts null keys.
+        calls.push(format!(
+            "count(nullif(v % 3, 0)) {over}, min(v * 7 % 11) {over}, max(v * 7 % 11) {over}, \
+             cume_dist() OVER (PARTITION BY k ORDER BY {order})"
+        ));
+    }
+    for functions in calls {
+        let expected = collect(window(&functions, "PARTITION BY k").await, Arc::default())
+            .await
+            .unwrap();
+        let spilling = SpillingWindow::new(&window(&functions, "PARTITION BY k").await)
+            .unwrap()
+            .unwrap();
+        assert!(spilling.kernels.is_some(), "{functions}");
+        let found: Vec<_> = spilling
+            .execute(0, Arc::default())
+            .unwrap()
+            .try_collect()
+            .await
+            .unwrap();
+        let whole = |batches| concat_batches(&expected[0].schema(), batches).unwrap();
+        assert_eq!(whole(&found), whole(&expected), "{functions}");
     }
 }
 

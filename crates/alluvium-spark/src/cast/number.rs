@@ -25,8 +25,27 @@ const POWERS_OF_TEN: [i128; 39] = {
     powers
 };
 
+/// Those that a double holds exactly.
+const FLOAT_POWERS_OF_TEN: [f64; 23] = {
+    let (mut powers, mut exponent) = ([1.0; 23], 1);
+    while exponent < powers.len() {
+        powers[exponent] = powers[exponent - 1] * 10.0;
+        exponent += 1;
+    }
+    powers
+};
+
 pub(crate) fn power_of_ten(exponent: i32) -> Option<i128> {
     POWERS_OF_TEN.get(usize::try_from(exponent).ok()?).copied()
+}
+
+/// Most decimals have fewer than 64 bits, and the processor divides those in one instruction.
+#[inline]
+pub(crate) fn divide(dividend: i128, divisor: i128) -> Option<i128> {
+    match (i64::try_from(dividend), i64::try_from(divisor)) {
+        (Ok(dividend), Ok(divisor @ 1..)) => Some((dividend / divisor).into()),
+        _ => dividend.checked_div(divisor),
+    }
 }
 
 /// Whether an unscaled decimal has at most `precision` digits.
@@ -36,7 +55,7 @@ pub(crate) fn fits(value: i128, precision: u8) -> bool {
 
 /// Divides, rounding half away from zero.
 pub(crate) fn divide_half_up(dividend: i128, divisor: i128) -> Option<i128> {
-    let quotient = dividend.checked_div(divisor)?;
+    let quotient = divide(dividend, divisor)?;
     let remainder = (dividend - quotient * divisor).unsigned_abs();
     let rounds = remainder >= divisor.unsigned_abs() - remainder;
     Some(quotient + i128::from(rounds) * dividend.signum() * divisor.signum())
@@ -55,7 +74,7 @@ pub(crate) fn rescale(value: i128, digits: i32) -> Option<i128> {
 pub(crate) fn decimal_to_f64(value: i128, scale: i8) -> f64 {
     // One division rounds correctly while both of its operands are exact.
     if value.unsigned_abs() < 1 << 53 && (0..=22).contains(&scale) {
-        return value as i64 as f64 / POWERS_OF_TEN[scale as usize] as f64;
+        return value as i64 as f64 / FLOAT_POWERS_OF_TEN[scale as usize];
     }
     let text = format!("{value}e{}", -i32::from(scale));
     text.parse().unwrap_or(f64::NAN)

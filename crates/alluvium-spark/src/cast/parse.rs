@@ -238,14 +238,17 @@ fn date_prefix(text: &str) -> Option<(i32, Option<&str>)> {
 }
 
 /// Takes the leading digits off `text`, if there are from `min` to `max` of them.
+#[inline(always)]
 fn digits(text: &mut &str, min: usize, max: usize) -> Option<u32> {
-    let length = text.bytes().take_while(u8::is_ascii_digit).count();
-    let (number, rest) = text.split_at(length);
-    *text = rest;
-    number
-        .parse()
-        .ok()
-        .filter(|_| (min..=max).contains(&length))
+    let (mut number, mut length) = (0, 0);
+    while length <= max
+        && let Some(digit @ b'0'..=b'9') = text.as_bytes().get(length)
+    {
+        number = number * 10 + u32::from(digit - b'0');
+        length += 1;
+    }
+    *text = &text[length..];
+    (min..=max).contains(&length).then_some(number)
 }
 
 #[cfg(test)]

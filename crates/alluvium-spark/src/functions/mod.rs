@@ -45,10 +45,11 @@ use arrow::datatypes::DataType;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 
+pub use self::aggregate::{Fold, exact_total, fold_of};
 pub(crate) use self::aggregate::{Ranks, origin_of, ranks_of};
 pub(crate) use self::call::{Builtin, Call, SortedArg};
 pub use self::datetime::time_patterns::TimePatterns;
-pub use self::json::{Json, JsonReader, Shape, Syntax};
+pub use self::json::{Json, JsonReader, Shape, Syntax, Wanted};
 pub(crate) use self::json::{JsonAccess, JsonRows, Step, json_fields, variant_entries};
 pub(crate) use self::origin::Origin;
 pub(crate) use self::random::Random;

@@ -29,7 +29,7 @@ pub use self::order::aggregate_follows_order;
 pub(crate) use self::order::{order_aggregates, order_windows, restore_order};
 pub use self::recursion::Recursion;
 pub(crate) use self::recursion::{scans, stop_recursion};
-pub use self::shared::{Shared, may_vary};
+pub use self::shared::{Shared, may_vary, share_repeats};
 pub(crate) use self::shared::{behind_limit, repeatable};
 pub(crate) use self::subquery::{lateral_join, scalar_subquery, subquery};
 use crate::errors::unsupported;

@@ -1,16 +1,17 @@
-//! Rows that a plan reads twice, and that might come out differently each time.
+//! Rows that a plan reads twice.
 //!
 //! DataFusion computes a part of a plan anew for each of its uses. With `uuid()`, or a `LIMIT`
-//! that cuts through a tie, the uses would disagree, so such a part is computed once for all.
+//! that cuts through a tie, the uses would disagree, so such a part is computed once for all. So is an
+//! aggregate that is used twice, for speed.
 
 use std::cmp::Ordering;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
-use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
-use datafusion::common::{DFSchemaRef, internal_datafusion_err};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchemaRef, internal_datafusion_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{
     Expr, Extension, LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNodeCore,
@@ -22,12 +23,14 @@ use super::order::{aggregate_follows_order, carry_keys, sorted_by, window_follow
 use super::{any_part, columns_of, keeps_all, projection};
 use crate::errors::unsupported;
 
+type SharedRows = Arc<OnceLock<Arc<dyn PartitionStream>>>;
+
 /// A logical node whose copies all give the rows of the copy that ran first.
 #[derive(Debug)]
 pub struct Shared {
     input: LogicalPlan,
     /// Set by that first copy.
-    pub rows: Arc<OnceLock<Arc<dyn PartitionStream>>>,
+    pub rows: SharedRows,
 }
 
 impl Shared {
@@ -89,6 +92,77 @@ pub(crate) fn repeatable(plan: LogicalPlan) -> Result<LogicalPlan> {
         true => Ok(shared),
         false => projection(sorted_by(shared, order), columns),
     }
+}
+
+/// Computes each aggregate once that an optimized `plan` has several times, as when it reads a `WITH`
+/// query twice. An aggregate gives fewer rows than it reads, so keeping them costs less than a second run.
+pub fn share_repeats(plan: LogicalPlan) -> Result<LogicalPlan> {
+    // Copies come from one binding, which gave their columns names that nothing else has.
+    let mut copies = HashMap::<Vec<Column>, Vec<LogicalPlan>>::new();
+    let mut already_shared = HashSet::new();
+    plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::Extension(extension) = node
+            && let Some(Shared { rows, .. }) = extension.node.as_any().downcast_ref()
+            && !already_shared.insert(Arc::as_ptr(rows))
+        {
+            return Ok(TreeNodeRecursion::Jump);
+        }
+        let LogicalPlan::Aggregate(groups) = node else {
+            return Ok(TreeNodeRecursion::Continue);
+        };
+        let alike = copies.entry(groups.schema.columns()).or_default();
+        let is_repeat = alike.contains(node);
+        alike.push(node.clone());
+        Ok(if is_repeat {
+            TreeNodeRecursion::Jump
+        } else {
+            TreeNodeRecursion::Continue
+        })
+    })?;
+    let mut repeated = Vec::new();
+    for alike in copies.values().filter(|alike| alike.len() > 1) {
+        for node in alike.iter().duplicates() {
+            let sources = alike.iter().filter(|copy| *copy == node).map(sources_of);
+            let sources: Vec<_> = sources.try_collect()?;
+            if sources.iter().all_equal()
+                && node.all_out_ref_exprs().is_empty()
+                && !has_unshared(node, is_random)?
+            {
+                repeated.push((node, Arc::default()));
+            }
+        }
+    }
+    if repeated.is_empty() {
+        return Ok(plan);
+    }
+    share(plan, &repeated)
+}
+
+#[recursive::recursive]
+fn share(plan: LogicalPlan, repeated: &[(&LogicalPlan, SharedRows)]) -> Result<LogicalPlan> {
+    let rows = repeated.iter().find(|(node, _)| **node == plan);
+    let inside = |part| share(part, repeated).map(Transformed::yes);
+    let input = plan.map_subqueries(inside)?.data.map_children(inside)?.data;
+    Ok(match rows {
+        Some((_, rows)) => {
+            let rows = Arc::clone(rows);
+            let node = Arc::new(Shared { input, rows });
+            LogicalPlan::Extension(Extension { node })
+        }
+        None => input,
+    })
+}
+
+/// Equal plans may still read different tables, since a scan is compared without its source.
+fn sources_of(plan: &LogicalPlan) -> Result<Vec<*const ()>> {
+    let mut sources = Vec::new();
+    plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::TableScan(scan) = node {
+            sources.push(Arc::as_ptr(&scan.source).cast());
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(sources)
 }
 
 /// Whether a node that is not shared already passes `test`.

@@ -109,6 +109,11 @@ pub(super) fn unknown(value: Expr) -> Expr {
     function.call(vec![value, function.call(Vec::new())])
 }
 
+/// Whether `function` is volatile only so that DataFusion knows nothing of its first argument.
+pub fn only_hides(function: &ScalarUDF) -> bool {
+    function.inner().downcast_ref::<Unknown>().is_some()
+}
+
 /// Gives its first argument.
 #[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Unknown {

@@ -1,6 +1,7 @@
 //! Changes to a plan, without which DataFusion gives wrong rows or needless errors. Most come
 //! after its logical optimizer, which would undo them.
 
+pub(crate) mod cases;
 mod comparisons;
 pub(crate) mod constants;
 mod guard;
@@ -20,10 +21,10 @@ use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 
 pub use self::comparisons::normalize_comparisons;
-pub use self::constants::hide_from_sorts;
+pub use self::constants::{hide_from_sorts, only_hides};
 pub use self::inlining::limit_inlining;
 pub use self::keys::forget_keys;
-pub use self::large_groups::{for_large_groups, holds_whole_groups};
+pub use self::large_groups::{for_large_groups, for_many_groups, holds_whole_groups};
 pub use self::random::draws_from_seed;
 use crate::plan::has_node;
 
@@ -43,7 +44,7 @@ pub fn repair(plan: LogicalPlan, options: &mut OptimizerOptions) -> Result<Logic
         if is_seeded {
             node = random::restart_generators(node)?;
         }
-        node = constants::hide_order_of_groups(node)?;
+        node = cases::compute_at_once(constants::hide_order_of_groups(node)?)?;
         Ok(Transformed::yes(match limit::shield_from_sorts(node)? {
             LogicalPlan::Limit(limit) => limit::keep_next_to_sort(limit)?,
             LogicalPlan::Window(window) => window::settle(window)?,

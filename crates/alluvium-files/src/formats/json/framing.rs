@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use alluvium_spark::text::Json;
+use alluvium_spark::text::{Json, Wanted};
 use datafusion::error::Result;
 use memchr::memrchr;
 
@@ -27,7 +27,7 @@ impl Framing for JsonFraming {
     fn open(start: &str, _: bool, _: &str, options: &ReadOptions) -> Result<(Self, Layout, usize)> {
         let is_record = |line: &str| {
             matches!(
-                Json::parse_whole(line, options.json.syntax),
+                Json::parse_whole(line, options.json.syntax, &Wanted::All),
                 Ok(Json::Object(_))
             )
         };

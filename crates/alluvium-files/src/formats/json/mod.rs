@@ -9,7 +9,7 @@ mod framing;
 use std::ops::Range;
 use std::sync::Arc;
 
-use alluvium_spark::text::{Json, JsonReader, Shape};
+use alluvium_spark::text::{Json, JsonReader, Shape, Wanted};
 use alluvium_spark::{is_variant, same_name};
 use arrow::array::RecordBatch;
 use arrow::compute::cast;
@@ -26,6 +26,8 @@ use crate::faults::{Fault, Parsed, fail_fast};
 use crate::options::{Mode, WHOLE_RECORD};
 use crate::read::{Batches, Read};
 use crate::{FileList, ReadOptions};
+
+const FEW_COLUMNS: usize = 6;
 
 /// The type that holds all records, and whether some text was none.
 type Survey = (Shape, bool);
@@ -108,10 +110,14 @@ async fn survey(
 ) -> Result<Survey> {
     let reader = BlockReader::<JsonFraming>::open(&list, file, &options).await?;
     let parts = reader.map(cores, move |block| {
-        let (mut shape, mut has_faults) = (Shape::Unknown, false);
+        let (mut shape, mut has_faults, mut last_seen) = (Shape::Unknown, false, Json::Null);
         for span in block.layout.records(&block.text) {
-            match record(&block, &span, &options) {
-                Ok(record) => shape.observe(&record),
+            match record(&block, &span, &options, &Wanted::All) {
+                Ok(record) if record.is_like(&last_seen) => {}
+                Ok(record) => {
+                    shape.observe(&record);
+                    last_seen = record;
+                }
                 Err((at, fault)) if options.mode() == Mode::FailFast => {
                     return Err(block.malformed(at, fail_fast(&fault)).into());
                 }
@@ -128,9 +134,10 @@ fn record<'a>(
     block: &'a Block<Layout>,
     span: &Range<usize>,
     options: &ReadOptions,
+    wanted: &Wanted,
 ) -> Result<Json<'a>, (usize, String)> {
     let text = block.text[span.clone()].trim_end();
-    match Json::parse_whole(text, options.json.syntax) {
+    match Json::parse_whole(text, options.json.syntax, wanted) {
         Ok(object @ Json::Object(_)) => Ok(object),
         Ok(_) => Err((span.start, format!("{} is not a JSON object", shown(text)))),
         Err(offset) => {
@@ -160,24 +167,42 @@ pub(crate) async fn read(read: Read, file: usize) -> Result<Batches> {
     Ok(reader.map(read.cores, move |block| rows(&read, &block)))
 }
 
+/// The members that the scan's columns are made of.
+fn wanted_by(read: &Read) -> Wanted {
+    let (files, options) = (&read.files, &read.files.options);
+    let parsed = (0..files.schema.fields().len()).filter(|column| read.parses(*column));
+    let tops = parsed.map(|column| files.conversion(column).map_or(column, |own| own.column));
+    let names: Vec<_> = tops.map(|top| files.schema.field(top).name()).collect();
+    // Looking each member up costs more than it saves, unless it spares many.
+    match options.rescued_column.is_some()
+        || options.variant_column.is_some()
+        || names.len() > FEW_COLUMNS
+    {
+        true => Wanted::All,
+        false => Wanted::members(names.into_iter().map(|name| (name, Wanted::All))),
+    }
+}
+
 fn rows(read: &Read, block: &Block<Layout>) -> Result<RecordBatch> {
     let (schema, options) = (&read.files.schema, &read.files.options);
     let (records, mut faults) = (block.layout.records(&block.text), Vec::new());
-    let mut objects = Vec::with_capacity(records.len());
+    let (wanted, mut objects) = (wanted_by(read), Vec::with_capacity(records.len()));
     for (row, span) in records.iter().enumerate() {
-        objects.push(record(block, span, options).unwrap_or_else(|(_, message)| {
-            let rescued = (
-                WHOLE_RECORD.to_owned(),
-                block.text[span.clone()].trim_end().into(),
-            );
-            faults.push(Fault {
-                row,
-                column: None,
-                rescued,
-                message: Some(message),
-            });
-            Json::Null
-        }));
+        objects.push(
+            record(block, span, options, &wanted).unwrap_or_else(|(_, message)| {
+                let rescued = (
+                    WHOLE_RECORD.to_owned(),
+                    block.text[span.clone()].trim_end().into(),
+                );
+                faults.push(Fault {
+                    row,
+                    column: None,
+                    rescued,
+                    message: Some(message),
+                });
+                Json::Null
+            }),
+        );
     }
     let mut columns = Vec::new();
     for (column, field) in read.files.parsed_fields().iter().enumerate() {

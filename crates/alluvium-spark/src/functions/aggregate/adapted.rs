@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, BooleanArray};
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
+use datafusion::functions_aggregate::covariance::{covar_pop_udaf, covar_samp_udaf};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_name};
 use datafusion::logical_expr::{
@@ -14,7 +15,10 @@ use datafusion::logical_expr::{
 use itertools::Itertools;
 
 use super::apply;
+use super::covariance::Covariances;
 use super::distinct::{Distinct, row_type};
+use super::ends::Ends;
+use super::fold::{Fold, of_adapted};
 use super::frames::{Factory, Sliding};
 use super::percentile::{Method, Ranks};
 use crate::functions::call::{Body, Builtin};
@@ -128,6 +132,20 @@ impl Adapted {
         Factory::new(Arc::clone(&self.inner), self.inner_args(args))
     }
 
+    /// For the aggregates that DataFusion would compute with an accumulator for each group.
+    fn own_groups(&self, args: &AccumulatorArgs) -> Option<Box<dyn GroupsAccumulator>> {
+        let ends =
+            |is_last, skips_nulls| Box::new(Ends::new(is_last, skips_nulls, &self.inner_result));
+        Some(match of_adapted(&self.inner, args.ignore_nulls) {
+            _ if !args.order_bys.is_empty() => return None,
+            Some(Fold::First { skips_nulls }) => ends(false, skips_nulls),
+            Some(Fold::Last { skips_nulls }) => ends(true, skips_nulls),
+            _ if self.inner == covar_pop_udaf() => Box::new(Covariances::new(false)),
+            _ if self.inner == covar_samp_udaf() => Box::new(Covariances::new(true)),
+            _ => return None,
+        })
+    }
+
     fn finished(&self, inner: Box<dyn Accumulator>) -> Box<dyn Accumulator> {
         match self.finish.clone() {
             Some(finish) => Box::new(Finished { inner, finish }),
@@ -139,6 +157,12 @@ impl Adapted {
 /// The call that built `function`, unless it is one of DataFusion's.
 pub(crate) fn origin_of(function: &AggregateUDF) -> Option<&Origin> {
     Some(&function.inner().downcast_ref::<Adapted>()?.origin)
+}
+
+/// The aggregate whose result `function` gives as it is.
+pub(super) fn inner_of(function: &AggregateUDF) -> Option<&AggregateUDF> {
+    let function = function.inner().downcast_ref::<Adapted>()?;
+    function.finish.is_none().then_some(&function.inner)
 }
 
 /// What `function` gives, if it only picks values by their rank.
@@ -219,18 +243,18 @@ impl AggregateUDFImpl for Adapted {
 
     fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
         !args.is_distinct
-            && self
-                .inner
-                .groups_accumulator_supported(self.inner_args(args))
+            && (self.own_groups(&args).is_some()
+                || (self.inner).groups_accumulator_supported(self.inner_args(args)))
     }
 
     fn create_groups_accumulator(
         &self,
         args: AccumulatorArgs,
     ) -> Result<Box<dyn GroupsAccumulator>> {
-        let inner = self
-            .inner
-            .create_groups_accumulator(self.inner_args(args))?;
+        let inner = match self.own_groups(&args) {
+            Some(own) => own,
+            None => (self.inner).create_groups_accumulator(self.inner_args(args))?,
+        };
         Ok(match self.finish.clone() {
             Some(finish) => Box::new(Finished { inner, finish }),
             None => inner,

@@ -7,8 +7,11 @@
 mod adapted;
 mod bitmap;
 mod collect;
+mod covariance;
 mod distinct;
+mod ends;
 mod extremes;
+mod fold;
 mod frames;
 mod histogram;
 mod java_random;
@@ -37,9 +40,11 @@ use datafusion::logical_expr::{AggregateUDF, Expr, cast, lit};
 
 pub(super) use self::adapted::Adapted;
 pub(crate) use self::adapted::{origin_of, ranks_of};
+pub use self::fold::{Fold, fold_of};
 pub(super) use self::java_random::JavaRandom;
 pub(super) use self::mergeable::{Batch, Mergeable};
 pub(crate) use self::percentile::Ranks;
+pub use self::sum::exact_total;
 use super::conditional::choose;
 use super::{BIGINT, BINARY, BOOLEAN, Call, DOUBLE, Function, MANY, aggregate};
 use crate::columns::input::Input;

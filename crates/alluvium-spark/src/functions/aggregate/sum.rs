@@ -39,6 +39,11 @@ const TOTAL: DataType = DataType::Decimal128(MAX_PRECISION, 0);
 /// A total that has left 128 bits. It is no value of any type, and stays whatever is added.
 const OVERFLOWED: i128 = i128::MIN;
 
+/// A total as the aggregate gives it, which a later step checks against the result's type.
+pub fn exact_total(total: i256) -> i128 {
+    total.to_i128().unwrap_or(OVERFLOWED)
+}
+
 fn sum(call: Call) -> Result<Expr> {
     let units = Units::of(&call.type_of(0));
     let result = match call.type_of(0) {
@@ -147,7 +152,7 @@ fn total(mut call: Call) -> Result<Arg> {
 /// The total of `Int64` or unscaled `Decimal128` values, or of other totals. DataFusion's
 /// optimizer relies on the last for an aggregate that is named `sum`.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct ExactSum(Signature);
+pub(super) struct ExactSum(Signature);
 
 impl AggregateUDFImpl for ExactSum {
     fn name(&self) -> &str {
@@ -241,8 +246,12 @@ impl Accumulator for Total {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let total = self.total.to_i128().filter(|_| !self.overflowed);
-        let total = (self.count > 0).then_some(total.unwrap_or(OVERFLOWED));
+        let total = if self.overflowed {
+            OVERFLOWED
+        } else {
+            exact_total(self.total)
+        };
+        let total = (self.count > 0).then_some(total);
         Ok(ScalarValue::Decimal128(total, MAX_PRECISION, 0))
     }
 

@@ -297,8 +297,10 @@ fn arrays_zip(mut call: Call) -> Result<Expr> {
 fn array_join(input: &Input) -> Result<ArrayRef> {
     let texts = Column::<&str>::new(input.args[0].as_list::<i32>().values())?;
     let join = |list: Span, separator, for_null| {
-        list.filter_map(|i| texts.get(i).or(for_null))
-            .join(separator)
+        let parts = list.filter_map(|i| texts.get(i).or(for_null));
+        let mut joined = String::with_capacity(64);
+        joined.extend(Itertools::intersperse(parts, separator));
+        joined
     };
     match input.args.len() {
         2 => input.map(|(list, separator): (Span, &str)| join(list, separator, None)),

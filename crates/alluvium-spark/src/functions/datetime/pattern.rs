@@ -11,6 +11,7 @@ use datafusion::error::Result;
 use super::fields::day_of_year;
 use super::{MONTHS, WEEKDAYS, weekday};
 use crate::calendar::{MICROS_PER_SECOND, civil_from_days, split_day};
+use crate::cast::format::write_padded;
 use crate::errors::unsupported;
 use crate::time_zone::Tz;
 
@@ -225,7 +226,7 @@ impl Moment {
             ('z', _) => return self.write_zone_name(out),
             _ => return write_offset(self.zone.offset_at(self.instant), letter, count, out),
         };
-        write!(out, "{number:0count$}")
+        write_padded(out, number.unsigned_abs(), count)
     }
 
     fn write_zone_name(&self, out: &mut String) -> fmt::Result {

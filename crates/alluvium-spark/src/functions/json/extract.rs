@@ -1,5 +1,7 @@
 //! Parts of JSON text, as text. Malformed JSON and malformed paths give NULL.
 
+use std::borrow::Cow;
+
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion::error::Result;
@@ -8,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::parser::Syntax;
 use super::path::{self, Step};
 use super::tree::Json;
+use super::wanted::Wanted;
 use crate::columns::input::Input;
 use crate::columns::output::List;
 use crate::functions::formats::string_at;
@@ -20,13 +23,14 @@ use crate::types::{array_of, same_name};
 pub(super) const FUNCTIONS: &[Function] = &[
     scalar(&["get_json_object"], 2..=2, |call| {
         string_at(string_at(call, 0)?, 1)?.returns(STRING, |input| {
-            let mut paths = Memo::new(|text| Ok(path::parse(text)));
+            let mut paths =
+                Memo::new(|text| Ok(path::parse(text).map(|path| (wanted_by(&path), path))));
             input.map(|(text, path): (&str, &str)| {
                 Result::Ok(
                     paths
                         .get(path)?
                         .as_ref()
-                        .and_then(|path| get_json_object(text, path)),
+                        .and_then(|(wanted, path)| get_json_object(text, path, wanted)),
                 )
             })
         })
@@ -59,18 +63,33 @@ impl Kernel for JsonAccess {
     }
 
     fn invoke(&self, args: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
-        Input::new(args, result, Tz::UTC, false)?.map(|text: &str| get_json_object(text, &self.0))
+        let wanted = wanted_by(&self.0);
+        Input::new(args, result, Tz::UTC, false)?
+            .map(|text: &str| get_json_object(text, &self.0, &wanted))
     }
 }
 
-fn get_json_object(text: &str, path: &[Step]) -> Option<String> {
-    let found = select(Json::parse(text, Syntax::EXTRACTING)?, path, false)?;
-    // What a wildcard found keeps its quotes.
-    Some(if path.contains(&Step::Each) {
-        found.to_string()
-    } else {
-        found.text().into_owned()
-    })
+fn wanted_by(path: &[Step]) -> Wanted {
+    // Deeper steps only make a path slower.
+    path.iter()
+        .take(32)
+        .rfold(Wanted::All, |inside, step| match step {
+            Step::Field(name) | Step::FieldInAnyCase(name) => Wanted::members([(name, inside)]),
+            Step::Index(_) | Step::Each => inside,
+        })
+}
+
+fn get_json_object<'a>(text: &'a str, path: &[Step], wanted: &Wanted) -> Option<Cow<'a, str>> {
+    match select(
+        Json::parse_only(text, Syntax::EXTRACTING, wanted)?,
+        path,
+        false,
+    )? {
+        // What a wildcard found keeps its quotes.
+        Json::String(text) if !path.contains(&Step::Each) => Some(text),
+        Json::Integer(digits) if !digits.starts_with('-') => Some(digits.into()),
+        other => Some(other.to_string().into()),
+    }
 }
 
 /// The outermost wildcard gives a single match as it is, and several as an array.

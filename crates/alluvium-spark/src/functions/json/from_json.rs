@@ -9,6 +9,7 @@ use datafusion::logical_expr::Expr;
 use super::parser::Syntax;
 use super::read::JsonReader;
 use super::tree::Json;
+use super::wanted::Wanted;
 use crate::cast::variant::has_string_keys;
 use crate::columns::input::Input;
 use crate::errors::unsupported;
@@ -39,6 +40,7 @@ fn from_json(call: Call) -> Result<Expr> {
 
 struct Settings {
     syntax: Syntax,
+    wanted: Wanted,
     patterns: TimePatterns,
     fallback: Option<bool>,
     on_malformed: OnMalformed,
@@ -64,6 +66,7 @@ impl Settings {
         }
         Ok(Self {
             syntax: Syntax::of(options)?,
+            wanted: single_variant.map_or_else(|| Wanted::for_type(result), |_| Wanted::All),
             patterns: time_patterns(options, zone)?,
             fallback: options.optional_flag("enableDateTimeParsingFallback")?,
             on_malformed,
@@ -73,7 +76,7 @@ impl Settings {
 
     /// `None` if the text is malformed, or is not what the result can be made of.
     fn document<'a>(&'a self, text: &'a str, to: &DataType) -> Option<Json<'a>> {
-        match (Json::parse(text, self.syntax)?, to) {
+        match (Json::parse_only(text, self.syntax, &self.wanted)?, to) {
             (value, _) if let Some(name) = &self.single_variant => {
                 Some(Json::Object(vec![(name.into(), value)]))
             }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::parser::Syntax;
 use super::tree::Json;
+use super::wanted::Wanted;
 use crate::cast::variant::{encode, read_variants, variants};
 use crate::columns::input::Input;
 use crate::columns::output::{List, Rows, collect, element_type, structs};
@@ -109,11 +110,18 @@ fn fields(args: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
         false,
     )?;
     let (texts, keys) = (input.column::<&str>(0)?, input.columns_from::<&str>(1)?);
-    let keys = &keys;
+    let (keys, are_constant) = (&keys, args[1..].iter().all(|key| key.len() == 1));
+    let wanted = match are_constant {
+        true => Wanted::members(
+            keys.iter()
+                .filter_map(|key| Some((key.get(0)?, Wanted::All))),
+        ),
+        false => Wanted::All,
+    };
     let rows = (0..input.rows).map(|row| {
         let members = match texts
             .get(row)
-            .and_then(|text| Json::parse(text, Syntax::EXTRACTING))
+            .and_then(|text| Json::parse_only(text, Syntax::EXTRACTING, &wanted))
         {
             Some(Json::Object(members)) => members,
             _ => Vec::new(),

@@ -6,12 +6,14 @@ mod generators;
 mod infer;
 mod parser;
 mod path;
+mod plain;
 mod read;
 mod shape;
 mod tree;
 mod variant;
 mod variant_get;
 mod variant_schema;
+mod wanted;
 mod write;
 
 pub(crate) use self::extract::JsonAccess;
@@ -22,6 +24,7 @@ pub use self::read::JsonReader;
 pub use self::shape::Shape;
 pub use self::tree::Json;
 pub(super) use self::tree::MAX_TYPED_DEPTH;
+pub use self::wanted::Wanted;
 use super::Function;
 
 pub(super) const FUNCTIONS: &[&[Function]] = &[

@@ -4,9 +4,14 @@ use std::borrow::Cow;
 
 use datafusion::error::Result;
 
+use super::plain::{Plain, plain_length, plain_member};
 use super::tree::Json;
+use super::wanted::Wanted;
 use crate::cast::json::ESCAPES;
 use crate::functions::formats::options::Options;
+
+/// An object starts with room for so many members.
+const USUAL_MEMBERS: usize = 12;
 
 /// What is taken beyond standard JSON.
 #[derive(Debug, Clone, Copy)]
@@ -66,7 +71,15 @@ pub(super) struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
+    #[inline(always)]
     pub fn peek(&mut self) -> Option<u8> {
+        match self.rest.as_bytes().first() {
+            Some(&byte) if byte > b' ' && byte != b'/' => Some(byte),
+            _ => self.peek_past_blanks(),
+        }
+    }
+
+    fn peek_past_blanks(&mut self) -> Option<u8> {
         self.rest = self.rest.trim_ascii_start();
         if self.syntax.comments {
             self.skip_comments();
@@ -86,6 +99,7 @@ impl<'a> Parser<'a> {
         }
     }
 
+    #[inline(always)]
     fn name(&mut self) -> Option<Cow<'a, str>> {
         if !self.syntax.unquoted_names || matches!(self.peek()?, b'"' | b'\'') {
             return self.string();
@@ -96,51 +110,99 @@ impl<'a> Parser<'a> {
         (!name.is_empty()).then_some(name.into())
     }
 
+    #[inline(always)]
     fn eat(&mut self, byte: u8) -> bool {
         let found = self.peek() == Some(byte);
-        self.rest = &self.rest[usize::from(found)..];
+        if found {
+            self.rest = &self.rest[1..];
+        }
         found
     }
 
-    /// A value with at most so many `levels` of arrays and objects.
-    pub fn value(&mut self, levels: usize) -> Option<Json<'a>> {
+    /// A value with at most so many `levels` of arrays and objects. If nothing of it is `wanted`, an
+    /// array or an object comes back empty.
+    #[inline(always)]
+    pub fn value(&mut self, levels: usize, wanted: Option<&Wanted>) -> Option<Json<'a>> {
         match self.peek()? {
-            b'[' | b'{' if levels == 0 => None,
-            b'[' => self
-                .items(b']', |parser| parser.value(levels - 1))
-                .map(Json::Array),
-            b'{' => {
-                let field = |parser: &mut Self| {
-                    let name = parser.name().filter(|_| parser.eat(b':'))?;
-                    Some((name, parser.value(levels - 1)?))
-                };
-                self.items(b'}', field).map(Json::Object)
-            }
             b'"' | b'\'' => self.string().map(Json::String),
+            b'[' => self.array(levels.checked_sub(1)?, wanted).map(Json::Array),
+            b'{' => self
+                .object(levels.checked_sub(1)?, wanted)
+                .map(Json::Object),
             _ => self.word(),
         }
     }
 
     #[recursive::recursive]
-    fn items<T>(&mut self, close: u8, item: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
-        self.rest = &self.rest[1..];
+    fn array(&mut self, levels: usize, wanted: Option<&Wanted>) -> Option<Vec<Json<'a>>> {
         let mut items = Vec::new();
-        while !self.eat(close) {
-            if !items.is_empty() && !self.eat(b',') {
-                return None;
-            }
-            items.push(item(self)?);
-        }
+        self.items(b']', |parser| {
+            let item = parser.value(levels, wanted)?;
+            items.extend(wanted.map(|_| item));
+            Some(())
+        })?;
         Some(items)
     }
 
+    #[recursive::recursive]
+    fn object(
+        &mut self,
+        levels: usize,
+        wanted: Option<&Wanted>,
+    ) -> Option<Vec<(Cow<'a, str>, Json<'a>)>> {
+        let mut members = Vec::with_capacity(match wanted {
+            Some(Wanted::All) => USUAL_MEMBERS,
+            Some(Wanted::Members(names)) => names.len().min(USUAL_MEMBERS),
+            None => 0,
+        });
+        self.items(b'}', |parser| {
+            if let Some((name, value, rest)) = plain_member(parser.rest) {
+                parser.rest = rest;
+                if wanted.is_some_and(|wanted| wanted.member(name).is_some()) {
+                    // Built in its place. `push` would build it on the stack first, and stall on the copy.
+                    members.resize_with(members.len() + 1, || match value {
+                        Plain::String(text) => (name.into(), Json::String(text.into())),
+                        Plain::Integer(digits) => (name.into(), Json::Integer(digits)),
+                        Plain::Real(digits) => (name.into(), Json::Real(digits)),
+                    });
+                }
+                return Some(());
+            }
+            let name = parser.name().filter(|_| parser.eat(b':'))?;
+            let inside = wanted.and_then(|wanted| wanted.member(&name));
+            let value = parser.value(levels, inside)?;
+            if inside.is_some() {
+                members.push((name, value));
+            }
+            Some(())
+        })?;
+        Some(members)
+    }
+
+    #[inline(always)]
+    fn items(&mut self, close: u8, mut item: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+        self.rest = &self.rest[1..];
+        if self.eat(close) {
+            return Some(());
+        }
+        loop {
+            item(self)?;
+            if !self.eat(b',') {
+                return self.eat(close).then_some(());
+            }
+        }
+    }
+
     fn word(&mut self) -> Option<Json<'a>> {
-        let is_part = |b: &u8| b.is_ascii_alphanumeric() || b"+-.".contains(b);
-        let (word, rest) = self
-            .rest
-            .split_at(self.rest.bytes().take_while(is_part).count());
+        let is_part = |b: &u8| b.is_ascii_alphanumeric() || matches!(b, b'+' | b'-' | b'.');
+        let digits = self.rest.bytes().take_while(u8::is_ascii_digit).count();
+        let length = digits + self.rest.bytes().skip(digits).take_while(is_part).count();
+        let (word, rest) = self.rest.split_at(length);
         self.rest = rest;
         match word {
+            _ if digits > 0 && digits == length && !word.starts_with('0') => {
+                Some(Json::Integer(word))
+            }
             "null" => Some(Json::Null),
             "true" | "false" => Some(Json::Boolean(word == "true")),
             "NaN" | "Infinity" | "+Infinity" | "-Infinity" | "+INF" | "-INF"
@@ -152,11 +214,24 @@ impl<'a> Parser<'a> {
         }
     }
 
+    #[inline(always)]
     fn string(&mut self) -> Option<Cow<'a, str>> {
         let quote = self
             .peek()
             .filter(|b| *b == b'"' || (*b == b'\'' && self.syntax.single_quotes))?;
         self.rest = &self.rest[1..];
+        match plain_length(self.rest.as_bytes(), quote) {
+            Some(end) if self.rest.as_bytes()[end] == quote => {
+                let (plain, rest) = self.rest.split_at(end);
+                self.rest = &rest[1..];
+                Some(plain.into())
+            }
+            _ => self.unusual_string(quote),
+        }
+    }
+
+    /// The rest of a string that has escapes or control characters.
+    fn unusual_string(&mut self, quote: u8) -> Option<Cow<'a, str>> {
         let mut unescaped = String::new();
         loop {
             let (plain, rest) = self
@@ -217,16 +292,23 @@ impl<'a> Parser<'a> {
 }
 
 fn number(word: &str, leading_zeros: bool) -> Option<Json<'_>> {
-    let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit());
-    let unsigned = word.strip_prefix('-').unwrap_or(word);
-    let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
-    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, "0"));
-    let exponent = exponent.strip_prefix(['+', '-']).unwrap_or(exponent);
-    let is_valid = [whole, fraction, exponent].into_iter().all(is_digits)
-        && (leading_zeros || whole == "0" || !whole.starts_with('0'));
-    is_valid.then_some(if whole == unsigned {
-        Json::Integer(word)
-    } else {
-        Json::Real(word)
-    })
+    fn after_digits(text: &[u8]) -> Option<&[u8]> {
+        let count = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        (count > 0).then(|| &text[count..])
+    }
+    let unsigned = word.strip_prefix('-').unwrap_or(word).as_bytes();
+    let mut rest = after_digits(unsigned)?;
+    if !leading_zeros && unsigned[0] == b'0' && unsigned.len() - rest.len() > 1 {
+        return None;
+    }
+    if rest.is_empty() {
+        return Some(Json::Integer(word));
+    }
+    if let [b'.', fraction @ ..] = rest {
+        rest = after_digits(fraction)?;
+    }
+    if let [b'e' | b'E', b'+' | b'-', exponent @ ..] | [b'e' | b'E', exponent @ ..] = rest {
+        rest = after_digits(exponent)?;
+    }
+    rest.is_empty().then_some(Json::Real(word))
 }

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use super::parser::{Parser, Syntax};
+use super::wanted::Wanted;
 use crate::cast::json::{Quoted, write_all, write_real};
 
 /// Deeper text is malformed, as in Spark. It bounds the recursion of everything that walks a tree.
@@ -31,16 +32,39 @@ pub enum Json<'a> {
 impl<'a> Json<'a> {
     /// Parses the first value in `text`.
     pub(super) fn parse(text: &'a str, syntax: Syntax) -> Option<Self> {
-        Parser { rest: text, syntax }.value(MAX_DEPTH)
+        Self::parse_only(text, syntax, &Wanted::All)
+    }
+
+    /// Leaves out the members that are not `wanted`. They must still be well formed.
+    pub(super) fn parse_only(text: &'a str, syntax: Syntax, wanted: &Wanted) -> Option<Self> {
+        Parser { rest: text, syntax }.value(MAX_DEPTH, Some(wanted))
     }
 
     /// Parses text that holds one value and nothing more, or fails with the offset of the fault.
-    pub fn parse_whole(text: &'a str, syntax: Syntax) -> Result<Self, usize> {
+    pub fn parse_whole(text: &'a str, syntax: Syntax, wanted: &Wanted) -> Result<Self, usize> {
         let mut parser = Parser { rest: text, syntax };
         let value = parser
-            .value(MAX_TYPED_DEPTH)
+            .value(MAX_TYPED_DEPTH, Some(wanted))
             .filter(|_| parser.peek().is_none());
         value.ok_or(text.len() - parser.rest.len())
+    }
+
+    /// Whether `other` has the same members and kinds of values, so that it tells nothing new of their types.
+    pub fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            // The type of a longer number depends on its value.
+            (Self::Integer(a), Self::Integer(b)) => a.len().max(b.len()) <= 15,
+            (Self::Array(a), Self::Array(b)) => {
+                a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.is_like(b))
+            }
+            (Self::Object(a), Self::Object(b)) => {
+                a.len() == b.len()
+                    && a.iter()
+                        .zip(b)
+                        .all(|(a, b)| a.0 == b.0 && a.1.is_like(&b.1))
+            }
+            _ => std::mem::discriminant(self) == std::mem::discriminant(other),
+        }
     }
 
     /// Whether it is shallow enough to become a type or a variant.
@@ -112,17 +136,34 @@ mod tests {
 
     proptest! {
         #[test]
-        fn strings_round_trip(text in r#"[\x00-\x1f"\\/aé😀]{0,8}"#) {
+        fn strings_round_trip(text in r#"[\x00-\x1f"\\/aé😀]{0,20}"#) {
             let quoted = Quoted(&text).to_string();
             prop_assert_eq!(&serde_json::from_str::<String>(&quoted).unwrap(), &text);
             prop_assert_eq!(Json::parse(&quoted, Syntax::STANDARD), Some(Json::String(text.as_str().into())));
         }
 
         #[test]
+        fn members_are_read_as_items_are(value in r#"(0|1|12|\.|e|-|"é"|"a\\n"|"| ){1,4}"#) {
+            let (object, array) = (format!("{{\"a\":{value}}}"), format!("[{value}]"));
+            let item = match Json::parse(&array, Syntax::STANDARD) {
+                Some(Json::Array(mut items)) => items.pop(),
+                _ => None,
+            };
+            let expected = item.map(|item| Json::Object(vec![("a".into(), item)]));
+            prop_assert_eq!(Json::parse(&object, Syntax::STANDARD), expected);
+        }
+
+        #[test]
         fn arrays_are_valid_when_serde_says_so(inside in r#"([\[\]{},: 01.e-]|"a"|"\\u00e9"|null|é){0,7}"#) {
             let text = format!("[{inside}]");
             let mut values = serde_json::Deserializer::from_str(&text).into_iter::<Box<serde_json::value::RawValue>>();
-            prop_assert_eq!(Json::parse(&text, Syntax::STANDARD).is_some(), values.next().unwrap().is_ok());
+            let is_valid = values.next().unwrap().is_ok();
+            prop_assert_eq!(Json::parse(&text, Syntax::STANDARD).is_some(), is_valid);
+            let (unwanted, nothing) = (format!("{{\"a\": {text}}}"), Wanted::Members(Vec::new()));
+            prop_assert_eq!(
+                Json::parse_only(&unwanted, Syntax::STANDARD, &nothing).is_some(),
+                Json::parse(&unwanted, Syntax::STANDARD).is_some()
+            );
         }
     }
 

@@ -87,7 +87,11 @@ fn append_json(json: &Json, builder: &mut impl VariantBuilderExt) -> Option<()> 
             list.finish();
         }
         Json::Object(fields) => {
-            let is_valid = fields.iter().map(|(name, _)| name).all_unique();
+            let mut names = fields.iter().map(|(name, _)| name);
+            let is_valid = match fields.len() {
+                ..16 => names.tuple_combinations().all(|(a, b)| a != b),
+                _ => names.all_unique(),
+            };
             let mut object = builder.try_new_object().ok().filter(|_| is_valid)?;
             for (name, value) in fields {
                 append_json(value, &mut ObjectFieldBuilder::new(name, &mut object))?;

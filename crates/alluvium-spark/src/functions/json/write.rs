@@ -1,9 +1,10 @@
 //! `to_json`.
 
 use std::fmt::{self, Write};
+use std::sync::Arc;
 
 use alluvium_error::class;
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder};
 use arrow::datatypes::DataType;
 use base64::Engine;
 use datafusion::error::Result;
@@ -14,7 +15,6 @@ use crate::cast::format::BASE64;
 use crate::cast::json::{Quoted, write_real};
 use crate::cast::variant::{read_variants, write_variant};
 use crate::columns::input::{At, Column, Span, Value};
-use crate::columns::output::collect;
 use crate::functions::formats::options::Options;
 use crate::functions::formats::texts::Speller;
 use crate::functions::java_text::java_texts;
@@ -186,11 +186,16 @@ fn each<'a, V: Value<'a>>(
     write: impl Fn(&mut String, V) -> fmt::Result,
 ) -> Result<ArrayRef> {
     let values = Column::<V>::new(array)?;
-    let texts = (0..array.len()).map(|row| {
-        let mut text = String::new();
-        values
-            .get(row)
-            .map(|value| write(&mut text, value).map(|()| text).map_err(Into::into))
-    });
-    collect::<Option<Result<String>>>(texts, &STRING)
+    let (mut texts, mut text) = (StringViewBuilder::with_capacity(array.len()), String::new());
+    for row in 0..array.len() {
+        match values.get(row) {
+            Some(value) => {
+                text.clear();
+                write(&mut text, value)?;
+                texts.try_append_value(&text)?;
+            }
+            None => texts.append_null(),
+        }
+    }
+    Ok(Arc::new(texts.finish()))
 }

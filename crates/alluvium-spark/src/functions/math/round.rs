@@ -10,7 +10,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 
 use super::numeric;
-use crate::cast::number::{fits, power_of_ten, rescale};
+use crate::cast::number::{divide, fits, power_of_ten, rescale};
 use crate::columns::input::{Input, Value};
 use crate::columns::output::Output;
 use crate::functions::call::Body;
@@ -97,6 +97,16 @@ fn round(input: &Input, mode: Mode) -> Result<ArrayRef> {
         (DataType::Float32, _) => {
             input.map(|(x, places): (f32, i32)| round_double(x.into(), places, mode) as f32)
         }
+        // The result's type has room for rounding up.
+        (DataType::Decimal128(..=18, from), DataType::Decimal128(_, to))
+            if *to >= 0
+                && to <= from
+                && input.args[1].len() == 1
+                && input.column(1)?.get(0) == Some(i32::from(*to)) =>
+        {
+            let digits = i32::from(from - to);
+            input.map(|x: i128| drop_digits(x, digits, mode))
+        }
         (DataType::Decimal128(_, from), DataType::Decimal128(precision, to)) => {
             input.map(|(x, places): (i128, i32)| {
                 let rounded = round_unscaled(x, (*from).into(), places, (*to).into(), mode);
@@ -130,6 +140,7 @@ where
 }
 
 /// Rounds a decimal of scale `from` to `places` digits of fraction, and gives it the scale `to`.
+#[inline]
 fn round_unscaled(value: i128, from: i32, places: i32, to: i32, mode: Mode) -> Option<i128> {
     let places = places.clamp(-100, from);
     match drop_digits(value, from - places, mode) {
@@ -139,11 +150,13 @@ fn round_unscaled(value: i128, from: i32, places: i32, to: i32, mode: Mode) -> O
 }
 
 /// Divides by ten to the `digits`, which must not be negative.
+#[inline(always)]
 fn drop_digits(value: i128, digits: i32, mode: Mode) -> i128 {
     let (quotient, remainder, to_half) = match power_of_ten(digits) {
         Some(unit) => {
-            let remainder = (value % unit).abs();
-            (value / unit, remainder, remainder.cmp(&(unit - remainder)))
+            let quotient = divide(value, unit).unwrap_or_default();
+            let remainder = (value - quotient * unit).abs();
+            (quotient, remainder, remainder.cmp(&(unit - remainder)))
         }
         None => (0, value, Ordering::Less),
     };
@@ -173,9 +186,10 @@ fn shortest_decimal(value: f64) -> (i128, i32) {
 fn round_double(value: f64, places: i32, mode: Mode) -> f64 {
     if let Some(unit) = power_of_ten(places).filter(|_| places <= 18) {
         // Away from a tie, the error of scaling cannot change the nearest integer.
-        let scaled = value * unit as f64;
+        let unit = unit as i64 as f64;
+        let scaled = value * unit;
         if scaled.abs() < 1e12 && (scaled.abs().fract() - 0.5).abs() > 1e-3 {
-            return scaled.round() / unit as f64 + 0.0;
+            return scaled.round() / unit + 0.0;
         }
     }
     round_printed(value, places, mode)

@@ -9,6 +9,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::DataFusionError;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
+use itertools::Itertools;
 
 use super::java_regex::{JavaRegex, Patterns};
 use super::{char_count, char_offset};
@@ -226,7 +227,11 @@ fn split<'t>(
     };
     let is_plain = !pattern.is_empty() && !pattern.contains(|c| r".$|()[]{}^?*+\".contains(c));
     if is_plain {
-        return Ok(text.splitn(cuts.saturating_add(1), pattern).collect());
+        // The search for a string has a set-up that costs more than most texts take.
+        return Ok(match pattern.chars().exactly_one() {
+            Ok(separator) => text.splitn(cuts.saturating_add(1), [separator]).collect(),
+            Err(_) => text.splitn(cuts.saturating_add(1), pattern).collect(),
+        });
     }
     let (mut parts, mut start) = (Vec::new(), 0);
     for found in patterns.get(pattern)?.find_all(text) {

@@ -56,7 +56,11 @@ fn parse_url(call: Call) -> Result<Expr> {
 
 /// Splits as RFC 3986 does. A URL library would also change the case and the escapes.
 fn part<'a>(url: &'a str, name: &str) -> Result<Option<&'a str>> {
-    let is_forbidden = |c: char| c.is_whitespace() || c.is_control() || "\"<>\\^`{|}".contains(c);
+    let is_forbidden = |c: char| match c {
+        '"' | '<' | '>' | '\\' | '^' | '`' | '{' | '|' | '}' => true,
+        '!'..='~' => false,
+        _ => c.is_whitespace() || c.is_control(),
+    };
     if url.contains(is_forbidden) || !has_valid_escapes(url) {
         bail!(
             INVALID_URL,

@@ -13,7 +13,9 @@ use datafusion::common::DFSchemaRef;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{Aggregate, AggregateUDF, Expr, LogicalPlan, Projection};
+use datafusion::logical_expr::{
+    Aggregate, AggregateUDF, Expr, ExprSchemable, LogicalPlan, Projection,
+};
 
 use crate::names::fresh_name;
 use crate::plan::{columns_of, has_node, named, projection, rename};
@@ -26,8 +28,35 @@ pub fn holds_whole_groups(plan: &LogicalPlan) -> Result<bool> {
 }
 
 pub fn for_large_groups(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let plan = replace(plan, percentiles::applies, percentiles::by_sorting)?;
-    replace(plan, distinct::applies, distinct::by_grouping_twice)
+    let plan = replace(
+        plan,
+        |node| has_call(node, percentiles::applies),
+        percentiles::by_sorting,
+    )?;
+    replace(
+        plan,
+        |node| has_call(node, distinct::applies),
+        distinct::by_grouping_twice,
+    )
+}
+
+/// Groups twice also where DataFusion would keep a set of its own for each group. With many groups, that
+/// takes a hundred times as long. Only its count of distinct integers has one set for all.
+pub fn for_many_groups(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let keeps_sets = |node: &LogicalPlan| {
+        let LogicalPlan::Aggregate(groups) = node else {
+            return false;
+        };
+        let counts_integers = |call: &AggregateFunction| {
+            let argument = call.params.args[0].get_type(groups.input.schema());
+            call.func.name() == "count" && argument.is_ok_and(|argument| argument.is_integer())
+        };
+        let mut calls = groups.aggr_expr.iter().filter_map(call_of);
+        !groups.group_expr.is_empty()
+            && has_call(node, distinct::applies)
+            && calls.any(|call| distinct::applies(call) && !counts_integers(call))
+    };
+    replace(plan, keeps_sets, distinct::by_grouping_twice)
 }
 
 fn call_of(expr: &Expr) -> Option<&AggregateFunction> {
@@ -50,10 +79,10 @@ type Rebuild = fn(Groups, Vec<AggregateFunction>) -> Result<(Groups, Vec<Expr>)>
 
 fn replace(
     plan: LogicalPlan,
-    test: fn(&AggregateFunction) -> bool,
+    test: fn(&LogicalPlan) -> bool,
     rebuild: Rebuild,
 ) -> Result<LogicalPlan> {
-    let replace = |node: LogicalPlan| match (has_call(&node, test), node) {
+    let replace = |node: LogicalPlan| match (test(&node), node) {
         (true, LogicalPlan::Aggregate(old)) => {
             let calls = old.aggr_expr.iter().filter_map(call_of).cloned().collect();
             let mut rows = Arc::unwrap_or_clone(old.input);
