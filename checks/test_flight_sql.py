@@ -93,23 +93,35 @@ def test_another_batch_that_fails_says_how_far_it_got(client):
     assert query(client, "TABLE t") == [(6,)]
 
 
-def test_without_autocommit_a_client_reads_and_cannot_write(server, client):
+def test_without_autocommit_a_client_is_in_a_transaction(server, client):
+    query(client, "CREATE TABLE t AS SELECT 1 AS id")
+    with connect(server.url) as manual, manual.cursor() as cursor:
+        for end, kept in [(manual.rollback, [(1,)]), (manual.commit, [(2,), (3,), (4,)])]:
+            cursor.execute("DELETE FROM t")
+            cursor.executemany("INSERT INTO t VALUES (?)", [(2,), (3,)])
+            cursor.adbc_ingest("t", pa.table({"id": [4]}), mode="append")
+            assert query(manual, "SELECT count(*) FROM t") == [(3,)]
+            assert query(client, "TABLE t") == [(1,)]
+            end()
+            assert query(client, "SELECT * FROM t ORDER BY id") == kept
+        with pytest.raises(Error, match="TRANSACTION_NOT_SUPPORTED"):
+            query(manual, "DROP TABLE t")
+        with pytest.raises(Error, match="TRANSACTION_ABORTED"):
+            query(manual, "TABLE t")
+        manual.rollback()
+        manual.adbc_connection.set_autocommit(True)
+        query(manual, "INSERT INTO t VALUES (5)")
+    assert query(client, "SELECT max(version) FROM (DESCRIBE HISTORY t)") == [(2,)]
+
+
+def test_a_commit_that_conflicts_says_so(server, client):
     query(client, "CREATE TABLE t AS SELECT 1 AS id")
     with connect(server.url) as manual:
-        for end in (manual.rollback, manual.commit):
-            query(manual, "SET TIME ZONE '+01:00'")
-            assert query(manual, "TABLE t") == [(1,)]
-            for write in [
-                lambda cursor: cursor.execute("DELETE FROM t"),
-                lambda cursor: cursor.executemany("INSERT INTO t VALUES (?)", [(2,), (3,)]),
-                lambda cursor: cursor.adbc_ingest("t", pa.table({"id": [2]}), mode="replace"),
-            ]:
-                with manual.cursor() as cursor, pytest.raises(Error, match="autocommit"):
-                    write(cursor)
-            end()
-        manual.adbc_connection.set_autocommit(True)
-        query(manual, "INSERT INTO t VALUES (2)")
-    assert query(client, "SELECT * FROM t ORDER BY id") == [(1,), (2,)]
+        query(manual, "UPDATE t SET id = id + 1")
+        query(client, "UPDATE t SET id = 10")
+        with pytest.raises(Error, match="run the transaction again"):
+            manual.commit()
+    assert query(client, "TABLE t") == [(10,)]
 
 
 def test_cells_of_a_notebook_are_not_one_statement(client):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -57,7 +58,10 @@ def warn_of(session: _native.Session) -> None:
 
 
 class Connection:
-    """What `connect` returns. Threads may share it. Each statement commits by itself."""
+    """What `connect` returns. Threads may share it, and then share its transaction too.
+
+    Each statement commits by itself, unless `begin` has opened a transaction.
+    """
 
     def __init__(self, session: _native.Session) -> None:
         self._open_session: _native.Session | None = session
@@ -152,18 +156,45 @@ class Connection:
         """`Cursor.executemany` on a new cursor."""
         return self.cursor().executemany(query, parameters)
 
+    @property
+    def in_transaction(self) -> bool:
+        return self._session.in_transaction()
+
+    def begin(self) -> Self:
+        """Opens a transaction, as `BEGIN TRANSACTION` does."""
+        self.sql("BEGIN TRANSACTION")
+        self._session.take_writes()
+        return self
+
     def commit(self) -> None:
-        """Has nothing to do, since each statement has committed."""
+        """Commits the open transaction. Without one, each statement has committed already."""
+        if self.in_transaction:
+            self.sql("COMMIT")
         self._session.take_writes()
 
     def rollback(self) -> None:
-        """Fails if a statement has written since the last `commit`, as that cannot be undone."""
-        if self._session.take_writes():
-            message = "each statement has committed by itself; RESTORE undoes a change to a table"
+        """Undoes the open transaction.
+
+        Without one, it fails if a statement has written since the last `begin` or `commit`, as
+        that cannot be undone.
+        """
+        has_written = self._session.take_writes()
+        if self.in_transaction:
+            self.sql("ROLLBACK")
+        elif has_written:
+            message = (
+                "each statement has committed by itself, as begin() was not called; "
+                "RESTORE undoes a change to a table"
+            )
             raise _error(NotSupportedError, "UNSUPPORTED_FEATURE", message)
 
     def close(self) -> None:
-        self._open_session = None
+        """Rolls back a transaction that is still open."""
+        session, self._open_session = self._open_session, None
+        # A forked process cannot use its parent's session, whose transaction is not its to end.
+        with contextlib.suppress(exceptions.Error):
+            if session is not None and session.in_transaction():
+                session.sql("ROLLBACK", [])
 
     def __enter__(self) -> Self:
         return self

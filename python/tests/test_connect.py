@@ -118,6 +118,27 @@ def test_db_api(db):
         db.rollback()
 
 
+def test_a_transaction_ends_by_commit_rollback_or_close(db, tmp_path):
+    db.sql("CREATE TABLE t (id INT)")
+    with alluvium.connect(tmp_path / "warehouse") as writer:
+        for end, count in [(writer.rollback, 0), (writer.commit, 2), (writer.close, 2)]:
+            before = one(db, "SELECT count(*) FROM t")
+            writer.begin().executemany("INSERT INTO t VALUES (?)", [(1,), (2,)])
+            assert writer.in_transaction
+            assert one(writer, "SELECT count(*) FROM t") == before + 2
+            assert one(db, "SELECT count(*) FROM t") == before
+            end()
+            assert one(db, "SELECT count(*) FROM t") == count
+
+    db.sql("BEGIN TRANSACTION; DELETE FROM t")
+    with pytest.raises(alluvium.NotSupportedError):
+        db.sql("DROP TABLE t")
+    with pytest.raises(alluvium.Error, match="only ROLLBACK"):
+        db.commit()
+    db.rollback()
+    assert (db.in_transaction, one(db, "SELECT count(*) FROM t")) == (False, 2)
+
+
 def test_rows_do_not_just_end_after_a_failure(db):
     rows = iter(db.sql("SELECT 1 / (id - 100000) FROM range(0, 200000, 1, 1)"))
     for _ in range(2):

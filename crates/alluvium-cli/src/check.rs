@@ -154,9 +154,6 @@ fn way_out(error: &DataFusionError, sql: &str) -> &'static str {
         }
         _ if says(&["DROP PARTITION"]) => "Use DELETE ... WHERE.",
         _ if says(&["CLUSTERED BY"]) => "Use CLUSTER BY (columns).",
-        _ if says(&["BEGIN", "COMMIT", "ROLLBACK", "TRANSACTION"]) => {
-            "Remove it. Each statement is a transaction."
-        }
         Some(class) if class.kind() == alluvium_error::Kind::Unsupported => {
             "Remove or replace it; docs/migrating.md lists what to use instead."
         }

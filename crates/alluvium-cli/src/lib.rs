@@ -61,8 +61,9 @@ fn run(args: &Args) -> Result<u8> {
     let editor = interactive.then(shell::editor).transpose()?;
     let mut session = Session::start(args, interactive)?;
     if let Some(editor) = editor {
-        shell::run(&mut session, editor)?;
-        return Ok(session.status());
+        let outcome = shell::run(&mut session, editor);
+        session.roll_back_unended();
+        return outcome.map(|()| session.status());
     }
     if scripts.is_empty() && args.action.is_none() {
         scripts.push(Script::standard_input(&args.parameters()));
@@ -70,8 +71,12 @@ fn run(args: &Args) -> Result<u8> {
     let outcome =
         (scripts.into_iter()).try_for_each(|script| session.run_script(script, args.keep_going));
     session.report_warnings();
+    let was_unended = session.roll_back_unended();
     if let Err(error) = outcome {
         return Ok(exit_status(&error));
+    }
+    if was_unended {
+        return Ok(session.status());
     }
     if let Some(action) = &args.action {
         session.act(args, action)?;

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use alluvium::DeltaSessionExt;
-use alluvium::front_end::{Planned, set_parameters, take_statement_warnings};
+use alluvium::front_end::{
+    Planned, fail_transaction, open_transaction, set_parameters, take_statement_warnings,
+};
 use alluvium_error::{Classified, Error, class, err};
 use alluvium_sql::escape_variables;
 use datafusion::error::{DataFusionError, Result};
@@ -101,6 +103,7 @@ impl Session {
         }
         if let Err(error) = &outcome {
             self.all_succeeded = false;
+            fail_transaction(&self.context);
             report(error);
             if let Some(place) = place {
                 note(format_args!("The statement starts on {place}."));
@@ -128,6 +131,37 @@ impl Session {
             }
         }
         Ok(())
+    }
+
+    /// Rolls back a transaction that is still open, which makes the run a failure. Returns whether
+    /// there was one.
+    pub fn roll_back_unended(&mut self) -> bool {
+        let Some(open) = open_transaction(&self.context) else {
+            return false;
+        };
+        self.all_succeeded = false;
+        let error = err!(
+            TRANSACTION_NOT_ENDED,
+            "The input ended inside a transaction, which was rolled back. Only COMMIT keeps its changes"
+        );
+        match open.has_failed() {
+            true => note("The transaction was rolled back."),
+            false => report(&error.into()),
+        }
+        let rollback = self.context.delta_sql("ROLLBACK");
+        if let Err(error) = self.runtime.handle.block_on(rollback) {
+            report(&error);
+        }
+        true
+    }
+
+    /// Shows a transaction as `psql` does: `*` while it is open, and `!` once it has failed.
+    pub fn prompt(&self) -> &'static str {
+        match open_transaction(&self.context) {
+            None => "alluvium> ",
+            Some(open) if open.has_failed() => "alluvium!> ",
+            Some(_) => "alluvium*> ",
+        }
     }
 
     /// A small result as text, for the shell's own commands.
@@ -262,7 +296,15 @@ pub struct Lookup {
 impl Lookup {
     /// None if the statement fails, or would keep the user waiting.
     pub fn rows(&self, sql: &str) -> Vec<Vec<String>> {
-        let rows = async { timeout(LOOKUP_TIME, rows(&self.context, sql)).await };
+        // A lookup that fails must not fail the user's transaction.
+        let context = match self.context.in_delta_transaction() {
+            true => self.context.new_delta_session(),
+            false => Ok(self.context.clone()),
+        };
+        let Ok(context) = context else {
+            return Vec::new();
+        };
+        let rows = async { timeout(LOOKUP_TIME, rows(&context, sql)).await };
         let rows = self.runtime.block_on(rows);
         self.context.take_delta_warnings();
         rows.ok().and_then(Result::ok).unwrap_or_default()

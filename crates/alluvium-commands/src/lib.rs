@@ -11,3 +11,4 @@ pub mod inspect;
 pub mod layout;
 pub mod maintain;
 pub mod script;
+pub mod transaction;

@@ -17,6 +17,7 @@ use datafusion::prelude::SessionContext;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use crate::errors;
+use crate::transaction::OpenTransaction;
 use crate::variables::Frame;
 
 /// A host that never takes its warnings must not grow without bound.
@@ -82,6 +83,7 @@ pub struct Session {
     global_views: Arc<Mutex<Views>>,
     tables: Mutex<Tables>,
     functions: Mutex<Functions>,
+    transaction: Mutex<Option<Arc<OpenTransaction>>>,
     warnings: Mutex<Vec<String>>,
     /// The variables that were set, and that no `${key}` has read since.
     unread: Mutex<BTreeSet<String>>,
@@ -105,6 +107,7 @@ impl Session {
             global_views: Arc::default(),
             tables: Mutex::default(),
             functions: Mutex::default(),
+            transaction: Mutex::default(),
             warnings: Mutex::default(),
             unread: Mutex::default(),
             host,
@@ -202,6 +205,11 @@ impl Session {
 
     pub fn functions(&self) -> MutexGuard<'_, Functions> {
         self.functions.lock()
+    }
+
+    /// The one that `BEGIN TRANSACTION` has opened.
+    pub fn transaction(&self) -> MutexGuard<'_, Option<Arc<OpenTransaction>>> {
+        self.transaction.lock()
     }
 
     pub fn warn(&self, warning: String) {

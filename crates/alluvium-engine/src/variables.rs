@@ -57,6 +57,12 @@ impl Frame {
         })
     }
 
+    /// Returns a function that gives all variables the values that they have now.
+    pub fn saved(&self) -> impl Fn() + Send + Sync {
+        let values = self.variables.lock().clone();
+        move || self.variables.lock().clone_from(&values)
+    }
+
     /// The place of `path` in this frame, whether or not there is such a variable.
     pub fn place(self: &Arc<Self>, path: &[impl AsRef<str>]) -> Option<Place> {
         let (name, qualifier) = path.split_last()?;

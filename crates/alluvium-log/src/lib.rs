@@ -63,6 +63,6 @@ pub use table::{
     TableDefinition, TableDescriptor, TableEdit, canonical_property_key, only_tunes_others,
 };
 pub use transaction::{
-    Operation, ROW_TRACKING_DOMAIN, ReadSet, Relocator, RowMatcher, Transaction,
+    Draft, Operation, ROW_TRACKING_DOMAIN, ReadSet, Relocator, RowMatcher, Transaction,
 };
 pub use upkeep::Upkeep;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use alluvium::front_end::take_statement_warnings;
+use alluvium::front_end::{fail_transaction, open_transaction};
 use alluvium::{DeltaSessionExt, Options, SessionBuilder};
 use alluvium_error::err;
 use alluvium_sql::backticked;
@@ -89,15 +90,21 @@ impl Session {
     fn sql(&self, py: Python, script: String, parameters: Parameters) -> PyResult<Query> {
         let runner = self.runner()?;
         wait_watching(py, Some(&runner.watch.clone()), async move {
-            runner.script(&script, parameters).await
+            let outcome = runner.script(&script, parameters).await;
+            outcome.inspect_err(|_| fail_transaction(&runner.context))
         })
     }
 
     fn sql_many(&self, py: Python, sql: String, rows: Vec<Parameters>) -> PyResult<i64> {
         let runner = self.runner()?;
         wait_watching(py, Some(&runner.watch.clone()), async move {
-            runner.for_each_row(&sql, rows).await
+            let outcome = runner.for_each_row(&sql, rows).await;
+            outcome.inspect_err(|_| fail_transaction(&runner.context))
         })
+    }
+
+    fn in_transaction(&self) -> PyResult<bool> {
+        Ok(open_transaction(&self.context()?).is_some())
     }
 
     /// Whether a statement has written since the last call.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use alluvium::DeltaSessionExt;
 use alluvium::front_end::Planned;
 use alluvium::split_script;
 use alluvium_engine::results::AFFECTED_ROWS;
@@ -113,7 +114,8 @@ impl Runner {
 
     async fn statement(&self, sql: &str, parameters: ParamValues) -> Result<Query> {
         let planned = Planned::new(&self.context, sql, Some(parameters)).await?;
-        let writes = planned.writes();
+        // What a transaction writes can be undone.
+        let writes = planned.writes() && !self.context.in_delta_transaction();
         // A block that fails may have written before.
         let planned = planned
             .past_block()

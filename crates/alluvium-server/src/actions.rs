@@ -77,13 +77,14 @@ pub async fn run(
             return Ok(None);
         }
         "BeginTransaction" => {
-            let transaction_id = client.transaction.begin();
+            let transaction_id = client.transaction.begin(&client.ctx).await?;
             ActionBeginTransactionResult { transaction_id }
                 .as_any()
                 .encode_to_vec()
         }
         "EndTransaction" => {
-            client.transaction.end();
+            let request = unpack(&action.body)?;
+            client.transaction.end(&client.ctx, request).await?;
             return Ok(None);
         }
         "CancelFlightInfo" => {

@@ -4,11 +4,11 @@
 //! either keeps the session when it reconnects. Any other client has that of its connection.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use alluvium::DeltaSessionExt;
-use alluvium::front_end::Planned;
+use alluvium::front_end::{Planned, fail_transaction};
 use alluvium_cluster::Token;
 use alluvium_error::err;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
@@ -24,7 +24,7 @@ use crate::connection::Seat;
 use crate::prepared::Prepared;
 use crate::results::Pending;
 use crate::status::{Result, status};
-use crate::transaction::Transaction;
+use crate::transaction::{Presence, Transaction};
 
 const COOKIE: &str = "alluvium_session=";
 const KEY_PREFIX: &str = "session-";
@@ -38,6 +38,7 @@ pub struct Client {
     pub results: Handles<Pending>,
     pub prepared: Handles<Prepared>,
     pub transaction: Transaction,
+    presence: Mutex<Weak<Presence>>,
     id: Uuid,
     /// Names the session, and stands for the server's token. So unlike `id` it is in no ticket.
     key: Token,
@@ -53,10 +54,22 @@ impl Client {
         transaction: Option<&Bytes>,
     ) -> Result<Planned> {
         let planned = Planned::new(&self.ctx, sql, values).await.map_err(status)?;
-        if planned.writes() {
-            self.transaction.allow_write(transaction)?;
-        }
+        (self.transaction).check(&self.ctx, transaction, planned.writes())?;
         Ok(planned)
+    }
+
+    /// Keeps the session's transaction alive for as long as the connection of `seat` is open.
+    fn attend(self: &Arc<Self>, seat: &Seat) {
+        let mut shared = self.presence.lock();
+        let presence = shared
+            .upgrade()
+            .unwrap_or_else(|| Arc::new(Presence(Arc::downgrade(self))));
+        *shared = Arc::downgrade(&presence);
+        let mut attended = seat.1.lock();
+        if !attended.iter().any(|other| Arc::ptr_eq(other, &presence)) {
+            attended.retain(|other| other.0.strong_count() > 0);
+            attended.push(presence);
+        }
     }
 
     pub fn key(&self) -> String {
@@ -148,6 +161,7 @@ impl Clients {
             .or_else(|| seat.clone())
             .map_or_else(|| self.open(), Ok)?;
         *client.last_used.lock() = Instant::now();
+        client.attend(seat_of(request)?);
         Ok(Arc::clone(seat.insert(client)))
     }
 
@@ -158,6 +172,7 @@ impl Clients {
     }
 
     pub fn close(&self, client: &Client, seat: &Seat) {
+        fail_transaction(&client.ctx);
         self.sessions.lock().remove(&client.id);
         seat.0.lock().take();
     }
@@ -199,7 +214,8 @@ impl Clients {
             ctx: self.template.new_delta_session().map_err(status)?,
             results: Handles::new(id),
             prepared: Handles::new(id),
-            transaction: Transaction::default(),
+            transaction: Transaction::new(id),
+            presence: Mutex::default(),
             id,
             key: Token::new(format!("{KEY_PREFIX}{id}.{}", Uuid::new_v4())).map_err(status)?,
             last_used: Mutex::new(Instant::now()),
@@ -289,6 +305,22 @@ mod tests {
         let ended = connect("cookie", &cookie).err().unwrap();
         assert!(ended.message().contains("SESSION_ENDED"));
         assert!(connect("cookie", &seated).is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_transaction_is_undone_when_its_last_connection_closes() {
+        let (clients, first, second) = (clients(), Seat::default(), Seat::default());
+        let client = clients.admit(&request(&first, "authorization", "Bearer s3cret"));
+        let client = client.unwrap();
+        let cookie = format!("{COOKIE}{}", client.key());
+        clients.admit(&request(&second, "cookie", &cookie)).unwrap();
+        client.transaction.begin(&client.ctx).await.unwrap();
+
+        drop(first);
+        assert!(client.plan("SELECT 1", None, None).await.is_ok());
+        drop(second);
+        let refused = client.plan("SELECT 1", None, None).await.err().unwrap();
+        assert!(refused.message().contains("TRANSACTION_ABORTED"));
     }
 
     #[test]

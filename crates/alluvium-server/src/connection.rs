@@ -11,10 +11,15 @@ use tokio::net::TcpStream;
 use tonic::transport::server::Connected;
 
 use crate::clients::Client;
+use crate::transaction::Presence;
 
-/// Among each request's extensions: the session that its connection used last.
+/// Among each request's extensions: the session that its connection used last, and its presence in
+/// all that it has used.
 #[derive(Clone, Default)]
-pub struct Seat(pub Arc<Mutex<Option<Arc<Client>>>>);
+pub struct Seat(
+    pub Arc<Mutex<Option<Arc<Client>>>>,
+    pub Arc<Mutex<Vec<Arc<Presence>>>>,
+);
 
 pub struct Connection {
     stream: TcpStream,

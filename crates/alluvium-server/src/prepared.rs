@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use alluvium::front_end::Planned;
+use alluvium::front_end::{Planned, fail_transaction};
 use alluvium::{DeltaSessionExt, Description};
 use alluvium_error::{Error, class, err};
 use alluvium_sql::RowInsert;
@@ -40,7 +40,14 @@ pub async fn prepare(
     request: ActionCreatePreparedStatementRequest,
 ) -> Result<ActionCreatePreparedStatementResult> {
     let (sql, transaction) = (request.query, request.transaction_id);
-    let description = client.ctx.describe_delta_sql(&sql).await.map_err(status)?;
+    let description = (client.ctx.describe_delta_sql(&sql).await).map_err(status);
+    // Drivers prepare each statement that they run, so this is where many of them fail. But ADBC
+    // takes `UNIMPLEMENTED` to be about preparing, and sends the statement again to get its error.
+    let description = description.inspect_err(|error| {
+        if error.code() != tonic::Code::Unimplemented {
+            fail_transaction(&client.ctx);
+        }
+    })?;
     let mut columns = columns_of(&description);
     // JDBC runs a statement as an update, and gives its count, only if it has no columns.
     if !description.is_query && columns.column_with_name(AFFECTED_ROWS).is_some() {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use alluvium::DeltaSessionExt;
-use alluvium::front_end::Planned;
+use alluvium::front_end::{Planned, fail_transaction};
 use alluvium_cluster::Token;
 use alluvium_error::err;
 use arrow::ipc::writer::IpcWriteOptions;
@@ -99,11 +99,13 @@ impl Service {
             }
             Command::CommandPreparedStatementUpdate(command) => {
                 let prepared = prepared(client, &command.prepared_statement_handle)?;
-                prepared.update(client, upload, &self.gate).await?
+                let updated = prepared.update(client, upload, &self.gate).await;
+                updated.inspect_err(|_| fail_transaction(&client.ctx))?
             }
             Command::CommandStatementIngest(command) => {
-                (client.transaction).allow_write(command.transaction_id.as_ref())?;
-                ingest(&client.ctx, command, upload).await?
+                (client.transaction).check(&client.ctx, command.transaction_id.as_ref(), true)?;
+                let ingested = ingest(&client.ctx, command, upload).await;
+                ingested.inspect_err(|_| fail_transaction(&client.ctx))?
             }
             Command::CommandPreparedStatementQuery(command) => {
                 let handle = command.prepared_statement_handle;

@@ -11,7 +11,7 @@ use datafusion::error::Result;
 use datafusion::prelude::{DataFrame, SessionContext};
 
 use crate::describe::{Description, describe};
-use crate::front_end::Planned;
+use crate::front_end::{Planned, open_transaction};
 
 mod sealed {
     pub trait Sealed {}
@@ -40,6 +40,11 @@ pub trait DeltaSessionExt: sealed::Sealed {
     /// pool, and the host's catalog: a table that one registers, all see. It shares the stores too,
     /// and so cannot `SET` their options.
     fn new_delta_session(&self) -> Result<SessionContext>;
+
+    /// Whether `BEGIN TRANSACTION` has opened a transaction that has not ended.
+    ///
+    /// Everything that this context and its clones do with Delta tables is then a part of it.
+    fn in_delta_transaction(&self) -> bool;
 
     /// The zone that `SET TIME ZONE` chose. Arrow results always hold timestamps in UTC.
     fn delta_time_zone(&self) -> String;
@@ -71,6 +76,10 @@ impl DeltaSessionExt for SessionContext {
         let session = Session::of(&*state)?.fork(Arc::downgrade(&shared_state));
         state.config_mut().set_extension(Arc::new(session));
         Ok(ctx)
+    }
+
+    fn in_delta_transaction(&self) -> bool {
+        open_transaction(self).is_some()
     }
 
     fn delta_time_zone(&self) -> String {

@@ -1,6 +1,6 @@
 //! Hands each statement to the module that knows it.
 
-use alluvium_commands::{ddl, dml, inspect, maintain, script};
+use alluvium_commands::{ddl, dml, inspect, maintain, script, transaction};
 use alluvium_engine::bind::{Context, LoadedRelations, Request};
 use alluvium_engine::command::{Bound, Dispatch, plan_statement};
 use alluvium_pipelines::{copy_into, derived};
@@ -67,6 +67,7 @@ async fn bind(
             script::execute::bind(context, relations, sql, DISPATCH).await?
         }
         S::Block(block) => script::bind(context, block, DISPATCH).into(),
+        S::Transaction(control) => transaction::bind(context, *control).into(),
         S::Maintain(table, sql) => maintain::bind(context, table, sql).await?,
         S::Tune(Tune {
             kind: Tuning::Refresh { full },

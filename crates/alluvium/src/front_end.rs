@@ -8,6 +8,7 @@ use alluvium_engine::bind::Request;
 use alluvium_engine::command::{Command, Driver, Outcome, command_plan};
 use alluvium_engine::plan::spark_state;
 use alluvium_engine::session::Session;
+use alluvium_engine::transaction::OpenTransaction;
 use alluvium_engine::{Work, bind};
 use alluvium_sql::Statement;
 use arrow::array::RecordBatch;
@@ -36,8 +37,11 @@ impl Planned {
     pub async fn new(ctx: &SessionContext, sql: &str, params: Option<ParamValues>) -> Result<Self> {
         let state = spark_state(ctx);
         let mut request = params.map(Into::into).unwrap_or_default();
-        let statement = bind::parse(&state, sql, &mut request)?;
-        let plan = dispatch::plan(&state, statement, request).await?;
+        let plan = failing_transaction(&state, async {
+            let statement = bind::parse(&state, sql, &mut request)?;
+            dispatch::plan(&state, statement, request).await
+        })
+        .await?;
         let frame = DataFrame::new(state, plan);
         Ok(Self { frame })
     }
@@ -86,6 +90,32 @@ impl Planned {
         let rows = DataFrame::new(state.clone(), plan).collect().await?;
         let result = StoredResult(concat_batches(&schema, &rows)?);
         Ok(DataFrame::new(state, command_plan(result)?))
+    }
+}
+
+/// Does `work`. If that fails or is cancelled, so does the transaction that is open under `state`.
+pub(crate) async fn failing_transaction<T>(
+    state: &SessionState,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let open = OpenTransaction::of(state.config());
+    let guard = open.as_deref().map(OpenTransaction::guard);
+    let value = work.await?;
+    if let Some(guard) = guard {
+        guard.release();
+    }
+    Ok(value)
+}
+
+/// The transaction that `BEGIN TRANSACTION` has opened in this session.
+pub fn open_transaction(ctx: &SessionContext) -> Option<Arc<OpenTransaction>> {
+    OpenTransaction::of(ctx.state_ref().read().config())
+}
+
+/// Fails the session's transaction, if it has one, after an error that only the caller has seen.
+pub fn fail_transaction(ctx: &SessionContext) {
+    if let Some(open) = open_transaction(ctx) {
+        open.fail();
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use alluvium_engine::DeltaPlanner;
 use alluvium_engine::plan::{mend_rules, order_joins_by_cost};
 use alluvium_engine::session::{Limits, Session};
+use alluvium_engine::transaction::TransactionPlanner;
 use alluvium_error::bail;
 use alluvium_exec::{SessionStores, SessionTimeZone};
 use alluvium_log::{Clock, SystemClock};
@@ -191,7 +192,7 @@ fn with_delta_planner(host: &SessionState) -> SessionStateBuilder {
         .with_session_id(host.session_id().to_owned())
         .with_optimizer_rules(mend_rules(host.optimizers()))
         .with_physical_optimizer_rules(order_joins_by_cost(host.physical_optimizers()))
-        .with_query_planner(Arc::new(planner))
+        .with_query_planner(Arc::new(TransactionPlanner(planner)))
 }
 
 /// The builder registers functions in any order, so a built-in's alias can displace the host's

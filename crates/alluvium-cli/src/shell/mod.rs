@@ -20,7 +20,6 @@ use crate::errors::note;
 use crate::output::uses_color;
 use crate::session::Session;
 
-const PROMPT: &str = "alluvium> ";
 const HISTORY_ENTRIES: usize = 1000;
 
 #[derive(Debug, PartialEq)]
@@ -63,7 +62,7 @@ pub fn run(session: &mut Session, mut editor: LineEditor) -> Result<()> {
         "Alluvium {version}. End a statement with a semicolon. Type .help for help; Ctrl-D leaves."
     ));
     loop {
-        let entry = match editor.readline(PROMPT) {
+        let entry = match editor.readline(session.prompt()) {
             Ok(entry) => entry,
             Err(ReadlineError::Interrupted) => continue,
             Err(ReadlineError::Eof) => return Ok(()),

@@ -132,3 +132,18 @@ fn the_deepest_statements_run_and_deeper_ones_are_refused() {
         .run(&["-c", &chain(20_000)])
         .failed(1, "FAILED_TO_PARSE_TOO_COMPLEX");
 }
+
+#[test]
+fn a_transaction_that_does_not_reach_its_commit_is_rolled_back() {
+    let sandbox = Sandbox::new();
+    sandbox.output("csv", "CREATE TABLE delta.`t` AS SELECT 1 AS id");
+    let begun = "BEGIN TRANSACTION; DELETE FROM delta.`t`";
+    sandbox
+        .run(&["-c", begun])
+        .failed(1, "TRANSACTION_NOT_ENDED");
+    let failing = format!("{begun}; SELECT 1 / id FROM range(1); COMMIT");
+    sandbox.run(&["-c", &failing]).failed(1, "rolled back");
+    let outcome = sandbox.run(&["--keep-going", "-c", &failing]);
+    outcome.failed(1, "TRANSACTION_ABORTED");
+    assert_eq!(sandbox.output("csv", "TABLE delta.`t`"), "id\n1\n");
+}

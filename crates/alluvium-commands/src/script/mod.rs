@@ -1,6 +1,6 @@
 //! Scripting: variables, `EXECUTE IMMEDIATE`, blocks and the calls of procedures.
 //!
-//! A block is one command, which binds and runs its statements in turn. It is no transaction: each
+//! A block is one command, which binds and runs its statements in turn. Unless it is atomic, each
 //! statement commits by itself, and stays if a later one fails.
 
 mod cursor;

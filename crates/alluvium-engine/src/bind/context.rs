@@ -151,7 +151,7 @@ impl<'a> Context<'a> {
         let start = state
             .execution_props()
             .query_execution_start_time
-            .filter(|_| request.locals.is_empty() && request.depth == 0);
+            .filter(|_| request.is_outermost());
         let limit = |key, default| settings.count(key).map_or(default, |count| count as usize);
         let RecursionLimits { levels, rows } = RecursionLimits::default();
         let session = Session::of(state)?;
@@ -208,6 +208,14 @@ impl<'a> Context<'a> {
             Meaning::of(&*Session::of(state)?, Request::default())?,
             Arc::default(),
         )
+    }
+
+    /// This context, as a part of the transaction that is open under its state, if there is one.
+    pub fn in_current_transaction(self) -> Self {
+        Self {
+            transaction: Arc::new(Transaction::current(self.state.config())),
+            ..self
+        }
     }
 
     /// The context for a stored query, such as that of a materialized view. It has its own
@@ -347,6 +355,9 @@ impl<'a> Context<'a> {
     /// statement is then not retried after a conflict.
     pub fn note_one_shot_input(&self) {
         self.seen.has_one_shot_input.store(true, Ordering::Relaxed);
+        if let Some(open) = self.transaction.open() {
+            open.note_lasting_effect();
+        }
     }
 
     pub(crate) fn has_one_shot_input(&self) -> bool {
@@ -381,11 +392,16 @@ impl<'a> Context<'a> {
         }
         let id = self.table_id(name).await?;
         Ok(match (warehouse.content(&id).await?, id) {
-            (Some(Content::Delta(folder)), id) => Found::Delta {
-                id,
-                managed: folder.managed,
-                log: warehouse.log(&folder.location)?,
-            },
+            (Some(Content::Delta(folder)), id) => {
+                if let Some(open) = self.transaction.open() {
+                    open.check_same_table(&id, &folder.location)?;
+                }
+                Found::Delta {
+                    id,
+                    managed: folder.managed,
+                    log: warehouse.log(&folder.location)?,
+                }
+            }
             (Some(Content::Files(folder, table)), TableId::Named(name)) => {
                 Found::Files(name, folder, table)
             }

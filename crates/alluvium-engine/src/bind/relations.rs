@@ -353,8 +353,9 @@ pub fn delta_relation(name: &str, snapshot: Arc<Snapshot>) -> Result<Relation> {
     let provider = DeltaScan::new(Arc::clone(&snapshot)).with_metadata_column();
     let has_own_column = table::column_index(snapshot.table(), METADATA_COLUMN).is_some();
     // DataFusion tells scans apart by name alone, so two versions must not share one.
+    let own_changes = if snapshot.has_uncommitted() { "+" } else { "" };
     let rows = table::scan(
-        format!("{name}@v{}", snapshot.version()),
+        format!("{name}@v{}{own_changes}", snapshot.version()),
         provider.into_provider(),
     )?;
     Ok(Relation {

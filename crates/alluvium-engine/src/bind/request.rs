@@ -33,6 +33,11 @@ pub struct Request {
 }
 
 impl Request {
+    /// Whether the statement is the caller's own, and no part of a block or an `EXECUTE IMMEDIATE`.
+    pub(crate) fn is_outermost(&self) -> bool {
+        self.locals.is_empty() && self.depth == 0
+    }
+
     /// The session's `settings`, overridden by the request's.
     pub fn over(&self, mut settings: Arc<Settings>) -> Result<Arc<Settings>> {
         for (key, value) in &self.settings {

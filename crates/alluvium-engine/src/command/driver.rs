@@ -22,7 +22,7 @@ use crate::Work;
 use crate::plan::{Workers, constant_rows};
 use crate::session::Session;
 use crate::table::refuse_collated;
-use crate::transaction::{Commit, Operation, Transaction};
+use crate::transaction::{Commit, OpenTransaction, Operation, Staged, Transaction};
 
 /// A running command's handle for executing phases and publishing commits.
 #[derive(Clone)]
@@ -104,18 +104,33 @@ impl Driver {
 
     /// Runs `command`, publishes what it has staged, and returns the columns of its result.
     pub async fn run(&self, command: &dyn Command) -> Result<Vec<ArrayRef>> {
+        let open = self.transaction.open();
+        let guard = open.map(|open| open.guard());
+        if let Some(open) = open {
+            open.check_active()?;
+            if let Some(table) = command.target().filter(|_| command.writes()) {
+                open.claim(table)?;
+            }
+        }
         let outcome = command.run(self).await?;
         if let Some(commit) = outcome.commit {
             self.publish(commit).await?;
         }
+        if let Some(guard) = guard {
+            guard.release();
+        }
         Ok(outcome.columns)
     }
 
-    /// Commits, and returns the new version. `None` if there was nothing to commit. Every commit goes
-    /// through here, and so through the session's [hooks](super::CommitHook).
+    /// Commits, and returns the new version. `None` if there was nothing to commit, or an open
+    /// transaction has taken the commit. Every commit goes through here, and so through the
+    /// session's [hooks](super::CommitHook).
     pub async fn publish(&self, mut commit: Commit) -> Result<Option<i64>> {
         if let Some(amendment) = self.state.config().get_extension::<Amendment>() {
             amendment.0(&mut commit)?;
+        }
+        if let Some(open) = self.transaction.open() {
+            return self.stage(commit, open).map(|()| None);
         }
         if !commit.is_empty() {
             // The future is large, and a debug build would hold it on the stack of every caller.
@@ -134,6 +149,15 @@ impl Driver {
                 .await?
                 .ok_or_else(|| internal_datafusion_err!("a commit was dropped"))
         })
+    }
+
+    /// The hooks may refuse the statement now. Their follow-ups come after the transaction's commit.
+    fn stage(&self, mut commit: Commit, open: &OpenTransaction) -> Result<()> {
+        if !commit.is_empty() {
+            CommitHooks::of(&self.state)?.prepare(&mut commit)?;
+        }
+        self.report(Staged(commit.recorded_metrics().clone()));
+        open.stage(commit, &self.settings)
     }
 
     async fn publish_with_hooks(&self, mut commit: Commit) -> Result<i64> {

@@ -40,12 +40,16 @@ impl CommitHooks {
             .ok_or_else(errors::not_installed)?)
     }
 
+    pub(super) fn prepare(&self, commit: &mut Commit) -> Result<()> {
+        self.0.iter().try_for_each(|hook| hook.before(commit))
+    }
+
     pub(super) fn apply<'a>(
         &self,
         commit: &mut Commit,
         driver: &'a Driver,
     ) -> Result<Vec<FollowUp<'a>>> {
-        self.0.iter().try_for_each(|hook| hook.before(commit))?;
+        self.prepare(commit)?;
         Ok(self
             .0
             .iter()

@@ -4,6 +4,7 @@
 //! runs it under a [`Driver`], which plans each phase through the session and publishes what the
 //! command has staged.
 
+mod admission;
 mod driver;
 mod hooks;
 mod nested;
@@ -24,7 +25,7 @@ pub use self::hooks::{Amendment, CommitHook, CommitHooks, FollowUp};
 pub use self::nested::{LateResult, Ran};
 pub use self::node::command_plan;
 pub use self::reports::Reports;
-pub use self::rerun::run_until_committed;
+pub use self::rerun::{Retries, run_until_committed};
 pub use self::statement::{Bound, Dispatch, plan_statement};
 use crate::Work;
 use crate::table::Table;

@@ -53,9 +53,12 @@ impl dyn Command + '_ {
 }
 
 impl Driver {
-    /// A driver for the next statement of a block, under the settings as they are by now.
+    /// A driver for the next statement of a block, under the settings as they are by now. The
+    /// statement finds its transaction when it is bound, since the block may begin and end some.
     pub fn for_next_statement(&self) -> Self {
-        self.unrecorded().with_settings(self.session.settings())
+        self.unrecorded()
+            .with_settings(self.session.settings())
+            .in_transaction(Arc::default())
     }
 
     /// Runs the plan of a whole statement to its end.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use alluvium_error::Classified;
 use alluvium_warehouse::settings::MAX_RETRIES;
 use arrow::array::ArrayRef;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 
 use super::{Command, Driver};
 use crate::Work;
@@ -17,6 +17,32 @@ use crate::transaction::{Operation, Transaction};
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LAST_PAUSE: Duration = Duration::from_secs(2);
 
+/// The pauses between the runs of something that conflicts, up to `alluvium.transaction.maxRetries`.
+pub struct Retries {
+    left: i64,
+    pause: Duration,
+}
+
+impl Retries {
+    pub fn new(driver: &Driver) -> Self {
+        Self {
+            left: driver.settings.count(MAX_RETRIES).unwrap_or(0),
+            pause: FIRST_PAUSE,
+        }
+    }
+
+    /// If `error` is a conflict and a retry is left, pauses and returns true.
+    pub async fn allow(&mut self, error: &DataFusionError, driver: &Driver) -> bool {
+        let Some(version) = error.winning_version().filter(|_| self.left > 0) else {
+            return false;
+        };
+        tracing::debug!(version, "running the statement again after a conflict");
+        tokio::time::sleep(driver.session.warehouse.clock.jitter(self.pause)).await;
+        (self.left, self.pause) = (self.left - 1, LAST_PAUSE.min(2 * self.pause));
+        true
+    }
+}
+
 /// Runs `first`. After each conflict, runs the command that `bind_again` binds in a new
 /// transaction, up to `alluvium.transaction.maxRetries` times. Fails if the target table was
 /// replaced meanwhile.
@@ -25,14 +51,11 @@ pub async fn run_until_committed<'a>(
     bind_again: impl Fn(Arc<Transaction>) -> Work<'a, Box<dyn Command>>,
     driver: &Driver,
 ) -> Result<Vec<ArrayRef>> {
-    let (mut outcome, mut pause) = (driver.run(first).await, FIRST_PAUSE);
-    for _ in 0..driver.settings.count(MAX_RETRIES).unwrap_or(0) {
-        let Some(version) = outcome.as_ref().err().and_then(Classified::winning_version) else {
-            break;
-        };
-        tracing::debug!(version, "running the statement again after a conflict");
-        tokio::time::sleep(driver.session.warehouse.clock.jitter(pause)).await;
-        pause = LAST_PAUSE.min(2 * pause);
+    let (mut outcome, mut retries) = (driver.run(first).await, Retries::new(driver));
+    while let Err(error) = &outcome
+        && driver.transaction.open().is_none()
+        && retries.allow(error, driver).await
+    {
         let transaction = Arc::<Transaction>::default();
         let command = bind_again(Arc::clone(&transaction)).await?;
         if let Some(old) = first.target()

@@ -12,6 +12,7 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 
+use super::admission::admit;
 use super::{Command, Driver, LateResult, Outcome, command_plan, run_until_committed};
 use crate::Work;
 use crate::bind::{Context, LoadedRelations, Meaning, Request};
@@ -74,9 +75,27 @@ impl Unbound {
     async fn plan(self, state: &SessionState) -> Result<LogicalPlan> {
         stores::check_records_no_secret(&self.statement)?;
         let base = self.meaning.request.base.as_ref();
-        let transaction = Arc::new(base.map(Transaction::based_on).unwrap_or_default());
+        let transaction = Arc::new(match (&self.statement, base) {
+            (Statement::Transaction(_), _) => Transaction::default(),
+            (_, Some(base)) => Transaction::based_on(base),
+            (_, None) => Transaction::current(state.config()),
+        });
+        if let Some(open) = transaction.open() {
+            open.check_active()?;
+        }
         let context = Context::new(state, self.meaning.clone(), Arc::clone(&transaction))?;
-        match self.bind(&context).await? {
+        let bound = self.bind(&context).await?;
+        match (transaction.open(), &bound) {
+            (Some(open), Bound::Command(command)) => {
+                admit(open, &self.statement, command.as_ref())?
+            }
+            // A block reads its queries to the end before it goes on.
+            (Some(open), Bound::Rows(_)) if self.meaning.request.is_outermost() => {
+                open.note_lazy_query();
+            }
+            _ => {}
+        }
+        match bound {
             Bound::Rows(plan) => Ok(plan),
             Bound::Command(first) => command_plan(BoundStatement {
                 first,

@@ -168,7 +168,7 @@ impl Source for LiveTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let table = self.current(&Transaction::default()).await?;
+        let table = self.current(&Transaction::current(state.config())).await?;
         DeltaScan::new(table.snapshot)
             .scan(state, projection, filters, limit)
             .await

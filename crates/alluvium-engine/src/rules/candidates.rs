@@ -1,7 +1,7 @@
 //! Choosing the files that a DELETE, UPDATE or MERGE must read, and building the read set by which
 //! its commit detects conflicts.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use alluvium_exec::Source;
 use alluvium_exec::scan::{FilePruner, select_files};
@@ -19,6 +19,7 @@ use datafusion::physical_plan::collect;
 use futures::FutureExt;
 
 use super::{Target, derived_filters};
+use crate::session::Session;
 
 /// The files of a target that remain after pruning by a statement's condition.
 pub struct Candidates {
@@ -130,7 +131,7 @@ impl Candidates {
             Arc::clone(&self.target),
             self.filters.clone(),
             Arc::clone(&self.pruner),
-            Arc::new(state.clone()),
+            Arc::new(without_open_transaction(state)),
         );
         let first_row = move |files: Arc<[Add]>| {
             let rows = filters.iter().cloned().try_fold(
@@ -167,6 +168,19 @@ impl Candidates {
             matches: Some(Arc::new(matches)),
         }
     }
+}
+
+/// A session holds the read sets of its open transaction. If they held the session too, neither
+/// would ever be dropped.
+fn without_open_transaction(state: &SessionState) -> SessionState {
+    let mut state = state.clone();
+    if let Some(session) = state.config().get_extension::<Session>()
+        && session.transaction().is_some()
+    {
+        let fork = Arc::new(session.fork(Weak::new()));
+        state.config_mut().set_extension(fork);
+    }
+    state
 }
 
 async fn has_rows(query: Result<LogicalPlan>, state: &SessionState) -> Result<bool> {

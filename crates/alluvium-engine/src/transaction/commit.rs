@@ -16,10 +16,10 @@ use alluvium_warehouse::settings::{Settings, TXN_APP_ID, TXN_VERSION, USER_METAD
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use futures::{StreamExt, TryStreamExt, stream};
-use object_store::ObjectStoreExt;
+use futures::TryStreamExt;
 use serde_json::{Map, Value, json};
 
+use super::scratch::delete_all;
 use super::{FileCounts, Metric, Operation};
 use crate::session::{Session, user_name};
 use crate::table::{Condition, Table};
@@ -31,18 +31,22 @@ pub struct Receipt {
     pub metrics: BTreeMap<Metric, u64>,
 }
 
+/// The metrics of a statement whose changes wait in an open transaction.
+#[derive(Debug)]
+pub struct Staged(pub BTreeMap<Metric, u64>);
+
 /// A staged commit to one table. Nothing is written to the log until the driver publishes it.
 pub struct Commit {
     operation: Operation,
     log: Arc<DeltaLog>,
     base: Option<Arc<Snapshot>>,
-    new_table: Option<TableDescriptor>,
-    actions: Vec<Action>,
-    transaction: Transaction,
+    pub(super) new_table: Option<TableDescriptor>,
+    pub(super) actions: Vec<Action>,
+    pub(super) transaction: Transaction,
     /// The files written for this commit, to be deleted if it is known to have failed.
-    written: Vec<FileLocation>,
-    parameters: BTreeMap<String, String>,
-    metrics: BTreeMap<Metric, u64>,
+    pub(super) written: Vec<FileLocation>,
+    pub(super) parameters: BTreeMap<String, String>,
+    pub(super) metrics: BTreeMap<Metric, u64>,
     notes: Map<String, Value>,
     is_kept_if_empty: bool,
     started: Instant,
@@ -344,7 +348,6 @@ impl Commit {
 /// Deletes the written files if `cause` proves that the commit failed. After any other error, such
 /// as a timeout, it may have succeeded, so they stay. VACUUM removes any that are left over.
 async fn discard(files: Vec<FileLocation>, cause: &Error) {
-    const CONCURRENT_DELETES: usize = 16;
     if cause.class().kind() == Kind::Conflict
         || (cause.is(class::STORAGE_ERROR)
             && matches!(
@@ -352,9 +355,6 @@ async fn discard(files: Vec<FileLocation>, cause: &Error) {
                 Some(object_store::Error::NotSupported { .. })
             ))
     {
-        let delete = |file: FileLocation| async move { _ = file.store.delete(&file.path).await };
-        stream::iter(files)
-            .for_each_concurrent(CONCURRENT_DELETES, delete)
-            .await;
+        delete_all(files).await;
     }
 }

@@ -1,10 +1,17 @@
 //! The transaction of a statement. It fixes one snapshot of each table that the statement reads,
-//! and publishes the commits that its command stages.
+//! and publishes the commits that its command stages. Inside an [`OpenTransaction`], it takes the
+//! snapshots from that, and leaves the commits to it.
 
 mod commit;
+mod ending;
 mod file_counts;
 mod metric;
+mod open;
 mod operation;
+mod planner;
+mod reads;
+mod scratch;
+mod written;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,24 +19,44 @@ use std::sync::Arc;
 use alluvium_log::{DeltaLog, Snapshot};
 use alluvium_warehouse::settings::Settings;
 use datafusion::error::Result;
+use datafusion::prelude::SessionConfig;
 use parking_lot::Mutex;
 use url::Url;
 
-pub use self::commit::{Commit, Receipt};
+pub use self::commit::{Commit, Receipt, Staged};
+pub use self::ending::Ending;
 pub use self::file_counts::FileCounts;
 pub use self::metric::Metric;
+pub use self::open::OpenTransaction;
 pub use self::operation::Operation;
+pub use self::planner::TransactionPlanner;
+pub use self::written::Written;
 
 #[derive(Debug, Default)]
 pub struct Transaction {
     snapshots: Mutex<HashMap<Url, Arc<Snapshot>>>,
+    open: Option<Arc<OpenTransaction>>,
 }
 
 impl Transaction {
+    /// For a statement that starts now under `config`. The default stays outside any open transaction.
+    pub fn current(config: &SessionConfig) -> Self {
+        Self {
+            open: OpenTransaction::of(config),
+            ..Self::default()
+        }
+    }
+
+    /// The transaction over several statements that this is a part of.
+    pub fn open(&self) -> Option<&Arc<OpenTransaction>> {
+        self.open.as_ref()
+    }
+
     pub(crate) fn based_on(snapshot: &Arc<Snapshot>) -> Self {
         let url = snapshot.location().url().clone();
         Self {
             snapshots: Mutex::new([(url, Arc::clone(snapshot))].into()),
+            open: None,
         }
     }
 
@@ -40,7 +67,10 @@ impl Transaction {
         if let Some(snapshot) = self.snapshots.lock().get(url) {
             return Ok(Arc::clone(snapshot));
         }
-        let newest = log.latest().await?;
+        let newest = match &self.open {
+            Some(open) => open.snapshot(log).await?,
+            None => log.latest().await?,
+        };
         Ok(Arc::clone(
             self.snapshots.lock().entry(url.clone()).or_insert(newest),
         ))

@@ -34,6 +34,7 @@ operations! {
     Update = "UPDATE",
     Merge = "MERGE",
     Truncate = "TRUNCATE",
+    Transaction = "TRANSACTION",
     CopyInto = "COPY INTO",
     CreateTable = "CREATE TABLE",
     CreateTableAs = "CREATE TABLE AS SELECT",
@@ -88,6 +89,7 @@ impl Operation {
                 | Self::Update
                 | Self::Merge
                 | Self::Truncate
+                | Self::Transaction
                 | Self::CopyInto
                 | Self::CreateTableAs
                 | Self::ReplaceTableAs

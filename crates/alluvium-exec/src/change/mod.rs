@@ -11,6 +11,7 @@
 mod exec;
 mod file;
 mod marks;
+mod net_feed;
 mod outputs;
 mod rewrite;
 mod route;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 
 use alluvium_log::Add;
 pub use exec::ChangeExec;
+pub use net_feed::NetFeed;
 use serde::{Deserialize, Serialize};
 
 use crate::write::WriteSpec;

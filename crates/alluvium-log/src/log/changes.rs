@@ -270,7 +270,7 @@ impl DeltaLog {
     }
 }
 
-fn cdc_file(
+pub(crate) fn cdc_file(
     Cdc {
         path,
         partition_values,
@@ -306,7 +306,7 @@ fn is_idle_merge(info: &CommitInfo) -> bool {
         .all(is_zero)
 }
 
-fn difference(removed: Vec<Add>, added: Vec<Add>) -> Vec<ChangeFile> {
+pub(crate) fn difference(removed: Vec<Add>, added: Vec<Add>) -> Vec<ChangeFile> {
     let path = |file: &Add| canonical_path(&file.path).into_owned();
     let positions: HashMap<_, _> = added.iter().map(path).zip(0..).collect();
     let mut added: Vec<_> = added.into_iter().map(Some).collect();

@@ -12,6 +12,7 @@ use alluvium_error::{Error, Result};
 use parking_lot::Mutex;
 
 pub use self::changes::{ChangeFeed, ChangeFile, ChangeKind, ChangedRows, CommitChanges};
+pub(crate) use self::changes::{cdc_file, difference};
 pub use self::following::FollowedCommit;
 pub use self::history::HistoryEntry;
 pub use self::retained::FileNames;

@@ -36,6 +36,8 @@ pub(super) struct FileSet {
     pub avoid: Avoid,
     /// The expected totals: the last version checksum read, plus the changes of the commits since.
     pub predicted: Option<Tally>,
+    /// Set if `runs` are a transaction's own changes: the committed files that they apply to.
+    pub committed: Option<Arc<FileSet>>,
     tail: OnceCell<Arc<Tail>>,
     fallback: OnceCell<Arc<FileSet>>,
 }
@@ -57,6 +59,7 @@ impl FileSet {
             runs,
             avoid: Avoid::default(),
             predicted: None,
+            committed: None,
             tail,
             fallback,
         }
@@ -169,7 +172,12 @@ impl FileSet {
         let batches = async move {
             let tail = files.tail().await?;
             let newer = stream::iter(tail.batches.clone()).map(Ok);
-            let older = stream::iter(files.checkpoint.clone()).flat_map(Checkpoint::adds);
+            let older = match &files.committed {
+                Some(committed) => committed.files(),
+                None => stream::iter(files.checkpoint.clone())
+                    .flat_map(Checkpoint::adds)
+                    .boxed(),
+            };
             Ok::<_, Error>(
                 older
                     .map_ok(move |batch| without(batch, &tail.decided))

@@ -8,6 +8,7 @@ mod file_set;
 mod integrity;
 mod loading;
 mod tail;
+mod uncommitted;
 
 use std::sync::Arc;
 

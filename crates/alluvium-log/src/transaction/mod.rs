@@ -7,7 +7,9 @@
 
 mod bulk;
 mod conflict;
+mod draft;
 mod overlap;
+mod read_only;
 mod rebase;
 mod row_ids;
 mod stamp;
@@ -25,6 +27,7 @@ use uuid::Uuid;
 
 use self::bulk::Bulk;
 use self::conflict::{Footprint, conflict_error};
+pub use self::draft::Draft;
 pub use self::row_ids::DOMAIN as ROW_TRACKING_DOMAIN;
 use self::stamp::Rendered;
 use self::winner::Winner;

@@ -75,7 +75,6 @@ pub fn facts(limits: Limits) -> Result<SqlInfoData> {
     let ignores_case = SqlSupportedCaseSensitivity::SqlCaseSensitivityCaseInsensitive as i32;
     let milliseconds = limits.statement_time.unwrap_or_default().as_millis();
     for (name, number) in [
-        // So that ADBC tells us when autocommit is off: see `Transaction`.
         (
             FlightSqlServerTransaction,
             SqlSupportedTransaction::Transaction as i32,

@@ -61,10 +61,10 @@ impl Parser<'_> {
 
     fn block(&mut self, label: Option<String>) -> Result<Block> {
         self.expect("BEGIN")?;
-        self.refuse_after("BEGIN", &["ATOMIC"])?;
-        self.eat("NOT ATOMIC");
+        let is_atomic = !self.eat("NOT ATOMIC") && self.eat("ATOMIC");
         let mut block = Block {
             label,
+            is_atomic,
             ..Block::default()
         };
         let outer_conditions = self.surroundings.conditions.len();
@@ -152,7 +152,7 @@ impl Parser<'_> {
 
     fn action(&mut self) -> Result<Action> {
         let label = self.label()?;
-        if self.sees("BEGIN") {
+        if self.sees_block() {
             return self.block(label).map(Box::new).map(Action::Block);
         }
         if let Some(keyword) = self.eat_any(&["WHILE", "REPEAT", "LOOP", "FOR"]) {

@@ -5,13 +5,12 @@ use itertools::Itertools;
 
 use super::{Parser, identifier};
 use crate::lexer::Kind;
-use crate::{Statement, TableName};
+use crate::{Statement, TableName, TransactionControl};
 
 /// Statements of Spark, Delta Lake and Databricks that Alluvium does not run.
 #[rustfmt::skip]
 const UNSUPPORTED_STATEMENTS: &[&str] = &[
-    "ADD", "BEGIN", "COMMIT", "DENY", "GRANT", "LOAD DATA", "REVOKE", "ROLLBACK",
-    "START TRANSACTION", "SYNC",
+    "ADD", "DENY", "GRANT", "LOAD DATA", "RELEASE SAVEPOINT", "REVOKE", "SAVEPOINT", "SYNC",
 ];
 
 /// The words after `CREATE`, `DROP`, `ALTER` or `SHOW` that name something Alluvium lacks.
@@ -101,6 +100,13 @@ impl Parser<'_> {
             "SELECT" | "FROM" | "VALUES" | "TABLE" | "(" | "WITH" | "INSERT" | "DELETE"
             | "UPDATE" | "MERGE" => return self.query_or_dml(),
             "APPLY" | "AUTO" => return self.unnamed_flow(),
+            "BEGIN" if self.sees_block() => return self.unsupported("A block in this place"),
+            "BEGIN" => |p| p.transaction_control(TransactionControl::Begin),
+            "START" if self.ahead(1).is("TRANSACTION") => {
+                |p| p.transaction_control(TransactionControl::Begin)
+            }
+            "COMMIT" => |p| p.transaction_control(TransactionControl::Commit),
+            "ROLLBACK" => |p| p.transaction_control(TransactionControl::Rollback),
             "DECLARE" => Self::declare,
             "EXECUTE" => Self::execute_immediate,
             "CALL" => Self::lone_call,
@@ -153,6 +159,21 @@ impl Parser<'_> {
             Some(phrase) => self.unsupported(format!("{verb} {phrase}")),
             None => Ok(()),
         }
+    }
+
+    fn transaction_control(&mut self, control: TransactionControl) -> Result<Statement> {
+        self.eat_any(&["TRANSACTION", "WORK"]);
+        self.refuse_after(
+            "In a transaction,",
+            &[
+                "AND CHAIN",
+                "ISOLATION LEVEL",
+                "READ ONLY",
+                "READ WRITE",
+                "TO SAVEPOINT",
+            ],
+        )?;
+        Ok(Statement::Transaction(control))
     }
 
     fn copy(&mut self) -> Result<Statement> {

@@ -16,6 +16,8 @@ pub enum Deferred<T> {
 pub struct Block {
     /// In lower case, as are all labels.
     pub label: Option<String>,
+    /// `BEGIN ATOMIC`: its statements are one transaction.
+    pub is_atomic: bool,
     /// The `DECLARE` statements of its variables. Its own handlers do not cover them.
     pub declarations: Vec<Step>,
     /// Each cursor's name in lower case, and its query.
@@ -138,6 +140,7 @@ impl Step {
                     | Statement::Variable(_)
                     | Statement::Show(_)
                     | Statement::Describe(_)
+                    | Statement::Transaction(_)
             ),
             Action::Statement(Deferred::Text(_)) | Action::Call(_) => true,
             Action::Block(block) => block.may_write(),

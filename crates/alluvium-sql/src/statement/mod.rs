@@ -68,11 +68,19 @@ pub enum Statement {
     ExecuteImmediate(Box<ExecuteImmediate>),
     /// `BEGIN ... END`. A `CALL` outside a block is a block of that one statement.
     Block(Arc<Block>),
+    Transaction(TransactionControl),
     Explain {
         analyze: bool,
         verbose: bool,
         statement: Box<Statement>,
     },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TransactionControl {
+    Begin,
+    Commit,
+    Rollback,
 }
 
 /// The parts of a name as written, without backticks. ``delta.`/a/b` `` has two.
@@ -243,6 +251,7 @@ impl Statement {
             | Self::CreateRoutine(_)
             | Self::DropRoutine(_)
             | Self::Block(_)
+            | Self::Transaction(_)
             | Self::AlterTable(_)
             | Self::Catalog(_)
             | Self::Use(_)

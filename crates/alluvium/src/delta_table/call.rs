@@ -4,7 +4,7 @@ use alluvium_commands::maintain::DeletableFiles;
 use alluvium_engine::bind::Request;
 use alluvium_engine::command::Reports;
 use alluvium_engine::plan::spark_state;
-use alluvium_engine::transaction::{Metric, Receipt};
+use alluvium_engine::transaction::{Metric, Receipt, Staged};
 use alluvium_sql::Statement;
 use alluvium_warehouse::settings::{TXN_APP_ID, TXN_AUTO_RESET, TXN_VERSION};
 use datafusion::error::Result;
@@ -13,6 +13,7 @@ use datafusion::prelude::DataFrame;
 
 use super::DeltaTable;
 use crate::dispatch;
+use crate::front_end::failing_transaction;
 
 /// What every builder gathers.
 pub(super) struct Call {
@@ -72,15 +73,18 @@ impl Built {
     pub async fn run(self) -> Result<Done> {
         let mut state = spark_state(&self.call.table.ctx);
         let (commits, deletable) = (Reports::listen(&mut state), Reports::listen(&mut state));
+        let staged = Reports::listen(&mut state);
         self.plan_in(state).await?.collect().await?;
         Ok(Done {
+            staged: staged.take().pop(),
             commits: commits.take(),
             deletable: deletable.take().pop(),
         })
     }
 
     async fn plan_in(self, state: SessionState) -> Result<DataFrame> {
-        let plan = dispatch::plan(&state, self.statement, self.call.request).await?;
+        let plan = dispatch::plan(&state, self.statement, self.call.request);
+        let plan = failing_transaction(&state, plan).await?;
         Ok(DataFrame::new(state, plan))
     }
 }
@@ -88,6 +92,8 @@ impl Built {
 /// What an operation has reported.
 pub(super) struct Done {
     pub commits: Vec<Receipt>,
+    /// Takes the place of a commit in an open transaction.
+    staged: Option<Staged>,
     pub deletable: Option<DeletableFiles>,
 }
 
@@ -99,7 +105,10 @@ impl Done {
 
     /// A metric of that commit; zero if there was nothing to commit.
     pub fn metric(&self, metric: Metric) -> u64 {
-        sum(&self.commits[..self.commits.len().min(1)], &metric)
+        match &self.staged {
+            Some(Staged(metrics)) => metrics.get(&metric).copied().unwrap_or(0),
+            None => sum(&self.commits[..self.commits.len().min(1)], &metric),
+        }
     }
 
     /// A metric over all commits, for an operation that makes several.

@@ -203,7 +203,7 @@ impl DeltaTable {
 
     pub(crate) async fn open(&self) -> Result<Table> {
         let state = spark_state(&self.ctx);
-        let mut context = Context::without_params(&state)?;
+        let mut context = Context::without_params(&state)?.in_current_transaction();
         context.current = self.current.clone();
         let mut table = context.open(&self.name).await?;
         let version = match self.pin {

@@ -34,6 +34,7 @@ use datafusion::logical_expr::{DmlStatement, Expr, ExprSchemable, LogicalPlan, W
 use datafusion::optimizer::AnalyzerRule;
 
 use crate::errors;
+use crate::front_end::failing_transaction;
 
 #[derive(Debug)]
 pub(super) struct TakeOverDml;
@@ -250,15 +251,16 @@ impl Command for HostDml {
     }
 
     fn preview<'a>(&'a self, state: &'a SessionState) -> Work<'a, Option<LogicalPlan>> {
-        Box::pin(async move { self.bind(state, Arc::default()).await?.preview(state).await })
+        let transaction = Arc::new(Transaction::current(state.config()));
+        Box::pin(async move { self.bind(state, transaction).await?.preview(state).await })
     }
 
     fn run<'a>(&'a self, driver: &'a Driver) -> Work<'a, Outcome> {
         Box::pin(async move {
-            let transaction = Arc::<Transaction>::default();
+            let transaction = Arc::new(Transaction::current(driver.state.config()));
             let driver = &driver.in_transaction(Arc::clone(&transaction));
             let bind = |transaction| self.bind(&driver.state, transaction);
-            let first = bind(transaction).await?;
+            let first = failing_transaction(&driver.state, bind(transaction)).await?;
             let counts = match can_be_read_again(&LogicalPlan::Dml(self.dml.clone()))? {
                 true => run_until_committed(first.as_ref(), bind, driver).await?,
                 false => driver.run(first.as_ref()).await?,

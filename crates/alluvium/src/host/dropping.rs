@@ -8,7 +8,7 @@ use std::sync::Arc;
 use alluvium_engine::bind::Request;
 use alluvium_engine::plan::spark_state;
 use alluvium_engine::session::Session;
-use alluvium_error::Classified;
+use alluvium_error::{Classified, bail};
 use alluvium_sql::{CatalogChange, RelationKind, Statement};
 use alluvium_warehouse::stores::Stores;
 use alluvium_warehouse::{TableId, Warehouse};
@@ -56,6 +56,13 @@ impl Owner {
 
     /// Opens the warehouse anew, since a task of the waiting thread may hold the catalog's lock.
     async fn run_apart(&self, statement: Statement) -> Result<()> {
+        if let Some(open) = self.session.transaction().as_ref() {
+            open.fail();
+            bail!(
+                TRANSACTION_NOT_SUPPORTED::STATEMENT,
+                "DROP cannot run in a transaction; run it before or after the transaction"
+            );
+        }
         let Warehouse { root, clock, .. } = self.session.warehouse.as_ref();
         let warehouse = Warehouse::new(root.clone(), Arc::clone(&self.stores), Arc::clone(clock));
         let ctx = self.session.on_other_warehouse(warehouse)?;

@@ -23,3 +23,4 @@ mod skipping;
 mod stream_state;
 mod support;
 mod timed;
+mod transactions;

@@ -1,10 +1,13 @@
 //! Running a block: its statements, its control flow and its handlers.
 
+mod atomic;
+
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use alluvium_engine::bind::{Context, LoadedRelations, Meaning, Request, parse_in};
 use alluvium_engine::command::{Dispatch, Driver, LateResult, Ran, plan_statement};
+use alluvium_engine::transaction::{OpenTransaction, Transaction};
 use alluvium_engine::variables::Frame;
 use alluvium_error::{class, err};
 use alluvium_sql::{
@@ -109,6 +112,14 @@ impl<'i> Interpreter<'i> {
     }
 
     async fn block(&self, block: &Block, outer: &Scope<'_>) -> Flow {
+        // Inside a transaction, an atomic block is simply a part of it.
+        match block.is_atomic && OpenTransaction::of(self.driver.state.config()).is_none() {
+            true => self.atomic_block(block, outer).await,
+            false => self.plain_block(block, outer).await,
+        }
+    }
+
+    async fn plain_block(&self, block: &Block, outer: &Scope<'_>) -> Flow {
         let frame = Frame::local(block.label.as_ref(), [], false);
         let mut scope = outer.with(Arc::clone(&frame));
         scope.cursors.extend(
@@ -165,15 +176,19 @@ impl<'i> Interpreter<'i> {
     }
 
     async fn handle(&self, raised: Raised, scope: &Scope<'_>) -> Flow {
+        // The end of a cursor's rows is no error.
+        let is_error = raised.condition != class::CURSOR_NO_MORE_ROWS.name();
+        if is_error && let Some(open) = OpenTransaction::of(self.driver.state.config()) {
+            open.fail();
+        }
         let mut guards = std::iter::successors(scope.guard, |guard| guard.scope.guard);
         let Some((guard, handler)) =
             guards.find_map(|guard| Some((guard, raised.best_of(guard.handlers)?)))
         else {
-            // The end of a cursor's rows is no error.
-            return if raised.condition == class::CURSOR_NO_MORE_ROWS.name() {
-                Ok(())
-            } else {
+            return if is_error {
                 Err(Jump::Unhandled(raised))
+            } else {
+                Ok(())
             };
         };
         self.step(
@@ -240,7 +255,7 @@ impl<'i> Interpreter<'i> {
         Context::new(
             &self.driver.state,
             Meaning::of(&self.driver.session, scope.request.clone())?,
-            Arc::default(),
+            Arc::new(Transaction::current(self.driver.state.config())),
         )
     }
 
