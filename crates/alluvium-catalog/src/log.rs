@@ -9,6 +9,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use alluvium_error::{Error, Result, class, err};
+use futures::future::join_all;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use url::Url;
@@ -25,6 +26,9 @@ const ENTRIES_PER_SEGMENT: u64 = 100;
 const CHECKPOINT_INTERVAL: u64 = 20;
 /// The older checkpoint is kept for readers that listed the folder before the newer one appeared.
 const CHECKPOINTS_KEPT: usize = 2;
+
+/// An entry, unless the log ends before it.
+type Fetched = Result<Option<File>>;
 
 #[derive(Debug)]
 pub(crate) struct Log {
@@ -54,19 +58,36 @@ impl Log {
         })
     }
 
-    /// Brings `known` up to date. That takes two reads when nothing has changed.
+    /// Brings `known` up to date. That takes one round trip when nothing has changed.
     pub async fn refresh(&self, known: State) -> Result<State> {
-        if let Some(position) = known.position()
-            && self.holds(position).await?
-        {
-            return self.replay(known).await;
+        if let Some(position) = known.position() {
+            let next = self.read_entries(known.next_number(), 1);
+            let (holds, next) = futures::join!(self.holds(position), next);
+            if holds? {
+                return self.replay(known, next).await;
+            }
         }
         // Nothing is known yet, or the warehouse was deleted or restored meanwhile.
-        let mut state = self.replay(self.newest_checkpoint().await?).await?;
-        let last = self.last_entry_near(state.next_number()).await?;
+        let checkpoints = self.numbers_in(&self.checkpoint_folder()).await?;
+        // What follows the newest checkpoint does not wait for it, as it is nearly always valid.
+        let expected = checkpoints.last().map_or(1, |last| last.saturating_add(1));
+        let (state, mut entries, mut last) = futures::join!(
+            self.newest_checkpoint(&checkpoints),
+            self.read_entries(expected, self.entries_at_once()),
+            self.last_entry_near(expected)
+        );
+        let state = state?;
+        if state.next_number() != expected {
+            entries.clear();
+        }
+        let mut state = self.replay(state, entries).await?;
+        if self.segment(state.next_number()) != self.segment(expected) {
+            last = self.last_entry_near(state.next_number()).await;
+        }
+        let last = last?;
         if last >= state.next_number() {
             // Either entries were appended after the replay, or the log has a gap.
-            state = self.replay(state).await?;
+            state = self.replay(state, Vec::new()).await?;
             if last >= state.next_number() {
                 return Err(self.damaged(&self.entry_path(state.next_number()), "it is missing"));
             }
@@ -136,26 +157,41 @@ impl Log {
         Ok(entry.is_some_and(|entry| entry.position == position))
     }
 
-    async fn replay(&self, mut state: State) -> Result<State> {
+    /// Applies all the entries after `state`, of which the first may have been `fetched` already.
+    async fn replay(&self, mut state: State, mut fetched: Vec<Fetched>) -> Result<State> {
         loop {
-            let path = self.entry_path(state.next_number());
-            match self.read(&path, state.next_number()).await? {
-                Some(entry) => state = self.apply(state, entry, &path)?,
-                None => return Ok(state),
+            for entry in fetched {
+                let path = self.entry_path(state.next_number());
+                match entry? {
+                    Some(entry) => state = self.apply(state, entry, &path)?,
+                    None => return Ok(state),
+                }
             }
+            fetched = (self.read_entries(state.next_number(), self.entries_at_once())).await;
         }
     }
 
-    /// The state in the newest valid checkpoint, or the empty state if there is none.
-    async fn newest_checkpoint(&self) -> Result<State> {
-        for number in self
-            .numbers_in(&self.checkpoint_folder())
-            .await?
-            .into_iter()
-            .rev()
-        {
+    async fn read_entries(&self, first: u64, count: u64) -> Vec<Fetched> {
+        let read = |number| async move { self.read(&self.entry_path(number), number).await };
+        join_all((0..count).map(|step| read(first.saturating_add(step)))).await
+    }
+
+    /// A remote store is asked at once for all the entries that can follow a checkpoint.
+    fn entries_at_once(&self) -> u64 {
+        match self.origin.is_empty() {
+            true => 1,
+            false => CHECKPOINT_INTERVAL,
+        }
+    }
+
+    /// The state in the newest valid one of the checkpoints `numbers`, or else the empty state.
+    async fn newest_checkpoint(&self, numbers: &[u64]) -> Result<State> {
+        for &number in numbers.iter().rev() {
             let path = file_in(self.checkpoint_folder(), number);
-            let checkpoint = match self.read(&path, number).await {
+            let entry_path = self.entry_path(number);
+            let (checkpoint, entry) =
+                futures::join!(self.read(&path, number), self.read(&entry_path, number));
+            let checkpoint = match checkpoint {
                 Ok(Some(checkpoint)) => checkpoint,
                 Ok(None) => continue,
                 Err(error) if error.is(class::CATALOG_DAMAGED) => {
@@ -164,8 +200,7 @@ impl Log {
                 }
                 Err(error) => return Err(error),
             };
-            let entry_path = self.entry_path(number);
-            match self.read(&entry_path, number).await? {
+            match entry? {
                 Some(entry) if entry.position == checkpoint.position => {
                     return self.apply(State::default(), checkpoint, &path);
                 }

@@ -35,13 +35,14 @@ impl Loans for LogCatalog {
     }
 
     async fn moves(&self) -> Option<Vec<Move>> {
-        let state = self.cache.lock().await;
+        let cache = self.cache.lock().await;
+        let state = &cache.state;
         let moved = |loan: &Loan| {
             if loan.borrower.as_str().starts_with(self.tables.as_str()) {
                 return None;
             }
             let (warehouse, lender) = split_managed(&loan.lender)?;
-            let borrower = self.relocated(&state, &loan.borrower);
+            let borrower = self.relocated(state, &loan.borrower);
             let is_together = split_managed(&loan.borrower)?.0 == warehouse;
             // After the warehouse was copied, the clone may have been recreated from the source at
             // its old location. Its paths then really mean that location.

@@ -9,6 +9,8 @@ mod tables;
 mod volumes;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 
 use alluvium_error::Result;
 use async_trait::async_trait;
@@ -31,7 +33,16 @@ pub struct LogCatalog {
     tables: Url,
     /// The last state read. An operation moves it out while updating it, so a failure or a
     /// cancellation leaves an empty cache instead of a half-applied one.
-    cache: Mutex<State>,
+    cache: Mutex<Cache>,
+    /// How many refreshes of the cache have begun.
+    refreshes: AtomicU64,
+}
+
+#[derive(Debug, Default)]
+struct Cache {
+    state: State,
+    /// The number of the refresh that gave it, from 1.
+    refresh: u64,
 }
 
 #[async_trait]
@@ -76,6 +87,7 @@ impl LogCatalog {
             root: warehouse,
             tables,
             cache,
+            refreshes: AtomicU64::new(0),
         })
     }
 
@@ -91,10 +103,22 @@ impl LogCatalog {
         }
     }
 
+    /// Looks at the latest state. Callers that wait together share one refresh: any that begins
+    /// after a call sees all that was committed before it.
     async fn read<T>(&self, look: impl FnOnce(&State) -> T) -> Result<T> {
+        let begun = self.refreshes.load(SeqCst);
         let mut cache = self.cache.lock().await;
-        *cache = self.log.refresh(std::mem::take(&mut cache)).await?;
-        Ok(look(&cache))
+        if cache.refresh <= begun {
+            self.refresh(&mut cache).await?;
+        }
+        Ok(look(&cache.state))
+    }
+
+    async fn refresh(&self, cache: &mut Cache) -> Result<()> {
+        let refresh = self.refreshes.fetch_add(1, SeqCst) + 1;
+        let state = self.log.refresh(std::mem::take(cache).state).await?;
+        *cache = Cache { state, refresh };
+        Ok(())
     }
 
     /// Commits the records that `decide` returns for the latest state. If another writer commits
@@ -103,13 +127,14 @@ impl LogCatalog {
     async fn change<T>(&self, decide: impl Fn(&State) -> Result<(Vec<Record>, T)>) -> Result<T> {
         let mut cache = self.cache.lock().await;
         loop {
-            *cache = self.log.refresh(std::mem::take(&mut cache)).await?;
-            let (records, outcome) = decide(&cache)?;
+            self.refresh(&mut cache).await?;
+            let (records, outcome) = decide(&cache.state)?;
             if records.is_empty() {
                 return Ok(outcome);
             }
-            let (state, won) = self.log.append(std::mem::take(&mut cache), records).await?;
-            *cache = state;
+            let Cache { state, refresh } = std::mem::take(&mut *cache);
+            let (state, won) = self.log.append(state, records).await?;
+            *cache = Cache { state, refresh };
             if won {
                 return Ok(outcome);
             }

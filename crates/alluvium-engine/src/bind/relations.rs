@@ -18,7 +18,7 @@ use datafusion::common::{ScalarValue, TableReference};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join_all};
 
 use super::{Context, Found, OuterNames, files, routines, table_functions, time_travel, views};
 use crate::plan::can_be_read_again;
@@ -210,8 +210,7 @@ impl LoadedRelations {
                 },
                 references.functions,
             );
-            for (reference, travel) in references.found {
-                let relation = load(context, &reference, travel.as_ref(), open_views).await;
+            for (reference, relation) in load_all(context, references.found, open_views).await {
                 if relation
                     .as_ref()
                     .is_err_and(|error| error.is(class::UNRESOLVABLE_TABLE_VALUED_FUNCTION))
@@ -254,6 +253,29 @@ impl Relations for LoadedRelations {
             ))),
         }
     }
+}
+
+/// Loads tables and views side by side, so that their round trips overlap. Streams and table
+/// functions, which may list and sample many files, take turns.
+async fn load_all(
+    context: &Context<'_>,
+    references: HashMap<Reference, Option<TimeTravel>>,
+    open_views: &[String],
+) -> Vec<(Reference, Result<Relation>)> {
+    let (mut side_by_side, mut loaded) = (Vec::new(), Vec::new());
+    for (reference, travel) in references {
+        let is_plain = reference.args.is_none() && reference.stream.is_none();
+        let loading = Box::pin(async move {
+            let relation = load(context, &reference, travel.as_ref(), open_views).await;
+            (reference, relation)
+        });
+        match is_plain {
+            true => side_by_side.push(loading),
+            false => loaded.push(loading.await),
+        }
+    }
+    loaded.extend(join_all(side_by_side).await);
+    loaded
 }
 
 async fn load(

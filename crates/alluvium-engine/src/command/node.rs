@@ -158,7 +158,14 @@ impl ExecutionPlan for CommandExec {
         let driver = Driver::new(Arc::clone(&self.state), task, Arc::clone(&self.phases))?;
         let (command, schema) = (Arc::clone(&self.node.command), self.schema());
         let result = stream::once(async move {
-            let columns = driver.run(command.as_ref()).await?;
+            let prepare = async {
+                if let Some(table) = command.target().filter(|_| command.writes()) {
+                    let warehouse = &driver.session.warehouse;
+                    warehouse.prepare_commit(table.log.location()).await;
+                }
+            };
+            let ((), columns) = futures::join!(prepare, driver.run(command.as_ref()));
+            let columns = columns?;
             if columns.is_empty() {
                 return Ok(RecordBatch::new_empty(schema));
             }

@@ -173,9 +173,11 @@ impl Run {
                     .map(|job| (Arc::clone(file), job)),
             );
         }
-        let workers = jobs
-            .len()
-            .min(self.data.context.session_config().target_partitions());
+        let cores = self.data.context.session_config().target_partitions();
+        let workers = jobs.len().min(match is_small_change(files) {
+            true => self.data.tasks_for_small_files(cores),
+            false => cores,
+        });
         let queue = Arc::new(Queue {
             jobs: Mutex::new(jobs.into_iter()),
             updates,
@@ -202,6 +204,14 @@ impl Run {
         let (data, change_data) = futures::join!(write_leftovers(&self.data, data), change_data);
         data.and(change_data)
     }
+}
+
+/// Whether many workers would hold little memory, and write no more files than a few would.
+fn is_small_change(files: &[Arc<ChangedFile>]) -> bool {
+    const FILE_BYTES: i64 = 8 << 20;
+    const ROWS: u64 = 100_000;
+    let rows = (files.iter()).map(|file| file.marks.updated.len() + file.marks.deleted.len());
+    rows.sum::<u64>() <= ROWS && files.iter().all(|file| file.add.size <= FILE_BYTES)
 }
 
 enum Job {

@@ -59,16 +59,12 @@ pub(super) fn scan_plan(
     session: &dyn Session,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let groups = file_groups(&planned, session.config_options());
-    let footers = session
-        .runtime_env()
-        .cache_manager
-        .get_file_metadata_cache();
     let mut source = DeltaSource::new(
         planned,
         schema,
         columns,
         session.config().batch_size(),
-        footers,
+        session.runtime_env(),
     );
     source.may_be_stored = session.config().get_extension::<MayStoreRows>().is_some();
     let config = config_of(source)

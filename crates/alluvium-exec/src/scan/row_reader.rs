@@ -16,7 +16,7 @@ use url::Url;
 
 use super::file::ScanFile;
 use super::metrics::ReadMetrics;
-use super::read::{Query, ReadRequest, Rows, read_file};
+use super::read::{AtHand, Query, ReadRequest, Rows, read_file};
 use super::schema::ScanSchema;
 use crate::scan::text::{Replacements, guard};
 use crate::{errors, table_location};
@@ -120,8 +120,11 @@ impl RowReader {
             context.session_config().batch_size(),
         )?;
         let file = ScanFile::new(0, file.clone())?;
-        let open =
-            async move { read_file(Arc::new(request), &file, 0..u64::MAX, Some(rows)).await };
+        let at_hand = AtHand {
+            data: None,
+            rows: Some(rows),
+        };
+        let open = async move { read_file(Arc::new(request), &file, 0..u64::MAX, at_hand).await };
         let batches = stream::once(open).try_flatten().boxed();
         Ok(FetchedRows {
             batches,

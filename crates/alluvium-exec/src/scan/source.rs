@@ -10,6 +10,7 @@ use datafusion::common::internal_datafusion_err;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::cache::cache_manager::FileMetadataCache;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::{
     DynamicFilterTracking, EquivalenceProperties, PhysicalExprRef, PhysicalSortExpr,
@@ -33,7 +34,7 @@ use super::file::ScanFile;
 use super::file_order::FileOrder;
 use super::inputs::{Input, can_bind, is_repeatable};
 use super::metrics::{FileCount, ReadMetrics, record_planned};
-use super::read::{Query, ReadAhead, ReadRequest, read_file, read_file_at};
+use super::read::{AtHand, Query, ReadAhead, ReadRequest, SharedReadAhead, read_file};
 use super::schema::ScanSchema;
 use crate::scan::text::{Replacements, guard};
 
@@ -79,7 +80,7 @@ pub(super) struct DeltaSource {
     pub may_be_stored: bool,
     /// Whether it was planned in another process.
     pub is_remote: bool,
-    ahead: Arc<ReadAhead>,
+    ahead: Arc<SharedReadAhead>,
     batch_size: usize,
     footers: Arc<FileMetadataCache>,
     metrics: ExecutionPlanMetricsSet,
@@ -91,7 +92,7 @@ impl DeltaSource {
         schema: &ScanSchema,
         columns: &[usize],
         batch_size: usize,
-        footers: Arc<FileMetadataCache>,
+        runtime: &RuntimeEnv,
     ) -> Self {
         let (metrics, mut kept) = (ExecutionPlanMetricsSet::new(), FileCount::default());
         planned
@@ -110,9 +111,9 @@ impl DeltaSource {
             replacements: Replacements::default(),
             may_be_stored: false,
             is_remote: false,
-            ahead: Arc::default(),
+            ahead: Arc::new(SharedReadAhead::new(Arc::clone(&runtime.memory_pool))),
             batch_size,
-            footers,
+            footers: runtime.cache_manager.get_file_metadata_cache(),
             metrics,
         }
     }
@@ -148,6 +149,16 @@ impl DeltaSource {
         ReadRequest::new(query, location, footers, metrics, self.batch_size).map(Arc::new)
     }
 
+    /// The index after the last file that `partition` may come to read. On a worker, the later
+    /// partitions may run in another process.
+    fn files_end(&self, config: &FileScanConfig, partition: usize) -> usize {
+        let Some(own) = config.file_groups.get(partition).filter(|_| self.is_remote) else {
+            return self.planned.files.len();
+        };
+        let indexes = own.iter().flat_map(|file| self.planned.index_of(file));
+        indexes.max().map_or(0, |last| last + 1)
+    }
+
     fn all_filters(&self) -> impl Iterator<Item = &PhysicalExprRef> {
         self.filters.iter().chain(&self.dynamic_filters)
     }
@@ -162,13 +173,15 @@ impl FileSource for DeltaSource {
         partition: usize,
     ) -> Result<Arc<dyn FileOpener>> {
         let metrics = ReadMetrics::new(&self.metrics, partition);
+        // A top-k takes the files in an order of its own, and skips most.
+        let is_top_k = self.order.is_some() && !self.dynamic_filters.is_empty();
+        let reads_ahead = !is_top_k && !self.planned.location.is_local();
         Ok(Arc::new(DeltaOpener {
             request: self.request(config, metrics)?,
             planned: Arc::clone(&self.planned),
             guarded: (self.is_remote && self.may_be_stored).then(|| self.replacements.clone()),
-            // A top-k takes the files in an order of its own, and skips most.
-            ahead: (self.order.is_none() || self.dynamic_filters.is_empty())
-                .then(|| Arc::clone(&self.ahead)),
+            ahead: reads_ahead.then(|| self.ahead.join()),
+            files_end: self.files_end(config, partition),
         }))
     }
 
@@ -307,12 +320,14 @@ struct DeltaOpener {
     planned: Arc<PlannedFiles>,
     guarded: Option<Replacements>,
     ahead: Option<Arc<ReadAhead>>,
+    files_end: usize,
 }
 
 impl FileOpener for DeltaOpener {
     fn open(&self, file: PartitionedFile) -> Result<FileOpenFuture> {
         let (request, planned) = (Arc::clone(&self.request), Arc::clone(&self.planned));
         let (ahead, guarded) = (self.ahead.clone(), self.guarded.clone());
+        let files_end = self.files_end;
         Ok(Box::pin(async move {
             let (start, end) = file.range();
             let length = end.saturating_sub(start) as usize;
@@ -328,12 +343,12 @@ impl FileOpener for DeltaOpener {
                 tracing::debug_span!("scan", table = %planned.location, file = file.add.path);
             let passed = request.metrics.bytes_passed.clone();
             let open = async {
-                if let Some(ahead) = ahead
-                    && let Some(copy) = ahead.advance_to(index, &planned.files, &request).await
-                {
-                    return read_file_at(copy, request, file, start..end, None).await;
-                }
-                read_file(request, file, start..end, None).await
+                let files = &planned.files[..files_end];
+                let at_hand = match ahead {
+                    Some(ahead) => ahead.advance_to(index, start..end, files, &request).await,
+                    None => AtHand::default(),
+                };
+                read_file(request, file, start..end, at_hand).await
             };
             let mut batches = open.instrument(span.clone()).await?;
             let batches = stream::poll_fn(move |context| {

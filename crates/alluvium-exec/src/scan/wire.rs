@@ -158,11 +158,8 @@ impl ScanSpec {
             skipped: self.skipped,
         };
         let batch_size = context.session_config().batch_size();
-        let footers = context
-            .runtime_env()
-            .cache_manager
-            .get_file_metadata_cache();
-        let mut source = DeltaSource::new(planned, &schema, &[], batch_size, footers);
+        let mut source =
+            DeltaSource::new(planned, &schema, &[], batch_size, &context.runtime_env());
         (source.may_be_stored, source.is_remote) = (self.may_be_stored, true);
 
         let mut exprs = |count| {
@@ -210,11 +207,8 @@ mod tests {
             .with_metadata_column()
             .with_row_address()
             .in_time_zone(alluvium_spark::parse_time_zone("Asia/Tokyo").unwrap());
-        let footers = context()
-            .runtime_env()
-            .cache_manager
-            .get_file_metadata_cache();
-        let mut source = DeltaSource::new(planned, &schema, &[3, 0, 1], 1024, footers);
+        let mut source =
+            DeltaSource::new(planned, &schema, &[3, 0, 1], 1024, &context().runtime_env());
         let id = col("id", schema.arrow()).unwrap();
         source.order = Input::of(&id, &schema).map(|key| FileOrder {
             key,

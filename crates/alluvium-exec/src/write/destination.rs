@@ -8,6 +8,7 @@ use alluvium_log::{
 use alluvium_parquet::{FileFormat, FileWriter, SourceFile};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::physical_plan::metrics::{
     Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType, SpillMetrics,
 };
@@ -23,6 +24,9 @@ use crate::table_location;
 
 const CHANGE_DATA_FOLDER: &str = "_change_data/";
 const CONCURRENT_DELETES: usize = 16;
+const MOST_WAITING_TASKS: usize = 32;
+/// Under a memory limit, each such task must have this much of it.
+const BYTES_PER_WAITING_TASK: usize = 64 << 20;
 
 /// Shared by all tasks that write data files, or all that write change data files.
 ///
@@ -70,6 +74,17 @@ impl Destination {
             rows_written: counter(metrics, format!("{prefix}rows_written")),
             bytes_written: counter(metrics, format!("{prefix}bytes_written")),
         }))
+    }
+
+    /// How many jobs on small files to run at once, where `for_cores` would keep the cores busy.
+    /// In a remote store such a job mostly waits.
+    pub fn tasks_for_small_files(&self, for_cores: usize) -> usize {
+        let waiting = match self.context.memory_pool().memory_limit() {
+            _ if self.location.is_local() => 0,
+            MemoryLimit::Finite(limit) => MOST_WAITING_TASKS.min(limit / BYTES_PER_WAITING_TASK),
+            MemoryLimit::Infinite | MemoryLimit::Unknown => MOST_WAITING_TASKS,
+        };
+        for_cores.max(waiting)
     }
 
     pub fn is_change_data(&self) -> bool {

@@ -210,7 +210,7 @@ pub(crate) async fn write_leftovers(
     let limit = if merged.values().any(is_large) {
         cores
     } else {
-        cores * LEFTOVER_TASKS_PER_CORE
+        destination.tasks_for_small_files(cores * LEFTOVER_TASKS_PER_CORE)
     };
     let jobs = merged
         .into_iter()

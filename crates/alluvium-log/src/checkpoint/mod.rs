@@ -179,7 +179,8 @@ async fn read_json(table: &TableLocation, path: &Path) -> Result<Actions, Cause>
 }
 
 async fn open_all(files: Vec<(FileLocation, Option<u64>)>) -> Result<Vec<ParquetFile>> {
-    let opening = stream::iter(files).map(|(file, size)| ParquetFile::open(file, size));
+    let is_alone = files.len() == 1;
+    let opening = stream::iter(files).map(|(file, size)| ParquetFile::open(file, size, is_alone));
     opening.buffered(CONCURRENT_FOOTERS).try_collect().await
 }
 

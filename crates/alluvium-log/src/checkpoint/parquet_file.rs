@@ -65,13 +65,19 @@ pub(super) struct RowGroup {
 }
 
 impl ParquetFile {
-    pub async fn open(file: FileLocation, size: Option<u64>) -> Result<Self> {
+    /// A small remote file that `is_alone` in its checkpoint is fetched whole. Its footer, its state
+    /// and its file actions would otherwise take four round trips.
+    pub async fn open(mut file: FileLocation, size: Option<u64>, is_alone: bool) -> Result<Self> {
         let url = file.url.to_string();
         let open = async move {
             let size = match size {
                 Some(size) => size,
                 None => file.store.head(&file.path).await?.size,
             };
+            let is_small = (1..=FileLocation::SMALL_BYTES).contains(&size);
+            if is_alone && is_small && file.url.scheme() != "file" {
+                file = file.copy_to_memory(size).await?;
+            }
             let footer = Footer::read(file.store.as_ref(), &file.path, size).await?;
             let metadata = with_read_types(Arc::clone(footer.metadata()))?;
             let source = Source { file, size, footer };

@@ -55,7 +55,7 @@ impl Committer for PutIfAbsent {
             // Retry the same version only: a delayed request could still create this file, and a commit
             // at a later version would then be a duplicate. A local disk has no delayed requests, so
             // there an absent file means that the put failed.
-            if is_absent && table.url().scheme() == "file" {
+            if is_absent && table.is_local() {
                 return Err(error.into());
             }
             if attempt == ATTEMPTS {

@@ -274,7 +274,7 @@ pub(crate) async fn read_commit_info(table: &TableLocation, version: i64) -> Res
 /// Returns `None` if the table is not local or a read fails. The caller then goes through the
 /// store, so that errors have their usual form.
 async fn read_from_disk(table: &TableLocation, files: &[Path]) -> Result<Option<Vec<Bytes>>> {
-    if table.url().scheme() != "file" {
+    if !table.is_local() {
         return Ok(None);
     }
     let (table, files) = (table.clone(), files.to_vec());

@@ -2,9 +2,11 @@
 //! it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
 
 use alluvium_error::Result;
 use futures::TryStreamExt;
+use futures::future::{Either, select};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use serde::Deserialize;
@@ -60,26 +62,49 @@ impl Listing {
         Ok(Self::new(table, files))
     }
 
-    /// Lists the log from the checkpoint named in `_last_checkpoint` on (PROTOCOL.md,
-    /// "Last Checkpoint File"). Lists the whole log if that finds no checkpoint at or before
-    /// `version`.
+    /// Lists the files of `version` and later ones.
+    pub async fn since(table: &TableLocation, version: i64) -> Result<Self> {
+        let offset = names::versioned(table, version, "");
+        let files = table
+            .store()
+            .list_with_offset(Some(&table.log_dir()), &offset);
+        Ok(Self::new(table, files.try_collect().await?))
+    }
+
+    /// Lists enough of the log to rebuild `version`, or the latest.
+    ///
+    /// In a remote store, a listing of the whole log races the one that needs `_last_checkpoint`.
+    /// It wins by a round trip if the log fits one page, and is dropped after two pages if not.
     pub async fn recent(table: &TableLocation, version: Option<i64>) -> Result<Self> {
-        let serves = |checkpoint: i64| checkpoint <= version.unwrap_or(i64::MAX);
-        if let Some(hint) = last_checkpoint(table).await.filter(|hint| serves(*hint)) {
-            let offset = names::versioned(table, hint, "");
-            let files = table
-                .store()
-                .list_with_offset(Some(&table.log_dir()), &offset);
-            let listing = Self::new(table, files.try_collect().await?);
-            if listing
-                .checkpoints
-                .first()
-                .is_some_and(|checkpoint| serves(checkpoint.version))
-            {
-                return Ok(listing);
-            }
+        let mut all = pin!(Self::all(table));
+        let hinted = pin!(Self::since_last_checkpoint(table, version));
+        let hinted = match table.is_local() {
+            true => hinted.await,
+            false => match select(all.as_mut(), hinted).await {
+                Either::Left((all, _)) => return all,
+                Either::Right((hinted, _)) => hinted,
+            },
+        };
+        match hinted? {
+            Some(listing) => Ok(listing),
+            None => all.await,
         }
-        Self::all(table).await
+    }
+
+    /// Lists the log from the checkpoint named in `_last_checkpoint` on (PROTOCOL.md,
+    /// "Last Checkpoint File"). `None` if that finds no checkpoint at or before `version`.
+    async fn since_last_checkpoint(
+        table: &TableLocation,
+        version: Option<i64>,
+    ) -> Result<Option<Self>> {
+        let serves = |checkpoint: i64| checkpoint <= version.unwrap_or(i64::MAX);
+        let Some(hint) = last_checkpoint(table).await.filter(|hint| serves(*hint)) else {
+            return Ok(None);
+        };
+        let listing = Self::since(table, hint).await?;
+        let oldest = listing.checkpoints.first();
+        let is_enough = oldest.is_some_and(|checkpoint| serves(checkpoint.version));
+        Ok(is_enough.then_some(listing))
     }
 
     pub fn new(table: &TableLocation, files: Vec<ObjectMeta>) -> Self {

@@ -7,6 +7,7 @@ mod retained;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use alluvium_error::{Error, Result};
 use parking_lot::Mutex;
@@ -30,6 +31,8 @@ pub struct DeltaLog {
     newest: Mutex<Option<Arc<Snapshot>>>,
     /// A fair lock, so that writers in one process take turns instead of racing for a version.
     pub(crate) commit_turn: tokio::sync::Mutex<()>,
+    /// The version that this handle committed last, or -1.
+    pub(crate) last_committed: AtomicI64,
     /// The cutoff time of this process's last log cleanup, so that the same cleanup is not
     /// repeated.
     pub(crate) cleaned_until: AtomicI64,
@@ -55,6 +58,7 @@ impl DeltaLog {
             committer,
             newest: Mutex::default(),
             commit_turn: tokio::sync::Mutex::default(),
+            last_committed: AtomicI64::new(-1),
             cleaned_until: AtomicI64::new(i64::MIN),
         })
     }
@@ -78,7 +82,10 @@ impl DeltaLog {
     pub async fn try_latest(&self) -> Result<Option<Arc<Snapshot>>> {
         let cached = self.newest.lock().clone();
         let advance = match &cached {
-            Some(snapshot) => snapshot.advance().await?,
+            Some(snapshot) => {
+                let next_is_ours = self.last_committed.load(Relaxed) == snapshot.version() + 1;
+                snapshot.advance(next_is_ours).await?
+            }
             None => Advance::Reload,
         };
         let latest = match advance {

@@ -8,26 +8,21 @@ use crate::errors;
 use std::sync::Arc;
 
 use alluvium_error::{Error, Result, class, err};
-use futures::future::try_join_all;
-use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStoreExt};
+use futures::future::OptionFuture;
+use object_store::ObjectMeta;
 
 use super::Snapshot;
 use super::file_set::FileSet;
 use super::integrity::{check_not_lost, first_checksum};
+use super::newer::WIDEST_PROBE;
 use super::tail::Commits;
 use crate::checkpoint::Checkpoint;
 use crate::entries::checksum::Checksum;
-use crate::entries::listing::{Avoid, Listing, Segment, last_checkpoint};
+use crate::entries::listing::{Avoid, Listing, Segment};
 use crate::entries::names;
 use crate::entries::tally::Tally;
 use crate::table::TableState;
 use crate::{TableDescriptor, TableLocation};
-
-/// After this many incremental commits, list the log again, in case another writer has written a
-/// newer checkpoint.
-const COMMITS_BETWEEN_LISTINGS: i64 = 500;
-const WIDEST_PROBE: i64 = 32;
 
 /// Loads `version`, or the latest. `None` means that there is no table.
 pub(crate) async fn load(
@@ -258,19 +253,27 @@ impl CheckedTail {
             let newest_first = versions.iter().rev().copied();
             Vec::from_iter(newest_first.filter(|version| listing.checksums.contains(version)))
         };
-        let (newest, first) = futures::join!(
+        let split_after = |last: Option<i64>| ends.partition_point(|end| Some(*end) <= last);
+        let read = |split| async move {
+            let (covered, later) = files.split_at(split);
+            futures::try_join!(Commits::read(table, covered), Commits::read(table, later))
+        };
+        // The commits do not wait for the checksum, as the newest one is nearly always readable.
+        let expected = split_after(listed(&ends).first().copied());
+        let (newest, first, commits) = futures::join!(
             first_checksum(table, listed(&ends), 1),
-            first_checksum(table, listed(checkpoint.as_slice()), 1)
+            first_checksum(table, listed(checkpoint.as_slice()), 1),
+            read(expected)
         );
         let start = match checkpoint {
             Some(_) => first.as_ref().map(Checksum::tally),
             None => Some(Tally::ZERO),
         };
         let checksum = newest.or(first);
-        let last = checksum.as_ref().map(|checksum| checksum.version);
-        let (covered, later) = files.split_at(ends.partition_point(|end| Some(*end) <= last));
-        let (covered, later) =
-            futures::try_join!(Commits::read(table, covered), Commits::read(table, later))?;
+        let (covered, later) = match split_after(checksum.as_ref().map(|found| found.version)) {
+            split if split == expected => commits?,
+            split => read(split).await?,
+        };
         Ok(Self {
             checksum,
             start,
@@ -288,37 +291,33 @@ pub(crate) enum Advance {
 }
 
 impl Snapshot {
-    /// Updates this snapshot incrementally, probing for the next commit files by name instead of
-    /// listing the log.
-    pub(crate) async fn advance(&self) -> Result<Advance> {
-        let (commits, checkpoint) = futures::join!(self.probe(), last_checkpoint(self.location()));
-        let Some(commits) = commits? else {
+    /// Updates this snapshot by reading only the commits after it. If the next one `is_expected`,
+    /// it is fetched while the others are looked for.
+    pub(crate) async fn advance(&self, is_expected: bool) -> Result<Advance> {
+        let next = (is_expected && !self.location().is_local()).then(|| {
+            let path = names::commit(self.location(), self.version() + 1);
+            Commits::read_paths(self.location(), vec![path])
+        });
+        let (found, next) = futures::join!(self.find_newer(), OptionFuture::from(next));
+        let Some(found) = found? else {
             return Ok(Advance::Reload);
         };
-        let version = self.version() + commits.len() as i64;
-        // A missing next commit was either never written or deleted by log cleanup. Cleanup deletes
-        // oldest first, so if this snapshot's own commit still exists after the probe, the next one
-        // was never written. A cleanup in any other order shows as a `_last_checkpoint` beyond
-        // `version`.
-        let own_commit = names::commit(self.location(), self.version());
-        if checkpoint > Some(version)
-            || self.anchor.as_ref().map(|file| &file.location) != Some(&own_commit)
-            || !self.is_in_log().await?
-        {
-            return Ok(Advance::Reload);
-        }
-        let Some(anchor) = commits.last().cloned() else {
+        let Some(anchor) = found.commits.last().cloned() else {
             return Ok(Advance::Unchanged);
         };
+        let version = self.version() + found.commits.len() as i64;
 
         let base = self.files.effective();
-        let mut newer = match Commits::read(self.location(), &commits).await {
-            Err(error) if errors::is_absent(&error) => return Ok(Advance::Reload),
-            newer => newer?,
+        let mut newer = match next {
+            Some(Ok(next)) if found.commits.len() == 1 => next,
+            _ => match Commits::read(self.location(), &found.commits).await {
+                Err(error) if errors::is_absent(&error) => return Ok(Advance::Reload),
+                newer => newer?,
+            },
         };
         let unproven = (self.version() + 1..=version)
             .rev()
-            .filter(|_| !newer.are_counted);
+            .filter(|version| !newer.are_counted && found.may_have_checksum(*version));
         let checksum =
             first_checksum(self.location(), unproven.collect(), WIDEST_PROBE as usize).await;
         if checksum
@@ -356,58 +355,5 @@ impl Snapshot {
             return Ok(Advance::Reload);
         }
         Ok(Advance::Newer(Arc::new(snapshot)))
-    }
-
-    /// Finds the commits after this version with concurrent HEAD requests. `None` if there are too
-    /// many, or if their versions have a gap.
-    async fn probe(&self) -> Result<Option<Vec<ObjectMeta>>> {
-        let mut commits = Vec::new();
-        let mut width = 2;
-        let mut gap = None;
-        loop {
-            let next = self.version() + 1 + commits.len() as i64;
-            if next - self.listed_version > COMMITS_BETWEEN_LISTINGS || gap == Some((next, true)) {
-                return Ok(None);
-            }
-            let paths: Vec<Path> = (next..next + width)
-                .map(|version| names::commit(self.location(), version))
-                .collect();
-            let found = try_join_all(paths.iter().map(|path| self.head(path))).await?;
-            let present = found.iter().flatten().count();
-            let contiguous = found.iter().take_while(|file| file.is_some()).count();
-            commits.extend(found.into_iter().map_while(|file| file));
-            if contiguous < present {
-                // Two commits may have landed between our requests, which looks like a gap. Only a
-                // gap that is seen twice at the same version is real.
-                let missing = next + contiguous as i64;
-                gap = Some((missing, gap == Some((missing, false))));
-            } else if contiguous < paths.len() {
-                return Ok(Some(commits));
-            }
-            width = (width * 2).min(WIDEST_PROBE);
-        }
-    }
-
-    /// Whether the log file that ends this version still exists unchanged. It does not after log
-    /// cleanup, or if the table was deleted and recreated.
-    pub(crate) async fn is_in_log(&self) -> Result<bool> {
-        let Some(anchor) = &self.anchor else {
-            return Ok(false);
-        };
-        Ok(self.head(&anchor.location).await?.is_some_and(|now| {
-            match (&anchor.e_tag, &now.e_tag) {
-                // Some stores quote the ETag in one kind of response and not in another.
-                (Some(old), Some(new)) => old.trim_matches('"') == new.trim_matches('"'),
-                _ => (anchor.size, anchor.last_modified) == (now.size, now.last_modified),
-            }
-        }))
-    }
-
-    async fn head(&self, path: &Path) -> Result<Option<ObjectMeta>> {
-        match self.location().store().head(path).await {
-            Ok(file) => Ok(Some(file)),
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            Err(error) => Err(error.into()),
-        }
     }
 }

@@ -7,6 +7,7 @@ mod clustering;
 mod file_set;
 mod integrity;
 mod loading;
+mod newer;
 mod tail;
 mod uncommitted;
 

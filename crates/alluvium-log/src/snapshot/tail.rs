@@ -10,6 +10,7 @@ use std::sync::Arc;
 use alluvium_error::Result;
 use futures::TryStreamExt;
 use object_store::ObjectMeta;
+use object_store::path::Path;
 
 use crate::entries::json::{Actions, read_groups};
 use crate::entries::tally::Tally;
@@ -39,7 +40,11 @@ pub(super) struct Commits {
 impl Commits {
     /// Reads commits and log compaction files, in parallel.
     pub async fn read(table: &TableLocation, files: &[ObjectMeta]) -> Result<Self> {
-        let files = files.iter().map(|file| file.location.clone()).collect();
+        let paths = files.iter().map(|file| file.location.clone()).collect();
+        Self::read_paths(table, paths).await
+    }
+
+    pub async fn read_paths(table: &TableLocation, files: Vec<Path>) -> Result<Self> {
         let mut all = Self {
             runs: Vec::new(),
             state: TableState::default(),

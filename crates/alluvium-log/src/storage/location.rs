@@ -5,8 +5,9 @@ use std::fmt::{self, Debug, Display};
 use std::sync::Arc;
 
 use alluvium_error::{Error, Result, err};
-use object_store::ObjectStore;
+use object_store::memory::InMemory;
 use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use url::Url;
 
@@ -80,6 +81,19 @@ pub struct FileLocation {
     pub path: Path,
 }
 
+impl FileLocation {
+    /// Up to this size, one request to a remote store for a whole file beats several for its parts.
+    pub const SMALL_BYTES: u64 = 1 << 20;
+
+    /// Fetches the file, which has `size` bytes, and gives the place of the copy.
+    pub async fn copy_to_memory(self, size: u64) -> object_store::Result<Self> {
+        let content = self.store.get_range(&self.path, 0..size).await?;
+        let store = Arc::new(InMemory::new());
+        store.put(&self.path, content.into()).await?;
+        Ok(Self { store, ..self })
+    }
+}
+
 impl TableLocation {
     pub fn new(mut url: Url, stores: Arc<dyn StoreRegistry>) -> Result<Self> {
         if url.cannot_be_a_base() || url.query().is_some() || url.fragment().is_some() {
@@ -105,6 +119,12 @@ impl TableLocation {
 
     pub fn store(&self) -> &Arc<dyn ObjectStore> {
         &self.store
+    }
+
+    /// Whether the table is on a disk, where a request costs next to nothing. Elsewhere the number
+    /// of round trips in a row decides how long a statement takes.
+    pub fn is_local(&self) -> bool {
+        self.url.scheme() == "file"
     }
 
     /// The table's root within its store.

@@ -18,6 +18,7 @@ mod winner;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use alluvium_error::{Result, err};
 use futures::TryStreamExt;
@@ -175,7 +176,7 @@ impl Transaction {
         );
         let mut checked = self.read.clone();
         // The retries are unbounded: each lost attempt means that another writer made progress.
-        let (previous, commit) = loop {
+        let (previous, commit, totals) = loop {
             let latest = latest_to_commit_on(&log, checked.as_deref()).await?;
             self.check_winners(&mut footprint, checked.as_deref(), latest.as_deref())
                 .await?;
@@ -186,14 +187,26 @@ impl Transaction {
                 text: commit.text.clone(),
                 info: &info,
             };
-            match log.committer.propose(log.location(), proposal).await? {
-                Verdict::Won => break (latest, commit),
+            let (verdict, totals) = futures::join!(
+                log.committer.propose(log.location(), proposal),
+                recorded_totals(latest.as_deref())
+            );
+            match verdict? {
+                Verdict::Won => break (latest, commit, totals),
                 Verdict::Lost => checked = latest,
             }
         };
-        let totals = confirm(previous.as_deref(), commit.version).await?;
+        log.last_committed.store(commit.version, Relaxed);
         // Still under the lock, so that the next commit finds a checksum to build on.
-        let summed = self.write_checksum(&table, &commit, totals).await;
+        let sum = async {
+            let totals = match totals {
+                // The writer of the version before may not have got to its checksum yet.
+                None => recorded_totals(previous.as_deref()).await,
+                found => found,
+            };
+            Ok(self.write_checksum(&table, &commit, totals).await)
+        };
+        let ((), summed) = futures::try_join!(confirm(previous.as_deref(), commit.version), sum)?;
         drop(turn);
         if let Err(error) = summed {
             warn_of_upkeep(
@@ -398,25 +411,30 @@ async fn latest_to_commit_on(
     }
 }
 
-/// Checks that the commit just made continues the log, and returns the totals of `previous` if it
-/// has a checksum.
+/// The totals of the version before a commit, if it has a checksum.
+async fn recorded_totals(previous: Option<&Snapshot>) -> Option<Totals> {
+    let Some(previous) = previous else {
+        return Some(Totals::default());
+    };
+    let checksum = Checksum::read(previous.location(), previous.version()).await?;
+    Some(match previous.never_had_files() {
+        true => Totals::default(),
+        false => checksum.tally().totals,
+    })
+}
+
+/// Checks that the commit just made continues the log.
 ///
 /// If the log was truncated after `previous` was loaded, put-if-absent may have succeeded on a
 /// version whose real commit had been deleted. No reader would ever see our commit there.
-async fn confirm(previous: Option<&Snapshot>, version: i64) -> Result<Option<Totals>> {
-    let Some(previous) = previous else {
-        return Ok(Some(Totals::default()));
-    };
-    let checksum = Checksum::read(previous.location(), previous.version()).await;
-    let totals = checksum.map(|checksum| match previous.never_had_files() {
-        true => Totals::default(),
-        false => checksum.tally().totals,
-    });
-    if totals.is_none() && matches!(previous.is_in_log().await, Ok(false)) {
+async fn confirm(previous: Option<&Snapshot>, version: i64) -> Result<()> {
+    if let Some(previous) = previous
+        && matches!(previous.is_in_log().await, Ok(false))
+    {
         return Err(errors::commit_outcome_unknown(
             version,
             "the log before it was deleted meanwhile",
         ));
     }
-    Ok(totals)
+    Ok(())
 }

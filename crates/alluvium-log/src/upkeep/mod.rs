@@ -30,11 +30,13 @@ impl DeltaLog {
         if snapshot.is_checkpointed() {
             return Ok(());
         }
-        if !snapshot.is_in_log().await? {
+        let (is_in_log, verified) =
+            futures::join!(snapshot.is_in_log(), snapshot.verify_checksum());
+        if !is_in_log? {
             return Err(errors::table_replaced(self.location()));
         }
         // Checkpointing a log that has lost an action would make the loss permanent.
-        snapshot.verify_checksum().await?;
+        verified?;
         let now = self.clock().now_millis();
         let cutoff = before(now, snapshot.table().config().deleted_file_retention);
         let write = || checkpoint::write(snapshot, now, cutoff);

@@ -19,6 +19,7 @@ use object_store::{
     ObjectStore, ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult,
     Result, UploadPart,
 };
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 
@@ -29,6 +30,8 @@ pub(super) struct Guarded {
     inner: Arc<dyn ObjectStore>,
     secrets: Secrets,
     honours_conditions: OnceCell<bool>,
+    /// The probe's file, until its deletion begins.
+    probe_file: Mutex<Option<Path>>,
 }
 
 impl Guarded {
@@ -40,6 +43,7 @@ impl Guarded {
             inner,
             secrets,
             honours_conditions,
+            probe_file: Mutex::default(),
         }
     }
 
@@ -47,14 +51,25 @@ impl Guarded {
         Arc::ptr_eq(&self.inner, store)
     }
 
+    /// Probes the store now, so that a later commit in `folder` need not wait for that. A failure
+    /// is left for the commit to meet again.
+    pub async fn probe_early(&self, folder: Path) {
+        _ = self.honours_conditions(folder).await;
+        self.delete_probe_file().await;
+    }
+
+    async fn honours_conditions(&self, folder: Path) -> Result<bool> {
+        let verdict = self
+            .honours_conditions
+            .get_or_try_init(|| self.probe(folder));
+        self.scrubbed(verdict.await.copied())
+    }
+
     /// Whether the store honours put-if-absent: creates one hidden file twice, and expects the
-    /// second put to fail. The file lies beside `path`, as the credentials may cover no other
-    /// folder.
-    async fn probe(&self, path: &Path) -> Result<bool> {
-        let probe = path
-            .parent()
-            .unwrap_or_default()
-            .join(format!(".probe-{}", Uuid::new_v4()));
+    /// second put to fail. The file lies in the commit's `folder`, as the credentials may cover no
+    /// other.
+    async fn probe(&self, folder: Path) -> Result<bool> {
+        let probe = folder.join(format!(".probe-{}", Uuid::new_v4()));
         let mut was_refused = false;
         for _ in 0..2 {
             match self
@@ -71,9 +86,16 @@ impl Guarded {
                 Err(error) => return Err(error),
             }
         }
-        // A writer may lack permission to delete. That is harmless, as readers ignore the file.
-        let _ = self.inner.delete(&probe).await;
+        *self.probe_file.lock() = Some(probe);
         Ok(was_refused)
+    }
+
+    async fn delete_probe_file(&self) {
+        let Some(file) = self.probe_file.lock().take() else {
+            return;
+        };
+        // A writer may lack permission to delete. That is harmless, as readers ignore the file.
+        _ = self.inner.delete(&file).await;
     }
 
     fn scrubbed<T>(&self, result: Result<T>) -> Result<T> {
@@ -97,13 +119,11 @@ impl ObjectStore for Guarded {
         payload: PutPayload,
         options: PutOptions,
     ) -> Result<PutResult> {
-        if options.mode == PutMode::Create
-            && !*self.scrubbed(
-                self.honours_conditions
-                    .get_or_try_init(|| self.probe(path))
-                    .await,
-            )?
-        {
+        if options.mode != PutMode::Create {
+            return self.scrubbed(self.inner.put_opts(path, payload, options).await);
+        }
+        if !(self.honours_conditions(path.parent().unwrap_or_default())).await? {
+            self.delete_probe_file().await;
             let reason = format!(
                 "{self} does not honour conditional puts (If-None-Match), so writers could \
                  overwrite each other's commits; it can only be read"
@@ -112,7 +132,9 @@ impl ObjectStore for Guarded {
                 source: reason.into(),
             });
         }
-        self.scrubbed(self.inner.put_opts(path, payload, options).await)
+        let put = self.inner.put_opts(path, payload, options);
+        let (created, ()) = futures::join!(put, self.delete_probe_file());
+        self.scrubbed(created)
     }
 
     async fn put_multipart_opts(

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use alluvium_catalog::Move;
 use alluvium_error::Result;
-use alluvium_log::{DurableLocalStore, StoreRegistry};
+use alluvium_log::{DurableLocalStore, LOG_FOLDER, StoreRegistry, TableLocation};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use object_store::ObjectStore;
 use parking_lot::{Mutex, RwLock};
@@ -77,6 +77,17 @@ impl Stores {
             };
         }
         differs
+    }
+
+    /// Does ahead of time what the first commit to the store of `table` would have to wait for.
+    pub(crate) async fn prepare_commit(&self, table: &TableLocation) {
+        let root = &table.url()[..Position::BeforePath];
+        let Some(store) = self.remote.lock().open.get(root).cloned() else {
+            return;
+        };
+        store
+            .probe_early(table.root().clone().join(LOG_FOLDER))
+            .await;
     }
 
     fn open(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {

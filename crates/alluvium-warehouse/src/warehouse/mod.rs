@@ -252,6 +252,11 @@ impl Warehouse {
         TableLocation::new(url.clone(), Arc::clone(&self.stores) as _).map_err(Into::into)
     }
 
+    /// Readies the store for a commit to `table`, which may begin before this ends.
+    pub async fn prepare_commit(&self, table: &TableLocation) {
+        self.stores.prepare_commit(table).await;
+    }
+
     /// The session's shared log of the table at `url`. The log caches its latest snapshot.
     pub fn log(&self, url: &Url) -> Result<Arc<DeltaLog>> {
         let mut logs = self.logs.lock();

@@ -17,6 +17,7 @@ mod memory;
 mod model;
 mod pipelines;
 mod reading;
+mod round_trips;
 mod services;
 mod simulation;
 mod skipping;

@@ -20,6 +20,7 @@ use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::file::metadata::ParquetMetaData;
 use url::Url;
 
+use super::budget::Room;
 use super::decoding;
 use crate::errors;
 
@@ -30,6 +31,9 @@ pub(in crate::scan) struct DataFile {
     footer: Footer,
     metadata: ArrowReaderMetadata,
     bytes_scanned: Count,
+    /// Parts that were fetched ahead, each with its offset.
+    held: Vec<(u64, Bytes)>,
+    room: Option<Room>,
 }
 
 impl DataFile {
@@ -75,7 +79,23 @@ impl DataFile {
             footer,
             metadata,
             bytes_scanned,
+            held: Vec::new(),
+            room: None,
         })
+    }
+
+    /// Keeps `parts` for [`Self::fetch`], and their `room` for as long as the file is open.
+    pub(super) fn hold(&mut self, parts: Vec<(u64, Bytes)>, room: Room) {
+        (self.held, self.room) = (parts, Some(room));
+    }
+
+    fn held(&self, range: &Range<u64>) -> Option<Bytes> {
+        let (offset, part) = self
+            .held
+            .iter()
+            .rfind(|(offset, _)| *offset <= range.start)?;
+        let (start, end) = (range.start - offset, range.end - offset);
+        (end <= part.len() as u64).then(|| part.slice(start as usize..end as usize))
     }
 
     /// Adds the positions and bounds of pages to the footer.
@@ -121,11 +141,12 @@ impl DataFile {
         {
             return Err(truncated());
         }
-        let buffers = self
-            .location
-            .store
-            .get_ranges(&self.location.path, ranges)
-            .await;
+        let FileLocation { store, path, .. } = &self.location;
+        let held: Option<Vec<_>> = ranges.iter().map(|range| self.held(range)).collect();
+        let buffers = match held {
+            Some(buffers) => Ok(buffers),
+            None => store.get_ranges(path, ranges).await,
+        };
         let buffers = buffers.map_err(|error| self.error(error))?;
         let lengths = ranges.iter().map(|range| range.end - range.start);
         if !lengths.eq(buffers.iter().map(|buffer| buffer.len() as u64)) {

@@ -6,6 +6,7 @@
 
 mod ahead;
 mod batches;
+mod budget;
 pub(crate) mod calendar;
 mod conversion;
 mod cursor;
@@ -13,6 +14,7 @@ mod data_file;
 mod decoder;
 mod decoding;
 mod filter;
+mod prefetch;
 mod request;
 mod row_group;
 mod rows;
@@ -21,9 +23,8 @@ mod source;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub(super) use ahead::ReadAhead;
+pub(super) use ahead::{ReadAhead, SharedReadAhead};
 use alluvium_error::bail;
-use alluvium_log::FileLocation;
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
 pub(super) use data_file::DataFile;
@@ -59,28 +60,24 @@ struct OpenFile {
 /// A row group to read, and the positions of its rows.
 type RowGroup = (usize, Range<u64>);
 
+/// What the reader of a file need not load itself.
+#[derive(Default)]
+pub(super) struct AtHand {
+    pub data: Option<DataFile>,
+    /// These take the place of the file's live rows.
+    pub rows: Option<Rows>,
+}
+
 /// Streams the requested rows of `file` in their order, in batches that are not empty.
 ///
-/// Readers that divide the file's `bytes` between them read each row once. `rows`, if given, take
-/// the place of the file's live rows.
+/// Readers that divide the file's `bytes` between them read each row once.
 pub(super) async fn read_file(
     request: Arc<ReadRequest>,
     file: &ScanFile,
     bytes: Range<u64>,
-    rows: Option<Rows>,
+    AtHand { data, rows }: AtHand,
 ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
     let location = request.location.resolve(&file.add.path)?;
-    read_file_at(location, request, file, bytes, rows).await
-}
-
-/// As [`read_file`], from the file or a copy of it.
-pub(super) async fn read_file_at(
-    location: FileLocation,
-    request: Arc<ReadRequest>,
-    file: &ScanFile,
-    bytes: Range<u64>,
-    rows: Option<Rows>,
-) -> Result<BoxStream<'static, Result<RecordBatch>>> {
     let url = location.url.clone();
     let is_first_part = bytes.start == 0;
     let (condition, _) = request.current_filters()?;
@@ -94,16 +91,10 @@ pub(super) async fn read_file_at(
     let mut inputs = request.filter_inputs.iter().chain(&request.other_inputs);
     let known_rows = file.num_records.filter(|_| !inputs.any(is_stored));
     let open = async {
-        if known_rows.is_some() {
-            return Ok(None);
+        if known_rows.is_some() || data.is_some() {
+            return Ok(data);
         }
-        let (footers, scanned) = (
-            Arc::clone(&request.footers),
-            request.metrics.bytes_scanned.clone(),
-        );
-        Ok(Some(
-            DataFile::open(location, &file.add, footers, scanned).await?,
-        ))
+        Ok(Some(request.open(location, file).await?))
     };
     let rows = async {
         match rows {

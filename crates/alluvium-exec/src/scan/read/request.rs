@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use alluvium_error::bail;
-use alluvium_log::{TableDescriptor, TableLocation};
+use alluvium_error::{Error, bail};
+use alluvium_log::{FileLocation, TableDescriptor, TableLocation};
 use alluvium_spark::Tz;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
@@ -14,7 +14,9 @@ use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
 use itertools::Itertools;
 use url::Url;
 
+use super::data_file::DataFile;
 use super::filter::RowFilter;
+use crate::scan::file::ScanFile;
 use crate::scan::inputs::{Input, Inputs};
 use crate::scan::metrics::ReadMetrics;
 use crate::scan::schema::{ScanColumn, ScanSchema};
@@ -122,6 +124,19 @@ impl ReadRequest {
             projection,
             output_schema: query.output_schema,
         })
+    }
+
+    /// Opens `file`, or its copy, at `location`.
+    pub(super) async fn open(
+        &self,
+        location: FileLocation,
+        file: &ScanFile,
+    ) -> Result<DataFile, Error> {
+        let (footers, scanned) = (
+            Arc::clone(&self.footers),
+            self.metrics.bytes_scanned.clone(),
+        );
+        DataFile::open(location, &file.add, footers, scanned).await
     }
 
     /// The filters as they stand now, for statistics and for rows.

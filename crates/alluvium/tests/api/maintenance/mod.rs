@@ -6,7 +6,7 @@ mod confined;
 mod damage;
 mod erasure;
 mod full_disk;
-mod hooked_store;
+pub mod hooked_store;
 mod manifests;
 mod moves;
 mod other_writers;
