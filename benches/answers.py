@@ -29,11 +29,11 @@ from .tasks import (
     Query,
     QueryAfter,
     Recluster,
+    Remote,
     Restore,
     ShallowClone,
     Update,
     Vacuum,
-    Warm,
     Write,
     ZOrder,
 )
@@ -52,8 +52,8 @@ class WrongAnswerError(Exception):
 
 def check(job: Job, has_log: bool = True) -> None:
     match job.task:
-        case Warm(task):
-            check(replace(job, task=task))
+        case Remote() as remote:
+            check(replace(job, task=_in_one_step(remote)))
         case QueryAfter(layout, sql):
             check(replace(job, task=Query(sql, (layout.table,))))
         case Query() as query:
@@ -70,6 +70,18 @@ def check(job: Job, has_log: bool = True) -> None:
 def live_files(table: Path, version: int | None = None) -> pa.Table:
     """With `path`, `size_bytes`, `num_records`, and `min.` and `max.` before each column."""
     return pa.table(DeltaTable(table, version=version).get_add_actions(flatten=True))
+
+
+def _in_one_step(task: Remote) -> Query | Delete | Merge:
+    """What has the same outcome as all the steps."""
+    match last := task.steps[-1]:
+        case Query():
+            return last
+        case Delete():
+            deletes = (step for step in task.steps if isinstance(step, Delete))
+            return Delete(task.table, " OR ".join(f"({step.predicate})" for step in deletes))
+        case _:
+            return Merge(task.table, last.source.parent if task.steps[1:] else last.source)
 
 
 def last_stream(file: Path) -> pa.Table:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from . import statements
-from .tasks import Append, Job, Warm
+from .tasks import Append, Job, Remote
 
 
 class EngineError(Exception):
@@ -55,7 +55,9 @@ class Alluvium:
         return subprocess.check_output([self.binary, "--version"], text=True).strip()
 
     def prepare(self, job: Job) -> list[str]:
-        if isinstance(job.task, Append | Warm):
+        if isinstance(job.task, Remote):
+            return [sys.executable, "-m", "benches.remote", _saved(job), str(self.binary)]
+        if isinstance(job.task, Append):
             return [sys.executable, "-m", "benches.sessions", str(self.binary), _saved(job)]
         command = [str(self.binary), "--warehouse", str(job.scratch / "warehouse")]
         for setting in statements.settings(job.file_bytes):
@@ -82,6 +84,8 @@ class Peer:
         return f"{self.name} {version(self.name)}"
 
     def prepare(self, job: Job) -> list[str]:
+        if isinstance(job.task, Remote):
+            return [sys.executable, "-m", "benches.remote", _saved(job)]
         return [sys.executable, "-m", "benches.peers", self.name, _saved(job)]
 
 

@@ -99,7 +99,7 @@ def streams_of_s3(local: Warehouse, count: int) -> Iterator[tuple[Warehouse, s3.
 
 
 def _requests(store: s3.Store) -> str:
-    kinds = Counter(f"{kind} {'log' if '_log' in key else 'data'}" for kind, key in store.requests)
+    kinds = Counter(f"{r.kind} {'log' if '_log' in r.key else 'data'}" for r in store.requests)
     return ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items()))
 
 

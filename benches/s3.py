@@ -1,9 +1,15 @@
-"""Serves a folder on loopback as an S3 bucket, and records the requests. No multipart uploads."""
+"""Serves a folder on loopback as an S3 bucket, and records the requests.
 
+It lacks multipart uploads.
+"""
+
+import os
 import re
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import formatdate
 from http import HTTPStatus
@@ -17,20 +23,40 @@ URL = f"s3://{BUCKET}"
 KEYS_PER_PAGE = 1000
 
 
-class Store(ThreadingHTTPServer):
-    request_queue_size = 128
+@dataclass(frozen=True)
+class Request:
+    kind: str
+    key: str
+    """For a listing, its prefix."""
+    arrived: float
+    answered: float
 
-    def __init__(self, root: Path) -> None:
+
+def round_trips(requests: list[Request]) -> int:
+    """The length of the longest chain in which each request follows the answer to the last."""
+    count, end = 0, float("-inf")
+    for request in sorted(requests, key=lambda request: request.answered):
+        if request.arrived >= end:
+            count, end = count + 1, request.answered
+    return count
+
+
+class Store(ThreadingHTTPServer):
+    request_queue_size = 1024
+
+    def __init__(self, root: Path, delay_seconds: float) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.root = root
+        self.delay_seconds = delay_seconds
         self.lock = threading.Lock()
-        self.requests: list[tuple[str, str]] = []
-        """The kind of each, and its key or prefix."""
+        self.requests: list[Request] = []
 
     def environment(self) -> dict[str, str]:
         """A client's whole environment, so that it inherits no credentials, endpoint or proxy."""
         return {
             "AWS_ENDPOINT": f"http://127.0.0.1:{self.server_port}",
+            "AWS_ALLOW_HTTP": "true",
+            "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_REGION": "us-east-1",
             "AWS_ACCESS_KEY_ID": "benches",
             "AWS_SECRET_ACCESS_KEY": "not-a-secret",
@@ -38,8 +64,8 @@ class Store(ThreadingHTTPServer):
 
 
 @contextmanager
-def serve(root: Path) -> Iterator[Store]:
-    with Store(root) as store:
+def serve(root: Path, delay_seconds: float = 0) -> Iterator[Store]:
+    with Store(root, delay_seconds) as store:
         threading.Thread(target=store.serve_forever).start()
         try:
             yield store
@@ -47,68 +73,85 @@ def serve(root: Path) -> Iterator[Store]:
             store.shutdown()
 
 
+@dataclass(frozen=True)
+class _Reply:
+    status: int
+    body: bytes = b""
+    headers: dict[str, str] | None = None
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: Store
 
+    def handle(self) -> None:
+        # A client hangs up on a request that it no longer needs.
+        with suppress(ConnectionError):
+            super().handle()
+
     def _handle(self) -> None:
-        url = urlsplit(self.path)
-        key = unquote(url.path).removeprefix(f"/{BUCKET}").lstrip("/")
+        arrived, url = time.perf_counter(), urlsplit(self.path)
+        kind, key = self.command, unquote(url.path).removeprefix(f"/{BUCKET}").lstrip("/")
         query = dict(parse_qsl(url.query, keep_blank_values=True))
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         with self.server.lock:
             if "list-type" in query:
-                self._list(query)
+                kind, key, reply = "LIST", query.get("prefix", ""), self._list(query)
             elif "delete" in query:
-                self._delete([unescape(k) for k in re.findall("<Key>(.*?)</Key>", body.decode())])
+                keys = [unescape(k) for k in re.findall("<Key>(.*?)</Key>", body.decode())]
+                kind, key, reply = "DELETE", keys[0], self._delete(keys)
             elif query or "x-amz-copy-source" in self.headers:
-                self._reply(HTTPStatus.BAD_REQUEST, b"the benchmarks' store lacks this request")
-            elif self.command == "PUT":
-                self._put(key, body)
+                reply = _Reply(HTTPStatus.BAD_REQUEST, b"the benchmarks' store lacks this request")
+            elif kind == "PUT":
+                reply = self._put(key, body)
             else:
-                self._get(key)
+                reply = self._get(key)
+            due = max(arrived + self.server.delay_seconds, time.perf_counter())
+            self.server.requests.append(Request(kind, key, arrived, due))
+        time.sleep(max(due - time.perf_counter(), 0))
+        self._send(reply)
 
     do_GET = do_HEAD = do_PUT = do_POST = _handle
 
-    def _get(self, key: str) -> None:
-        self.server.requests.append((self.command, key))
+    def _get(self, key: str) -> _Reply:
         file = self.server.root / key
         if not file.is_file():
-            return self._reply(HTTPStatus.NOT_FOUND)
-        headers, content = _headers(file), file.read_bytes()
+            return _Reply(HTTPStatus.NOT_FOUND)
+        headers, size = _headers(file), file.stat().st_size
         if self.headers["If-None-Match"] == headers["ETag"]:
-            return self._reply(HTTPStatus.NOT_MODIFIED)
+            return _Reply(HTTPStatus.NOT_MODIFIED)
         if "Range" not in self.headers:
-            return self._reply(HTTPStatus.OK, content, headers)
+            return _Reply(HTTPStatus.OK, file.read_bytes(), headers)
         first, last = self.headers["Range"].removeprefix("bytes=").split("-")
-        start = int(first) if first else max(len(content) - int(last), 0)
-        part = content[start : int(last) + 1 if first and last else None]
-        headers["Content-Range"] = f"bytes {start}-{start + len(part) - 1}/{len(content)}"
-        self._reply(HTTPStatus.PARTIAL_CONTENT, part, headers)
+        start = int(first) if first else max(size - int(last), 0)
+        with file.open("rb") as content:
+            content.seek(start)
+            part = content.read(int(last) + 1 - start if first and last else -1)
+        headers["Content-Range"] = f"bytes {start}-{start + len(part) - 1}/{size}"
+        return _Reply(HTTPStatus.PARTIAL_CONTENT, part, headers)
 
-    def _put(self, key: str, content: bytes) -> None:
-        self.server.requests.append(("PUT", key))
+    def _put(self, key: str, content: bytes) -> _Reply:
         file = self.server.root / key
         if self.headers["If-None-Match"] == "*" and file.exists():
-            return self._reply(HTTPStatus.PRECONDITION_FAILED)
+            return _Reply(HTTPStatus.PRECONDITION_FAILED)
         file.parent.mkdir(parents=True, exist_ok=True)
         # The old file may be a link to a cached one.
         file.unlink(missing_ok=True)
         file.write_bytes(content)
-        self._reply(HTTPStatus.OK, headers=_headers(file))
+        return _Reply(HTTPStatus.OK, headers=_headers(file))
 
-    def _delete(self, keys: list[str]) -> None:
-        self.server.requests.append(("DELETE", keys[0]))
+    def _delete(self, keys: list[str]) -> _Reply:
         for key in keys:
             (self.server.root / key).unlink(missing_ok=True)
         deleted = "".join(_element("Deleted", Key=key) for key in keys)
-        self._reply(HTTPStatus.OK, f"<DeleteResult>{deleted}</DeleteResult>".encode())
+        return _Reply(HTTPStatus.OK, f"<DeleteResult>{deleted}</DeleteResult>".encode())
 
-    def _list(self, query: dict[str, str]) -> None:
+    def _list(self, query: dict[str, str]) -> _Reply:
         root, prefix = self.server.root, query.get("prefix", "")
-        self.server.requests.append(("LIST", prefix))
-        keys = (str(file.relative_to(root)) for file in root.rglob("*") if file.is_file())
+        folders = os.walk(root / prefix.rpartition("/")[0])
+        keys = (f"{folder}/{name}" for folder, _, names in folders for name in names)
+        keys = (key.removeprefix(f"{root}/") for key in keys)
         names = {key for key in keys if key.startswith(prefix)}
         if "delimiter" in query:
             names = {prefix + "".join(n[len(prefix) :].partition("/")[:2]) for n in names}
@@ -118,15 +161,16 @@ class _Handler(BaseHTTPRequestHandler):
         if len(page) == KEYS_PER_PAGE:
             entries.append(f"<NextContinuationToken>{escape(page[-1])}</NextContinuationToken>")
         result = f"<ListBucketResult>{''.join(entries)}</ListBucketResult>"
-        self._reply(HTTPStatus.OK, result.encode())
+        return _Reply(HTTPStatus.OK, result.encode())
 
-    def _reply(self, status: int, body: bytes = b"", headers: dict[str, str] | None = None) -> None:
-        self.send_response_only(status)
-        for name, value in {**(headers or {}), "Content-Length": str(len(body))}.items():
+    def _send(self, reply: _Reply) -> None:
+        self.send_response_only(reply.status)
+        for name, value in (reply.headers or {}).items():
             self.send_header(name, value)
+        self.send_header("Content-Length", str(len(reply.body)))
         self.end_headers()
         if self.command != "HEAD":
-            self.wfile.write(body)
+            self.wfile.write(reply.body)
 
 
 def _headers(file: Path) -> dict[str, str]:

@@ -4,15 +4,14 @@ import pickle
 import subprocess
 import sys
 import time
-from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import mean, median
 
-from . import s3, statements
-from .tasks import Append, Job, Merge, Query, Warm
+from . import statements
+from .tasks import Append, Job
 
 WINDOW = 100
 
@@ -30,7 +29,7 @@ class Session:
             if line.startswith("Elapsed "):
                 return float(line.split()[1])
             report += line
-        sys.exit(report or "alluvium ended without a message")
+        sys.exit(report or "the engine ended without a message")
 
 
 @contextmanager
@@ -40,12 +39,18 @@ def session(
     command = [binary, "--warehouse", warehouse, "--format", "arrow", "--timing"]
     if limit:
         command += ["--memory-limit", limit]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stderr=pipe, text=True, env=env) as process:
-        opened = Session(process)
+    with client(command, env) as opened:
         # Start-up is over when this returns.
         opened.run("SELECT 1")
         yield opened
+
+
+@contextmanager
+def client(command: list[str], env: dict[str, str] | None) -> Iterator[Session]:
+    """A process that takes statements and reports their times as `alluvium --timing` does."""
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stderr=pipe, text=True, env=env) as process:
+        yield Session(process)
         _, report = process.communicate()
         if process.returncode != 0:
             sys.exit(report)
@@ -78,57 +83,14 @@ def append(binary: str, job: Job, task: Append) -> tuple[float, str]:
     return seconds, "; ".join(figures)
 
 
-def warm(binary: str, job: Job, task: Query | Append | Merge) -> tuple[float, str]:
-    location = f"{s3.URL}/{job.target.name}"
-    name = task.tables[0].name if isinstance(task, Query) else "t"
-    # So the log is Alluvium's own, with the checksums that each commit then keeps up.
-    converted = [
-        f"CONVERT TO DELTA {statements.path('parquet', location)}",
-        statements.named(name, location),
-        f"ALTER TABLE {name} SET TBLPROPERTIES (delta.enableDeletionVectors = true)",
-    ]
-    match task:
-        case Query(sql):
-            script = [*converted, sql, sql]
-        case Append(commits):
-            create = f"{statements.create_events(name)} LOCATION {statements.string(location)}"
-            script = [create, *(statements.insert(name, id) for id in range(commits))]
-        case Merge(_, source):
-            # After the same rows, the second MERGE would need no deletion vector.
-            rows = statements.path("parquet", source)
-            some = f"(SELECT * FROM {rows} WHERE l_linenumber = 1)"
-            script = [*converted, statements.merge(name, some), statements.merge(name, rows)]
-
-    with s3.serve(job.scratch) as store:
-        with session(
-            binary, f"{s3.URL}/warehouse", store.environment(), job.memory_limit
-        ) as client:
-            for sql in script[:-1]:
-                client.run(sql)
-            store.requests.clear()
-            seconds = client.run(script[-1])
-        kinds = Counter(f"{kind} {_subject(key)}" for kind, key in store.requests)
-    listed = ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items()))
-    return seconds, f"{kinds.total()} requests: {listed}"
-
-
-def _subject(key: str) -> str:
-    if key.startswith("warehouse"):
-        return "catalog"
-    return "log" if "_delta_log" in key else "data"
-
-
 def _ms(seconds: float) -> str:
     return f"{seconds * 1000:.1f} ms"
 
 
 def main(binary: str, job_file: str) -> None:
     job: Job = pickle.loads(Path(job_file).read_bytes())
-    if isinstance(job.task, Warm):
-        seconds, figures = warm(binary, job, job.task.task)
-    else:
-        assert isinstance(job.task, Append)
-        seconds, figures = append(binary, job, job.task)
+    assert isinstance(job.task, Append)
+    seconds, figures = append(binary, job, job.task)
     print(f"Elapsed {seconds:.6f} s\nFigures {figures}", file=sys.stderr)
 
 

@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from .data import cached, plain_files
+from .data import cached
 from .engines import PEERS, measure
 from .logs import DATA_FOLDER
 from .tasks import (
@@ -15,14 +15,13 @@ from .tasks import (
     Job,
     Load,
     LoadCsv,
-    Merge,
     Query,
     QueryAfter,
     Recluster,
+    Remote,
     Restore,
     ShallowClone,
     Vacuum,
-    Warm,
 )
 
 
@@ -41,10 +40,10 @@ def stage(job: Job, deletion_vectors: bool) -> None:
             _link(source, job.target, deletion_vectors=False)
         case QueryAfter(layout) | Recluster(layout):
             _link(layout.table, job.target, deletion_vectors)
-        case Warm(Query(_, (table,)) | Merge(table)):
-            shutil.copytree(plain_files(table), job.target, copy_function=os.link)
-        case Warm():
-            pass
+        case Remote(table):
+            _link(table, job.target, deletion_vectors)
+            if deletion_vectors:
+                _write_checksums(job.target / "_delta_log")
         case task:
             _link(task.table, job.target, deletion_vectors)
 
@@ -67,7 +66,7 @@ def _copy_log(table: Path, target: Path) -> None:
 
 
 def _link(table: Path, target: Path, deletion_vectors: bool) -> None:
-    """Links the files of a one-commit table, which no writer alters, into a new one."""
+    """Links the files of a table, which no writer alters, into a new one."""
     shutil.copytree(table, target, copy_function=os.link)
     if not deletion_vectors:
         return
@@ -80,4 +79,19 @@ def _link(table: Path, target: Path, deletion_vectors: bool) -> None:
     features = {"readerFeatures": ["deletionVectors"], "writerFeatures": for_writers}
     protocol = {"minReaderVersion": 3, "minWriterVersion": 7, **features}
     actions = [{"protocol": protocol}, {"metaData": metadata}]
-    (log / f"{1:020}.json").write_text("".join(f"{json.dumps(action)}\n" for action in actions))
+    commit = log / f"{len(list(log.glob('*.json'))):020}.json"
+    commit.write_text("".join(f"{json.dumps(action)}\n" for action in actions))
+
+
+def _write_checksums(log: Path) -> None:
+    """For a log without removals. Alluvium keeps checksums up only if the log has them."""
+    checksum = {"tableSizeBytes": 0, "numFiles": 0, "numMetadata": 1, "numProtocol": 1}
+    definition = {}
+    for commit in sorted(log.glob("*.json")):
+        for action in map(json.loads, commit.read_text().splitlines()):
+            if "add" in action:
+                checksum["tableSizeBytes"] += action["add"]["size"]
+                checksum["numFiles"] += 1
+            for kind in action.keys() & {"metaData", "protocol"}:
+                definition[kind.lower()] = action[kind]
+        commit.with_suffix(".crc").write_text(json.dumps(checksum | definition))

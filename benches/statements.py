@@ -1,6 +1,7 @@
 """Tasks in Spark's SQL."""
 
 import re
+from datetime import date
 from pathlib import Path
 
 from .tasks import (
@@ -95,6 +96,12 @@ def named(name: str, location: Path | str) -> str:
 
 def path(format: str, location: Path | str) -> str:
     return f"{format}.`{str(location).replace('`', '``')}`"
+
+
+def literal(value: object) -> str:
+    if isinstance(value, date):
+        return f"DATE '{value}'"
+    return string(value) if isinstance(value, str) else str(value)
 
 
 def string(text: Path | str) -> str:

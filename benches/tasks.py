@@ -124,15 +124,31 @@ class QueryAfter:
 
 
 @dataclass(frozen=True)
-class Warm:
-    """Counts the requests to S3 of a statement, after one like it in the same session."""
+class Insert:
+    """Appends the one row of a Parquet file, which the statement spells out."""
 
-    task: Query | Append | Merge
+    table: Path
+    source: Path
+
+
+Step = Query | Insert | Delete | Merge
+
+
+@dataclass(frozen=True)
+class Remote:
+    """Runs statements of one kind on `table` in S3, in one session. Only the last one counts.
+
+    The sources of several steps have different keys, and are all the files of one folder.
+    """
+
+    table: Path
+    steps: tuple[Step, ...]
+    by_name: bool
 
 
 Write = Load | LoadCsv | Delete | Update | Merge | Append | Vacuum | Convert
 Layout = Compact | ZOrder | Cluster | Recluster
-Task = Query | QueryAfter | Write | Layout | ShallowClone | Restore | Warm
+Task = Query | QueryAfter | Write | Layout | ShallowClone | Restore | Remote
 
 
 @dataclass(frozen=True)

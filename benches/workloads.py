@@ -10,7 +10,7 @@ from pathlib import Path
 import duckdb
 import duckdb_extension_tpch
 
-from . import data, logs, spilling, staging
+from . import data, logs, remote_tasks, spilling, staging
 from .tasks import (
     Append,
     Cluster,
@@ -27,7 +27,6 @@ from .tasks import (
     ShallowClone,
     Task,
     Update,
-    Warm,
     ZOrder,
 )
 
@@ -93,6 +92,7 @@ def workloads(scale: float) -> list[Workload]:
         ),
         Workload("csv/load", partial(csv_load, scale), ("duckdb",)),
         *transactions(scale),
+        *requests(scale),
         *maintenance(scale),
         *layouts(scale),
         *(
@@ -112,23 +112,29 @@ def workloads(scale: float) -> list[Workload]:
     ]
 
 
-def transactions(scale: float) -> list[Workload]:
-    lineitem = partial(data.tpch_table, scale, "lineitem")
+def requests(scale: float) -> list[Workload]:
+    return [
+        Workload(
+            f"requests/{statement}/{state}{suffix}",
+            partial(remote_tasks.task, scale, statement, state == "warm", by_name=bool(suffix)),
+            peers,
+            deletion_vectors=True,
+        )
+        for statement in remote_tasks.STATEMENTS
+        for state in ("cold", "warm")
+        for suffix, peers in {"": ("deltalake",), "-by-name": ()}.items()
+    ]
 
+
+def transactions(scale: float) -> list[Workload]:
     def appends(commits: int, writers: int = 1) -> Task:
         return Append(writers * math.ceil(commits * scale / writers), writers)
 
-    warm: dict[str, Callable[[], Task]] = {
-        "select": lambda: Warm(Query(ONE_ORDER, (lineitem(),))),
-        "insert": lambda: Warm(Append(commits=2)),
-        "merge": lambda: Warm(Merge(lineitem(), data.neighbouring_source(lineitem()))),
-    }
     alone = partial(Workload, peers=(), deletion_vectors=True)
     return [
         Workload("commits/500", partial(appends, 500), WRITERS),
         alone("commits/10000", partial(appends, 10_000), is_slow=True),
         *(alone(f"appenders/{n:02}", partial(appends, 640, n), is_slow=True) for n in (1, 8, 64)),
-        *(alone(f"requests/{name}", task) for name, task in warm.items()),
     ]
 
 

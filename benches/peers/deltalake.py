@@ -54,15 +54,7 @@ def run(job: Job) -> pa.Table | None:
         case Update(_, column, value, predicate):
             DeltaTable(job.target).update({column: value}, predicate=predicate)
         case Merge(_, source):
-            # From a source in memory it takes the keys' range to skip files; from a stream not.
-            merge = DeltaTable(job.target).merge(
-                ds.dataset(source).to_table(),
-                MERGE_KEYS,
-                source_alias="s",
-                target_alias="t",
-                streamed_exec=False,
-            )
-            merge.when_matched_update_all().when_not_matched_insert_all().execute()
+            merge(DeltaTable(job.target), source)
         case Append(commits):
             events = DeltaTable(job.target)
             for id in range(commits):
@@ -80,6 +72,13 @@ def run(job: Job) -> pa.Table | None:
         case task:
             raise NotImplementedError(task)
     return None
+
+
+def merge(table: DeltaTable, source: Path) -> None:
+    # From a source in memory it takes the keys' range to skip files; from a stream not.
+    rows = ds.dataset(source).to_table()
+    merger = table.merge(rows, MERGE_KEYS, source_alias="s", target_alias="t", streamed_exec=False)
+    merger.when_matched_update_all().when_not_matched_insert_all().execute()
 
 
 def z_order(table: Path, keys: tuple[str, ...], file_bytes: int | None) -> int:
