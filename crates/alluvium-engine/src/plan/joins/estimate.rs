@@ -44,9 +44,14 @@ impl Values {
         Self { table_rows, bounds }
     }
 
-    pub fn distinct(self) -> Option<f64> {
+    /// How many values fit between the bounds.
+    fn span(self) -> Option<f64> {
         self.bounds
-            .map(|(least, greatest)| (greatest - least + 1.0).min(self.table_rows).max(1.0))
+            .map(|(least, greatest)| (greatest - least + 1.0).max(1.0))
+    }
+
+    pub fn distinct(self) -> Option<f64> {
+        self.span().map(|span| span.min(self.table_rows))
     }
 }
 
@@ -60,9 +65,19 @@ pub(super) struct Key {
 
 /// Of how many pairs of rows one has equal keys.
 pub(super) fn pairs_per_match(a: Key, b: Key) -> f64 {
-    let smaller_table = a.values.table_rows.min(b.values.table_rows);
+    let smaller = std::cmp::min_by(a.values, b.values, |a, b| {
+        a.table_rows.total_cmp(&b.table_rows)
+    });
+    // Keys that refer to the smaller table have the gaps that its own have.
+    let density = smaller
+        .distinct()
+        .zip(smaller.span())
+        .map_or(1.0, |(distinct, span)| distinct / span);
     let distinct = |key: Key| {
-        let all = key.values.distinct().unwrap_or(smaller_table);
+        let known = key.values.distinct().zip(key.values.span());
+        let all = known.map_or(smaller.table_rows, |(distinct, span)| {
+            distinct.min(span * density)
+        });
         // A filter may keep just the keys that the other side has, as a year of a calendar does, or a
         // random sample. The geometric mean lies between those two.
         (all * all.min(key.rows)).sqrt()
@@ -252,5 +267,26 @@ impl Estimate {
             self.columns = kept.iter().map(|index| self.columns[*index]).collect();
         }
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key(rows: f64, table_rows: f64, span: Option<f64>) -> Key {
+        let bounds = span.map(|span| (1.0, span));
+        let values = Values { table_rows, bounds };
+        Key { values, rows }
+    }
+
+    #[test]
+    fn each_row_finds_the_one_that_it_refers_to() {
+        for span in [Some(1000.0), Some(64_000.0), None] {
+            let lines = key(8000.0, 8000.0, span);
+            assert_eq!(pairs_per_match(lines, key(1000.0, 1000.0, span)), 1000.0);
+            // A filter on the orders leaves fewer pairs, of which the same share matches.
+            assert_eq!(pairs_per_match(lines, key(10.0, 1000.0, span)), 1000.0);
+        }
     }
 }

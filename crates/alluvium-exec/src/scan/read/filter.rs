@@ -9,16 +9,20 @@ use datafusion::physical_expr::PhysicalExprRef;
 /// Below one surviving row in this many, a filter is evaluated on a copy of the survivors.
 const FEW_SURVIVORS: usize = 16;
 
+/// In sorted rows, a filter that lets one batch pass may well reject a later one.
+const RESTING_BATCHES: usize = 7;
+
 /// The filters for one row group.
 pub(super) struct RowFilter {
     required: Vec<PhysicalExprRef>,
     /// Filters that a join or a sort applies anyway. Here they only save work, so one that lets
-    /// most rows pass is dropped.
-    optional: Vec<PhysicalExprRef>,
+    /// most rows pass rests for a while. Each has the number of batches that it still skips.
+    optional: Vec<(PhysicalExprRef, usize)>,
 }
 
 impl RowFilter {
     pub fn new(required: Vec<PhysicalExprRef>, optional: Vec<PhysicalExprRef>) -> Self {
+        let optional = optional.into_iter().map(|filter| (filter, 0)).collect();
         Self { required, optional }
     }
 
@@ -27,13 +31,20 @@ impl RowFilter {
         let mut required = self.required.iter();
         let mut survivors =
             required.try_fold(wanted, |survivors, filter| narrow(filter, batch, survivors))?;
-        self.optional.retain(|filter| {
+        self.optional.retain_mut(|(filter, rest)| {
+            if *rest > 0 {
+                *rest -= 1;
+                return true;
+            }
             let before = survivors.count_set_bits();
             let Ok(passed) = narrow(filter, batch, survivors.clone()) else {
                 return false;
             };
             survivors = passed;
-            before < 64 || survivors.count_set_bits() <= before / 2
+            if before >= 64 && survivors.count_set_bits() > before / 2 {
+                *rest = RESTING_BATCHES;
+            }
+            true
         });
         Ok(survivors)
     }
