@@ -117,7 +117,8 @@ def requests(scale: float) -> list[Workload]:
         Workload(
             f"requests/{statement}/{state}{suffix}",
             partial(remote_tasks.task, scale, statement, state == "warm", by_name=bool(suffix)),
-            peers,
+            # The peer would rewrite files by multipart uploads, which the imitation lacks.
+            () if statement == "scattered" else peers,
             deletion_vectors=True,
         )
         for statement in remote_tasks.STATEMENTS

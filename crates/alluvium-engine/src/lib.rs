@@ -16,9 +16,11 @@ pub mod rules;
 pub mod session;
 pub mod table;
 pub mod transaction;
+mod transaction_planner;
 pub mod variables;
 
 pub use planner::DeltaPlanner;
+pub use transaction_planner::TransactionPlanner;
 
 /// The boxed future that async trait methods return. It replaces `async_trait`, under whose
 /// lifetime bounds rustc proves again for each method that plans and syntax trees are `Send`, which

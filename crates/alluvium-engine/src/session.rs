@@ -13,11 +13,11 @@ use datafusion::catalog::Session as HostSession;
 use datafusion::common::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::prelude::SessionContext;
+use datafusion::prelude::{SessionConfig, SessionContext};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use crate::errors;
-use crate::transaction::OpenTransaction;
+use crate::transaction::{OpenTransaction, Transaction};
 use crate::variables::Frame;
 
 /// A host that never takes its warnings must not grow without bound.
@@ -256,7 +256,16 @@ impl Session {
     }
 }
 
-pub fn user_name() -> String {
-    let mut names = ["USER", "LOGNAME", "USERNAME"].into_iter();
-    (names.find_map(|name| std::env::var(name).ok())).unwrap_or_else(|| "unknown".to_owned())
+impl OpenTransaction {
+    /// The transaction that a statement under `config` joins.
+    pub fn of(config: &SessionConfig) -> Option<Arc<Self>> {
+        Self::of_block(config).or_else(|| config.get_extension::<Session>()?.transaction().clone())
+    }
+}
+
+impl Transaction {
+    /// For a statement that starts now under `config`. The default stays outside any open transaction.
+    pub fn current(config: &SessionConfig) -> Self {
+        Self::within(OpenTransaction::of(config))
+    }
 }

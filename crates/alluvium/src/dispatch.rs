@@ -3,6 +3,7 @@
 use alluvium_commands::{ddl, dml, inspect, maintain, script, transaction};
 use alluvium_engine::bind::{Context, LoadedRelations, Request};
 use alluvium_engine::command::{Bound, Dispatch, plan_statement};
+use alluvium_engine::transaction::OpenTransaction;
 use alluvium_pipelines::{copy_into, derived};
 use alluvium_spark::plain_columns;
 use alluvium_sql::{Pipeline, Statement, Tune, Tuning};
@@ -109,4 +110,18 @@ async fn bind(
         },
         S::Explain { .. } => return Err(errors::unsupported("EXPLAIN of EXPLAIN")),
     })
+}
+
+/// Does `work`. If that fails or is cancelled, so does the transaction that is open under `state`.
+pub(crate) async fn failing_transaction<T>(
+    state: &SessionState,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let open = OpenTransaction::of(state.config());
+    let guard = open.as_deref().map(OpenTransaction::guard);
+    let value = work.await?;
+    if let Some(guard) = guard {
+        guard.release();
+    }
+    Ok(value)
 }

@@ -22,7 +22,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::{DataFrame, SessionContext};
 
 use crate::delta_table::Rows;
-use crate::dispatch;
+use crate::dispatch::{self, failing_transaction};
 
 pub use crate::agenda::{Agenda, Scheduled};
 
@@ -91,20 +91,6 @@ impl Planned {
         let result = StoredResult(concat_batches(&schema, &rows)?);
         Ok(DataFrame::new(state, command_plan(result)?))
     }
-}
-
-/// Does `work`. If that fails or is cancelled, so does the transaction that is open under `state`.
-pub(crate) async fn failing_transaction<T>(
-    state: &SessionState,
-    work: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    let open = OpenTransaction::of(state.config());
-    let guard = open.as_deref().map(OpenTransaction::guard);
-    let value = work.await?;
-    if let Some(guard) = guard {
-        guard.release();
-    }
-    Ok(value)
 }
 
 /// The transaction that `BEGIN TRANSACTION` has opened in this session.

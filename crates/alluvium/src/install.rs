@@ -5,10 +5,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use alluvium_engine::DeltaPlanner;
 use alluvium_engine::plan::{mend_rules, order_joins_by_cost};
 use alluvium_engine::session::{Limits, Session};
-use alluvium_engine::transaction::TransactionPlanner;
+use alluvium_engine::{DeltaPlanner, TransactionPlanner};
 use alluvium_error::bail;
 use alluvium_exec::{SessionStores, SessionTimeZone};
 use alluvium_log::{Clock, SystemClock};

@@ -117,7 +117,7 @@ impl Command for Delete {
         Box::pin(async move {
             self.target.table.check_removable()?;
             let mut commit = Commit::to(&self.target.table, Operation::Delete);
-            if !commit.claim_version(&driver.session, &driver.settings)? {
+            if !driver.claim_version(&mut commit)? {
                 return Ok(counts(&[0]).into());
             }
             let condition = self.condition.as_ref();

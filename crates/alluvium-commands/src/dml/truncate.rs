@@ -34,7 +34,7 @@ impl Command for Truncate {
         Box::pin(async move {
             self.0.check_removable()?;
             let mut commit = Commit::to(&self.0, Operation::Truncate);
-            if !commit.claim_version(&driver.session, &driver.settings)? {
+            if !driver.claim_version(&mut commit)? {
                 return Ok(Outcome::default());
             }
             commit.remove_all().await?;

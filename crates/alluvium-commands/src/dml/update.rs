@@ -92,7 +92,7 @@ impl Command for Update {
         Box::pin(async move {
             self.target.table.check_removable()?;
             let mut commit = Commit::to(&self.target.table, Operation::Update);
-            if !commit.claim_version(&driver.session, &driver.settings)? {
+            if !driver.claim_version(&mut commit)? {
                 return Ok(counts(&[0]).into());
             }
             commit.predicate(self.condition.as_ref());

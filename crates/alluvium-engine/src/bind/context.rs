@@ -34,9 +34,10 @@ use super::{GIVEN_ROWS, LoadedRelations, OuterNames, Request, Streams};
 use crate::errors::nearest;
 use crate::live::LiveTable;
 use crate::plan::can_be_read_again;
-use crate::session::{Session, TemporaryName, user_name};
+use crate::session::{Session, TemporaryName};
 use crate::table::Table;
 use crate::transaction::Transaction;
+use crate::transaction::user_name;
 use crate::variables::Variables;
 use crate::{Work, errors, live};
 

@@ -237,6 +237,17 @@ impl Driver {
         let rows = execute_stream(Arc::clone(&plan), Arc::clone(&self.task))?;
         Ok((plan, rows))
     }
+
+    /// Makes `commit` an idempotent write, if the settings ask for one. Returns false if the table has
+    /// that write already, in which case the statement must write nothing.
+    pub fn claim_version(&self, commit: &mut Commit) -> Result<bool> {
+        let Some(warning) = commit.claim_version(&self.settings)? else {
+            return Ok(true);
+        };
+        self.session.warn(warning);
+        self.session.end_idempotent_write(&self.settings);
+        Ok(false)
+    }
 }
 
 /// The phases that have started. They are the children of the command's node, so that

@@ -6,6 +6,7 @@
 
 mod admission;
 mod driver;
+mod ending;
 mod hooks;
 mod nested;
 pub(crate) mod node;

@@ -21,7 +21,6 @@ use serde_json::{Map, Value, json};
 
 use super::scratch::delete_all;
 use super::{FileCounts, Metric, Operation};
-use crate::session::{Session, user_name};
 use crate::table::{Condition, Table};
 
 /// The version and metrics of a published commit.
@@ -44,7 +43,7 @@ pub struct Commit {
     pub(super) actions: Vec<Action>,
     pub(super) transaction: Transaction,
     /// The files written for this commit, to be deleted if it is known to have failed.
-    pub(super) written: Vec<FileLocation>,
+    pub(crate) written: Vec<FileLocation>,
     pub(super) parameters: BTreeMap<String, String>,
     pub(super) metrics: BTreeMap<Metric, u64>,
     notes: Map<String, Value>,
@@ -80,32 +79,29 @@ impl Commit {
     }
 
     /// Adds the `txn` action of an idempotent write, if `txnAppId` and `txnVersion` are set
-    /// (PROTOCOL.md, "Transaction Identifiers"). Returns false if the table already has that
-    /// version or a later one, in which case the statement must write nothing.
-    pub fn claim_version(&mut self, session: &Session, settings: &Settings) -> Result<bool> {
+    /// (PROTOCOL.md, "Transaction Identifiers"). If the table already has that version or a later
+    /// one, the statement must write nothing, and this returns the warning that says so.
+    pub(crate) fn claim_version(&mut self, settings: &Settings) -> Result<Option<String>> {
         let (app_id, version) = match (settings.get(TXN_APP_ID), settings.count(TXN_VERSION)) {
             (Some(app_id), Some(version)) => (app_id, version),
-            (None, None) => return Ok(true),
+            (None, None) => return Ok(None),
             _ => bail!(
                 DELTA_INVALID_IDEMPOTENT_WRITES_OPTIONS,
                 "set both spark.databricks.delta.write.txnAppId and txnVersion, or neither"
             ),
         };
-        let is_new = self.base.as_ref().and_then(|base| base.txn_version(app_id)) < Some(version);
-        if is_new {
-            self.actions.push(Action::Txn(Txn {
-                app_id: app_id.to_owned(),
-                version,
-                last_updated: None,
-            }));
-        } else {
-            session.warn(format!(
+        if self.base.as_ref().and_then(|base| base.txn_version(app_id)) >= Some(version) {
+            return Ok(Some(format!(
                 "Nothing was written, as the table has version {version} of the application \
                  {app_id} already"
-            ));
-            session.end_idempotent_write(settings);
+            )));
         }
-        Ok(is_new)
+        self.actions.push(Action::Txn(Txn {
+            app_id: app_id.to_owned(),
+            version,
+            last_updated: None,
+        }));
+        Ok(None)
     }
 
     /// Makes this commit conflict with any other commit since its base snapshot.
@@ -357,4 +353,9 @@ async fn discard(files: Vec<FileLocation>, cause: &Error) {
     {
         delete_all(files).await;
     }
+}
+
+pub(crate) fn user_name() -> String {
+    let mut names = ["USER", "LOGNAME", "USERNAME"].into_iter();
+    (names.find_map(|name| std::env::var(name).ok())).unwrap_or_else(|| "unknown".to_owned())
 }

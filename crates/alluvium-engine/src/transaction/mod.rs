@@ -3,12 +3,10 @@
 //! snapshots from that, and leaves the commits to it.
 
 mod commit;
-mod ending;
 mod file_counts;
 mod metric;
 mod open;
 mod operation;
-mod planner;
 mod reads;
 mod scratch;
 mod written;
@@ -19,17 +17,17 @@ use std::sync::Arc;
 use alluvium_log::{DeltaLog, Snapshot};
 use alluvium_warehouse::settings::Settings;
 use datafusion::error::Result;
-use datafusion::prelude::SessionConfig;
 use parking_lot::Mutex;
 use url::Url;
 
+pub(crate) use self::commit::user_name;
 pub use self::commit::{Commit, Receipt, Staged};
-pub use self::ending::Ending;
 pub use self::file_counts::FileCounts;
 pub use self::metric::Metric;
-pub use self::open::OpenTransaction;
+pub use self::open::{Ending, OpenTransaction};
 pub use self::operation::Operation;
-pub use self::planner::TransactionPlanner;
+pub(crate) use self::reads::{Reads, TableReads};
+pub(crate) use self::scratch::CONCURRENT_REQUESTS;
 pub use self::written::Written;
 
 #[derive(Debug, Default)]
@@ -39,12 +37,9 @@ pub struct Transaction {
 }
 
 impl Transaction {
-    /// For a statement that starts now under `config`. The default stays outside any open transaction.
-    pub fn current(config: &SessionConfig) -> Self {
-        Self {
-            open: OpenTransaction::of(config),
-            ..Self::default()
-        }
+    pub(crate) fn within(open: Option<Arc<OpenTransaction>>) -> Self {
+        let snapshots = Mutex::default();
+        Self { snapshots, open }
     }
 
     /// The transaction over several statements that this is a part of.

@@ -24,8 +24,7 @@ use parking_lot::{Mutex, MutexGuard};
 use url::Url;
 
 use super::reads::Reads;
-use super::{Commit, Ending, Written};
-use crate::session::Session;
+use super::{Commit, Written};
 use crate::table::Table;
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -56,11 +55,6 @@ impl fmt::Debug for OpenTransaction {
 }
 
 impl OpenTransaction {
-    /// The transaction that a statement under `config` joins.
-    pub fn of(config: &SessionConfig) -> Option<Arc<Self>> {
-        Self::of_block(config).or_else(|| config.get_extension::<Session>()?.transaction().clone())
-    }
-
     /// That of the atomic block in which a statement under `config` stands.
     pub fn of_block(config: &SessionConfig) -> Option<Arc<Self>> {
         config.get_extension()
@@ -163,7 +157,7 @@ impl OpenTransaction {
     }
 
     /// Records what the optimized `plan` reads, for conflict detection.
-    pub(super) fn note_scans(&self, plan: &LogicalPlan) -> Result<()> {
+    pub(crate) fn note_scans(&self, plan: &LogicalPlan) -> Result<()> {
         self.0.lock().reads.note_scans(plan)
     }
 
@@ -204,6 +198,12 @@ impl OpenTransaction {
         };
         std::mem::replace(&mut state, ended)
     }
+}
+
+/// A transaction that takes no more statements. Dropping it rolls it back.
+pub struct Ending {
+    pub written: Written,
+    pub(crate) reads: Reads,
 }
 
 pub struct FailureGuard<'a>(Option<&'a OpenTransaction>);

@@ -5,33 +5,26 @@ use std::sync::Arc;
 
 use alluvium_exec::scan::{DeltaScan, FILE_ID};
 use alluvium_exec::{Source, source_as};
-use alluvium_log::{ReadSet, Snapshot};
-use alluvium_warehouse::TableId;
-use datafusion::common::TableReference;
+use alluvium_log::Snapshot;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
-use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use url::Url;
-
-use crate::bind::Context;
-use crate::rules::Target;
-use crate::table::Table;
 
 /// With more different filters than this, a table counts as read in full.
 const MAX_FILTERS: usize = 1000;
 
 /// The tables that a transaction has opened, by their real folders.
 #[derive(Default)]
-pub(super) struct Reads(pub HashMap<Url, TableReads>);
+pub(crate) struct Reads(pub HashMap<Url, TableReads>);
 
-pub(super) struct TableReads {
+pub(crate) struct TableReads {
     /// The committed version that the transaction sees.
     pub snapshot: Arc<Snapshot>,
     /// The filter of each scan, or `None` once all rows count as read.
-    filters: Option<Vec<Expr>>,
+    pub filters: Option<Vec<Expr>>,
 }
 
 impl Reads {
@@ -77,34 +70,5 @@ impl TableReads {
             (Some(filters), Some(filter)) if filters.len() < MAX_FILTERS => filters.push(filter),
             _ => self.filters = None,
         }
-    }
-
-    /// One for each different scan.
-    pub async fn read_sets(&self, state: &SessionState) -> Result<Vec<ReadSet>> {
-        let filters = match &self.filters {
-            None => return Ok(vec![ReadSet::default()]),
-            Some(filters) if filters.is_empty() => return Ok(Vec::new()),
-            Some(filters) => filters,
-        };
-        let (context, url) = (
-            Context::without_params(state)?,
-            self.snapshot.location().url(),
-        );
-        let table = Table {
-            id: TableId::Path(url.clone()),
-            managed: false,
-            log: context.session.warehouse.log(url)?,
-            snapshot: Arc::clone(&self.snapshot),
-        };
-        // Whatever cannot be narrowed down counts as a read of all rows.
-        let Ok(target) = Target::new(&context, table, TableReference::bare("read")) else {
-            return Ok(vec![ReadSet::default()]);
-        };
-        let mut sets = Vec::new();
-        for filter in filters {
-            let candidates = target.candidates(Some(filter), state).await;
-            sets.push(candidates.map_or_else(|_| ReadSet::default(), |read| read.read_set(state)));
-        }
-        Ok(sets)
     }
 }

@@ -6,7 +6,7 @@ use alluvium_log::FileLocation;
 use futures::{StreamExt, stream};
 use object_store::ObjectStoreExt;
 
-pub(super) const CONCURRENT_REQUESTS: usize = 16;
+pub(crate) const CONCURRENT_REQUESTS: usize = 16;
 
 /// Dropping it deletes the files in the background. What that misses is left to `VACUUM`.
 ///

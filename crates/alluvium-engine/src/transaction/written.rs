@@ -18,7 +18,7 @@ pub struct Written {
     /// At the committed version that the transaction started from.
     pub table: Table,
     pub draft: Draft,
-    pub(super) folder: Url,
+    pub(crate) folder: Url,
     pub(super) files: Scratch,
     /// Whether a query that reads `files` may outlive the transaction.
     pub(super) may_be_read: bool,
@@ -90,7 +90,7 @@ impl Written {
     }
 
     /// The single commit, and the files that it does not need.
-    pub(super) fn into_commit(mut self) -> (Commit, Scratch) {
+    pub(crate) fn into_commit(mut self) -> (Commit, Scratch) {
         let only = self.last.filter(|_| self.statements == 1);
         let operation = only
             .as_ref()

@@ -12,8 +12,7 @@ use datafusion::execution::SessionState;
 use datafusion::prelude::DataFrame;
 
 use super::DeltaTable;
-use crate::dispatch;
-use crate::front_end::failing_transaction;
+use crate::dispatch::{self, failing_transaction};
 
 /// What every builder gathers.
 pub(super) struct Call {

@@ -33,8 +33,8 @@ use datafusion::logical_expr::dml::{
 use datafusion::logical_expr::{DmlStatement, Expr, ExprSchemable, LogicalPlan, WriteOp};
 use datafusion::optimizer::AnalyzerRule;
 
+use crate::dispatch::failing_transaction;
 use crate::errors;
-use crate::front_end::failing_transaction;
 
 #[derive(Debug)]
 pub(super) struct TakeOverDml;

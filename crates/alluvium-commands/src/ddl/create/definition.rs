@@ -262,7 +262,7 @@ impl Definition {
         replaced: Option<&Snapshot>,
         driver: &Driver,
     ) -> Result<()> {
-        if self.query.is_some() && !commit.claim_version(&driver.session, &driver.settings)? {
+        if self.query.is_some() && !driver.claim_version(&mut commit)? {
             return Ok(());
         }
         let table = self.define(replaced.map(|snapshot| snapshot.table().as_ref()))?;

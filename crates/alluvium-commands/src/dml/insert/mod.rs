@@ -209,7 +209,7 @@ impl Command for Insert {
                 self.target.table.check_removable()?;
             }
             let mut commit = Commit::to(&self.target.table, Operation::Write);
-            if !commit.claim_version(&driver.session, &driver.settings)? {
+            if !driver.claim_version(&mut commit)? {
                 return Ok(counts(&[0, 0]).into());
             }
             commit.parameter("mode", if appends { "Append" } else { "Overwrite" });

@@ -226,7 +226,7 @@ impl Command for Replace {
             let target = &self.merge.target;
             target.table.check_removable()?;
             let mut commit = Commit::to(&target.table, Operation::Write);
-            if !commit.claim_version(&driver.session, &driver.settings)? {
+            if !driver.claim_version(&mut commit)? {
                 return Ok(counts(&[0, 0]).into());
             }
             commit.parameter("mode", "Overwrite");

@@ -262,7 +262,7 @@ impl Command for Merge {
                 self.target.table.check_removable()?;
             }
             let mut commit = self.begin_commit();
-            if !commit.claim_version(&driver.session, &driver.settings)? {
+            if !driver.claim_version(&mut commit)? {
                 return Ok(counts(&[0; 4]).into());
             }
             let (source, files, state) = self.prepare(&mut commit, driver).await?;

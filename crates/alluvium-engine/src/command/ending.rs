@@ -1,21 +1,21 @@
 //! The last steps of a transaction: the checks that only it needs, and its commit.
 
+use std::sync::Arc;
+
 use alluvium_error::{Error, err};
-use alluvium_log::{FileLocation, IsolationLevel};
+use alluvium_log::{FileLocation, IsolationLevel, ReadSet};
+use alluvium_warehouse::TableId;
+use datafusion::common::TableReference;
 use datafusion::error::Result;
+use datafusion::execution::SessionState;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 
-use super::Written;
-use super::reads::Reads;
-use super::scratch::CONCURRENT_REQUESTS;
-use crate::command::Driver;
-
-/// A transaction that takes no more statements. Dropping it rolls it back.
-pub struct Ending {
-    pub written: Written,
-    pub(super) reads: Reads,
-}
+use super::Driver;
+use crate::bind::Context;
+use crate::rules::Target;
+use crate::table::Table;
+use crate::transaction::{CONCURRENT_REQUESTS, Ending, Reads, TableReads};
 
 impl Ending {
     /// Makes all changes one version. `driver` must be outside any transaction.
@@ -41,6 +41,37 @@ impl Ending {
         };
         leftovers.delete().await;
         published
+    }
+}
+
+impl TableReads {
+    /// One for each different scan.
+    async fn read_sets(&self, state: &SessionState) -> Result<Vec<ReadSet>> {
+        let filters = match &self.filters {
+            None => return Ok(vec![ReadSet::default()]),
+            Some(filters) if filters.is_empty() => return Ok(Vec::new()),
+            Some(filters) => filters,
+        };
+        let (context, url) = (
+            Context::without_params(state)?,
+            self.snapshot.location().url(),
+        );
+        let table = Table {
+            id: TableId::Path(url.clone()),
+            managed: false,
+            log: context.session.warehouse.log(url)?,
+            snapshot: Arc::clone(&self.snapshot),
+        };
+        // Whatever cannot be narrowed down counts as a read of all rows.
+        let Ok(target) = Target::new(&context, table, TableReference::bare("read")) else {
+            return Ok(vec![ReadSet::default()]);
+        };
+        let mut sets = Vec::new();
+        for filter in filters {
+            let candidates = target.candidates(Some(filter), state).await;
+            sets.push(candidates.map_or_else(|_| ReadSet::default(), |read| read.read_set(state)));
+        }
+        Ok(sets)
     }
 }
 

@@ -9,8 +9,8 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::Transaction;
 use crate::live;
+use crate::transaction::Transaction;
 
 /// Gives the host's tables the transaction's snapshots, and records what is read. It sees each plan
 /// after the optimizer, which has moved the filters into the scans.
