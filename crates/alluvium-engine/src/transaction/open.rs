@@ -95,7 +95,7 @@ impl OpenTransaction {
         }
     }
 
-    /// Fails the transaction unless the guard is [released](FailureGuard::release), so that
+    /// Fails the transaction unless the guard is released, so that
     /// cancelled work counts as an error.
     pub fn guard(&self) -> FailureGuard<'_> {
         FailureGuard(Some(self))

@@ -2,7 +2,7 @@
 //!
 //! `WindowAggExec` serves the functions that need a whole partition, such as `sum(x) OVER (PARTITION BY
 //! k)`. It holds its entire input, and reserves nothing. A window's input is sorted by partition, so
-//! here it is computed a few partitions at a time, by [`kernels`] or else by that node. A partition
+//! here it is computed a few partitions at a time, by kernels or else by that node. A partition
 //! that does not fit in memory goes to disk, and is read twice.
 
 mod folds;
