@@ -31,11 +31,23 @@ class _Scanner:
     SQL NaN is above every number. Unlike other callers, it looks the method up on the class.
     """
 
-    def __get__(self, dataset: Dataset | None, _: type) -> Callable[..., Any]:
-        return Dataset._scanner_for_sql if dataset is None else dataset._scanner
+    def __get__(self, dataset: Files | None, _: type) -> Callable[..., Any]:
+        return Files._scanner_for_sql if dataset is None else dataset._scanner
 
 
-class Dataset(pyarrow.dataset.FileSystemDataset):
+class Files(pyarrow.dataset.FileSystemDataset):
+    """Files that pyarrow reads by itself."""
+
+    scanner = _Scanner()
+
+    def _scanner_for_sql(self, columns: Any = None, filter: Any = None, **options: Any) -> Any:
+        return self._scanner(columns, _Condition(filter, self.schema).as_sql_compares(), **options)
+
+    def _scanner(self, *args: Any, **options: Any) -> Any:
+        return super().scanner(*args, **options)
+
+
+class Dataset(Files):
     """Scans through Alluvium, which applies deletion vectors and skips files.
 
     pyarrow's own C++ never calls `scanner`. It reads `files`, the arguments of the base class, or
@@ -58,18 +70,13 @@ class Dataset(pyarrow.dataset.FileSystemDataset):
         narrowed._filter = expression if self._filter is None else self._filter & expression
         return narrowed
 
-    scanner = _Scanner()
-
-    def _scanner_for_sql(self, columns: Any = None, filter: Any = None, **options: Any) -> Any:
-        return self._scanner(columns, _Condition(filter, self.schema).as_sql_compares(), **options)
-
     def _scanner(self, columns: Any = None, filter: Any = None, *args: Any, **options: Any) -> Any:
         both = [one for one in (self._filter, filter) if one is not None]
         filter = both[0] & both[1] if len(both) == 2 else next(iter(both), None)
         try:
             condition = _Condition(filter, self.schema)
         except pyarrow.ArrowNotImplementedError:
-            return super().scanner(columns, filter, *args, **options)
+            return super()._scanner(columns, filter, *args, **options)
         needed = None
         if isinstance(columns, list) and all(name in self.schema.names for name in columns):
             used = {*columns, *condition.columns}

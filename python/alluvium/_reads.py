@@ -109,8 +109,6 @@ class Reads:
         With `filesystem`, `parquet_read_options`, `schema` or `as_large_types`, pyarrow reads the
         files itself. That raises for a table with deletion vectors or column mapping.
         """
-        import pyarrow.dataset
-
         from alluvium import _dataset, _fragments
 
         pruning = predicate(file_pruning_predicate or partitions, True)
@@ -123,7 +121,7 @@ class Reads:
                 "Reading a table by pyarrow alone, if it has deletion vectors or column mapping, "
                 "or lies on a store that no filesystem is given for,"
             )
-        return pyarrow.dataset.FileSystemDataset(*files)
+        return _dataset.Files(*files)
 
     def __datafusion_table_provider__(self, session: object = None) -> object:
         return _native.rows(self._table, True).provider()

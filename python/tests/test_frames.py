@@ -191,6 +191,14 @@ def test_duckdb_keeps_its_own_meaning_of_nan(db, column, condition):
     assert duck.sql(query.format("dataset")).fetchall() == duck.sql(query.format("copy")).fetchall()
 
 
+def test_duckdb_keeps_nan_also_where_pyarrow_reads_the_files(tmp_path):
+    alluvium.write_deltalake(tmp_path, pa.table({"id": [1, 2, 3], "x": [1.0, float("nan"), 7.0]}))
+    dataset = DeltaTable(tmp_path).to_pyarrow_dataset(as_large_types=True)
+    assert duckdb.sql("SELECT id FROM dataset WHERE x > 5 ORDER BY id").fetchall() == [(2,), (3,)]
+    assert duckdb.sql("SELECT id FROM dataset WHERE x > 9").fetchall() == [(2,)]
+    assert dataset.to_table(filter=ds.field("x") > 5)["id"].to_pylist() == [3]
+
+
 def test_pyarrow_alone_never_reads_deleted_rows(table):
     with pytest.raises(alluvium.NotSupportedError):
         table.to_pyarrow_dataset(as_large_types=True)
